@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+comma := ,
+
+# CuPy is installed only where there is an NVIDIA driver, and must match its CUDA version.
+DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
+CUDA_EXTRA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,$(if $(filter-out 9 10 11,$(DRIVER_CUDA)),cuda13,nvrtc))
+
+.PHONY: lab test lint notebooks
+
+lab: .venv/installed-lab-$(CUDA_EXTRA)
+	$(BIN)/python scripts/start_lab.py $(LAB_ARGS)
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest --nbval --nbval-current-env --nbval-cell-timeout 120 notebooks
+
+lint: .venv/installed-dev-$(CUDA_EXTRA)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: .venv/installed-dev-$(CUDA_EXTRA)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python scripts/refresh_notebooks.py notebooks/*.ipynb
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$(subst -,$(comma),$*)]"
+	touch $@
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kernelviz needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv

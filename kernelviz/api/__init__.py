@@ -1,0 +1,1 @@
+"""The public classes, which tie the layers above them together."""

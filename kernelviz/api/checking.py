@@ -1,0 +1,148 @@
+"""Compare a kernel's outputs with what NumPy makes of its algorithm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelviz.api.arguments import Arguments, ArrayArgument, arrays_of, scalars_of
+from kernelviz.api.on_gpu import GpuCall
+from kernelviz.api.program import Program
+from kernelviz.api.simulation import blocks_of_each_launch, raise_on_findings, simulate
+from kernelviz.api.stages import input_sources, stage_arguments
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import WrongResultError, counted
+from kernelviz.gpu.device import has_gpu
+from kernelviz.ir.expr import Buffer
+from kernelviz.sim.ir_engine import count_steps
+from kernelviz.sim.lanes import Array
+from kernelviz.sim.launcher import launch_work
+from kernelviz.sim.machine import Options
+from kernelviz.sim.reference import Estimate, Reference, terms_per_element
+from kernelviz.sim.sources import GivenArray
+
+SAMPLE_WORK = 1_500_000
+_SAMPLE_THREADS = 2**19
+_WHOLE_THREADS = 2**22
+_GPU_REFERENCE_TERMS = 2**26
+_OPTIONS = Options(count=False)
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult:
+    """A check that passed. One that fails raises WrongResultError."""
+
+    device: str | None  # the GPU that ran the kernel, or None for the simulator
+    blocks: int
+    total_blocks: int
+    elements: int  # how many were compared
+    max_error: float
+
+    def __repr__(self) -> str:
+        which = f"{self.blocks:,} of {counted(self.total_blocks, 'block')}"
+        return f"Matches NumPy on {self.device or 'the simulator'}: {which}, {counted(self.elements, 'element')}."
+
+
+def check(program: Program, arguments: Arguments, blocks: Any) -> CheckResult:
+    assert program.algorithm and program.module
+    mode = blocks.strip().lower() if isinstance(blocks, str) else "all" if blocks is None else "chosen"
+    launches = program.launches(scalars_of(arguments))
+    total = sum(launch.blocks for launch in launches)
+    reference = Reference(input_sources(arguments))
+
+    if mode in ("auto", "all") and has_gpu():
+        call = GpuCall(program, _with_marked_outputs(arguments), on_copies=True)
+        call.run()
+        errors = []
+        for output in program.algorithm.outputs:
+            positions = _positions_to_compare(output, _GPU_REFERENCE_TERMS if mode == "auto" else math.inf)
+            actual = call.download(output.name).reshape(-1)[positions]
+            errors.append(compare(output.name, output.shape, positions, actual, reference.at(output, positions)))
+        return _result(call.gpu.name, total, total, errors)
+
+    functions = program.module.functions
+    if mode == "auto":
+        budget = SAMPLE_WORK / len(launches)
+        chosen = [sample_blocks(x, count_steps(f.body), budget) for f, x in zip(functions, launches, strict=True)]
+    else:
+        chosen = list(blocks_of_each_launch(program, arguments, blocks).values())
+
+    errors = []
+    for position, function in enumerate(functions):
+        # Each launch is checked alone, on true inputs, so that sampling one does not starve the next.
+        own, output = stage_arguments(function, arguments, reference), function.output
+        given = {name: argument.contents for name, argument in own.items() if name != output.name}
+        trace = simulate(program, {**own}, {position: chosen[position]}, _OPTIONS)
+        raise_on_findings(trace)
+        positions, actual = trace._buffers[output.name].written()
+        if len(chosen[position]) == launches[position].blocks and len(positions) < output.size:
+            raise WrongResultError(
+                f"The kernel wrote only {len(positions):,} of the {output.size:,} elements of {output.name}."
+            )
+        errors.append(compare(output.name, output.shape, positions, actual, Reference(given).at(output, positions)))
+    return _result(None, sum(map(len, chosen)), total, errors)
+
+
+def sample_blocks(launch: Launch, steps: int, budget: float) -> Sequence[int]:
+    """All blocks if `budget` allows. Otherwise the first, the last, one inside, one on each edge, and random ones."""
+    if launch_work(steps, launch.blocks, launch.threads) <= budget and launch.blocks * launch.threads <= _WHOLE_THREADS:
+        return range(launch.blocks)
+    strides = (1, launch.grid[0], launch.grid[0] * launch.grid[1])
+    middle = [extent // 2 for extent in launch.grid]
+    inner = sum(m * stride for m, stride in zip(middle, strides, strict=True))
+    edges = [inner + (extent - 1 - m) * stride for extent, m, stride in zip(launch.grid, middle, strides, strict=True)]
+    wanted = dict.fromkeys([0, launch.blocks - 1, inner, *edges])
+    count = len(wanted)
+    while 2 * count * launch.threads <= _SAMPLE_THREADS and launch_work(steps, 2 * count, launch.threads) <= budget:
+        count *= 2
+    random = np.random.default_rng(0).choice(launch.blocks, min(count, launch.blocks), replace=False).tolist()
+    return sorted(list({**wanted, **dict.fromkeys(random)})[:count])
+
+
+def compare(name: str, shape: tuple[int, ...], positions: Array, actual: Array, expected: Estimate) -> Array:
+    """Each element's error. Raises if one is beyond what rounding explains."""
+    with np.errstate(all="ignore"):
+        is_integer = actual.dtype.kind in "iub" and expected.value.dtype.kind in "iub"
+        got = actual if is_integer else actual.astype(np.float64)
+        same = (got == expected.value) | ((got != got) & (expected.value != expected.value))
+        # Distinct 64-bit integers can be equal as floats.
+        error = np.where(same, 0, np.maximum(np.abs(got.astype(np.float64) - expected.value), float(is_integer)))
+        wrong = ~(same | (error <= expected.error) | np.isposinf(expected.error))
+    if wrong.any():
+        first = int(wrong.argmax())
+        index = ", ".join(str(i) for i in np.unravel_index(positions[first], shape)) if shape else "()"
+        raise WrongResultError(
+            f"{name} differs from NumPy in {np.count_nonzero(wrong):,} of {counted(len(wrong), 'element')}. "
+            f"The first is {name}[{index}] = {got[first]!s}, where {expected.value[first]!s} was expected, to within "
+            f"{np.broadcast_to(expected.error, wrong.shape)[first]:.2g}."
+        )
+    return error
+
+
+def _result(device: str | None, blocks: int, total: int, errors: list[Array]) -> CheckResult:
+    largest = max(float(np.max(error, initial=0, where=np.isfinite(error))) for error in errors)
+    return CheckResult(device, blocks, total, sum(map(len, errors)), largest)
+
+
+def _with_marked_outputs(arguments: Arguments) -> Arguments:
+    """Outputs start with every bit set (NaN, or -1), so that an element that is never written shows."""
+    marked = dict(arguments)
+    for name, argument in arrays_of(arguments).items():
+        if argument.parameter.role != "input":
+            dtype, shape = argument.contents.dtype, argument.contents.shape
+            filler = np.full(dtype.itemsize, 0xFF, np.uint8).view(dtype)[0]
+            marked[name] = ArrayArgument(argument.parameter, GivenArray.of(np.broadcast_to(filler, shape)))
+    return marked
+
+
+def _positions_to_compare(output: Buffer, terms: float) -> Array:
+    """All positions, or, where NumPy would take too long, both ends and random ones."""
+    if output.size * terms_per_element(output) <= terms:
+        return np.arange(output.size)
+    count = min(output.size, max(1, int(terms) // terms_per_element(output) // 4))
+    ends = np.arange(count)
+    return np.unique([ends, output.size - 1 - ends, *np.random.default_rng(0).integers(0, output.size, (2, count))])

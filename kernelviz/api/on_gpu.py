@@ -1,0 +1,65 @@
+"""Run and time a program on the GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernelviz.api.arguments import Arguments, ArrayArgument, arrays_of, scalars_of
+from kernelviz.api.program import Program
+from kernelviz.gpu.device import cuda_errors, current_gpu
+from kernelviz.gpu.launcher import Launcher, download, upload, zeros
+from kernelviz.gpu.timing import Timing, measure
+from kernelviz.sim.lanes import Array
+from kernelviz.sim.sources import Source
+
+
+class GpuCall:
+    """A program loaded on the GPU, with its arguments there. With `on_copies`, the caller's arrays stay untouched."""
+
+    def __init__(self, program: Program, arguments: Arguments, *, on_copies: bool) -> None:
+        self.gpu = current_gpu()
+        self._arrays = arrays_of(arguments)
+        launches = program.launches(scalars_of(arguments))
+        self._launcher = Launcher(self.gpu, *program.cubin(self.gpu.arch), launches)
+        with cuda_errors(self.gpu, "Copying the arguments"):
+            self._values = {**arguments, **{name: self._on_device(a, on_copies) for name, a in self._arrays.items()}}
+
+    def run(self) -> None:
+        self._launcher.run(self._values)
+
+    def time(self, warmup: int, repeat: int) -> Timing:
+        self.run()
+        return measure(self.gpu, lambda: self._launcher.enqueue(self._values), warmup, repeat)
+
+    def download(self, name: str) -> Array:
+        contents = self._arrays[name].contents
+        return download(self._values[name], contents.dtype, contents.shape)
+
+    def outputs(self) -> list[Any]:
+        """Each output, written to the caller's array if there is one. A new one is CuPy's if any argument is."""
+        stays_on_device = any(argument.device is not None for argument in self._arrays.values())
+        results = []
+        for name, argument in self._arrays.items():
+            if argument.parameter.role != "output":
+                continue
+            value, contents = self._values[name], argument.contents
+            if argument.host is not None:
+                argument.host[...] = self.download(name)
+                results.append(argument.host)
+            elif argument.device is not None:
+                if not argument.device.flags.c_contiguous:
+                    argument.device[...] = value
+                results.append(argument.device)
+            else:
+                is_cupy = stays_on_device and value.dtype == contents.dtype
+                results.append(value.reshape(contents.shape) if is_cupy else self.download(name))
+        return results
+
+    def _on_device(self, argument: ArrayArgument, is_copy: bool) -> Any:
+        contents, given = argument.contents, argument.device
+        if given is not None:
+            # A kernel gets only an address, so a strided view must be copied.
+            return given if given.flags.c_contiguous and not is_copy else given.copy(order="C")
+        if type(contents) is Source:
+            return zeros(self.gpu, contents.size, contents.dtype)
+        return upload(self.gpu, contents.whole())

@@ -1,0 +1,94 @@
+"""Run a program's launches on the simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+from kernelviz.api.arguments import Arguments, arrays_of, scalars_of
+from kernelviz.api.program import Program
+from kernelviz.api.trace import Trace
+from kernelviz.errors import KernelFault, counted
+from kernelviz.sim.launcher import choose_blocks, run_launch
+from kernelviz.sim.machine import Machine, Options, StopLaunch
+from kernelviz.sim.memory import GlobalBuffer
+from kernelviz.sim.pace import watched_by
+from kernelviz.sim.races import LoadsNotTracked
+
+_QUIET_SECONDS = 5
+_MAX_QUOTED_FINDINGS = 5
+
+
+def blocks_of_each_launch(program: Program, arguments: Arguments, blocks: Any) -> dict[int, Sequence[int]]:
+    """What `blocks=` means for each launch, by position.
+
+    It chooses from the last launch. Earlier ones run whole, so that the last reads true values.
+    """
+    launches = program.launches(scalars_of(arguments))
+    return {p: choose_blocks(blocks if p == len(launches) - 1 else None, launch) for p, launch in enumerate(launches)}
+
+
+def simulate(program: Program, arguments: Arguments, blocks: Mapping[int, Sequence[int]], options: Options) -> Trace:
+    """Run the launches in `blocks` on copies of the arguments."""
+    launches = program.launches(scalars_of(arguments))
+    sparse = any(chosen != range(launches[position].blocks) for position, chosen in blocks.items())
+    sources = {name: argument.source for name, argument in arrays_of(arguments).items()}
+    while True:
+        machine = Machine(options)
+        buffers = {name: GlobalBuffer(name, source, sparse=sparse) for name, source in sources.items()}
+        try:
+            with suppress(StopLaunch):
+                for position, chosen in blocks.items():
+                    engine = program.engine(position, launches[position], machine, {**arguments, **buffers})
+                    run_launch(machine, engine, launches[position], chosen)
+                    for buffer in buffers.values():
+                        buffer.end_launch()
+        except LoadsNotTracked as untracked:
+            options = replace(options, track_loads_of={*options.track_loads_of, *untracked.args})
+            continue
+        return Trace(
+            program.source, [launches[position] for position in blocks], list(blocks.values()), buffers, machine
+        )
+
+
+def raise_on_findings(trace: Trace) -> None:
+    if not trace.findings:
+        return
+    lines = trace.source.splitlines()
+    quoted = [
+        f"{finding}\n  {finding.line} | {''.join(lines[finding.line - 1 : finding.line]).strip()}"
+        for finding in trace.findings[:_MAX_QUOTED_FINDINGS]
+    ]
+    if (more := len(trace.findings) - len(quoted)) > 0:
+        quoted.append(f"Pass strict=False for {counted(more, 'more finding')}.")
+    raise KernelFault("\n".join(quoted), trace.findings, trace)
+
+
+def write_back(trace: Trace, arguments: Arguments) -> None:
+    for name, argument in arrays_of(arguments).items():
+        if trace._buffers[name].is_written:
+            argument.store(*trace._buffers[name].written())
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[None]:
+    """Show a bar if the simulations in this block take more than a few seconds."""
+    started, bar = monotonic(), None
+    with ExitStack() as stack:
+
+        def show(share: float) -> None:
+            nonlocal bar
+            if bar is None and monotonic() - started > _QUIET_SECONDS:
+                from tqdm import tqdm
+
+                layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
+                bar = stack.enter_context(tqdm(total=1, desc=description, bar_format=layout, leave=False, miniters=0))
+            if bar is not None:
+                bar.n = share
+                bar.update(0)
+
+        stack.enter_context(watched_by(show))
+        yield

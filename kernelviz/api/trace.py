@@ -1,0 +1,105 @@
+"""The record of one simulation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import counted
+from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.sim.findings import Finding
+from kernelviz.sim.lanes import Array
+from kernelviz.sim.machine import Machine
+from kernelviz.sim.memory import GlobalBuffer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_COUNTS = ("requests", "sectors", "wavefronts", "conflicts")
+_SHUFFLE_COLUMNS = ("line", "step", "warp", "lane", "source_lane", "mask", "width", "value", "sent")
+
+
+class _Arrays(Mapping[str, Array]):
+    """Makes each array when it is first asked for, since one may be huge and barely touched."""
+
+    def __init__(self, makers: Mapping[str, Callable[[], Array]]) -> None:
+        self._makers = makers
+        self._made: dict[str, Array] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._made:
+            self._made[name] = self._makers[name]()
+        return self._made[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __repr__(self) -> str:
+        return f"<arrays {', '.join(self)}>"
+
+
+class Trace:
+    """What `Kernel.simulate` saw. It holds no times: only a GPU measures those."""
+
+    def __init__(
+        self,
+        source: str,
+        launches: Sequence[Launch],
+        blocks: Sequence[Sequence[int]],
+        buffers: Mapping[str, GlobalBuffer],
+        machine: Machine,
+    ) -> None:
+        self.source = source
+        self.launches = list(launches)
+        self.arrays: Mapping[str, Array] = _Arrays({name: buffer.to_array for name, buffer in buffers.items()})
+        self.findings: list[Finding] = machine.reporter.findings
+        self.counter_level: Literal["source", "compiled"] = "source" if machine.options.check else "compiled"
+        self._blocks, self._buffers, self._machine = blocks, buffers, machine
+
+    @cached_property
+    def counters(self) -> pd.DataFrame:
+        """A row for each line, buffer and operation, summed over the simulated blocks."""
+        import pandas as pd
+
+        rows = [
+            (*site, *(getattr(totals, count) for count in _COUNTS))
+            for site, totals in sorted(self._machine.counters.totals.items())
+        ]
+        table = pd.DataFrame(rows, columns=["line", "buffer", "space", "op", *_COUNTS])
+        return table.astype(dict.fromkeys(("line", *_COUNTS), "int64"))
+
+    @cached_property
+    def shuffles(self) -> pd.DataFrame:
+        """A row for each lane of each shuffle in the first simulated block.
+
+        `value` is what the lane received and `sent` what it offered; both are NaN where undefined.
+        """
+        import pandas as pd
+
+        tables = []
+        for number, step in enumerate(self._machine.log.shuffles):
+            thread = np.arange(len(step.active))
+            columns = (
+                *(step.line, number, thread // WARP_SIZE, thread % WARP_SIZE, step.source_lane),
+                *(step.members.astype(np.int64), step.width),
+                *(_or_nan(step.received, step.received_is_defined), _or_nan(step.sent, step.sent_is_defined)),
+            )
+            tables.append(pd.DataFrame(dict(zip(_SHUFFLE_COLUMNS, columns, strict=True)))[step.active])
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=list(_SHUFFLE_COLUMNS))
+
+    def __repr__(self) -> str:
+        simulated, total = sum(map(len, self._blocks)), sum(launch.blocks for launch in self.launches)
+        head = f"Trace of {simulated:,} of {counted(total, 'block')}: {counted(len(self.findings), 'finding')}"
+        return "\n".join([head, *(f"  {finding}" for finding in self.findings)])
+
+
+def _or_nan(values: Array, is_defined: Array) -> Array:
+    plain = values if values.dtype.kind in "biuf" else values.astype(np.float32)
+    return plain if is_defined.all() else np.where(is_defined, plain, np.nan)

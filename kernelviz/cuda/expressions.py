@@ -1,0 +1,214 @@
+"""Print expressions as CUDA C++, with no needless brackets or casts."""
+
+from __future__ import annotations
+
+import math
+
+from kernelviz.cuda.names import Names
+from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE
+from kernelviz.ir import dtypes
+from kernelviz.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
+from kernelviz.ir.expr import COMPARISONS, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var, children
+
+C_TYPES = {
+    BOOL: "bool",
+    dtypes.INT8: "signed char",
+    dtypes.INT16: "short",
+    INT32: "int",
+    INT64: "long long",
+    dtypes.UINT8: "unsigned char",
+    dtypes.UINT16: "unsigned short",
+    UINT32: "unsigned",
+    dtypes.UINT64: "unsigned long long",
+    FLOAT16: "__half",
+    BFLOAT16: "__nv_bfloat16",
+    FLOAT32: "float",
+    FLOAT64: "double",
+}
+_HEADERS = {FLOAT16: "cuda_fp16.h", BFLOAT16: "cuda_bf16.h"}
+_NARROW_FLOAT_WORDS = {FLOAT16: "half", BFLOAT16: "bfloat16"}
+
+_CONDITIONAL, _UNARY, _ATOM = 0, 11, 12
+_INFIX = {
+    "or": ("||", 1),
+    "and": ("&&", 2),
+    "|": ("|", 3),
+    "^": ("^", 4),
+    "&": ("&", 5),
+    **{name: (name, 7) for name in COMPARISONS},
+    "<<": ("<<", 8),
+    ">>": (">>", 8),
+    "+": ("+", 9),
+    "-": ("-", 9),
+    "*": ("*", 10),
+    "/": ("/", 10),
+    "quotient": ("/", 10),
+    "remainder": ("%", 10),
+}
+_PREFIX = {"neg": "-", "not": "!", "~": "~"}
+_ON_BITS = ("|", "^", "&", "<<", ">>")
+_NEVER_NEGATIVE = {"+", "*", "quotient", "remainder", *COMPARISONS}
+
+
+class ExpressionPrinter:
+    """Prints the expressions of one source file, and notes the headers and helpers that they need."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.headers: set[str] = set()
+        self.helpers: dict[str, None] = {}
+
+    def c_type(self, dtype: DType) -> str:
+        if dtype in _HEADERS:
+            self.headers.add(_HEADERS[dtype])
+        return C_TYPES[dtype]
+
+    def assigned(self, expr: Expr) -> str:
+        """`expr` on the right of `=`, where C converts numbers by itself."""
+        if isinstance(expr, Op) and expr.name == "cast" and {expr.dtype, expr.args[0].dtype} == {INT32, INT64}:
+            expr = expr.args[0]
+        return self.text(expr)
+
+    def text(self, expr: Expr, least: int = 0, unsigned_ok: bool = True) -> str:
+        """`expr`, in brackets if it binds less tightly than `least`.
+
+        `threadIdx.x` is unsigned and makes the arithmetic round it unsigned. `unsigned_ok` says that
+        this does no harm further out.
+        """
+        text, precedence = self._print(expr, unsigned_ok)
+        return f"({text})" if precedence < least else text
+
+    def _print(self, expr: Expr, unsigned_ok: bool) -> tuple[str, int]:
+        match expr:
+            case Const():
+                return self._literal(expr)
+            case LaunchIndex():
+                return (expr.name, _ATOM) if unsigned_ok else (f"(int){expr.name}", _UNARY)
+            case Var():
+                return self.names[expr], _ATOM
+            case Load(buffer, indices):
+                return self.names[buffer] + "".join(f"[{self.text(index)}]" for index in indices), _ATOM
+            case Select(condition, if_true, if_false):
+                branches = (self.text(branch, 1, unsigned_ok=False) for branch in (if_true, if_false))
+                return f"{self.text(condition, 1)} ? {' : '.join(branches)}", _CONDITIONAL
+            case Shuffle(mode, mask, value, operand, width):
+                arguments = [self.text(mask), self.text(value, unsigned_ok=False), self.text(operand)]
+                arguments += [str(width)] if width != WARP_SIZE else []
+                return f"{SHUFFLE_INTRINSICS[mode]}({', '.join(arguments)})", _ATOM
+            case Op("cast", (arg,)):
+                return self._cast(arg, expr.dtype)
+            case Op():
+                text, precedence = self._operation(expr, unsigned_ok)
+                if expr.dtype.is_integer and expr.dtype.is_narrow:  # C has widened it to int
+                    return f"({self.c_type(expr.dtype)}){text if precedence >= _UNARY else f'({text})'}", _UNARY
+                return text, precedence
+        raise AssertionError(f"{type(expr).__name__} should have been lowered")
+
+    def _operation(self, expr: Op, unsigned_ok: bool) -> tuple[str, int]:
+        if expr.name in _PREFIX:
+            return _PREFIX[expr.name] + self.text(expr.args[0], _ATOM, unsigned_ok=False), _UNARY
+        if expr.name not in _INFIX:
+            function = self._function(expr.name, expr.args[0].dtype)
+            arguments = ", ".join(self.text(arg, unsigned_ok=False) for arg in expr.args)
+            return (f"{function}({arguments})", _ATOM) if function else self._print(expr.args[0], False)
+
+        symbol, precedence = _INFIX[expr.name]
+        left, right = expr.args
+        unsigned_ok = left.dtype is BOOL or ((unsigned_ok or expr.dtype is BOOL) and _stays_non_negative(expr))
+        if left.dtype is INT64 and expr.name not in ("<<", ">>"):
+            left, right = _without_needless_widening(left, right)
+        first = self.text(left, _least_precedence(expr.name, left, is_right=False), unsigned_ok)
+        second = self.text(right, _least_precedence(expr.name, right, is_right=True), unsigned_ok)
+        return f"{first} {symbol} {second}", precedence
+
+    def _function(self, name: str, dtype: DType) -> str:
+        if name in ("//", "%"):
+            return self._floor_helper(name, INT32 if dtype.is_narrow else dtype)
+        if name in ("isnan", "isinf"):
+            return name
+        if dtype.is_float:
+            return ("f" if name in ("abs", "min", "max") else "") + name + ("f" if dtype is FLOAT32 else "")
+        if name == "abs":
+            return "" if dtype.kind == "uint" else "llabs" if dtype is INT64 else "abs"
+        return name
+
+    def _floor_helper(self, name: str, dtype: DType) -> str:
+        """Python's `//` and `%`, for operands that may be negative."""
+        c_type, f = self.c_type(dtype), "f" if dtype is FLOAT32 else ""
+        head = f"__device__ inline {c_type} {{}}({c_type} a, {c_type} b) {{{{\n  {{}}\n}}}}"
+        remainder = f"fmod{f}(a, b)" if dtype.is_float else "a % b"
+        if dtype.kind == "uint":
+            modulo, quotient = "return a % b;", "return a / b;"
+        else:
+            modulo = f"const {c_type} r = {remainder};\n  return r != 0 && (r < 0) != (b < 0) ? r + b : r;"
+            quotient = "return a / b - (a % b != 0 && (a < 0) != (b < 0));"
+        if dtype.is_float:
+            quotient = f"return b == 0 ? a / b : rint{f}((a - floor_mod(a, b)) / b);"
+        if name == "%" or dtype.is_float:
+            self.helpers[head.format("floor_mod", modulo)] = None
+        if name == "//":
+            self.helpers[head.format("floor_div", quotient)] = None
+        return "floor_div" if name == "//" else "floor_mod"
+
+    def _cast(self, arg: Expr, dtype: DType) -> tuple[str, int]:
+        c_type = self.c_type(dtype)
+        if word := _NARROW_FLOAT_WORDS.get(dtype):
+            return f"__float2{word}({self.text(arg)})", _ATOM
+        if word := _NARROW_FLOAT_WORDS.get(arg.dtype):
+            return f"__{word}2float({self.text(arg)})", _ATOM
+        return f"({c_type}){self.text(arg, _UNARY)}", _UNARY
+
+    def _literal(self, const: Const) -> tuple[str, int]:
+        value, dtype = const.value, const.dtype
+        if dtype in _NARROW_FLOAT_WORDS:
+            return self._cast(Const(value, FLOAT32), dtype)
+        if dtype is BOOL:
+            return ("true" if value else "false"), _ATOM
+        if dtype.is_float and not math.isfinite(value):
+            bits = dtype.numpy.type(value).view(f"uint{8 * dtype.itemsize}")
+            function = "__int_as_float" if dtype is FLOAT32 else "__longlong_as_double"
+            return f"{function}({bits:#x} /* {value} */)", _ATOM
+        if dtype.is_float:
+            text = f"{const.shortest!r}f" if dtype is FLOAT32 else repr(value)
+        elif dtype is UINT32 and value > 0 and (int(value) + 1).bit_count() == 1:
+            text = f"{int(value):#x}" + ("" if value >= 2**31 else "u")  # a run of bits: a mask
+        else:
+            suffix = {UINT32: "u", INT64: "LL", dtypes.UINT64: "ULL"}.get(dtype, "")
+            if value == dtype.limits[0] < 0 and not dtype.is_narrow:
+                return f"{value + 1}{suffix} - 1", _INFIX["-"][1]  # its magnitude has no literal
+            text = f"{value}{suffix}"
+        return text, _UNARY if text.startswith("-") else _ATOM
+
+
+def _least_precedence(name: str, operand: Expr, is_right: bool) -> int:
+    """Below this an operand gets brackets. Readers want them round && within ||, and within bit operations."""
+    precedence = _INFIX[name][1]
+    if name in ("and", "or"):
+        return precedence if isinstance(operand, Op) and operand.name == name else _INFIX["and"][1] + 1
+    return _UNARY if name in _ON_BITS else precedence + (is_right or name in COMPARISONS)
+
+
+def _stays_non_negative(expr: Expr) -> bool:
+    """Whether no part of this integer arithmetic can be negative, so that unsigned gives the same."""
+    match expr:
+        case Const(value):
+            return value >= 0
+        case Var(bounds=bounds):
+            return bounds is not None and bounds.low >= 0
+        case Op(name) if name in _NEVER_NEGATIVE or (name == "cast" and expr.args[0].dtype.kind == "int"):
+            return all(map(_stays_non_negative, children(expr)))
+    return False
+
+
+def _without_needless_widening(left: Expr, right: Expr) -> tuple[Expr, Expr]:
+    """One 64-bit operand widens the other."""
+
+    def narrowed(side: Expr) -> Expr:
+        match side:
+            case Op("cast", (arg,)) if arg.dtype is INT32:
+                return arg
+            case Const(value) if INT32.holds(int(value), int(value)):
+                return Const(value, INT32)
+        return side
+
+    return (left, narrowed(right)) if narrowed(right) is not right else (narrowed(left), right)

@@ -1,0 +1,69 @@
+"""Turn users' names into C++ identifiers that clash with nothing."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from kernelviz.ir.operations import MATH
+
+_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
+    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield decltype default delete
+    do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
+    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
+    requires return short signed sizeof static static_assert static_cast struct switch template this thread_local throw
+    true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
+"""
+_BUILT_IN = """
+    threadIdx blockIdx blockDim gridDim warpSize dim3 half half2 size_t ptrdiff_t main assert printf offsetof errno
+    stdin stdout stderr linux unix min max abs llabs isnan isinf floor_div floor_mod NULL EOF NAN INFINITY
+"""
+_RESERVED = {
+    *_KEYWORDS.split(),
+    *_BUILT_IN.split(),
+    *(name + suffix for name in (*MATH, "fabs", "fmin", "fmax", "fmod") for suffix in ("", "f")),
+}
+# Families of macros and types that CUDA's and C's headers define.
+_RESERVED_PATTERN = re.compile(
+    r"(cuda|CU|NV|M_|FLT_|DBL_|HUGE_).*[^_]|[A-Z0-9]+_(MAX|MIN|BIT)|u?(char|short|int|long|longlong|float|double)\d+"
+)
+
+
+def _spelled_in_c(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    word = re.sub(r"[\W_]+", "_", plain).lstrip("_")
+    return word if word[:1].isalpha() else f"t{word}"
+
+
+def _is_usable(name: str) -> bool:
+    return name == _spelled_in_c(name) and name not in _RESERVED and not _RESERVED_PATTERN.fullmatch(name)
+
+
+class Names:
+    """The identifiers in scope. A name that is usable is kept; any other avoids all of those."""
+
+    def __init__(self, wanted: Iterable[str]) -> None:
+        self._wanted = set(wanted)
+        self._visible: dict[object, str] = {}
+
+    def __getitem__(self, item: object) -> str:
+        return self._visible[item]
+
+    def declare(self, item: object, name: str) -> str:
+        taken = set(self._visible.values())
+        if name in taken or not _is_usable(name):
+            stem = _spelled_in_c(name).rstrip("_")
+            stem = f"t_{stem}" if not _is_usable(f"{stem}_2") else stem
+            candidates = (f"{stem}_{number if number > 1 else ''}" for number in range(1, 2**31))
+            name = next(c for c in candidates if c not in taken and c not in self._wanted)
+        self._visible[item] = name
+        return name
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = dict(self._visible)
+        yield
+        self._visible = outer

@@ -1,0 +1,80 @@
+"""The errors that kernelviz raises. Each message names the cause, the numbers and a way out."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+
+class KernelvizError(Exception):
+    """The base of every error that kernelviz raises on purpose."""
+
+
+class AlgorithmError(KernelvizError):
+    """A tensor or an expression cannot be described as written."""
+
+
+class ScheduleError(KernelvizError):
+    """A schedule step is malformed, or would change the result."""
+
+
+class LaunchError(KernelvizError):
+    """A launch does not fit the device's limits."""
+
+
+class SourceError(KernelvizError):
+    """CUDA source cannot be read or compiled."""
+
+
+class ArgumentError(KernelvizError):
+    """An argument has the wrong count, type, shape or value."""
+
+
+class SimulationLimitError(LaunchError):
+    """A launch is legal on a GPU, but too large to simulate."""
+
+
+class KernelFault(KernelvizError):
+    """A kernel misbehaved. From the simulator, `findings` and `trace` hold the evidence."""
+
+    def __init__(self, message: str, findings: Iterable[Any] = (), trace: Any = None) -> None:
+        super().__init__(message)
+        self.findings = list(findings)
+        self.trace = trace
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The trace holds whole arrays, so it stays in the process that made it.
+        return type(self), (str(self), self.findings)
+
+
+class WrongResultError(KernelFault):
+    """A kernel's output differs from its reference."""
+
+
+class NoGPUError(KernelvizError):
+    """The call needs a GPU, and none can be used here."""
+
+
+def suggest(name: object, known: Iterable[str], plural: str) -> str:
+    """The end of an "unknown name" message: the nearest names, then all of them."""
+    names = list(known)
+    by_lowercase = {candidate.lower(): candidate for candidate in names}
+    close = difflib.get_close_matches(str(name).lower(), by_lowercase, n=3, cutoff=0.5)
+    guess = f"Did you mean {' or '.join(repr(by_lowercase[c]) for c in close)}? " if close else ""
+    return f"{guess}The {plural} are: {', '.join(names) or 'none'}."
+
+
+def whole_number(value: object, what: str, error: type[KernelvizError], least: int | None = 1) -> int:
+    """`value` as a Python int, given as any integer type."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise error(f"{what} must be an integer, not {value!r} ({type(value).__name__}).")
+    if least is not None and int(value) < least:
+        raise error(f"{what} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def counted(count: int, noun: str) -> str:
+    """'1 block' or '1,024 blocks'."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

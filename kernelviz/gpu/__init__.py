@@ -1,0 +1,1 @@
+"""A real GPU, through CuPy: launching and timing."""

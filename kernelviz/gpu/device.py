@@ -1,0 +1,64 @@
+"""Find the GPU, and turn CUDA's errors into ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from kernelviz.errors import KernelFault, LaunchError, NoGPUError
+
+_WITHOUT = "simulate() and check() work without one; nothing can be timed."
+_STICKY_STATUSES = {700, 710, 714, 715, 716, 717, 718, 719}  # a kernel trapped, and the context is lost
+
+
+@dataclass(frozen=True)
+class Gpu:
+    cupy: Any
+    name: str
+    arch: str
+
+
+def current_gpu() -> Gpu:
+    """CuPy's current device. Raises NoGPUError, with the reason, if there is none."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise NoGPUError(
+            f"No GPU can be used: CuPy is not available ({error}). With an NVIDIA GPU, install the `cuda12` or "
+            f"`cuda13` extra. {_WITHOUT}"
+        ) from None
+    try:
+        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    except RuntimeError as error:
+        _raise_if_sticky(error, "An earlier kernel")
+        raise NoGPUError(f"No GPU can be used: {error}. {_WITHOUT}") from None
+    return Gpu(cupy, properties["name"].decode(), f"sm_{properties['major']}{properties['minor']}")
+
+
+def has_gpu() -> bool:
+    """Whether kernels can run and be timed here."""
+    try:
+        current_gpu()
+    except NoGPUError:
+        return False
+    return True
+
+
+@contextmanager
+def cuda_errors(gpu: Gpu, what: str) -> Iterator[None]:
+    cuda = gpu.cupy.cuda
+    try:
+        yield
+    except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.memory.OutOfMemoryError) as error:
+        _raise_if_sticky(error, what)
+        raise LaunchError(f"{what} failed on {gpu.name}: {error}") from error
+
+
+def _raise_if_sticky(error: Exception, what: str) -> None:
+    if getattr(error, "status", None) in _STICKY_STATUSES:
+        raise KernelFault(
+            f"{what} faulted on the GPU: {error}. CUDA repeats this error until Python is restarted. "
+            "simulate() finds the line and the thread."
+        ) from error

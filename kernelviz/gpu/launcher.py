@@ -1,0 +1,64 @@
+"""Load a cubin, move arrays, and launch."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from kernelviz.cuda.launch import Launch
+from kernelviz.gpu.device import Gpu, cuda_errors
+
+
+def _carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """CuPy does not know every type, so those that NumPy lacks too travel as integers of their size."""
+    return dtype if dtype.kind in "biuf" else np.dtype(f"u{dtype.itemsize}" if dtype.itemsize in (1, 2) else "u1")
+
+
+def upload(gpu: Gpu, array: npt.NDArray[Any]) -> Any:
+    return gpu.cupy.asarray(np.ascontiguousarray(array).reshape(-1).view(_carrier(array.dtype)))
+
+
+def zeros(gpu: Gpu, size: int, dtype: np.dtype[Any]) -> Any:
+    return gpu.cupy.zeros(size * dtype.itemsize // _carrier(dtype).itemsize, _carrier(dtype))
+
+
+def download(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> npt.NDArray[Any]:
+    return np.ascontiguousarray(array.get()).reshape(-1).view(dtype).reshape(shape)
+
+
+class Launcher:
+    """Launches the functions of one cubin in order. `symbols` are their names in it."""
+
+    def __init__(self, gpu: Gpu, cubin: bytes, symbols: Sequence[str], launches: Sequence[Launch]) -> None:
+        self.gpu, self._launches = gpu, launches
+        # We load our own cubin: CuPy's compiler flushes subnormals to zero, and old drivers reject new PTX.
+        with tempfile.TemporaryDirectory() as folder, cuda_errors(gpu, "Loading the kernel"):
+            path = Path(folder) / "kernel.cubin"
+            path.write_bytes(cubin)
+            self._module = gpu.cupy.RawModule(path=str(path))
+            self._functions = [self._module.get_function(symbol) for symbol in symbols]
+            for function, launch in zip(self._functions, launches, strict=True):
+                if launch.shared_bytes:
+                    function.max_dynamic_shared_size_bytes = launch.shared_bytes
+
+    def run(self, arguments: Mapping[str, Any]) -> None:
+        """Launch each function and wait for it, so that an error names the one that caused it."""
+        for function, launch in zip(self._functions, self._launches, strict=True):
+            with cuda_errors(self.gpu, str(launch)):
+                _launch(function, launch, arguments)
+                self.gpu.cupy.cuda.get_current_stream().synchronize()
+
+    def enqueue(self, arguments: Mapping[str, Any]) -> None:
+        for function, launch in zip(self._functions, self._launches, strict=True):
+            _launch(function, launch, arguments)
+
+
+def _launch(function: Any, launch: Launch, arguments: Mapping[str, Any]) -> None:
+    function(
+        launch.grid, launch.block, tuple(arguments[name] for name in launch.arguments), shared_mem=launch.shared_bytes
+    )

@@ -1,0 +1,1 @@
+"""What NVIDIA GPUs allow, and the rules that a warp follows."""

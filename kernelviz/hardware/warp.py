@@ -1,0 +1,86 @@
+"""The rules of a warp: which lane a shuffle reads, and what a memory request costs."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+WARP_SIZE = 32
+FULL_MASK = 0xFFFFFFFF
+SECTOR_BYTES = 32
+BANKS = 32
+BANK_BYTES = 4
+SHUFFLE_WIDTHS = (1, 2, 4, 8, 16, 32)
+
+ShuffleMode = Literal["index", "up", "down", "xor"]
+SHUFFLE_INTRINSICS: dict[ShuffleMode, str] = {
+    "index": "__shfl_sync",
+    "up": "__shfl_up_sync",
+    "down": "__shfl_down_sync",
+    "xor": "__shfl_xor_sync",
+}
+
+
+def warps_in(threads: int) -> int:
+    return -(-threads // WARP_SIZE)
+
+
+def shuffle_source(mode: ShuffleMode, lane: Any, operand: Any, width: Any) -> tuple[Any, Any]:
+    """The lane that each `lane` reads, and whether it was in range. Out of range, a lane reads itself."""
+    first = lane - lane % width
+    operand = operand & (WARP_SIZE - 1)
+    match mode:
+        case "index":
+            source = first + (operand & (width - 1))
+        case "up":
+            source = lane - operand
+        case "down":
+            source = lane + operand
+        case "xor":
+            source = lane ^ operand
+    # Only "up" has a lower limit: xor may read an earlier group.
+    in_range = source >= first if mode == "up" else source < first + width
+    return np.where(in_range, source, lane), in_range
+
+
+def count_sectors(addresses: Any) -> Any:
+    """Sectors for each request: a row of 32 byte addresses, with -1 for an inactive lane."""
+    return _distinct(addresses // SECTOR_BYTES)[1].sum(axis=1)
+
+
+def count_wavefronts(addresses: Any, size: int, is_load: bool) -> tuple[Any, Any]:
+    """Wavefronts for each shared-memory request, and the fewest that it could take.
+
+    Accesses of 8 and 16 bytes are served in two and four phases. A load needs half as many when its
+    lanes share addresses in pairs.
+    """
+    unit = max(size, BANK_BYTES)
+    phases = unit // BANK_BYTES
+    wavefronts, ideal = _wavefronts_in_phases(addresses // unit, BANKS // phases, phases)
+    if is_load and phases > 1:
+        paired = _shares_with(addresses, 1) | _shares_with(addresses, 2)
+        halved = _wavefronts_in_phases(addresses[paired] // unit, BANKS // phases, phases // 2)
+        wavefronts[paired], ideal[paired] = halved
+    return wavefronts, ideal
+
+
+def _shares_with(addresses: Any, lane_bit: int) -> Any:
+    partner = addresses[:, np.arange(WARP_SIZE) ^ lane_bit]
+    return ((addresses == partner) | (addresses < 0) | (partner < 0)).all(axis=1)
+
+
+def _distinct(values: Any) -> tuple[Any, Any]:
+    """Each row sorted, and a mark on the first of each value that is not negative."""
+    ordered = np.sort(values, axis=1)
+    is_new = ordered >= 0
+    is_new[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+    return ordered, is_new
+
+
+def _wavefronts_in_phases(words: Any, banks: int, phases: int) -> tuple[Any, Any]:
+    ordered, is_new = _distinct(words.reshape(-1, WARP_SIZE // phases))
+    slots = np.arange(len(ordered))[:, None] * banks + (ordered & (banks - 1))
+    words_per_bank = np.bincount(slots[is_new], minlength=len(ordered) * banks)
+    worst = words_per_bank.reshape(-1, phases, banks).max(axis=2)
+    return worst.sum(axis=1), (worst > 0).sum(axis=1)

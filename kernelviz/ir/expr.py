@@ -1,0 +1,275 @@
+"""Expression nodes, and the buffers that they read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from kernelviz.hardware.warp import ShuffleMode
+from kernelviz.ir.dtypes import BOOL, INDEX, DType
+
+Scope = Literal["global", "shared", "local"]
+Combiner = Literal["sum", "max", "min"]
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+class Interval(NamedTuple):
+    """The integers from `low` to `high`, both included."""
+
+    low: int
+    high: int
+
+    def within(self, low: int, high: int) -> bool:
+        return low <= self.low and self.high <= high
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: int | float  # already rounded to `dtype`
+    dtype: DType = INDEX
+
+    @property
+    def shortest(self) -> int | float:
+        """The Python number with the fewest digits that rounds to this constant."""
+        if not self.dtype.is_float:
+            return self.value
+        candidates = (float(f"{self.value:.{digits}g}") for digits in range(1, 18))
+        return next((number for number in candidates if constant(number, self.dtype) == self), self.value)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Var:
+    """A named value. Two are equal only if they are one object, so names may repeat."""
+
+    name: str
+    dtype: DType = INDEX
+    bounds: Interval | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LaunchIndex(Var):
+    """`threadIdx.x`, or another of the six axes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """A pure operation from `operations.OPERATIONS`, or "cast". Its arguments share one type."""
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Select:
+    """Evaluates only the branch that is taken."""
+
+    condition: Expr
+    if_true: Expr
+    if_false: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.if_true.dtype
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce:
+    """`source` combined over `axes`. Only algorithms have it: lowering turns it into loops."""
+
+    combiner: Combiner
+    source: Expr
+    axes: tuple[Axis, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.source.dtype
+
+    @property
+    def identity(self) -> Const:
+        if self.combiner == "sum":
+            return constant(0, self.dtype)
+        least, greatest = (-math.inf, math.inf) if self.dtype.is_float else self.dtype.limits
+        return constant(least if self.combiner == "max" else greatest, self.dtype)
+
+    def combine(self, a: Expr, b: Expr) -> Expr:
+        return op("+" if self.combiner == "sum" else self.combiner, a, b)
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle:
+    """Another lane's `value`."""
+
+    mode: ShuffleMode
+    mask: Expr
+    value: Expr
+    operand: Expr
+    width: int
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+
+Expr: TypeAlias = Const | Var | Op | Select | Load | Reduce | Shuffle
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A variable of an algorithm, and the range that it runs over."""
+
+    var: Var
+    start: int
+    extent: int
+
+    @classmethod
+    def named(cls, name: str, extent: int, start: int = 0) -> Axis:
+        return cls(Var(name, INDEX, Interval(start, start + extent - 1)), start, extent)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Definition:
+    """What a computed tensor holds at each point of `axes`."""
+
+    axes: tuple[Axis, ...]
+    body: Expr
+
+    @property
+    def reduction(self) -> Reduce | None:
+        return next((node for node in walk(self.body) if isinstance(node, Reduce)), None)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buffer:
+    """A row-major array. A local one of shape () is a plain variable."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    scope: Scope = "global"
+    definition: Definition | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+TRUE = Const(True, BOOL)
+FALSE = Const(False, BOOL)
+
+
+def constant(value: float, dtype: DType) -> Const:
+    """`value` rounded to `dtype`."""
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            return Const(float(dtype.numpy.type(float(value))), dtype)
+    return Const(bool(value) if dtype is BOOL else int(value), dtype)
+
+
+def op(name: str, *args: Expr | int) -> Op:
+    """An operation on arguments of one type. A Python int is an index."""
+    exprs = tuple(Const(arg) if isinstance(arg, int) else arg for arg in args)
+    return Op(name, exprs, BOOL if name in COMPARISONS or name in ("isnan", "isinf") else exprs[0].dtype)
+
+
+def cast(expr: Expr, dtype: DType) -> Expr:
+    return expr if expr.dtype is dtype else Op("cast", (expr,), dtype)
+
+
+def all_of(conditions: list[Expr]) -> Expr:
+    return reduce(lambda a, b: op("and", a, b), conditions) if conditions else TRUE
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case Op():
+            return expr.args
+        case Var() | Const():
+            return ()
+        case Load():
+            return expr.indices
+        case Select():
+            return expr.condition, expr.if_true, expr.if_false
+        case Reduce():
+            return (expr.source,)
+        case Shuffle():
+            return expr.mask, expr.value, expr.operand
+
+
+def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    match expr:
+        case Op():
+            return Op(expr.name, tuple(map(change, expr.args)), expr.dtype)
+        case Var() | Const():
+            return expr
+        case Load():
+            return Load(expr.buffer, tuple(map(change, expr.indices)))
+        case Select():
+            return Select(change(expr.condition), change(expr.if_true), change(expr.if_false))
+        case Reduce():
+            return Reduce(expr.combiner, change(expr.source), expr.axes)
+        case Shuffle():
+            return Shuffle(expr.mode, change(expr.mask), change(expr.value), change(expr.operand), expr.width)
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """Every node, parents first, left to right."""
+    pending = [expr]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(reversed(children(node)))
+
+
+def rewrite(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Apply `change` to every node, children first."""
+
+    def visit(node: Expr) -> Expr:
+        return change(map_children(node, visit))
+
+    return visit(expr)
+
+
+def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
+    return rewrite(expr, lambda node: values.get(node, node) if isinstance(node, Var) else node)
+
+
+def variables(expr: Expr) -> list[Var]:
+    """The variables in `expr`, in order of first use."""
+    return list(dict.fromkeys(node for node in walk(expr) if isinstance(node, Var)))
+
+
+def loads(expr: Expr) -> list[Load]:
+    return [node for node in walk(expr) if isinstance(node, Load)]
+
+
+def walk_with_conditions(expr: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
+    """Every node, with the `Select` conditions under which it is evaluated."""
+    yield expr, conditions
+    if isinstance(expr, Select):
+        yield from walk_with_conditions(expr.condition, conditions)
+        yield from walk_with_conditions(expr.if_true, (*conditions, expr.condition))
+        yield from walk_with_conditions(expr.if_false, (*conditions, op("not", expr.condition)))
+    else:
+        for child in children(expr):
+            yield from walk_with_conditions(child, conditions)

@@ -1,0 +1,102 @@
+"""Simplify indices and conditions. Arithmetic on data is left exactly as written."""
+
+from __future__ import annotations
+
+import math
+
+from kernelviz.ir.bounds import Facts
+from kernelviz.ir.dtypes import BOOL, INDEX
+from kernelviz.ir.expr import COMPARISONS, FALSE, TRUE, Const, Expr, Op, Select, Var, constant, map_children, op
+from kernelviz.ir.linear import Sum
+from kernelviz.ir.operations import evaluate
+
+
+def simplify(expr: Expr, facts: Facts | None = None) -> Expr:
+    """An expression with the same value wherever `facts` hold."""
+    known = facts or Facts()
+    if isinstance(expr, Const):
+        return expr
+    if isinstance(expr, Select):
+        return _select(expr, known)
+    expr = map_children(expr, lambda child: simplify(child, known))
+    if expr.dtype is INDEX:
+        return _index(expr, known)
+    return _fold(expr, known) if isinstance(expr, Op) else expr
+
+
+def _select(expr: Select, facts: Facts) -> Expr:
+    condition = simplify(expr.condition, facts)
+    if isinstance(condition, Const):
+        return simplify(expr.if_true if condition.value else expr.if_false, facts)
+    if_true = simplify(expr.if_true, facts.assuming(condition))
+    return Select(condition, if_true, simplify(expr.if_false, facts.assuming(op("not", condition))))
+
+
+def _fold(expr: Op, facts: Facts) -> Expr:
+    match expr.name, expr.args:
+        case name, (a, b) if name in COMPARISONS and a.dtype is INDEX:
+            verdict = facts.decide(name, a, b)
+            return expr if verdict is None else Const(verdict, BOOL)
+        case ("and", (Const(value), other)) | ("and", (other, Const(value))):
+            return other if value else FALSE
+        case ("or", (Const(value), other)) | ("or", (other, Const(value))):
+            return TRUE if value else other
+        case (("cast" | "not"), (Const(),)):
+            return constant(evaluate(expr, {}).item(), expr.dtype)
+    return expr
+
+
+def _index(expr: Expr, facts: Facts) -> Expr:
+    match expr:
+        case Var(bounds=bounds):
+            # Only its own bounds: under `if (i == 0)`, `i` still reads better than 0.
+            return Const(bounds.low) if bounds and bounds.low == bounds.high else expr
+        case Op("//" | "%" as name, (a, Const(divisor))) if divisor > 0:
+            quotient, remainder = _divide(Sum.of(a), int(divisor), facts)
+            return (quotient if name == "//" else remainder).to_expr()
+        case Op(_, args) if all(isinstance(arg, Const) for arg in args):
+            return Const(int(evaluate(expr, {})))
+        case Op("min" | "max" as name, (a, b)):
+            if facts.decide("<=", a, b):
+                return a if name == "min" else b
+            if facts.decide(">=", a, b):
+                return b if name == "min" else a
+    return _rejoin(Sum.of(expr)).to_expr()
+
+
+def _divide(total: Sum, divisor: int, facts: Facts) -> tuple[Sum, Sum]:
+    """`total // divisor` and `total % divisor`."""
+    quotient, rest = total.split(divisor)
+    low, high = facts.sum_bounds(rest)
+    if low // divisor == high // divisor:
+        return quotient + low // divisor, rest - low // divisor * divisor
+
+    # With 0 <= r < g: (q*g + r) // (m*g) is q // m, and the remainder is (q % m)*g + r.
+    for common in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1}, reverse=True):
+        coarse, fine = rest.split(common)
+        coarse, fine = coarse + fine.constant // common, fine - fine.constant // common * common
+        if facts.sum_bounds(fine).within(0, common - 1):
+            inner_quotient, inner_remainder = _divide(coarse, divisor // common, facts)
+            return quotient + inner_quotient, inner_remainder * common + fine
+
+    dividend = rest.to_expr()
+    divided = op("//", dividend, divisor)
+    wrapped = Sum(rest.terms, rest.constant % divisor).to_expr() if low < 0 or rest.constant >= divisor else dividend
+    match dividend:
+        case Op("//", (inner, Const(first))) if first > 0:
+            divided = op("//", inner, int(first) * divisor)
+        case Op("%", (inner, Const(first))) if first > 0 and first % divisor == 0:
+            wrapped = inner
+    return quotient + Sum.of(divided), Sum.of(op("%", wrapped, divisor))
+
+
+def _rejoin(total: Sum) -> Sum:
+    """x // c * c + x % c is x."""
+    for term, coefficient in total.terms.items():
+        match term:
+            case Op("%", (x, Const(divisor))) if divisor:
+                partner = op("//", x, int(divisor))
+                if total.terms.get(partner) == coefficient * divisor:
+                    both = Sum({term: coefficient, partner: coefficient * int(divisor)})
+                    return _rejoin(total - both + Sum.of(x) * coefficient)
+    return total

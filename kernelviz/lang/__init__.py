@@ -1,0 +1,1 @@
+"""What users write: tensors, expressions and reductions."""

@@ -1,0 +1,168 @@
+"""Algorithms as Python text: for display, and as source that rebuilds them."""
+
+from __future__ import annotations
+
+import json
+import keyword
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+from kernelviz.errors import AlgorithmError
+from kernelviz.ir.algorithm import Algorithm, definition_of, unused_name
+from kernelviz.ir.dtypes import INDEX
+from kernelviz.ir.expr import COMPARISONS, Axis, Buffer, Const, Expr, Load, Op, Reduce, Select, Var, walk
+from kernelviz.lang.typing_rules import Term, common_type, data_type, operand_type
+
+_PRECEDENCE = {
+    **dict.fromkeys(COMPARISONS, 1),
+    "or": 2,
+    "|": 2,
+    "^": 3,
+    "and": 4,
+    "&": 4,
+    "<<": 5,
+    ">>": 5,
+    "+": 6,
+    "-": 6,
+    **dict.fromkeys(("*", "/", "//", "%"), 7),
+}
+_PREFIX, _ATOM = 8, 9
+_SYMBOLS = {"and": "&", "or": "|", "not": "~", "~": "~", "neg": "-"}
+_FUNCTIONS = {"max": "maximum", "min": "minimum", "pow": "power", "rint": "round"}
+
+Names = Mapping[Buffer | Var, str]
+
+
+def literal(value: object) -> str:
+    """Strings, numbers, None and lists of them, as Python source."""
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False) if value.isprintable() else repr(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value))}]"
+    return repr(value)
+
+
+def expression_text(expr: Expr, names: Names | None = None) -> str:
+    return _Writer(names or {}).text(expr)
+
+
+def tensor_text(buffer: Buffer) -> str:
+    """A tensor's type and, if it is computed, its formula."""
+    name = buffer.name or "tensor"
+    lines = [f"{name}: {buffer.dtype}[{', '.join(map(str, buffer.shape))}]"]
+    if buffer.definition:
+        indices = ", ".join(axis.var.name for axis in buffer.definition.axes) or "()"
+        ranges = ", ".join(f"{a.start} <= {a.var.name} < {a.start + a.extent}" for a in _reduce_axes([buffer]))
+        lines.append(f"{name}[{indices}] = {expression_text(buffer.definition.body)}" + (ranges and f"  # {ranges}"))
+    return "\n".join(lines)
+
+
+def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
+    """Statements that rebuild `algorithm`, and the variable that holds each tensor."""
+    spatial = [axis.var for buffer in algorithm.computed for axis in definition_of(buffer).axes]
+    taken = {"kv", "schedule", "float", *keyword.kwlist}
+    names: dict[Buffer | Var, str] = {}
+    # A lambda's arguments name the loops, so they keep their names and everything else gives way.
+    module = unused_name("kv", {var.name for var in spatial})
+    taken |= {module, *(var.name for var in spatial)}
+    reduce_axes = _reduce_axes(algorithm.computed)
+    items: list[Buffer | Var] = [*algorithm.inputs, *algorithm.computed, *(axis.var for axis in reduce_axes)]
+    for item in items:
+        word = re.sub(r"\W", "_", unicodedata.normalize("NFKC", item.name), flags=re.ASCII).strip("_")
+        names[item] = unused_name(word if word.isidentifier() else f"t{word}", taken)
+        taken.add(names[item])
+
+    lines = ["import kernelviz as kv", ""] if module == "kv" else ["import kernelviz as kv", f"{module} = kv", ""]
+    for buffer in algorithm.inputs:
+        lines.append(f'{names[buffer]} = kv.placeholder({buffer.shape}, "{buffer.dtype}", name={literal(buffer.name)})')
+    for axis in reduce_axes:
+        extent = (axis.start, axis.start + axis.extent) if axis.start else axis.extent
+        lines.append(f"{names[axis.var]} = kv.reduce_axis({extent}, name={literal(axis.var.name)})")
+    for buffer in algorithm.computed:
+        definition = definition_of(buffer)
+        head = f"lambda {', '.join(axis.var.name for axis in definition.axes)}".strip()
+        body = _Writer(names, module).stored(definition.body)
+        lines.append(f"{names[buffer]} = kv.compute({buffer.shape}, {head}: {body}, name={literal(buffer.name)})")
+    return lines, names
+
+
+def _reduce_axes(buffers: Iterable[Buffer]) -> list[Axis]:
+    nodes = (node for buffer in buffers for node in walk(definition_of(buffer).body))
+    return list(dict.fromkeys(axis for node in nodes if isinstance(node, Reduce) for axis in node.axes))
+
+
+def _bare(expr: Expr) -> Term:
+    """What the user could have written, had promotion done the converting."""
+    if isinstance(expr, Const):
+        return expr.shortest
+    return expr.args[0] if isinstance(expr, Op) and expr.name == "cast" else expr
+
+
+class _Writer:
+    def __init__(self, names: Names, module: str = "kv") -> None:
+        self._names = names
+        self._kv = module
+
+    def stored(self, expr: Expr) -> str:
+        """A tensor's whole formula, where an index becomes data by itself."""
+        bare = _bare(expr)
+        is_implied = not isinstance(bare, int | float) and bare.dtype is INDEX and data_type(bare) is expr.dtype
+        return self.text(bare if is_implied else expr)
+
+    def text(self, term: Term, least_precedence: int = 0) -> str:
+        text, precedence = self._write(term)
+        return f"({text})" if precedence < least_precedence else text
+
+    def _write(self, term: Term) -> tuple[str, int]:
+        match term:
+            case int() | float():
+                text = repr(term) if math.isfinite(term) else f'float("{term}")'
+                return text, _PREFIX if text.startswith("-") else _ATOM
+            case Const(value, dtype):
+                if dtype is INDEX:
+                    return self._write(value)
+                return f'{self._kv}.const({self.text(term.shortest)}, "{dtype}")', _ATOM
+            case Var():
+                return self._names.get(term, term.name), _ATOM
+            case Load(buffer, indices):
+                inside = ", ".join(self.text(_bare(index)) for index in indices) or "()"
+                return f"{self._names.get(buffer, buffer.name or 'tensor')}[{inside}]", _ATOM
+            case Select(condition, if_true, if_false):
+                parts = [condition, *self._operands(None, (if_true, if_false))]
+                return f"{self._kv}.where({', '.join(map(self.text, parts))})", _ATOM
+            case Reduce(combiner, source, axes):
+                listed = ", ".join(self.text(axis.var) for axis in axes)
+                axis = listed if len(axes) == 1 else f"[{listed}]"
+                return f"{self._kv}.{combiner}({self.stored(source)}, axis={axis})", _ATOM
+            case Op("cast", (arg,), dtype):
+                return f'{self.text(arg, _ATOM)}.astype("{dtype}")', _ATOM
+            case Op():
+                return self._operation(term)
+        raise AssertionError(f"algorithms have no {type(term).__name__}")
+
+    def _operation(self, expr: Op) -> tuple[str, int]:
+        operands = self._operands(expr.name, expr.args)
+        symbol = _SYMBOLS.get(expr.name, expr.name)
+        if precedence := _PRECEDENCE.get(expr.name):
+            left = self.text(operands[0], precedence + (expr.name in COMPARISONS))
+            return f"{left} {symbol} {self.text(operands[1], precedence + 1)}", precedence
+        if expr.name in _SYMBOLS:
+            return f"{symbol}{self.text(operands[0], _ATOM)}", _PREFIX
+        return f"{self._kv}.{_FUNCTIONS.get(expr.name, expr.name)}({', '.join(map(self.text, operands))})", _ATOM
+
+    def _operands(self, name: str | None, args: tuple[Expr, ...]) -> list[Term]:
+        """The arguments, without the conversions that promotion would put back."""
+        operands: list[Term] = list(args)
+        for position, arg in reversed(list(enumerate(args))):
+            trial = [*operands]
+            trial[position] = _bare(arg)
+            if (name in _PRECEDENCE or name in _SYMBOLS) and all(isinstance(t, int | float) for t in trial):
+                continue  # Python would work it out, by its own rules
+            try:
+                if (operand_type(name, trial) if name else common_type(trial)) is arg.dtype:
+                    operands = trial
+            except AlgorithmError:
+                continue  # the conversion is needed
+        return operands

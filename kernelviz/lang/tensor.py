@@ -1,0 +1,169 @@
+"""Tensors: the inputs of an algorithm, and what is computed from them."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from kernelviz.errors import AlgorithmError, counted, whole_number
+from kernelviz.ir.dtypes import INDEX, as_dtype
+from kernelviz.ir.expr import Axis, Buffer, Definition, Expr, Load, Reduce, Var, all_of, children, op, walk
+from kernelviz.lang.functions import where
+from kernelviz.lang.python_text import tensor_text
+from kernelviz.lang.reads import check_reads
+from kernelviz.lang.typing_rules import as_data, check_size, common_type, convert
+from kernelviz.lang.value import Operand, Value, term_of
+
+MAX_ELEMENTS = 2**60
+MAX_DIMENSIONS = 16
+_DEFAULT_LOOP_NAMES = "ijlmpqrstuvwabcd"
+
+
+class Tensor:
+    """A row-major array in GPU memory, from `placeholder` or `compute`. Index it to use an element."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+
+    @property
+    def name(self) -> str:
+        return self._buffer.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._buffer.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> str:
+        return self._buffer.dtype.name
+
+    def __getitem__(self, key: Any) -> Value:
+        indices = key if isinstance(key, tuple) else (key,)
+        name = self.name or "The tensor"
+        if len(indices) != self.ndim:
+            raise AlgorithmError(f"{name} has shape {self.shape}, so it takes {self.ndim} indices, not {len(indices)}.")
+        return Value(Load(self._buffer, tuple(_as_index(index, name) for index in indices)))
+
+    def __iter__(self) -> NoReturn:
+        raise AlgorithmError("A tensor cannot be iterated over. Use kv.compute, or kv.sum with a kv.reduce_axis.")
+
+    def __repr__(self) -> str:
+        return tensor_text(self._buffer)
+
+    def _repr_html_(self) -> str:
+        from kernelviz.scenes.code import code_html
+
+        return code_html(repr(self), "python")
+
+
+def placeholder(shape: int | Sequence[int], dtype: Any = "float32", name: str | None = None) -> Tensor:
+    """An input of the kernel."""
+    return Tensor(Buffer(_as_name(name), as_dtype(dtype), _as_shape(shape)))
+
+
+def compute(shape: int | Sequence[int], function: Callable[..., Operand], name: str | None = None) -> Tensor:
+    """The tensor that holds `function(i, j, ...)` at each point. The function's arguments name the loops."""
+    label, extents = _as_name(name), _as_shape(shape)
+    who = label or "compute"
+    axes = tuple(Axis.named(loop, e) for loop, e in zip(_loop_names(function, extents, who), extents, strict=True))
+    body = as_data(term_of(function(*(Value(axis.var) for axis in axes))))
+    check_size(body)
+    reductions = {node for node in walk(body) if isinstance(node, Reduce)}
+    if len(reductions) > 1:
+        raise AlgorithmError(f"{who} holds {len(reductions)} different reductions. Give each its own kv.compute.")
+    every_axis = [*axes, *(axis for reduction in reductions for axis in reduction.axes)]
+    for loop, count in Counter(axis.var.name for axis in every_axis).items():
+        if count > 1:
+            raise AlgorithmError(f"{who} has two loops called {loop!r}. Rename one: kv.reduce_axis(n, name=...).")
+    _check_variables(body, {axis.var for axis in axes}, who)
+    check_reads(who, body, every_axis)
+    return Tensor(Buffer(label, body.dtype, extents, definition=Definition(axes, body)))
+
+
+def pad(tensor: Tensor, widths: Any, value: float = 0, name: str | None = None) -> Tensor:
+    """`tensor` with a border of `value`.
+
+    `widths` is one width for every side, or an entry for each dimension: a width, or (before, after).
+    """
+    if not isinstance(tensor, Tensor):
+        raise AlgorithmError(f"kv.pad takes a tensor, not {type(tensor).__name__}.")
+    entries = list(widths) if isinstance(widths, Iterable) else [widths] * tensor.ndim
+    if tensor.ndim == 1 and len(entries) == 2:
+        entries = [entries]
+    pairs = [tuple(entry) if isinstance(entry, Iterable) else (entry, entry) for entry in entries]
+    if len(pairs) != tensor.ndim or any(len(pair) != 2 for pair in pairs):
+        raise AlgorithmError(
+            f"kv.pad needs one width, or a width or (before, after) for each of {counted(tensor.ndim, 'dimension')}; "
+            f"it got {widths!r}."
+        )
+    sides = [[whole_number(width, "A pad width", AlgorithmError, 0) for width in pair] for pair in pairs]
+
+    def element(*indices: Value) -> Value:
+        inside: list[Expr] = []
+        for index, (before, after), extent in zip(indices, sides, tensor.shape, strict=True):
+            inside += [op(">=", index._expr, before)] if before else []
+            inside += [op("<", index._expr, extent + before)] if after else []
+        source = tensor[tuple(i - before if before else i for i, (before, _) in zip(indices, sides, strict=True))]
+        return where(Value(all_of(inside)), source, Value(convert(term_of(value), tensor._buffer.dtype)))
+
+    shape = [extent + before + after for extent, (before, after) in zip(tensor.shape, sides, strict=True)]
+    return compute(shape, element, name or (f"{tensor.name}_padded" if tensor.name else None))
+
+
+def _as_name(name: str | None) -> str:
+    if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise AlgorithmError(f"A tensor's name must be one line of text, not {name!r}.")
+    return name or ""
+
+
+def _as_shape(shape: Any) -> tuple[int, ...]:
+    given = list(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
+    extents = tuple(whole_number(extent, f"Each extent of shape {shape!r}", AlgorithmError) for extent in given)
+    if len(extents) > MAX_DIMENSIONS or math.prod(extents) > MAX_ELEMENTS:
+        raise AlgorithmError(f"Shape {extents} is past the limits of {MAX_DIMENSIONS} dimensions and 2**60 elements.")
+    return extents
+
+
+def _as_index(index: object, tensor_name: str) -> Expr:
+    if isinstance(index, slice) or index is Ellipsis:
+        raise AlgorithmError(f"{tensor_name} cannot be sliced. Give each dimension an index, as in A[i, k].")
+    term = term_of(index)
+    if (dtype := common_type([term])).is_float:
+        raise AlgorithmError(
+            f'{tensor_name} is indexed with a {dtype}. Divide with // rather than /, or use .astype("int32").'
+        )
+    return convert(term, INDEX)
+
+
+def _loop_names(function: object, shape: tuple[int, ...], who: str) -> list[str]:
+    if not callable(function):
+        raise AlgorithmError(f"{who} needs a function such as `lambda i: A[i]`, not {type(function).__name__}.")
+    signature = inspect.signature(function)
+    try:
+        bound = signature.bind(*shape)
+    except TypeError:
+        raise AlgorithmError(
+            f"{who} has shape {shape}, so its function must take {counted(len(shape), 'argument')}; "
+            f"it takes {signature}."
+        ) from None
+    names = [name for name, value in bound.arguments.items() if not isinstance(value, tuple)]
+    return names + [name for name in _DEFAULT_LOOP_NAMES if name not in names][: len(shape) - len(names)]
+
+
+def _check_variables(expr: Expr, in_scope: set[Var], who: str) -> None:
+    if isinstance(expr, Var) and expr not in in_scope:
+        raise AlgorithmError(
+            f"{who} uses {expr.name!r}, which is not one of its loops. "
+            f"A reduce axis belongs inside its reduction: kv.sum(..., axis={expr.name})."
+        )
+    if isinstance(expr, Reduce):
+        in_scope = in_scope | {axis.var for axis in expr.axes}
+    for child in children(expr):
+        _check_variables(child, in_scope, who)

@@ -1,0 +1,117 @@
+"""Build typed expressions from what users write: promotion, literals and the meaning of each operator."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from kernelviz.errors import AlgorithmError
+from kernelviz.ir.bounds import Facts, integer_type
+from kernelviz.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, INT64, DType, promote
+from kernelviz.ir.expr import COMPARISONS, Const, Expr, Op, cast, children, constant, op
+from kernelviz.ir.operations import MATH
+
+# A Python number takes its type from the expression beside it.
+Term: TypeAlias = Expr | bool | int | float
+
+MAX_EXPRESSION_NODES = 20_000
+MAX_EXPRESSION_DEPTH = 150
+
+_ON_FLOATS = {*MATH, "/", "isnan", "isinf"}
+_ON_BITS = ("&", "|", "^", "~", "<<", ">>")
+_LOGICAL = {"&": "and", "|": "or", "^": "!=", "~": "not"}
+
+
+def check_size(expr: Expr) -> None:
+    """Refuse an expression that is too large to print, before anything recurses over it."""
+    pending, nodes = [(expr, 1)], 0
+    while pending:
+        node, depth = pending.pop()
+        nodes += 1
+        if nodes > MAX_EXPRESSION_NODES or depth > MAX_EXPRESSION_DEPTH:
+            raise AlgorithmError(
+                f"The expression is too large: the limits are {MAX_EXPRESSION_NODES:,} operations, nested "
+                f"{MAX_EXPRESSION_DEPTH} deep. Use kv.sum over a reduce axis, or divide it among several kv.compute."
+            )
+        pending.extend((child, depth + 1) for child in children(node))
+
+
+def data_type(expr: Expr) -> DType:
+    """The type that `expr` has when stored: an index becomes int32, or int64 where its range needs that."""
+    if expr.dtype is not INDEX:
+        return expr.dtype
+    check_size(expr)
+    bounds = Facts().bounds(expr)
+    if not INT64.holds(*bounds):
+        raise AlgorithmError(
+            "This arithmetic on loop variables can exceed 64 bits. "
+            'For arithmetic that wraps around, convert first: i.astype("uint32").'
+        )
+    return integer_type(bounds)
+
+
+def as_data(term: Term) -> Expr:
+    expr = convert(term, common_type([term]))
+    return convert(expr, data_type(expr))
+
+
+def convert(term: Term, dtype: DType) -> Expr:
+    if isinstance(term, Const) and term.dtype is INDEX:
+        term = term.value
+    if isinstance(term, int | float):
+        if not dtype.is_float and not dtype.limits[0] <= term <= dtype.limits[1]:
+            raise AlgorithmError(
+                f"{term} does not fit {INT64 if dtype is INDEX else dtype}. "
+                "Convert the value beside it to a wider type with .astype()."
+            )
+        return constant(term, dtype)
+    if term.dtype is INDEX and dtype is not INDEX:
+        data_type(term)
+    if term.dtype.is_float and dtype.is_integer and dtype.is_narrow:
+        term = cast(term, INT32)  # as the GPU does: saturate to a register, then keep the low bits
+    return cast(term, dtype)
+
+
+def common_type(terms: list[Term]) -> DType:
+    exprs = [term for term in terms if not isinstance(term, int | float)]
+    dtypes = [expr.dtype for expr in exprs]
+    if any(dtype.is_integer and dtype is not INDEX for dtype in dtypes):
+        dtypes = [data_type(expr) for expr in exprs]
+    common = dtypes[0] if dtypes else BOOL
+    for dtype in dtypes[1:]:
+        common = promote(common, dtype)
+    if any(isinstance(term, float) for term in terms):
+        return common if common.is_float else FLOAT32
+    if common is BOOL and any(type(term) is int for term in terms):
+        return INT32 if exprs else INDEX
+    return common
+
+
+def operand_type(name: str, terms: list[Term]) -> DType:
+    """The type to which the operation's arguments are converted."""
+    dtype = common_type(terms)
+    if name in _ON_FLOATS:
+        return dtype if dtype.is_float else FLOAT32
+    if name in _ON_BITS and dtype.is_float:
+        raise AlgorithmError(
+            f"`{name}` needs integers or conditions, not {dtype}. It binds tighter than a comparison, "
+            "so put brackets round each one: (a < b) & (c < d)."
+        )
+    keeps_bool = name in _LOGICAL or name in _LOGICAL.values() or name in COMPARISONS
+    return INT32 if dtype is BOOL and not keeps_bool else dtype
+
+
+def apply(name: str, terms: list[Term]) -> Op:
+    dtype = operand_type(name, terms)
+    args = [convert(term, dtype) for term in terms]
+    last = args[-1]
+    if isinstance(last, Const) and dtype.is_integer:
+        if name in ("//", "%") and last.value == 0:
+            raise AlgorithmError(f"`{name} 0` divides an integer by zero.")
+        if name in ("<<", ">>") and not 0 <= last.value < 8 * dtype.itemsize:
+            raise AlgorithmError(f"`{name} {last.value}`: a shift must be from 0 to {8 * dtype.itemsize - 1} here.")
+    return op(_LOGICAL.get(name, name) if dtype is BOOL else name, *args)
+
+
+def as_condition(term: Term) -> Expr:
+    expr = convert(term, common_type([term]))
+    return expr if expr.dtype is BOOL else apply("!=", [expr, 0])

@@ -1,0 +1,128 @@
+"""`Value`: an expression with Python's operators."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from kernelviz.errors import AlgorithmError
+from kernelviz.ir.dtypes import as_dtype
+from kernelviz.ir.expr import Axis, Expr
+from kernelviz.lang import typing_rules
+from kernelviz.lang.python_text import expression_text
+from kernelviz.lang.typing_rules import Term
+
+Operand: TypeAlias = "Value | float | np.generic"
+
+_MAX_MULTIPLIED_POWER = 8
+
+
+def term_of(operand: object) -> Term:
+    """A user's operand as an expression or a plain Python number."""
+    if isinstance(operand, Value):
+        return operand._expr
+    if isinstance(operand, bool | np.bool_):
+        return bool(operand)
+    if isinstance(operand, numbers.Integral):
+        return int(operand)
+    if isinstance(operand, numbers.Real):
+        return float(operand)
+    hint = " Index a tensor to get an element, as in A[i, j]; data comes in through kv.placeholder."
+    raise AlgorithmError(
+        f"Expected a number or an expression, not {type(operand).__name__}.{hint if hasattr(operand, 'shape') else ''}"
+    )
+
+
+def apply(name: str, *operands: object) -> Value:
+    return Value(typing_rules.apply(name, [term_of(operand) for operand in operands]))
+
+
+def _operator(name: str) -> Callable[..., Value]:
+    return lambda *operands: apply(name, *operands)
+
+
+def _reflected(name: str) -> Callable[[Value, Operand], Value]:
+    return lambda right, left: apply(name, left, right)
+
+
+class Value:
+    """A number that the kernel will compute. It has Python's arithmetic, comparisons, `&`, `|` and `~`."""
+
+    __array_ufunc__ = None  # makes `np.float32(2) * value` come here
+
+    def __init__(self, expr: Expr) -> None:
+        self._expr = expr
+
+    @property
+    def dtype(self) -> str:
+        return typing_rules.data_type(self._expr).name
+
+    def astype(self, dtype: Any) -> Value:
+        """Convert as CUDA does: floats truncate toward zero, and integers keep their low bits."""
+        return Value(typing_rules.convert(self._expr, as_dtype(dtype)))
+
+    __add__, __radd__ = _operator("+"), _reflected("+")
+    __sub__, __rsub__ = _operator("-"), _reflected("-")
+    __mul__, __rmul__ = _operator("*"), _reflected("*")
+    __truediv__, __rtruediv__ = _operator("/"), _reflected("/")
+    __floordiv__, __rfloordiv__ = _operator("//"), _reflected("//")
+    __mod__, __rmod__ = _operator("%"), _reflected("%")
+    __and__, __rand__ = _operator("&"), _reflected("&")
+    __or__, __ror__ = _operator("|"), _reflected("|")
+    __xor__, __rxor__ = _operator("^"), _reflected("^")
+    __lshift__, __rlshift__ = _operator("<<"), _reflected("<<")
+    __rshift__, __rrshift__ = _operator(">>"), _reflected(">>")
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+    __neg__, __invert__, __abs__ = _operator("neg"), _operator("~"), _operator("abs")
+    __rpow__ = _reflected("pow")
+
+    def __eq__(self, other: object) -> Value:  # type: ignore[override]
+        return apply("==", self, other)
+
+    def __ne__(self, other: object) -> Value:  # type: ignore[override]
+        return apply("!=", self, other)
+
+    __hash__ = object.__hash__
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __pow__(self, exponent: Operand) -> Value:
+        count = term_of(exponent)
+        if isinstance(count, int) and 1 <= count <= _MAX_MULTIPLIED_POWER:
+            return functools.reduce(lambda a, b: apply("*", a, b), [self] * count)
+        return apply("pow", self, exponent)
+
+    def __bool__(self) -> NoReturn:
+        raise AlgorithmError(
+            "An expression has no truth value until the kernel runs. Write (a < b) & (b < c) for `and` or a "
+            "chained comparison, `|` for `or`, `~` for `not`, kv.where for `if`, and kv.maximum for max()."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise AlgorithmError(
+            "An expression has no numeric value until the kernel runs. Use kv.exp and the like in place of the "
+            "math module, .astype() in place of int() or float(), and kv.reduce_axis in place of range()."
+        )
+
+    __index__ = __float__
+
+    def __repr__(self) -> str:
+        typing_rules.check_size(self._expr)
+        return expression_text(self._expr)
+
+
+class ReduceAxis(Value):
+    """The variable that a reduction runs over."""
+
+    def __init__(self, axis: Axis) -> None:
+        super().__init__(axis.var)
+        self._axis = axis
+
+    @property
+    def name(self) -> str:
+        return self._axis.var.name

@@ -1,0 +1,1 @@
+"""Lowering: from a plan to functions that can be printed and simulated."""

@@ -1,0 +1,169 @@
+"""Combine a reduction across the threads of a block: shuffles within a warp, shared memory between warps."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from kernelviz.hardware.limits import THREAD_AXES
+from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
+from kernelviz.ir.dtypes import INDEX, UINT32
+from kernelviz.ir.expr import Buffer, Const, Expr, Interval, Load, Reduce, Select, Shuffle, Var, all_of, op
+from kernelviz.ir.linear import row_major
+from kernelviz.ir.stmt import Allocate, Body, Comment, For, If, Let, Stmt, Store
+from kernelviz.lower.indices import LoopIndices
+from kernelviz.schedule.plan import Loop, Stage
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """The threads that combine, for one run of adjacent reduce axes.
+
+    A thread's number in its block is (`outer` * `members` + `position`) * `stride` + `inner`.
+    Those with the same `outer` and `inner` form a group.
+    """
+
+    inner: Expr
+    position: Expr
+    outer: Expr
+    stride: int
+    members: int
+    count: int  # values of `outer`
+
+    @property
+    def span(self) -> int:
+        return self.stride * self.members
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether groups tile the warps exactly, so that no shuffle needs a guard."""
+        return WARP_SIZE % self.stride == 0 and (WARP_SIZE % self.span == 0 or self.span % WARP_SIZE == 0)
+
+    @property
+    def starts_on_warp(self) -> bool:
+        """Whether each group's first member in each warp sits in the first `stride` lanes."""
+        return WARP_SIZE % self.stride == 0 and (self.count == 1 or self.span % WARP_SIZE == 0)
+
+    @property
+    def partials(self) -> int:
+        """The most warps that one group touches."""
+        if self.stride >= WARP_SIZE:
+            return self.members
+        firsts = (outer * self.span + inner for outer in range(self.count) for inner in range(self.stride))
+        return max((first % WARP_SIZE + self.span - self.stride) // WARP_SIZE + 1 for first in firsts)
+
+
+class ThreadReduction:
+    """The statements that leave each group's result with its leader, the thread at position 0."""
+
+    def __init__(self, stage: Stage, indices: LoopIndices, reduction: Reduce) -> None:
+        self._reduction = reduction
+        self._indices = indices
+        bound = [loop for axis in THREAD_AXES for loop in stage.loops if loop.binding == axis and loop.extent > 1]
+        self._threads = math.prod(loop.extent for loop in bound)
+        self._thread = self._number(bound)
+        self._lane = Var("lane", INDEX, Interval(0, min(self._threads, WARP_SIZE) - 1))
+        self._mask: Expr = Const(2 ** min(self._threads, WARP_SIZE) - 1, UINT32)
+        self._runs: list[_Groups] = []
+        first = 0
+        for is_reduction, run in itertools.groupby(bound, lambda loop: loop.is_reduction):
+            last = first + len(list(run))
+            if is_reduction:
+                sides = bound[:first], bound[first:last], bound[last:]
+                inner, position, outer = map(self._number, sides)
+                self._runs.append(_Groups(inner, position, outer, *(math.prod(x.extent for x in s) for s in sides)))
+            first = last
+        self._shared = {
+            groups: Buffer("partials", reduction.dtype, (groups.count, groups.partials, groups.stride), "shared")
+            for groups in self._runs
+            if groups.partials > 1
+        }
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._runs)
+
+    @property
+    def allocations(self) -> Body:
+        return tuple(Allocate(buffer) for buffer in self._shared.values())
+
+    @property
+    def is_leader(self) -> Expr:
+        return all_of([op("==", groups.position, 0) for groups in self._runs])
+
+    def combine(self, total: Load) -> Body:
+        body: list[Stmt] = [Let(self._lane, op("%", self._thread, WARP_SIZE))]
+        mask = self._mask
+        if self._threads > WARP_SIZE and (last_lanes := self._threads % WARP_SIZE):
+            in_full_warp = op("<", self._thread, self._threads - last_lanes)
+            mask = Var("mask", UINT32)
+            body.append(Let(mask, Select(in_full_warp, Const(FULL_MASK, UINT32), Const(2**last_lanes - 1, UINT32))))
+        for groups in self._runs:
+            body += self._within_warps(groups, total, mask)
+            if groups in self._shared:
+                body += self._between_warps(groups, total)
+        return tuple(body)
+
+    def _number(self, loops: list[Loop]) -> Expr:
+        """The linear number over thread loops, given x first."""
+        coordinates = tuple(self._indices.loop_vars[loop.name] for loop in reversed(loops))
+        return row_major(coordinates, tuple(loop.extent for loop in reversed(loops)))
+
+    def _add(self, total: Load, value: Expr) -> Store:
+        return Store(total.buffer, total.indices, self._reduction.combine(total, value))
+
+    def _within_warps(self, groups: _Groups, total: Load, mask: Expr) -> list[Stmt]:
+        offsets = _halving_offsets(min(groups.members, -(-WARP_SIZE // groups.stride)))
+        body: list[Stmt] = [Comment("Combine within each warp: every step halves the lanes that matter.")]
+        other = Buffer("other", total.dtype, (), "local")
+        for offset in offsets:
+            lanes = offset * groups.stride
+            if groups.is_aligned:
+                body.append(self._add(total, Shuffle("down", mask, total, Const(lanes), min(groups.span, WARP_SIZE))))
+                continue
+            # Every lane shuffles; only those whose partner is in their own group and warp use the value.
+            shuffled = Shuffle("down", mask, total, Const(lanes), WARP_SIZE)
+            body.append(Allocate(other, shuffled) if offset == offsets[0] else Store(other, (), shuffled))
+            has_partner: list[Expr] = [op("<", groups.position, groups.members - offset)]
+            if groups.partials > 1 and not groups.starts_on_warp:
+                has_partner.append(op("<", self._lane, WARP_SIZE - lanes))
+            body.append(If(all_of(has_partner), (self._add(total, Load(other, ())),)))
+        return body if offsets else []
+
+    def _between_warps(self, groups: _Groups, total: Load) -> list[Stmt]:
+        def partial(slot: Expr) -> Load:
+            return Load(self._shared[groups], (groups.outer, slot, groups.inner))
+
+        def write(slot: Expr) -> Store:
+            return Store(self._shared[groups], partial(slot).indices, total)
+
+        first = op("+", op("*", groups.outer, groups.span), groups.inner)
+        count: Expr = Const(groups.partials)
+        if groups.stride >= WARP_SIZE:
+            publish: Stmt = write(groups.position)
+        else:
+            first_in_warp: Expr = op("<", self._lane, groups.stride) if groups.stride > 1 else op("==", self._lane, 0)
+            slot = op("-", op("//", self._thread, WARP_SIZE), op("//", first, WARP_SIZE))
+            if groups.starts_on_warp:
+                slot = op("//", groups.position, WARP_SIZE // groups.stride)
+            else:
+                first_in_warp = op("or", first_in_warp, op("==", groups.position, 0))
+                count = op("+", op("//", op("+", op("%", first, WARP_SIZE), groups.span - groups.stride), WARP_SIZE), 1)
+            publish = If(first_in_warp, (write(slot),))
+
+        if groups.stride == 1 and groups.starts_on_warp and groups.partials > 2:
+            own = Select(op("<", self._lane, count), partial(self._lane), self._reduction.identity)
+            steps = [
+                self._add(total, Shuffle("down", Const(FULL_MASK, UINT32), total, Const(offset), WARP_SIZE))
+                for offset in _halving_offsets(groups.partials)
+            ]
+            gather = If(op("<", groups.position, WARP_SIZE), (Store(total.buffer, total.indices, own), *steps))
+        else:
+            part = Var("part", INDEX, Interval(1, groups.partials - 1))
+            gather = If(op("==", groups.position, 0), (For(part, Const(1), count, (self._add(total, partial(part)),)),))
+        return [Comment("Combine the warps' results through shared memory."), publish, gather]
+
+
+def _halving_offsets(members: int) -> list[int]:
+    return [2**power for power in reversed(range((members - 1).bit_length()))]

@@ -1,0 +1,27 @@
+"""Give every access one index: its row-major position."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kernelviz.ir.expr import Buffer, Expr, Load, rewrite
+from kernelviz.ir.linear import row_major
+from kernelviz.ir.stmt import Function, Stmt, Store, map_own_expressions, map_statements
+
+
+def flatten_indices(function: Function) -> Function:
+    return replace(function, body=map_statements(function.body, _flatten_statement))
+
+
+def _position(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    is_variable = buffer.scope == "local" and not buffer.shape
+    return () if is_variable else (row_major(indices, buffer.shape),)
+
+
+def _flatten_load(node: Expr) -> Expr:
+    return Load(node.buffer, _position(node.buffer, node.indices)) if isinstance(node, Load) else node
+
+
+def _flatten_statement(stmt: Stmt) -> Stmt:
+    stmt = map_own_expressions(stmt, lambda expr: rewrite(expr, _flatten_load))
+    return replace(stmt, indices=_position(stmt.buffer, stmt.indices)) if isinstance(stmt, Store) else stmt

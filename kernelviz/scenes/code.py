@@ -1,0 +1,72 @@
+"""Highlighted code as HTML. Styles are inline, because untrusted notebooks lose their `<style>`."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Token
+
+# Mid-tones, which read on light and dark backgrounds alike.
+COLOURS = {
+    "keyword": "#2f7fd6",
+    "number": "#b8690a",
+    "string": "#1f9163",
+    "comment": "#80868e",
+    "builtin": "#b455b8",
+    "extent": "#11907d",
+}
+_KINDS = (
+    (Token.Comment.Preproc, "keyword"),
+    (Token.Comment, "comment"),
+    (Token.Keyword, "keyword"),
+    (Token.Number, "number"),
+    (Token.String, "string"),
+    (Token.Name.Builtin, "builtin"),
+    (Token.Name.Function.Magic, "builtin"),
+)
+_CUDA_BUILT_IN = re.compile(r"__\w+|(thread|block)Idx|(block|grid)Dim|warpSize|atomic[A-Z]\w*")
+_FONT = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px;line-height:1.45"
+
+
+def highlighted_lines(text: str, language: str) -> list[list[tuple[str, str]]]:
+    """Each line as (kind, text) pieces. The kind of plain text is ""."""
+    lines: list[list[tuple[str, str]]] = [[]]
+    for kind, piece in _pieces(text, language):
+        for position, part in enumerate(piece.split("\n")):
+            if position:
+                lines.append([])
+            if lines[-1] and lines[-1][-1][0] == kind:
+                lines[-1][-1] = (kind, lines[-1][-1][1] + part)
+            elif part:
+                lines[-1].append((kind, part))
+    return lines[:-1]  # the lexer ends the text with a newline
+
+
+def _pieces(text: str, language: str) -> Iterator[tuple[str, str]]:
+    token: Any
+    for token, piece in get_lexer_by_name(language, stripnl=False).get_tokens(text):
+        kind = next((name for family, name in _KINDS if token in family), "")
+        if kind == "comment" and "[thread_extent]" in piece:
+            kind = "extent"
+        elif language == "cuda" and kind in ("", "keyword") and _CUDA_BUILT_IN.fullmatch(piece):
+            kind = "builtin"
+        yield kind, piece
+
+
+def code_html(text: str, language: str, caption: str = "", numbered: bool = False) -> str:
+    lines = highlighted_lines(text, language)
+    rows = [_span("comment", caption)] if caption else []
+    for number, pieces in enumerate(lines, 1):
+        margin = f"{number:>{len(str(len(lines)))}}  "
+        gutter = f'<span style="color:{COLOURS["comment"]};user-select:none">{margin}</span>' if numbered else ""
+        rows.append(gutter + "".join(_span(kind, piece) for kind, piece in pieces))
+    body = "\n".join(rows)
+    return f'<pre style="{_FONT};margin:0">{body}</pre>'
+
+
+def _span(kind: str, text: str) -> str:
+    return f'<span style="color:{COLOURS[kind]}">{html.escape(text)}</span>' if kind else html.escape(text)

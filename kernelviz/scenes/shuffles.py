@@ -1,0 +1,166 @@
+"""One warp's shuffles: what each lane holds, and which lane it reads, step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelviz.errors import counted
+from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE
+from kernelviz.scenes.scene import ACCENT, ALERT, NEUTRAL, Box, LegendEntry, Line, Panel, Text, pale, warp_colour
+from kernelviz.sim.first_block import ShuffleStep
+from kernelviz.sim.lanes import Array
+
+STEPS_SHOWN = 10
+_LEFT, _CELL, _ROW, _GAP, _TOP = 118, 24, 18, 34, 16
+_WIDTH = _LEFT + WARP_SIZE * _CELL + 2
+
+
+def steps_of_warp(steps: Sequence[ShuffleStep], warp: int) -> list[ShuffleStep]:
+    return [step for step in steps if step.active[warp * WARP_SIZE : (warp + 1) * WARP_SIZE].any()]
+
+
+def shuffle_panel(all_steps: Sequence[ShuffleStep], warp: int, block: str, first: int = 0) -> Panel:
+    steps = steps_of_warp(all_steps, warp)
+    panel = Panel(f"Shuffles in warp {warp} of block {block}", "This warp does not shuffle.", _WIDTH)
+    if not steps:
+        return panel
+    threads = range(warp * WARP_SIZE, min((warp + 1) * WARP_SIZE, len(steps[0].active)))
+    shown = range(len(steps))[first : first + STEPS_SHOWN]
+    which = (
+        counted(len(steps), "step") if len(shown) == len(steps) else f"steps {shown[0]} to {shown[-1]} of {len(steps)}"
+    )
+    panel.caption = f"{which}, with simulated values. Each arrow is a lane reading what another lane holds."
+    panel.texts += [
+        Text(_LEFT - 8, 7, "lane", "end"),
+        *(Text(_middle(lane), 7, str(lane)) for lane in range(WARP_SIZE)),
+    ]
+
+    used = _reads_that_matter(steps, threads)
+    y: float = _TOP
+    for number in shown:
+        step = steps[number]
+        matters = used[number] | np.isin(np.arange(len(threads)), step.source_lane[threads][used[number]])
+        matters |= used[number + 1] if _continues(steps, number, threads) else False
+        panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "holds", "end", "plain"))
+        for lane, thread in enumerate(threads):
+            panel.boxes.append(_held(step, thread, y, warp_colour(warp) if matters[lane] else pale(warp_colour(warp))))
+        y += _ROW
+        panel.texts.append(Text(_LEFT - 8, y + _GAP / 2 - 6, _call_text(step, threads), "end", "code"))
+        panel.texts.append(Text(_LEFT - 8, y + _GAP / 2 + 6, f"step {number}, line {step.line}", "end"))
+        for lane, thread in enumerate(threads):
+            if step.active[thread] and (source := int(step.source_lane[thread])) != lane:
+                style: Any = "arrow" if used[number][lane] else "faint arrow"
+                panel.lines.append(Line(_middle(source), y, _middle(lane), y + _GAP, style))
+        y += _GAP
+        if number == shown[-1] or not _continues(steps, number, threads):
+            y = _add_outcome(panel, step, threads, y) + (0 if number == shown[-1] else 14)
+    panel.height = y
+    panel.legend += [
+        LegendEntry("a read that reaches the result", mark="arrow"),
+        LegendEntry("a read that has no effect on it", mark="faint arrow"),
+    ]
+    if len(threads) < WARP_SIZE:
+        panel.legend.append(LegendEntry(f"lanes from {len(threads)} do not exist"))
+    return panel
+
+
+def _middle(lane: int) -> float:
+    return _LEFT + (lane + 0.5) * _CELL
+
+
+def _stores(step: ShuffleStep, threads: range) -> Array:
+    return np.array([thread in step.stores for thread in threads])
+
+
+def _continues(steps: Sequence[ShuffleStep], number: int, threads: range) -> bool:
+    """Whether the next step works on this one's result."""
+    return number + 1 < len(steps) and not _stores(steps[number], threads).any()
+
+
+def _reads_that_matter(steps: Sequence[ShuffleStep], threads: range) -> list[Array]:
+    """For each step, the lanes whose read changes a value on its way to a store."""
+    result: list[Array] = []
+    needed = np.zeros(len(threads), bool)
+    for number, step in reversed(list(enumerate(steps))):
+        used = step.active[threads] & step.received_is_defined[threads] & (step.source_lane[threads] < len(threads))
+        if _continues(steps, number, threads):
+            used &= steps[number + 1].sent[threads] != step.sent[threads]
+        else:
+            needed = _stores(step, threads) if _stores(step, threads).any() else step.active[threads].copy()
+        used &= needed
+        needed[step.source_lane[threads][used]] = True
+        result.append(used)
+    return result[::-1]
+
+
+def _call_text(step: ShuffleStep, threads: range) -> str:
+    active = step.active[threads]
+    operands, width = np.unique(step.operand[threads][active]), step.width[threads][active][0]
+    name = SHUFFLE_INTRINSICS[step.mode].removeprefix("__shfl_").removesuffix("sync").rstrip("_") or "lane"
+    return f"{name} {operands[0] if len(operands) == 1 else 'varies'}" + (
+        f", width {width}" if width != WARP_SIZE else ""
+    )
+
+
+def _short(value: Any) -> str:
+    """At most four characters."""
+    number = float(value)
+    for text in (
+        f"{number:.4g}",
+        f"{number:.3g}",
+        f"{number:.2g}",
+        f"{number:.0f}" if abs(number) >= 1 else f"{number:.2f}",
+    ):
+        if len(text := text.replace("0.", ".", 1) if abs(number) < 1 else text) <= 4:
+            return text
+    return f"{number:.0e}".replace("e+0", "e").replace("e+", "e")
+
+
+def _held(step: ShuffleStep, thread: int, y: float, fill: str) -> Box:
+    lane = thread % WARP_SIZE
+    place = (_LEFT + lane * _CELL, y, _CELL, _ROW)
+    if not step.active[thread]:
+        return Box(*place, NEUTRAL, tip=f"lane {lane} takes no part", link=thread, mark="cross")
+    holds = str(step.sent[thread]) if step.sent_is_defined[thread] else "an undefined value"
+    gets = str(step.received[thread]) if step.received_is_defined[thread] else "an undefined value"
+    source = f"lane {step.source_lane[thread]} (mask {step.members[thread]:#010x})"
+    tip = f"lane {lane} holds {holds} and reads {gets} from {source}"
+    if not step.sent_is_defined[thread]:
+        return Box(*place, pale(ALERT), "?", tip, thread)
+    return Box(*place, fill, _short(step.sent[thread]), tip, thread)
+
+
+def _add_outcome(panel: Panel, step: ShuffleStep, threads: range, y: float) -> float:
+    """The row under a run of steps: what lanes store or, if none does, what they received."""
+    does_store = _stores(step, threads).any()
+    panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "stores" if does_store else "receives", "end", "plain"))
+    for lane, thread in enumerate(threads):
+        place = (_LEFT + lane * _CELL, y, _CELL, _ROW)
+        if thread in step.stores:
+            target, value = step.stores[thread]
+            panel.boxes.append(
+                Box(
+                    *place,
+                    pale(ACCENT),
+                    _short(value),
+                    f"lane {lane} stores {value!s} in {target}",
+                    thread,
+                    mark="chosen",
+                )
+            )
+        elif not does_store and step.active[thread]:
+            label = _short(step.received[thread]) if step.received_is_defined[thread] else "?"
+            panel.boxes.append(Box(*place, NEUTRAL, label, f"lane {lane} receives {label}", thread))
+        else:
+            panel.boxes.append(Box(*place, NEUTRAL, tip=f"lane {lane} stores nothing", link=thread))
+    storing = [thread for thread in threads if thread in step.stores]
+    if not 0 < len(storing) <= 8:
+        return y + _ROW
+    panel.texts += [
+        Text(_LEFT + thread % WARP_SIZE * _CELL, y + _ROW + 9, step.stores[thread][0], "start", "code")
+        for thread in storing[: 1 if np.any(np.diff(storing) < 3) else None]
+    ]
+    return y + _ROW + 16

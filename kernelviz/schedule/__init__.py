@@ -1,0 +1,1 @@
+"""Scheduling primitives: pure rewrites of a plan, each with its legality check."""

@@ -1,0 +1,26 @@
+"""What the simulator reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal[
+    "race", "out-of-bounds", "misaligned", "uninitialized", "divergent-barrier", "shuffle", "step-limit", "assert"
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault in a kernel. Each is reported once for its line, at the first thread that showed it."""
+
+    kind: Kind
+    line: int  # of the kernel's source, from 1
+    message: str
+    threads: tuple[tuple[int, int], ...] = ()  # (block number, thread number) of those named in the message
+    buffer: str | None = None
+    element: int | None = None  # a flat index into `buffer`
+    other_line: int | None = None  # the other side of a race, or where an undefined value came from
+
+    def __str__(self) -> str:
+        return f"{self.kind} at line {self.line}: {self.message}"

@@ -1,0 +1,96 @@
+"""What the first simulated block did, kept for tables and pictures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernelviz.hardware.warp import ShuffleMode
+from kernelviz.sim.access import Access
+from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, coordinates_text
+from kernelviz.sim.poison import origin_of, plain
+
+MAX_LOGGED_SHUFFLES = 1024
+_MAX_LOGGED_WRITES = 2**18  # in threads, for each buffer
+
+
+@dataclass
+class ShuffleStep:
+    """One shuffle instruction. Each array has an entry for every thread of the block."""
+
+    line: int
+    mode: ShuffleMode
+    active: Array
+    members: Array
+    operand: Array
+    width: Array
+    source_lane: Array
+    sent: Array
+    sent_is_defined: Array
+    received: Array
+    received_is_defined: Array
+    # By thread: the first (element, value) that it stored after this shuffle and before the next.
+    stores: dict[int, tuple[str, Any]] = field(default_factory=dict, init=False)
+
+
+class FirstBlockLog:
+    def __init__(self, keep_accesses: bool) -> None:
+        self.shuffles: list[ShuffleStep] = []  # of the first launch that has any
+        self.shuffling_block = ""
+        self.writes: dict[str, list[tuple[Array, Array]]] = {}  # of the last launch: (threads, elements) by buffer
+        self._keep_accesses = keep_accesses
+
+    def start(self, batch: Batch) -> None:
+        self._batch = batch
+        self._logs_shuffles = batch.first == 0 and not self.shuffles
+        self._logs_accesses = batch.first == 0 and self._keep_accesses
+        if self._logs_accesses:
+            self.writes = {}
+        if self._logs_shuffles:
+            self.shuffling_block = coordinates_text(int(batch.block_numbers[0]), batch.grid)
+
+    def shuffle(
+        self,
+        line: int,
+        mode: ShuffleMode,
+        mask: Mask,
+        members: Lanes,
+        operand: Lanes,
+        width: Lanes,
+        source_lane: Lanes,
+        sent: Lanes,
+        received: Lanes,
+    ) -> None:
+        self._logs_shuffles &= len(self.shuffles) < MAX_LOGGED_SHUFFLES
+        if self._logs_shuffles and (active := self._batch.active(mask))[0].any():
+            values = (sent, origin_of(sent) == 0, received, origin_of(received) == 0)
+            columns = map(self._first_row, (active, members, operand, width, source_lane, *values))
+            self.shuffles.append(ShuffleStep(line, mode, *columns))
+
+    def accessed(self, access: Access) -> None:
+        if self._logs_accesses and access.op != "load" and access.region.space == "global":
+            log = self.writes.setdefault(access.region.name, [])
+            if len(log) * max(self._batch.threads, 256) < _MAX_LOGGED_WRITES:
+                threads = np.flatnonzero(self._batch.active(access.mask)[0])
+                first = self._elements(access)[threads]
+                log.extend(
+                    (threads, first + part) for part in range(max(1, access.size // access.region.dtype.itemsize))
+                )
+
+    def stored(self, access: Access, value: Lanes) -> None:
+        if self._logs_shuffles and self.shuffles:
+            step, region = self.shuffles[-1], access.region
+            elements, values = self._elements(access), self._first_row(value)
+            if values.dtype.itemsize == step.sent.dtype.itemsize == region.dtype.itemsize and region.dtype.kind != "V":
+                values = values.view(region.dtype)
+            for thread in np.flatnonzero(self._batch.active(access.mask)[0] & step.active).tolist():
+                if thread not in step.stores:
+                    step.stores[thread] = (region.element_text(int(elements[thread])), values[thread])
+
+    def _elements(self, access: Access) -> Array:
+        return np.asarray(self._first_row(access.index) * access.size // access.region.dtype.itemsize)
+
+    def _first_row(self, value: Lanes) -> Array:
+        return np.array(self._batch.spread(plain(value))[0])

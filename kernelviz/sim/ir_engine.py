@@ -1,0 +1,270 @@
+"""Run a lowered function on the machine. Each node becomes a closure over whole batches of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from kernelviz.hardware.warp import SHUFFLE_INTRINSICS
+from kernelviz.ir.expr import (
+    FALSE,
+    TRUE,
+    Buffer,
+    Const,
+    Expr,
+    LaunchIndex,
+    Load,
+    Op,
+    Select,
+    Shuffle,
+    Var,
+    loads,
+    walk,
+)
+from kernelviz.ir.operations import OPERATIONS, convert
+from kernelviz.ir.stmt import (
+    Allocate,
+    Barrier,
+    Body,
+    Comment,
+    For,
+    Function,
+    If,
+    Let,
+    Stmt,
+    Store,
+    expressions,
+    statements,
+)
+from kernelviz.sim import poison, warp_calls
+from kernelviz.sim.lanes import Lanes, Mask, both
+from kernelviz.sim.local import LocalBuffer
+from kernelviz.sim.machine import Machine
+from kernelviz.sim.memory import Region, SharedBuffer
+from kernelviz.sim.pace import ACCESS_STEPS
+from kernelviz.sim.poison import Poisoned
+
+_Evaluate = Callable[[Mask], Lanes]
+_Execute = Callable[[Mask], None]
+_NO_OFFSET = np.intp(0)
+
+
+def count_steps(body: Body) -> int:
+    """The most steps that one thread takes through `body`."""
+    return sum(
+        _own_steps(stmt) + (_trips(stmt) * count_steps(stmt.body) if isinstance(stmt, For | If) else 0) for stmt in body
+    )
+
+
+def _trips(stmt: For | If) -> int:
+    return stmt.var.bounds.high - stmt.var.bounds.low + 1 if isinstance(stmt, For) and stmt.var.bounds else 1
+
+
+def _own_steps(stmt: Stmt) -> int:
+    def cost(node: Expr | Stmt) -> int:
+        if isinstance(node, Load | Store):
+            return 2 if node.buffer.scope == "local" else ACCESS_STEPS * (2 if isinstance(node, Load) else 4)
+        return 8 * ACCESS_STEPS if isinstance(node, Shuffle) else int(not isinstance(node, Const | Var))
+
+    return cost(stmt) + sum(cost(node) for expr in expressions(stmt) for node in walk(expr))
+
+
+class IrEngine:
+    """Runs one function, a batch at a time."""
+
+    def __init__(
+        self, function: Function, line_of: Mapping[Stmt, int], machine: Machine, arguments: Mapping[str, Region]
+    ) -> None:
+        self.steps: int | None = count_steps(function.body)
+        self.shared_bytes = sum(buffer.nbytes for buffer in function.allocations("shared"))
+        self._machine, self._line_of = machine, line_of
+        self._values: dict[Var, Lanes] = {}
+        self._buffers: dict[Buffer, Any] = {buffer: arguments[buffer.name] for buffer in function.parameters}
+        self._axes: set[LaunchIndex] = set()
+        self._shared = function.allocations("shared")
+        self._body = self._block(function.body)
+
+    def run_batch(self) -> None:
+        batch = self._machine.batch
+        self._values.update({axis: batch.axes[axis.name].astype(axis.dtype.numpy) for axis in self._axes})
+        for buffer in self._shared:
+            self._buffers[buffer] = SharedBuffer(buffer.name, buffer.dtype.numpy, (buffer.size,), buffer.nbytes, batch)
+        self._body(None)
+
+    def _block(self, body: Body) -> _Execute:
+        steps = [self._statement(stmt, self._line_of[stmt]) for stmt in body if not isinstance(stmt, Comment)]
+
+        def run(mask: Mask) -> None:
+            for step in steps:
+                step(mask)
+
+        return run
+
+    def _statement(self, stmt: Stmt, line: int) -> _Execute:
+        match stmt:
+            case Let(var, expr):
+                value = self._expr(expr, line)
+                return lambda mask: self._values.__setitem__(var, value(mask))
+            case Allocate():
+                return self._allocate(stmt, line)
+            case Store():
+                return self._store(stmt, line)
+            case For():
+                return self._loop(stmt, line)
+            case If():
+                return self._branch(stmt, line)
+            case Barrier():
+                return lambda mask: self._barrier(mask, line)
+        raise AssertionError(f"cannot run {type(stmt).__name__}")
+
+    def _allocate(self, stmt: Allocate, line: int) -> _Execute:
+        buffer = stmt.buffer
+        initial = stmt.initial and self._store(Store(buffer, (), stmt.initial), line)
+
+        def run(mask: Mask) -> None:
+            if buffer.scope == "local":
+                self._buffers[buffer] = LocalBuffer(
+                    self._machine, buffer.name, buffer.nbytes, buffer.dtype.itemsize, mask
+                )
+            if initial:
+                initial(mask)
+
+        return run
+
+    def _position(self, buffer: Buffer, indices: tuple[Expr, ...], line: int) -> _Evaluate:
+        """An index into a global or shared buffer, or a byte offset into a local one."""
+        if not indices:
+            return lambda _: _NO_OFFSET
+        (index,) = indices
+        scale = Const(buffer.dtype.itemsize, index.dtype)
+        return self._expr(Op("*", (index, scale), index.dtype) if buffer.scope == "local" else index, line)
+
+    def _store(self, stmt: Store, line: int) -> _Execute:
+        buffer, buffers = stmt.buffer, self._buffers
+        position, value = self._position(buffer, stmt.indices, line), self._expr(stmt.value, line)
+        if buffer.scope == "local":
+            return lambda mask: buffers[buffer].store(position(mask), value(mask), mask, line)
+        return lambda mask: self._machine.store(buffers[buffer], position(mask), [value(mask)], mask, line)
+
+    def _loop(self, stmt: For, line: int) -> _Execute:
+        machine, var, values = self._machine, stmt.var, self._values
+        start, stop, body = self._expr(stmt.start, line), self._expr(stmt.stop, line), self._block(stmt.body)
+        steps = 1 + sum(_own_steps(inner) for inner in statements(stmt.body))
+
+        def run(mask: Mask) -> None:
+            counter, end = (machine.defined(bound(mask), mask, "loops up to", line) for bound in (start, stop))
+            while (going := _narrowed(mask, counter < end)) is not False:
+                values[var] = counter
+                body(going)
+                machine.spend(steps, going, line)
+                counter = counter + 1
+
+        return run
+
+    def _branch(self, stmt: If, line: int) -> _Execute:
+        condition, body = self._expr(stmt.condition, line), self._block(stmt.body)
+        inside = list(statements(stmt.body))
+        assigned = {inner.buffer for inner in inside if isinstance(inner, Store)}
+        has_effects = (
+            any(buffer.scope != "local" for buffer in assigned)
+            or any(isinstance(inner, Barrier) for inner in inside)
+            or any(isinstance(node, Shuffle) for inner in inside for e in expressions(inner) for node in walk(e))
+        )
+
+        def run(mask: Mask) -> None:
+            verdict = condition(mask)
+            if has_effects:
+                verdict = self._machine.defined(verdict, mask, "decides a store, barrier or shuffle with", line)
+            if (taken := _narrowed(mask, poison.plain(verdict))) is not False:
+                body(taken)
+            if type(verdict) is Poisoned:
+                for buffer in assigned & self._buffers.keys():
+                    self._buffers[buffer].taint(verdict.origin if mask is None else np.where(mask, verdict.origin, 0))
+
+        return run
+
+    def _barrier(self, mask: Mask, line: int) -> None:
+        machine = self._machine
+        if mask is not None and (missing := mask.any(axis=1, keepdims=True) & ~mask).any():
+            machine.reporter.divergent_barrier(mask, missing, line, None)
+        machine.barrier(mask)
+
+    def _expr(self, expr: Expr, line: int) -> _Evaluate:
+        match expr:
+            case Const():
+                number = expr.dtype.numpy.type(expr.value)
+                return lambda _: number
+            case Var():
+                if isinstance(expr, LaunchIndex):
+                    self._axes.add(expr)
+                values = self._values
+                return lambda _: values[expr]
+            case Load():
+                return self._load(expr, line)
+            case Select():
+                return self._select(expr, line)
+            case Shuffle():
+                return self._shuffle(expr, line)
+            case Op("and", (a, b)) if loads(b):
+                return self._select(Select(a, b, FALSE), line)
+            case Op("or", (a, b)) if loads(b):
+                return self._select(Select(a, TRUE, b), line)
+            case Op():
+                return self._operation(expr, line)
+        raise AssertionError(f"{type(expr).__name__} should have been lowered")
+
+    def _operation(self, expr: Op, line: int) -> _Evaluate:
+        target = expr.dtype.numpy
+        function: Any = (lambda value: convert(value, target)) if expr.name == "cast" else OPERATIONS[expr.name]
+        first, *rest = (self._expr(arg, line) for arg in expr.args)
+        if not rest:
+            return lambda mask: poison.apply(function, first(mask))
+        (second,) = rest
+
+        def run(mask: Mask) -> Lanes:
+            a, b = first(mask), second(mask)
+            return poison.apply(function, a, b) if type(a) is Poisoned or type(b) is Poisoned else function(a, b)
+
+        return run
+
+    def _load(self, expr: Load, line: int) -> _Evaluate:
+        buffer, buffers, dtype = expr.buffer, self._buffers, expr.dtype.numpy
+        position = self._position(buffer, expr.indices, line)
+        if buffer.scope == "local":
+            return lambda mask: buffers[buffer].load(position(mask), dtype, mask, line)
+        return lambda mask: self._machine.load(buffers[buffer], position(mask), dtype, mask, line)[0]
+
+    def _select(self, expr: Select, line: int) -> _Evaluate:
+        condition, if_true, if_false = (self._expr(e, line) for e in (expr.condition, expr.if_true, expr.if_false))
+
+        def run(mask: Mask) -> Lanes:
+            verdict = condition(mask)
+            yes, no = _narrowed(mask, poison.plain(verdict)), _narrowed(mask, ~poison.plain(verdict))
+            if yes is False or no is False:
+                return poison.apply(lambda value, _: value, if_true(mask) if no is False else if_false(mask), verdict)
+            return poison.select(verdict, if_true(yes), if_false(no))
+
+        return run
+
+    def _shuffle(self, expr: Shuffle, line: int) -> _Evaluate:
+        machine, width = self._machine, np.intp(expr.width)
+        named, value, operand = (self._expr(e, line) for e in (expr.mask, expr.value, expr.operand))
+
+        def run(mask: Mask) -> Lanes:
+            members = machine.defined(named(mask), mask, "names a shuffle's lanes with", line)
+            warp_calls.check_members(machine, SHUFFLE_INTRINSICS[expr.mode], members, mask, None, line)
+            return warp_calls.shuffle(machine, expr.mode, members, value(mask), operand(mask), width, mask, line)
+
+        return run
+
+
+def _narrowed(mask: Mask, condition: Lanes) -> Mask:
+    """The threads of `mask` that meet `condition`: `mask` itself if all do, and False if none does."""
+    if not condition.ndim:
+        return mask if condition else False
+    if condition.all():
+        return mask
+    narrowed = both(mask, condition)
+    return narrowed if narrowed.any() else False

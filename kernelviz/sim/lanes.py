@@ -1,0 +1,108 @@
+"""A batch of blocks that run together, and the shape of the values that they hold.
+
+A value is a NumPy scalar, or an array that broadcasts to (blocks, threads). What all blocks share
+keeps one row, and what all threads share keeps one column, so it is computed and checked only once.
+A mask is such a value of bools, or None for every thread.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from kernelviz.hardware.limits import AXES, Dim3
+from kernelviz.hardware.warp import WARP_SIZE, warps_in
+
+Array: TypeAlias = npt.NDArray[Any]
+Lanes: TypeAlias = Any
+Mask: TypeAlias = Any
+
+
+def coordinates(number: Any, extents: Dim3) -> tuple[Any, Any, Any]:
+    """The (x, y, z) of a linear block or thread number."""
+    return number % extents[0], number // extents[0] % extents[1], number // (extents[0] * extents[1])
+
+
+def coordinates_text(number: int, extents: Dim3) -> str:
+    """'5' in one dimension, '(5, 1)' in two."""
+    used = max((axis + 1 for axis, extent in enumerate(extents) if extent > 1), default=1)
+    return str(number) if used == 1 else str(coordinates(number, extents)[:used])
+
+
+def both(mask: Mask, condition: Mask) -> Mask:
+    return condition if mask is None else mask if condition is None else mask & condition
+
+
+def rows_of(*values: Lanes) -> int:
+    return max((value.shape[0] for value in values if value is not None and value.ndim), default=1)
+
+
+class Batch:
+    """Some of the blocks that are simulated. `first` counts those before them."""
+
+    def __init__(self, grid: Dim3, block: Dim3, block_numbers: Array, first: int = 0) -> None:
+        self.grid, self.block = grid, block
+        self.block_numbers = block_numbers
+        self.first = first
+        self.blocks = len(block_numbers)
+        self.threads = math.prod(block)
+        self.shape = (self.blocks, self.threads)
+        self.rows = np.arange(self.blocks)[:, None]
+        self.thread = np.arange(self.threads)[None, :]
+        self.lane = self.thread % WARP_SIZE
+
+    @cached_property
+    def axes(self) -> dict[str, Lanes]:
+        """The value of `threadIdx.x` and the other five."""
+        values = (*coordinates(self.block_numbers[:, None], self.grid), *coordinates(self.thread, self.block))
+        return {
+            axis: value.flat[0] if (value == value.flat[0]).all() else value
+            for axis, value in zip(AXES, values, strict=True)
+        }
+
+    @cached_property
+    def serial_numbers(self) -> Array:
+        """A number for each thread, unique among all that are simulated."""
+        return (self.rows + self.first) * self.threads + self.thread
+
+    def spread(self, value: Lanes, rows: int | None = None) -> Array:
+        """`value` with a column for every thread."""
+        shape = (rows or rows_of(value), self.threads)
+        return value if value.shape == shape else np.broadcast_to(value, shape)
+
+    def active(self, mask: Mask) -> Array:
+        return self.spread(np.True_ if mask is None else mask)
+
+    def by_warp(self, value: Lanes, absent: Any) -> Array:
+        """`value` as (rows, warps, 32), with `absent` in the lanes that a partial warp lacks."""
+        full = self.spread(value)
+        if missing := -self.threads % WARP_SIZE:
+            full = np.concatenate([full, np.full((len(full), missing), absent, full.dtype)], axis=1)
+        return full.reshape(len(full), warps_in(self.threads), WARP_SIZE)
+
+    def by_thread(self, per_warp: Array) -> Array:
+        """One value for each warp, given to each of its threads."""
+        return per_warp[:, self.thread[0] // WARP_SIZE]
+
+    def ballot(self, mask: Mask) -> Array:
+        """For each thread, the bits of its warp's lanes that are in `mask`."""
+        bits = np.packbits(self.by_warp(self.active(mask), False), axis=2, bitorder="little")
+        return self.by_thread(np.ascontiguousarray(bits).view("<u4")[:, :, 0])
+
+    def first_of(self, mask: Mask) -> tuple[int, int]:
+        """The (row, thread) of the first thread in `mask`."""
+        return divmod(int(self.active(mask).argmax()), self.threads)
+
+    def pick(self, value: Lanes, place: tuple[int, int]) -> Any:
+        return self.spread(value, self.blocks)[place]
+
+    def describe(self, place: tuple[int, int]) -> str:
+        return describe_thread(int(self.block_numbers[place[0]]), place[1], self.grid, self.block)
+
+
+def describe_thread(block_number: int, thread: int, grid: Dim3, block: Dim3) -> str:
+    return f"thread {coordinates_text(thread, block)} of block {coordinates_text(block_number, grid)}"

@@ -1,0 +1,99 @@
+"""Run one launch on the machine, a batch of blocks at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import ArgumentError, SimulationLimitError, counted, whole_number
+from kernelviz.sim.lanes import Batch
+from kernelviz.sim.machine import Machine
+from kernelviz.sim.pace import BATCH_THREADS, MAX_WORK, report_progress, work
+from kernelviz.sim.races import MAX_THREADS
+
+_BATCH_SHARED_BYTES = 2**22
+_FIRST_BATCH_THREADS = 2**12  # while the work of a block is unknown
+
+
+class Engine(Protocol):
+    steps: int | None  # for one block, where that is known before it runs
+    shared_bytes: int
+
+    def run_batch(self) -> None: ...
+
+
+def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
+    """Block numbers from `blocks=`: None for all, or numbers and (x, y, z) tuples. Negatives count from the end."""
+    if blocks is None or (isinstance(blocks, str) and blocks.strip().lower() == "all"):
+        return range(launch.blocks)
+    is_list = isinstance(blocks, Iterable) and not isinstance(blocks, str)
+    if isinstance(blocks, range):
+        _check_thread_count(launch, len(blocks))
+    chosen = dict.fromkeys(_block_number(block, launch) for block in (blocks if is_list else [blocks]))
+    if not chosen:
+        raise ArgumentError("blocks= is empty. Give at least one block, such as blocks=[0].")
+    return list(chosen)
+
+
+def _block_number(block: Any, launch: Launch) -> int:
+    is_position = isinstance(block, Iterable) and not isinstance(block, str)
+    given = [
+        whole_number(part, "A block in blocks=", ArgumentError, None) for part in (block if is_position else [block])
+    ]
+    extents = launch.grid if is_position else (launch.blocks,)
+    if len(given) > len(extents) or not all(-e <= part < e for part, e in zip(given, extents, strict=False)):
+        raise ArgumentError(
+            f"There is no block {block!r} in the grid {launch.grid} of {launch.name}. "
+            f"Give a number from 0 to {launch.blocks - 1}, or (x, y, z)."
+        )
+    return sum(part % extents[axis] * math.prod(extents[:axis]) for axis, part in enumerate(given))
+
+
+def launch_work(steps: float, blocks: int, threads: int) -> float:
+    per_batch = min(blocks, max(1, BATCH_THREADS // threads))
+    return work(steps, per_batch * threads) * blocks / per_batch
+
+
+def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequence[int]) -> None:
+    _check_thread_count(launch, blocks.stop if isinstance(blocks, range) else len(blocks))
+    machine.start_launch(blocks, launch.threads)
+    steps, done = engine.steps, 0
+    while done < len(blocks):
+        if steps is not None:
+            _check_work(launch, steps, len(blocks) - done)
+        threads = _FIRST_BATCH_THREADS if steps is None or steps > 50_000 else BATCH_THREADS
+        count = max(1, min(threads // launch.threads, _BATCH_SHARED_BYTES // max(engine.shared_bytes, 1)))
+        batch = Batch(launch.grid, launch.block, np.array(blocks[done : done + count], np.int64), done)
+        machine.start_batch(batch)
+        try:
+            with np.errstate(all="ignore"):
+                engine.run_batch()
+        finally:
+            machine.finish_batch()
+        steps, done = engine.steps or machine.steps, done + batch.blocks
+        report_progress(done / len(blocks))
+
+
+def _check_thread_count(launch: Launch, blocks: int) -> None:
+    if blocks * launch.threads > MAX_THREADS:
+        raise SimulationLimitError(
+            f"{launch.name} has {blocks * launch.threads:,} threads, above the {MAX_THREADS:,} that can be simulated "
+            "at once. Choose some blocks with blocks=, such as blocks=[0, -1]."
+        )
+
+
+def _check_work(launch: Launch, steps: int, blocks: int) -> None:
+    if work(steps, launch.threads) > MAX_WORK:
+        raise SimulationLimitError(
+            f"Each thread of {launch.name} takes about {steps:,} steps, too many to simulate even with blocks=[0]. "
+            "Bind more loops to blocks and threads, or use a smaller size."
+        )
+    if (total := launch_work(steps, blocks, launch.threads)) > MAX_WORK:
+        raise SimulationLimitError(
+            f"Simulating {counted(blocks, 'block')} of {launch.name} is {total / MAX_WORK:,.1f} times the simulator's "
+            "limit of work. Choose some with blocks=, such as blocks=[0, -1], or use a smaller size."
+        )

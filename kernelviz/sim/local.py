@@ -1,0 +1,103 @@
+"""A thread's own variables and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kernelviz.sim import poison
+from kernelviz.sim.lanes import Lanes, Mask, both
+from kernelviz.sim.machine import Machine
+from kernelviz.sim.poison import Cause, Poisoned
+
+
+class LocalBuffer:
+    """Keeps each stored value as it came, by byte offset, so that what threads share stays shared.
+
+    `owners` are the threads that can see it: a store by all of them need not keep the old value.
+    """
+
+    def __init__(self, machine: Machine, name: str, nbytes: int, element_size: int, owners: Mask) -> None:
+        self._machine, self._name, self._owners = machine, name, owners
+        self._nbytes, self._element_size = nbytes, element_size
+        self._cells: dict[int, Lanes] = {}
+        self._sizes: set[int] = set()
+
+    def load(self, offset: Lanes, dtype: np.dtype[Any], mask: Mask, line: int) -> Lanes:
+        result = None
+        for start, threads in self._starts(offset, dtype.itemsize, "load", mask, line):
+            value = self._get(start, dtype, line)
+            result = value if result is None else poison.select(threads, value, result)
+        if result is None:
+            return np.zeros((), dtype)[()]
+        return poison.poisoned(result.value, result.origin, mask) if type(result) is Poisoned else result
+
+    def store(self, offset: Lanes, value: Lanes, mask: Mask, line: int) -> None:
+        size = value.dtype.itemsize
+        for start, threads in self._starts(offset, size, "store", mask, line):
+            kept = value
+            if threads is not None and threads is not self._owners:
+                kept = poison.select(threads, value, self._get(start, value.dtype, line))
+            self._sizes.add(size)
+            if len(self._sizes) > 1:
+                self._make_room(start, size)
+            self._cells[start] = kept
+
+    def taint(self, origin: Lanes) -> None:
+        """An undefined value decided what was stored here."""
+        self._cells = {start: poison.poisoned(value, origin) for start, value in self._cells.items()}
+
+    def _starts(self, offset: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[int, Mask]]:
+        """Each distinct offset that is in bounds, with the threads that use it."""
+        machine = self._machine
+        offset = machine.defined(offset, mask, f"indexes {self._name} with", line)
+        if offset.ndim:
+            used = np.broadcast_arrays(offset, machine.batch.active(mask))
+            starts = np.unique(used[0][used[1]]).tolist()
+        else:
+            starts = [int(offset)]
+        for start in starts:
+            threads = mask if len(starts) == 1 else both(mask, offset == start)
+            if 0 <= start <= self._nbytes - size:
+                yield start, threads
+            else:
+                length, element = self._nbytes // self._element_size, np.int64(start // self._element_size)
+                machine.reporter.out_of_bounds(self._name, length, element, op, threads, line)
+
+    def _get(self, start: int, dtype: np.dtype[Any], line: int) -> Lanes:
+        value = self._cells.get(start)
+        if value is not None and value.dtype.itemsize == dtype.itemsize:
+            return value if value.dtype == dtype else value.view(dtype)
+        if not self._overlapping(start, dtype.itemsize):
+            cause = Cause("uninitialized", line, self._name, self._nbytes > self._element_size)
+            return self._machine.unwritten(dtype, cause, start // self._element_size)
+        return poison.apply(lambda *parts: _join(parts, dtype), *(self._byte(start + k) for k in range(dtype.itemsize)))
+
+    def _byte(self, position: int) -> Lanes:
+        if not (starts := self._overlapping(position, 1)):
+            return np.uint8(0)  # padding between a struct's fields
+        value, shift = self._cells[starts[0]], 8 * (position - starts[0])
+        return poison.apply(lambda bits: (bits >> shift).astype(np.uint8), value.view(f"u{value.dtype.itemsize}"))
+
+    def _overlapping(self, start: int, size: int) -> list[int]:
+        nearby = range(start - 7, start + size)
+        return [at for at in nearby if at in self._cells and at + self._cells[at].dtype.itemsize > start]
+
+    def _make_room(self, start: int, size: int) -> None:
+        """Remove the values that a store covers, keeping as bytes the parts that it does not."""
+        for at in self._overlapping(start, size):
+            covered = range(at, at + self._cells[at].dtype.itemsize)
+            left = {position: self._byte(position) for position in covered if not start <= position < start + size}
+            del self._cells[at]
+            self._cells.update(left)
+            self._sizes.add(1)
+
+
+def _join(parts: tuple[Lanes, ...], dtype: np.dtype[Any]) -> Lanes:
+    bits = np.dtype(f"u{dtype.itemsize}")
+    total = bits.type(0)
+    for position, part in enumerate(parts):
+        total = total | part.astype(bits) << bits.type(8 * position)
+    return total.view(dtype)

@@ -1,0 +1,268 @@
+"""The machine that both engines run on: memory and barriers, checked and counted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernelviz.sim import poison
+from kernelviz.sim.access import Access, Operation
+from kernelviz.sim.counters import Counters
+from kernelviz.sim.first_block import FirstBlockLog
+from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both, rows_of
+from kernelviz.sim.memory import UNWRITTEN, Region, SharedBuffer
+from kernelviz.sim.ordering import Ordering
+from kernelviz.sim.pace import report_progress, work
+from kernelviz.sim.poison import Cause, Poisoned, plain
+from kernelviz.sim.races import Race, RaceTracker
+from kernelviz.sim.reporter import Reporter
+
+
+class StopLaunch(Exception):
+    """A finding ends the launch, as it would on a GPU."""
+
+
+@dataclass(frozen=True)
+class Options:
+    check: bool = True  # races and undefined values; bounds are always checked
+    count: bool = True
+    max_steps: int | None = None
+    track_loads_of: Collection[str] = ()
+
+
+class Machine:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.reporter = Reporter()
+        self.counters = Counters()
+        self.log = FirstBlockLog(keep_accesses=options.count)
+        self.printed: list[str] = []
+        self.used_atomics = False
+
+    def start_launch(self, blocks: Sequence[int], threads: int) -> None:
+        self._blocks = blocks
+        self.ordering = Ordering(len(blocks) * threads)
+        self._trackers: dict[Region, RaceTracker] = {}
+
+    def start_batch(self, batch: Batch) -> None:
+        self.batch = batch
+        self.steps = 0
+        self._next_report = 0
+        self._trackers = {region: t for region, t in self._trackers.items() if region.space != "shared"}
+        self.reporter.start(batch, self._blocks)
+        self.ordering.start(batch)
+        self.counters.start(batch)
+        self.log.start(batch)
+        for tracker in self._trackers.values():
+            tracker.start(batch)
+
+    def finish_batch(self) -> None:
+        self.counters.finish_batch()
+        for region, tracker in self._trackers.items():
+            if region.space != "shared":
+                tracker.finish_batch()
+
+    def spend(self, steps: int, mask: Mask, line: int, default_limit: float = np.inf) -> None:
+        """Count work. Engines call this once for each turn of a loop."""
+        self.steps += steps
+        if self.steps < self._next_report:
+            return
+        batch = self.batch
+        limit = self.options.max_steps or default_limit / work(1, batch.blocks * batch.threads)
+        self._next_report = int(min(self.steps + 2000, limit))
+        report_progress(batch.first / len(self._blocks))
+        if self.steps >= limit:
+            text = (
+                f"is still in this loop after {self.steps:,} steps. If the loop does end, pass a larger max_steps= "
+                "or use a smaller size."
+            )
+            self.reporter.add("step-limit", line, batch.first_of(mask), text)
+            raise StopLaunch
+
+    def defined(self, value: Lanes, mask: Mask, use: str, line: int) -> Lanes:
+        """`value`, which must not be undefined here."""
+        if type(value) is not Poisoned:
+            return value
+        self.reporter.undefined(value, mask, use, line)
+        return value.value
+
+    def unwritten(self, dtype: np.dtype[Any], cause: Cause, element: Lanes) -> Lanes:
+        """What a thread gets from a variable that it has not set."""
+        zero = np.zeros((), dtype)[()]
+        return (
+            Poisoned(zero, self.reporter.origins.pack(cause, element, self.batch.thread))
+            if self.options.check
+            else zero
+        )
+
+    # Memory. An index counts elements of the accessed type; `count` of them make one vector.
+
+    def load(
+        self,
+        region: Region,
+        index: Lanes,
+        dtype: np.dtype[Any],
+        mask: Mask,
+        line: int,
+        count: int = 1,
+        *,
+        sync: bool = False,
+    ) -> list[Lanes]:
+        """With `sync`, the access signals between threads, and races as an atomic does."""
+        access = self._access(region, "load", index, dtype.itemsize, count, mask, line)
+        if access is None:
+            return [np.zeros((), dtype)[()]] * count
+        if sync:
+            self._as_atomic(access)
+        elif self.options.check:
+            self._tracker(region).load(access)
+        slots = [access.slots] if count == 1 else [access.slots * count + part for part in range(count)]
+        return [self._read(access, part, dtype) for part in slots]
+
+    def store(
+        self, region: Region, index: Lanes, values: Sequence[Lanes], mask: Mask, line: int, *, sync: bool = False
+    ) -> None:
+        dtype, count = values[0].dtype, len(values)
+        access = self._access(region, "store", index, dtype.itemsize, count, mask, line)
+        if access is None:
+            return
+        parts = [(access.slots * count + part, value) for part, value in enumerate(values)]
+        bits = np.dtype(f"u{dtype.itemsize}")
+
+        def differs() -> Lanes:
+            unequal = [region.read(slots, bits) != plain(value).view(bits) for slots, value in parts]
+            return unequal[0] if count == 1 else np.logical_or.reduce(np.broadcast_arrays(*unequal))
+
+        may_collide = False
+        if sync:
+            self._as_atomic(access)
+        elif self.options.check:
+            may_collide = self._tracker(region).write(access, differs)
+        for slots, value in parts:
+            self._write(access, slots, value)
+        if may_collide and (lost := both(access.mask, differs())).any():
+            self._report_collision(access, lost)
+        self.log.stored(access, values[0])
+
+    def atomic(
+        self,
+        region: Region,
+        index: Lanes,
+        operands: Sequence[Lanes],
+        update: Callable[..., tuple[Array, Array]],
+        mask: Mask,
+        line: int,
+        *,
+        is_swap: bool = False,
+    ) -> Lanes:
+        """Apply an atomic in thread order, and return what each thread found.
+
+        `update(addresses, current, *operands)` takes the active threads, and gives what each finds and leaves.
+        """
+        batch, dtype = self.batch, operands[0].dtype
+        access = self._access(region, "atomic", index, dtype.itemsize, 1, mask, line)
+        if access is None:
+            return np.zeros((), dtype)[()]
+        if is_swap and self.options.check:
+            self._tracker(region).starts_swap_loop(access)
+        self._as_atomic(access)
+        current = self._read(access, access.slots, dtype)
+        active = batch.spread(batch.active(access.mask), batch.blocks)
+        address = access.slots + (batch.rows * region.nbytes if region.space == "shared" else 0)
+        found, left = np.zeros(batch.shape, dtype), np.zeros(batch.shape, dtype)
+        arguments = (batch.spread(plain(value), batch.blocks)[active] for value in (address, current, *operands))
+        found[active], left[active] = update(*arguments)
+        # Threads are written in order, so the last one's value stays.
+        self._write(access, access.slots, poison.apply(lambda *_: left, current, *operands))
+        return poison.apply(lambda _: found, current)
+
+    def _access(
+        self, region: Region, op: Operation, index: Lanes, item: int, count: int, mask: Mask, line: int
+    ) -> Access | None:
+        """Check an access, leaving out the threads that fail. None if no thread is left."""
+        index = self.defined(index, mask, f"indexes {region.name} with", line).astype(np.intp, copy=False)
+        size = item * count
+        if mask is not None and index.ndim and _is_outside(index, region.nbytes // item):
+            index = np.where(mask, index, 0)
+        if count > 1:
+            if (wrong := both(mask, index % count != 0)).any():
+                self.reporter.misaligned(region, index * item, size, op, wrong, line)
+                mask = both(mask, ~wrong)
+            index = index // count
+        if _is_outside(index, region.nbytes // size):
+            inside = (index >= 0) & (index < region.nbytes // size)
+            if (outside := both(mask, ~inside)).any():
+                length = region.nbytes // region.dtype.itemsize
+                element = index * size // region.dtype.itemsize
+                element = np.where(index < 0, element, np.maximum(element, length))
+                self.reporter.out_of_bounds(region.name, length, element, op, outside, line)
+            mask, index = both(mask, inside), np.where(inside, index, 0)[()]
+            if not mask.any():
+                return None
+        region.refine(item)
+        access = Access(region, op, index, region.slots(index, size), size, mask, line, self.ordering.time)
+        if self.options.count and region.space != "constant":
+            self.counters.add(access)
+        self.log.accessed(access)
+        return access
+
+    def _read(self, access: Access, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
+        region = access.region
+        value = region.read(slots, dtype)
+        if self.options.check and isinstance(region, SharedBuffer):
+            record = region.undefined(slots, dtype.itemsize)
+            if record is not None:
+                cause = Cause("uninitialized", access.line, region.name, bool(region.shape))
+                element = slots * dtype.itemsize // region.dtype.itemsize
+                fresh = self.reporter.origins.pack(cause, element, self.batch.thread)
+                return poison.poisoned(value, np.where(record == UNWRITTEN, fresh, record), access.mask)
+        return value
+
+    def _write(self, access: Access, slots: Lanes, value: Lanes) -> None:
+        region = access.region
+        if not isinstance(region, SharedBuffer):
+            value = self.defined(value, access.mask, f"writes to {region.name}", access.line)
+        elif self.options.check:
+            region.define(slots, value, access.mask)
+        region.write(slots, plain(value), access.mask)
+
+    def _tracker(self, region: Region) -> RaceTracker:
+        if region not in self._trackers:
+            keep_loads = region.name in self.options.track_loads_of
+            self._trackers[region] = RaceTracker(region, self.ordering, self.reporter.race, keep_loads)
+            self._trackers[region].start(self.batch)
+        return self._trackers[region]
+
+    def _as_atomic(self, access: Access) -> None:
+        self.used_atomics |= access.region.space == "global"
+        if self.options.check:
+            self.ordering.atomic(access.mask)
+            self._tracker(access.region).write(replace(access, op="atomic"), None)
+
+    def _report_collision(self, access: Access, lost: Mask) -> None:
+        """Two threads of one instruction stored different values at one address."""
+        batch = self.batch
+        place = batch.first_of(lost)
+        rivals = both(access.mask, access.index == batch.pick(access.index, place)) & ~lost
+        if access.region.space == "shared":
+            rivals = rivals & (batch.rows == place[0])
+        winner = int(batch.serial_numbers[batch.first_of(rivals)])
+        self.reporter.race(Race(access, place, winner, "store", access.line))
+
+    def barrier(self, mask: Mask) -> None:
+        """The blocks of the threads in `mask` have passed a `__syncthreads()`."""
+        blocks = None if rows_of(mask) == 1 else mask.any(axis=1)
+        if blocks is not None and not blocks.all():
+            self.ordering.barrier(blocks)
+            return
+        self.ordering.barrier(None)
+        for region, tracker in self._trackers.items():
+            if region.space == "shared":
+                tracker.forget()
+
+
+def _is_outside(index: Lanes, length: int) -> bool:
+    return bool(index.view(np.uintp).max() >= length if index.ndim else not 0 <= index < length)

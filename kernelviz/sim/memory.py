@@ -1,0 +1,228 @@
+"""Global and shared buffers: their bytes, and the records kept beside them."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from kernelviz.errors import SimulationLimitError
+from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both, rows_of
+from kernelviz.sim.poison import origin_of
+from kernelviz.sim.sources import Source
+
+MAX_ARRAY_BYTES = 2**31
+UNWRITTEN = -1
+
+_PAGE = 256  # elements
+_PAGED_FROM = 2**20
+
+
+class Region:
+    """A named range of memory.
+
+    Records are kept for each cell. A cell starts as one element, and shrinks if a narrower access arrives.
+    """
+
+    space: Literal["global", "shared", "constant"]
+
+    def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int) -> None:
+        self.name, self.dtype, self.shape, self.nbytes = name, dtype, shape, nbytes
+        self.cell_bytes = min(dtype.itemsize & -dtype.itemsize, 8)
+        self.records: dict[str, Array] = {}  # the last axis runs over cells
+
+    @property
+    def cells(self) -> int:
+        raise NotImplementedError
+
+    def refine(self, size: int) -> None:
+        """Make cells no larger than `size` bytes."""
+        if size < self.cell_bytes:
+            ratio, self.cell_bytes = self.cell_bytes // size, size
+            self.records = {key: np.repeat(record, ratio, axis=-1) for key, record in self.records.items()}
+
+    def cells_of(self, slots: Lanes, size: int) -> list[Lanes]:
+        """The cells under accesses of `size` bytes, one array for each."""
+        ratio = size // self.cell_bytes
+        return [slots] if ratio == 1 else [slots * ratio + part for part in range(ratio)]
+
+    def slots(self, index: Lanes, size: int) -> Lanes:
+        """Where element `index`, of `size` bytes, is kept."""
+        return index
+
+    def read(self, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
+        raise NotImplementedError
+
+    def write(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
+        raise NotImplementedError
+
+    def element_text(self, element: int) -> str:
+        """'tile[3][5]' where the shape is known and the element is inside it."""
+        if not self.shape:
+            return self.name
+        if len(self.shape) == 1 or not 0 <= element < self.nbytes // self.dtype.itemsize:
+            return f"{self.name}[{element}]"
+        indices = [str(index) for index in np.unravel_index(element, self.shape)]
+        return f"{self.name}[{('][' if self.space == 'shared' else ', ').join(indices)}]"
+
+
+class GlobalBuffer(Region):
+    """A kernel's working copy of an array. With `sparse`, a large one holds only the pages that are touched."""
+
+    def __init__(
+        self, name: str, source: Source, *, sparse: bool = False, space: Literal["global", "constant"] = "global"
+    ) -> None:
+        super().__init__(name, source.dtype, source.shape, source.size * source.dtype.itemsize)
+        self.space = space
+        self.source = source
+        self.is_written = False
+        self._is_paged = sparse and (source.size > _PAGED_FROM or source.is_costly)
+        self._pages = np.empty(0, np.int64)  # in the order that they were first touched
+        self._page_order = np.empty(0, np.intp)
+        if not self._is_paged and self.nbytes > MAX_ARRAY_BYTES:
+            raise SimulationLimitError(
+                f"{name} has {self.nbytes:,} bytes, above the {MAX_ARRAY_BYTES:,} that can be simulated whole. "
+                "Choose some blocks with blocks=, such as blocks=[0, -1]."
+            )
+        self._hold(np.empty(0, self.dtype) if self._is_paged else source.whole())
+
+    @property
+    def cells(self) -> int:
+        return self._data.nbytes // self.cell_bytes
+
+    def slots(self, index: Lanes, size: int) -> Lanes:
+        if not self._is_paged:
+            return index
+        per_page = _PAGE * self.dtype.itemsize // size
+        pages, within = np.divmod(index, per_page)
+        if not len(self._pages) or (self._pages[found := self._find(pages)] != pages).any():
+            self._fetch(np.setdiff1d(pages, self._pages))
+            found = self._find(pages)
+        return found * per_page + within
+
+    def read(self, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
+        return self._view(dtype).take(slots)
+
+    def write(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
+        if not self.is_written:
+            self._hold(self._data.copy())
+            self.is_written = True
+        slots, value, mask = np.broadcast_arrays(slots, value, True if mask is None else mask)
+        slots = slots[mask]
+        self._view(value.dtype)[slots] = value[mask]
+        if "written" not in self.records:
+            self.records["written"] = np.zeros(self.cells, bool)
+        for cells in self.cells_of(slots, value.dtype.itemsize):
+            self.records["written"][cells] = True
+
+    def end_launch(self) -> None:
+        """A launch is ordered before the next, so its race records can go."""
+        self.records = {key: record for key, record in self.records.items() if key == "written"}
+
+    def written(self) -> tuple[Array, Array]:
+        """The row-major positions of the elements that were written, and their values."""
+        if "written" not in self.records:
+            return np.empty(0, np.intp), np.empty(0, self.dtype)
+        slots = np.flatnonzero(self.records["written"].reshape(len(self._data), -1).any(axis=1))
+        positions = self._pages[slots // _PAGE] * _PAGE + slots % _PAGE if self._is_paged else slots
+        return positions, self._data[slots]
+
+    def to_array(self) -> Array:
+        """A new array with the current contents."""
+        if not self._is_paged:
+            return self._data.reshape(self.shape).copy()
+        # Zeros need no copy, and the system makes their pages only when they are touched.
+        array = self.source.whole() if type(self.source) is Source else self.source.whole().copy()
+        positions, values = self.written()
+        array[positions] = values
+        return array.reshape(self.shape)
+
+    def _hold(self, data: Array) -> None:
+        self._data = data
+        self._views: dict[np.dtype[Any], Array] = {self.dtype: data}
+
+    def _view(self, dtype: np.dtype[Any]) -> Array:
+        if dtype not in self._views:
+            raw = self._data.view(np.uint8)
+            self._views[dtype] = raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
+        return self._views[dtype]
+
+    def _find(self, pages: Lanes) -> Lanes:
+        return self._page_order.take(np.searchsorted(self._pages, pages, sorter=self._page_order), mode="clip")
+
+    def _fetch(self, pages: Array) -> None:
+        start, stop = len(self._pages) * _PAGE, (len(self._pages) + len(pages)) * _PAGE
+        if stop > len(self._data):
+            self._hold(np.concatenate([self._data, np.zeros(stop, self.dtype)]))
+            for key, record in self.records.items():
+                self.records[key] = np.zeros((*record.shape[:-1], self.cells), record.dtype)
+                self.records[key][..., : record.shape[-1]] = record
+        positions = (pages[:, None] * _PAGE + np.arange(_PAGE)).ravel()
+        self._data[start:stop] = self.source.read(np.minimum(positions, self.source.size - 1))
+        self._pages = np.concatenate([self._pages, pages])
+        self._page_order = np.argsort(self._pages, kind="stable")
+
+
+class SharedBuffer(Region):
+    """One copy for each block of a batch. Its records keep one row for as long as every block acts alike."""
+
+    space = "shared"
+
+    def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int, batch: Batch) -> None:
+        super().__init__(name, dtype, shape, nbytes)
+        self._batch = batch
+        self._bytes = np.zeros((batch.blocks, nbytes - nbytes % -16 or 16), np.uint8)
+        self._views: dict[np.dtype[Any], Array] = {}
+        # 0 where defined, UNWRITTEN, or the origin of an undefined value that was stored.
+        self.records["undefined"] = np.full((1, self.cells), UNWRITTEN, np.int64)
+
+    @property
+    def cells(self) -> int:
+        return self._bytes.shape[1] // self.cell_bytes
+
+    def read(self, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
+        return take_by_row(self._view(dtype), slots)
+
+    def write(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
+        self._put(self._view(value.dtype), slots, value, mask)
+
+    def undefined(self, slots: Lanes, size: int) -> Lanes | None:
+        """The record of what is undefined under these accesses, or None if nothing is."""
+        found = None
+        for cells in self.cells_of(slots, size):
+            part = take_by_row(self.records["undefined"], cells)
+            if part.any():
+                found = part if found is None else np.where(found != 0, found, part)
+        return found
+
+    def define(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
+        """Note that `value`, which may itself be undefined, was stored."""
+        origin = origin_of(value)
+        if len(self.records["undefined"]) < rows_of(slots, mask, origin):
+            self.records["undefined"] = np.repeat(self.records["undefined"], self._batch.blocks, axis=0)
+        for cells in self.cells_of(slots, value.dtype.itemsize):
+            self._put(self.records["undefined"], cells, origin, mask)
+
+    def _view(self, dtype: np.dtype[Any]) -> Array:
+        if dtype not in self._views:
+            self._views[dtype] = self._bytes.view(dtype)
+        return self._views[dtype]
+
+    def _put(self, table: Array, slots: Lanes, value: Lanes, mask: Mask) -> None:
+        batch = self._batch
+        if rows_of(slots, mask) == 1:
+            chosen = slice(None) if mask is None else batch.spread(mask)[0]
+            table[:, batch.spread(slots)[0, chosen]] = batch.spread(value)[:, chosen]
+            return
+        active = batch.spread(both(mask, np.True_), batch.blocks)
+        flat = batch.spread(batch.rows * table.shape[1] + slots)
+        table.reshape(-1)[flat[active]] = batch.spread(value, batch.blocks)[active]
+
+
+def take_by_row(table: Array, columns: Lanes) -> Lanes:
+    """Each block's entries of a table that has one row for each block, or one for all."""
+    if len(table) == 1:
+        return table[0].take(columns)
+    if not columns.ndim or len(columns) == 1:
+        return table.take(columns.reshape(-1), axis=1)
+    return table.take(np.arange(0, table.size, table.shape[1])[:, None] + columns)

@@ -1,0 +1,142 @@
+"""Put what the machine noticed into words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kernelviz.errors import counted
+from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.sim.findings import Finding, Kind
+from kernelviz.sim.lanes import Batch, Lanes, Mask, both, coordinates_text, describe_thread
+from kernelviz.sim.memory import Region
+from kernelviz.sim.poison import Origins, Poisoned
+from kernelviz.sim.races import Race
+
+_VERBS = {"load": "reads", "store": "writes", "atomic": "atomically updates"}
+
+
+class Reporter:
+    """Collects findings, one for each kind, line and buffer."""
+
+    def __init__(self) -> None:
+        self._findings: dict[object, Finding] = {}
+        self.origins = Origins()
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._findings.values())
+
+    def start(self, batch: Batch, simulated_blocks: Sequence[int]) -> None:
+        self._batch, self._simulated_blocks = batch, simulated_blocks
+
+    def add(
+        self,
+        kind: Kind,
+        line: int,
+        place: tuple[int, int],
+        what_it_does: str,
+        *,
+        other: tuple[int, int] | None = None,
+        other_line: int | None = None,
+        buffer: str | None = None,
+        element: int | None = None,
+    ) -> None:
+        """A finding that begins with the thread at `place`. `other` is a (block number, thread number)."""
+        threads = (self.identify(place), *([other] if other else []))
+        who = self._batch.describe(place)
+        message = f"{who[0].upper()}{who[1:]} {what_it_does}"
+        key = (kind, frozenset((line, other_line)), buffer)
+        self._findings.setdefault(key, Finding(kind, line, message, threads, buffer, element, other_line))
+
+    def identify(self, place: tuple[int, int]) -> tuple[int, int]:
+        return int(self._batch.block_numbers[place[0]]), place[1]
+
+    def out_of_bounds(self, name: str, length: int, element: Lanes, op: str, outside: Mask, line: int) -> None:
+        place = self._batch.first_of(outside)
+        index = int(self._batch.pick(element, place))
+        text = (
+            f"{_VERBS[op]} {name}[{index}], but {name} has {counted(length, 'element')}. "
+            "Guard the access, or check its index."
+        )
+        self.add("out-of-bounds", line, place, text, buffer=name, element=index)
+
+    def misaligned(self, region: Region, offset: Lanes, size: int, op: str, wrong: Mask, line: int) -> None:
+        place = self._batch.first_of(wrong)
+        byte = int(self._batch.pick(offset, place))
+        element = byte // region.dtype.itemsize
+        text = (
+            f"{_VERBS[op]} {size} bytes at {region.element_text(element)}, which is byte {byte} and not a multiple "
+            f"of {size}. Check the offset and the row length, or use a narrower access."
+        )
+        self.add("misaligned", line, place, text, buffer=region.name, element=element)
+
+    def undefined(self, value: Poisoned, mask: Mask, use: str, line: int) -> None:
+        """Report `value` if it is undefined for a thread in `mask`. `use` completes "Thread 0 ..."."""
+        affected = both(mask, value.origin != 0)
+        if not affected.any():
+            return
+        batch = self._batch
+        place = batch.first_of(affected)
+        cause, element, thread = self.origins.unpack(int(batch.pick(value.origin, place)))
+        reader = "it" if thread == place[1] else f"thread {coordinates_text(thread, batch.block)}"
+        if cause.buffer is None:
+            why = (
+                f"{reader} shuffled from lane {element}, which is absent, inactive or not in the mask. Keep every "
+                "lane in the shuffle, and give spare lanes the reduction's identity."
+            )
+        else:
+            what = f"{cause.buffer}[{element}]" if cause.is_array else cause.buffer
+            why = f"{reader} read {what} before anything was written there. Write it first."
+        self.add(
+            cause.kind,
+            line,
+            place,
+            f"{use} an undefined value: at line {cause.line}, {why}",
+            other=None if thread == place[1] else self.identify((place[0], thread)),
+            other_line=cause.line,
+            buffer=cause.buffer,
+            element=element if cause.buffer else None,
+        )
+
+    def race(self, race: Race) -> None:
+        batch, access, region = self._batch, race.access, race.access.region
+        simulated, thread = divmod(race.other_thread, batch.threads)
+        other = int(self._simulated_blocks[simulated]), thread
+        element = int(batch.pick(access.index, race.place)) * access.size // region.dtype.itemsize
+        if other[0] != self.identify(race.place)[0]:
+            advice = "Blocks cannot wait for each other: use an atomic, or a second launch."
+        elif race.other_op == access.op and race.other_line == access.line:
+            advice = "Let one thread write it, or use an atomic."
+        elif thread // WARP_SIZE == race.place[1] // WARP_SIZE:
+            advice = (
+                "Put __syncthreads() between them, or __syncwarp() if only one warp takes part: "
+                "its lanes need not run in lockstep, even with volatile."
+            )
+        else:
+            advice = "Put __syncthreads() between them."
+        text = (
+            f"{_VERBS[access.op]} {region.element_text(element)} at line {access.line}, and "
+            f"{describe_thread(*other, batch.grid, batch.block)} {_VERBS[race.other_op]} it at line "
+            f"{race.other_line}, with nothing to order the two. {advice}"
+        )
+        self.add(
+            "race",
+            access.line,
+            race.place,
+            text,
+            other=other,
+            other_line=race.other_line,
+            buffer=region.name,
+            element=element,
+        )
+
+    def divergent_barrier(self, waiting: Mask, missing: Mask, line: int, other_line: int | None) -> None:
+        batch = self._batch
+        absent = batch.first_of(missing)
+        place = absent[0], int(batch.spread(batch.active(waiting), batch.blocks)[absent[0]].argmax())
+        instead = "skips it" if other_line is None else f"waits at another, on line {other_line}"
+        text = (
+            f"waits at this barrier, but thread {coordinates_text(absent[1], batch.block)} {instead}. Every thread of "
+            "a block must reach the same __syncthreads(): guard the loads and stores, and leave the barrier outside."
+        )
+        self.add("divergent-barrier", line, place, text, other=self.identify(absent), other_line=other_line)

@@ -1,0 +1,71 @@
+"""Calls that the lanes of a warp make together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kernelviz.hardware.warp import FULL_MASK, SHUFFLE_WIDTHS, WARP_SIZE, ShuffleMode, shuffle_source
+from kernelviz.sim import poison
+from kernelviz.sim.lanes import Lanes, Mask, both, rows_of
+from kernelviz.sim.machine import Machine
+from kernelviz.sim.memory import take_by_row
+from kernelviz.sim.poison import Cause, Poisoned, plain
+
+
+def check_members(machine: Machine, name: str, members: Lanes, mask: Mask, alive: Mask, line: int) -> None:
+    """The rules of a warp-wide call: each caller is in its mask, and each live lane of that mask calls alike."""
+    batch = machine.batch
+    if mask is None and not members.ndim and members == FULL_MASK:
+        return
+    if (unnamed := both(mask, (members >> batch.lane.astype(np.uint32)) & 1 == 0)).any():
+        place = batch.first_of(unnamed)
+        text = (
+            f"calls {name} with mask {int(batch.pick(members, place)):#010x}, which leaves out its own lane, "
+            f"{place[1] % WARP_SIZE}. Each caller must be in its mask."
+        )
+        machine.reporter.add("shuffle", line, place, text)
+        return
+    rows = rows_of(members, mask)
+    for bits in np.unique(batch.spread(members, rows)[batch.spread(batch.active(mask), rows)]):
+        callers = both(mask, batch.spread(members == bits))
+        missing = bits & batch.ballot(alive) & ~batch.ballot(callers)
+        if (waiting := callers & (missing != 0)).any():
+            place = batch.first_of(waiting)
+            lanes = int(batch.pick(missing, place))
+            lane = (lanes & -lanes).bit_length() - 1
+            text = (
+                f"calls {name} with mask {int(bits):#010x}, but lane {lane} of that mask does not make the same "
+                "call. Move the call out of the condition, or name only the lanes that take part."
+            )
+            other = machine.reporter.identify((place[0], place[1] - place[1] % WARP_SIZE + lane))
+            machine.reporter.add("shuffle", line, place, text, other=other)
+
+
+def shuffle(
+    machine: Machine,
+    mode: ShuffleMode,
+    members: Lanes,
+    value: Lanes,
+    operand: Lanes,
+    width: Lanes,
+    mask: Mask,
+    line: int,
+) -> Lanes:
+    batch = machine.batch
+    if (odd := both(mask, ~np.isin(width, SHUFFLE_WIDTHS))).any():
+        place = batch.first_of(odd)
+        text = f"shuffles with width {batch.pick(width, place)}. The width must be 1, 2, 4, 8, 16 or 32."
+        machine.reporter.add("shuffle", line, place, text)
+    width = np.where(np.isin(width, SHUFFLE_WIDTHS), width, WARP_SIZE)
+    lane, _ = shuffle_source(mode, batch.lane, plain(operand).astype(np.intp), width)
+    source = np.minimum(batch.thread - batch.lane + lane, batch.threads - 1)
+    result = take_by_row(batch.spread(plain(value)), source)
+    if machine.options.check:
+        present = ((members & batch.ballot(mask)) >> lane.astype(np.uint32)) & 1 != 0
+        origin = take_by_row(batch.spread(value.origin), source) if type(value) is Poisoned else 0
+        if type(value) is Poisoned or type(operand) is Poisoned or not present.all():
+            absent = machine.reporter.origins.pack(Cause("shuffle", line, None), lane, batch.thread)
+            origin = np.maximum(np.where(present, origin, absent), poison.origin_of(operand))
+            result = poison.poisoned(result, origin, mask)
+    machine.log.shuffle(line, mode, mask, members, operand, width, lane, value, result)
+    return result

@@ -1,0 +1,114 @@
+"""A row for each loop of a schedule: a slider for its split factor, and a dropdown for its binding."""
+
+from __future__ import annotations
+
+import html
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from kernelviz.api.schedule import Schedule
+from kernelviz.hardware.limits import AXES
+from kernelviz.schedule.loops import split_factors
+from kernelviz.schedule.plan import Plan
+from kernelviz.schedule.steps import Step
+
+SERIAL = "serial"
+_STOPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 16, 20, 24, 32, 48, 64, 96, 100, 128, 192, 256, 384, 512, 768, 1024, 2048)
+
+
+class FactorSlider(ipywidgets.SelectionSlider):  # type: ignore[misc]
+    """Stops at the factors worth trying, so that 16 is as easy to reach as 512. Any other can be typed or set."""
+
+    options: Any
+
+    def __init__(self, value: int, loop_extent: int, **options: Any) -> None:
+        stops = {stop for stop in _STOPS if stop < 2 * max(loop_extent, 32)}
+        super().__init__(options=sorted({*stops, value}), value=value, readout=False, **options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "value" and isinstance(value, numbers.Integral) and value not in self.options and self.options:
+            with self.hold_trait_notifications():
+                self.options = sorted({*self.options, int(value)})
+                super().__setattr__("index", self.options.index(value))
+        super().__setattr__(name, value)
+
+
+class LoopControls:
+    def __init__(self, schedule: Schedule) -> None:
+        self._original = schedule
+        self.controls: dict[str, Any] = {}
+        self._factor_names: dict[Step, list[str]] = {}
+        self._bound_loop: dict[Step, str] = {}
+        self._extents: dict[str, Any] = {}
+
+        plan = Plan.unscheduled(schedule._plan.algorithm)
+        for step in schedule._steps:
+            if step.method in ("split", "bind"):
+                stage, loop = plan.find(step.args[0])
+                self._add_step(step, plan.loop_name(stage, loop.name), loop.extent)
+            plan = step.apply(plan)
+        loops = plan.loops
+        for name, (_, loop) in loops.items():
+            self.controls[f"bind {name}"] = ipywidgets.Dropdown(options=[*AXES, SERIAL], value=loop.binding or SERIAL)
+        self._stage_of = {f"bind {name}": stage.name for name, (stage, _) in loops.items()}
+        # A factor whose loop was split again or fused has no place in the nest, so it comes first.
+        earlier = [name for name in self.controls if name not in loops and name not in self._stage_of]
+        self.rows = [
+            ipywidgets.HTML('<div class="kv-columns"><span>loop</span><span>extent</span><span>runs on</span></div>')
+        ]
+        self.rows += [self._row(name, name in loops and loops[name][1].is_reduction) for name in (*earlier, *loops)]
+
+    def schedule(self) -> Schedule:
+        """The original steps, with the controls' values in them."""
+        axes = {name.removeprefix("bind "): self.controls[name].value for name in self._stage_of}
+        steps = []
+        for step in self._original._steps:
+            if step in self._factor_names:
+                factors = [self.controls[n].value if n in self.controls else None for n in self._factor_names[step]]
+                steps.append(replace(step, args=(step.args[0], split_factors(factors))))
+            elif step not in self._bound_loop:
+                steps.append(step)
+            elif (axis := axes.pop(self._bound_loop[step])) != SERIAL:
+                steps.append(replace(step, args=(step.args[0], axis)))
+        steps += [Step("bind", (loop, axis)) for loop, axis in axes.items() if axis != SERIAL]
+        return self._original._with_steps(steps)
+
+    def swap_if_taken(self, name: str, old: Any) -> None:
+        axis = self.controls[name].value
+        if name in self._stage_of and axis != SERIAL:
+            for other, stage in self._stage_of.items():
+                if other != name and stage == self._stage_of[name] and self.controls[other].value == axis:
+                    self.controls[other].value = old
+
+    def show_extents(self, schedule: Schedule) -> None:
+        loops = schedule._plan.loops
+        for name, label in self._extents.items():
+            label.value = f"{loops[name][1].extent:,}"
+
+    def _add_step(self, step: Step, loop: str, extent: int) -> None:
+        if step.method == "bind":
+            self._bound_loop[step] = loop
+            return
+        self._factor_names[step] = [f"{loop}_{position}" for position in range(len(step.args[1]))]
+        for name, factor in zip(self._factor_names[step], step.args[1], strict=True):
+            if factor is not None:
+                self.controls[name] = FactorSlider(factor, extent)
+
+    def _row(self, name: str, is_reduction: bool) -> Any:
+        # A description is plain text in ipywidgets 8 but HTML in 7, so names go in an escaped HTML widget.
+        label = ipywidgets.HTML(f"<span>{html.escape(name)}</span>{'<small>reduce</small>' * is_reduction}")
+        cells = [label.add_class("kv-loop-name")]
+        if slider := self.controls.get(name):
+            number = ipywidgets.IntText(slider.value)
+            traitlets.link((slider, "value"), (number, "value"))
+            cells += [slider.add_class("kv-factor"), number.add_class("kv-number")]
+        else:
+            self._extents[name] = ipywidgets.Label()
+            cells.append(self._extents[name].add_class("kv-extent"))
+        if dropdown := self.controls.get(f"bind {name}"):
+            cells.append(dropdown.add_class("kv-binding"))
+        return ipywidgets.HBox(cells).add_class("kv-loop")
