@@ -62,7 +62,7 @@ def notebook_page(url, width=1400, height=1100):
         expect(page.locator(".jp-StatusBar-Left")).to_contain_text("Idle")
         page.keyboard.press("Control+b")  # hides the file browser
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
         page.locator(".kv-explorer").first.wait_for()
         expect(page.locator(".jp-InputPrompt", has_text="*")).to_have_count(0)
         yield page, errors
