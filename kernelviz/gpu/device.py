@@ -18,6 +18,7 @@ class Gpu:
     cupy: Any
     name: str
     arch: str
+    index: int = 0
 
 
 def current_gpu() -> Gpu:
@@ -30,11 +31,12 @@ def current_gpu() -> Gpu:
             f"`cuda13` extra. {_WITHOUT}"
         ) from None
     try:
-        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+        index = cupy.cuda.runtime.getDevice()
+        properties = cupy.cuda.runtime.getDeviceProperties(index)
     except RuntimeError as error:
         _raise_if_sticky(error, "An earlier kernel")
         raise NoGPUError(f"No GPU can be used: {error}. {_WITHOUT}") from None
-    return Gpu(cupy, properties["name"].decode(), f"sm_{properties['major']}{properties['minor']}")
+    return Gpu(cupy, properties["name"].decode(), f"sm_{properties['major']}{properties['minor']}", index)
 
 
 def has_gpu() -> bool:
@@ -47,12 +49,13 @@ def has_gpu() -> bool:
 
 
 @contextmanager
-def cuda_errors(gpu: Gpu, what: str) -> Iterator[None]:
+def cuda_errors(gpu: Gpu, what: str, *, runs_kernel: bool = False) -> Iterator[None]:
+    """Unless `what` runs a kernel, a fault that surfaces in it was caused before."""
     cuda = gpu.cupy.cuda
     try:
         yield
     except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.memory.OutOfMemoryError) as error:
-        _raise_if_sticky(error, what)
+        _raise_if_sticky(error, what if runs_kernel else "An earlier kernel")
         raise LaunchError(f"{what} failed on {gpu.name}: {error}") from error
 
 

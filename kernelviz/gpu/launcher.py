@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,17 +32,23 @@ def download(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> npt.ND
     return np.ascontiguousarray(array.get()).reshape(-1).view(dtype).reshape(shape)
 
 
+@functools.cache  # CuPy never unloads a module, so loading on every call would leak
+def _load(gpu: Gpu, cubin: bytes, symbols: tuple[str, ...]) -> list[Any]:
+    # We load our own cubin: CuPy's compiler flushes subnormals to zero, and old drivers reject new PTX.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "kernel.cubin"
+        path.write_bytes(cubin)
+        module = gpu.cupy.RawModule(path=str(path))
+        return [module.get_function(symbol) for symbol in symbols]
+
+
 class Launcher:
     """Launches the functions of one cubin in order. `symbols` are their names in it."""
 
     def __init__(self, gpu: Gpu, cubin: bytes, symbols: Sequence[str], launches: Sequence[Launch]) -> None:
         self.gpu, self._launches = gpu, launches
-        # We load our own cubin: CuPy's compiler flushes subnormals to zero, and old drivers reject new PTX.
-        with tempfile.TemporaryDirectory() as folder, cuda_errors(gpu, "Loading the kernel"):
-            path = Path(folder) / "kernel.cubin"
-            path.write_bytes(cubin)
-            self._module = gpu.cupy.RawModule(path=str(path))
-            self._functions = [self._module.get_function(symbol) for symbol in symbols]
+        with cuda_errors(gpu, "Loading the kernel"):
+            self._functions = _load(gpu, cubin, tuple(symbols))
             for function, launch in zip(self._functions, launches, strict=True):
                 if launch.shared_bytes:
                     function.max_dynamic_shared_size_bytes = launch.shared_bytes
@@ -49,7 +56,7 @@ class Launcher:
     def run(self, arguments: Mapping[str, Any]) -> None:
         """Launch each function and wait for it, so that an error names the one that caused it."""
         for function, launch in zip(self._functions, self._launches, strict=True):
-            with cuda_errors(self.gpu, str(launch)):
+            with cuda_errors(self.gpu, str(launch), runs_kernel=True):
                 _launch(function, launch, arguments)
                 self.gpu.cupy.cuda.get_current_stream().synchronize()
 

@@ -49,7 +49,7 @@ def measure(gpu: Gpu, enqueue: Callable[[], None], warmup: int, repeat: int) -> 
         cuda.get_current_stream().synchronize()
         return [float(cuda.get_elapsed_time(start, stop)) for start, stop in events]
 
-    with cuda_errors(gpu, "Timing"):
+    with cuda_errors(gpu, "Timing the kernel", runs_kernel=True):
         affordable = int(_MAX_TOTAL_MS / max(timed(1)[0], 1e-3))
         timed(min(warmup, affordable // 4))
         return Timing(gpu.name, tuple(timed(min(repeat, max(affordable, _LEAST_RUNS)))))
