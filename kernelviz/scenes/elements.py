@@ -47,7 +47,7 @@ def elements_panel(launch: Launch, footprint: Footprint) -> Panel:
     width, height = min(width, max(1.5 * height, 16)), min(height, max(width, 16 if len(rows) < 20 else 0))
     heading = "index →" if is_one_row else "index, 32 to a row" if len(shape) == 1 else "column →   row ↓"
     has_gaps = any(np.any(np.diff(side) > 1) for side in (rows, columns))
-    panel.texts.append(Text(0, 7, heading + ("   (others are left out)" if has_gaps else ""), "start"))
+    panel.texts.append(Text(0, 7, heading + ("   (with gaps)" if has_gaps else ""), "start"))
     add_column_ticks(panel, ticks.tolist(), left, width)
     add_row_ticks(panel, labels, left, TOP, height)
 
@@ -67,7 +67,8 @@ def elements_panel(launch: Launch, footprint: Footprint) -> Panel:
             tip = f"{which}: thread {coordinates_text(owner, launch.block)}, warp {owner // WARP_SIZE}"
             panel.boxes.append(Box(*place, warp_colour(owner // WARP_SIZE), label, tip, owner))
     panel.height = TOP + len(rows) * height
-    panel.legend.append(LegendEntry("coloured by the warp that writes it"))
+    numbers = "; number: its thread" if any(box.label for box in panel.boxes) else ""
+    panel.legend.append(LegendEntry(f"colour: the warp that writes it{numbers}"))
     if (owners == _NOBODY).any():
         panel.legend.append(LegendEntry("other blocks'", (NEUTRAL,)))
     return panel

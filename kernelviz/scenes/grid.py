@@ -108,7 +108,7 @@ def grid_panel(launch: Launch, block: int) -> Panel:
 def _lay_out_line(panel: Panel, blocks: int, chosen: int, add: _AddBlock) -> None:
     """A one-dimensional grid, wrapped like text."""
     per_row = 10
-    rows = _shown(-(-blocks // per_row), 10, chosen // per_row)
+    rows = _shown(-(-blocks // per_row), 5, chosen // per_row)
     left = text_width(str(blocks - 1)) + 8
     cell = min(20, (_GRID_WIDTH - left) / per_row)
     panel.texts.append(Text(0, 7, "blockIdx.x, ten to a row", "start"))

@@ -6,8 +6,8 @@ import functools
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-# Paul Tol's "light" scheme: distinct under the common kinds of colour blindness, and takes dark labels.
-WARP_COLOURS = ("#77aadd", "#ee8866", "#eedd88", "#ffaabb", "#99ddff", "#44bb99", "#bbcc33", "#aaaa00")
+# Paul Tol's "light" scheme, which takes dark labels. Violet replaces its olive, which is too like the pear beside it.
+WARP_COLOURS = ("#77aadd", "#ee8866", "#eedd88", "#ffaabb", "#99ddff", "#44bb99", "#bbcc33", "#b9a0e8")
 NEUTRAL = "#8a94a033"  # translucent, so that it suits light and dark pages
 ACCENT = "#2f7fd6"
 ALERT = "#e8604c"

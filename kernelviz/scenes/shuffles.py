@@ -14,7 +14,7 @@ from kernelviz.sim.first_block import ShuffleStep
 from kernelviz.sim.lanes import Array
 
 STEPS_SHOWN = 10
-_LEFT, _CELL, _ROW, _GAP, _TOP = 118, 24, 18, 34, 16
+_LEFT, _CELL, _ROW, _GAP, _TOP = 118, 26, 18, 34, 16
 _WIDTH = _LEFT + WARP_SIZE * _CELL + 2
 
 
@@ -38,15 +38,14 @@ def shuffle_panel(all_steps: Sequence[ShuffleStep], warp: int, block: str, first
         *(Text(_middle(lane), 7, str(lane)) for lane in range(WARP_SIZE)),
     ]
 
-    used = _reads_that_matter(steps, threads)
+    used, needed = _what_matters(steps, threads)
+    colour = warp_colour(warp)
     y: float = _TOP
     for number in shown:
         step = steps[number]
-        matters = used[number] | np.isin(np.arange(len(threads)), step.source_lane[threads][used[number]])
-        matters |= used[number + 1] if _continues(steps, number, threads) else False
         panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "holds", "end", "plain"))
         for lane, thread in enumerate(threads):
-            panel.boxes.append(_held(step, thread, y, warp_colour(warp) if matters[lane] else pale(warp_colour(warp))))
+            panel.boxes.append(_held(step, thread, y, colour if needed[number][lane] else pale(colour)))
         y += _ROW
         panel.texts.append(Text(_LEFT - 8, y + _GAP / 2 - 6, _call_text(step, threads), "end", "code"))
         panel.texts.append(Text(_LEFT - 8, y + _GAP / 2 + 6, f"step {number}, line {step.line}", "end"))
@@ -61,6 +60,7 @@ def shuffle_panel(all_steps: Sequence[ShuffleStep], warp: int, block: str, first
     panel.legend += [
         LegendEntry("a read that reaches the result", mark="arrow"),
         LegendEntry("a read that has no effect on it", mark="faint arrow"),
+        LegendEntry("a value that is not used again", (pale(colour),)),
     ]
     if len(threads) < WARP_SIZE:
         panel.legend.append(LegendEntry(f"lanes from {len(threads)} do not exist"))
@@ -80,9 +80,10 @@ def _continues(steps: Sequence[ShuffleStep], number: int, threads: range) -> boo
     return number + 1 < len(steps) and not _stores(steps[number], threads).any()
 
 
-def _reads_that_matter(steps: Sequence[ShuffleStep], threads: range) -> list[Array]:
-    """For each step, the lanes whose read changes a value on its way to a store."""
-    result: list[Array] = []
+def _what_matters(steps: Sequence[ShuffleStep], threads: range) -> tuple[list[Array], list[Array]]:
+    """For each step: the lanes whose read changes a value on its way to a store, and those that hold such a value."""
+    readers: list[Array] = []
+    holders: list[Array] = []
     needed = np.zeros(len(threads), bool)
     for number, step in reversed(list(enumerate(steps))):
         used = step.active[threads] & step.received_is_defined[threads] & (step.source_lane[threads] < len(threads))
@@ -92,8 +93,9 @@ def _reads_that_matter(steps: Sequence[ShuffleStep], threads: range) -> list[Arr
             needed = _stores(step, threads) if _stores(step, threads).any() else step.active[threads].copy()
         used &= needed
         needed[step.source_lane[threads][used]] = True
-        result.append(used)
-    return result[::-1]
+        readers.append(used)
+        holders.append(needed.copy())
+    return readers[::-1], holders[::-1]
 
 
 def _call_text(step: ShuffleStep, threads: range) -> str:

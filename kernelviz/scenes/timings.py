@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,12 +18,16 @@ class TimedRun(NamedTuple):
     device: str
 
 
+def _time_text(ms: float) -> str:
+    return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.3g} ms"
+
+
 def timings_panel(runs: Sequence[TimedRun]) -> Panel:
     if not runs:
         return Panel("Timings", "Nothing was timed: a time comes only from a GPU.", _WIDTH)
     devices = list(dict.fromkeys(run.device for run in runs))
     panel = Panel("Timings", f"measured on {' and '.join(devices)}; shorter is faster", _WIDTH, len(runs) * _ROW + 20)
-    labels = [textwrap.shorten(run.label, _LABEL_CHARACTERS, placeholder=" …") for run in runs]
+    labels = [run.label[:_LABEL_CHARACTERS] + "…" * (len(run.label) > _LABEL_CHARACTERS) for run in runs]
     left = max(text_width(label, 10) for label in labels) + 16
     longest = max(run.median_ms + run.spread_ms / 2 for run in runs) or 1
     scale, bottom = (_WIDTH - left - 70) / longest, len(runs) * _ROW
@@ -33,7 +36,7 @@ def timings_panel(runs: Sequence[TimedRun]) -> Panel:
     for count in range(int(longest / tick) + 1):
         x = left + count * tick * scale
         panel.lines.append(Line(x, bottom, x, bottom + 4, "grid"))
-        panel.texts.append(Text(x, bottom + 12, f"{count * tick:.3g} ms"))
+        panel.texts.append(Text(x, bottom + 12, _time_text(count * tick)))
     panel.lines.append(Line(left, bottom, left + longest * scale, bottom, "grid"))
     fastest = min(runs, key=lambda run: run.median_ms)
     for position, (run, label) in enumerate(zip(runs, labels, strict=True)):
@@ -49,7 +52,7 @@ def timings_panel(runs: Sequence[TimedRun]) -> Panel:
         panel.lines.append(Line(low, y, high, y, "rule"))
         panel.texts += [
             Text(left - 8, y, label, "end", "code"),
-            Text(high + 6, y, f"{run.median_ms:.3g} ms", "start", "plain"),
+            Text(high + 6, y, _time_text(run.median_ms), "start", "plain"),
         ]
     panel.legend.append(LegendEntry("bar: the median; line: the width of the middle half of the runs"))
     if len(devices) > 1:

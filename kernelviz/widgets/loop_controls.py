@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import numbers
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ import ipywidgets
 import traitlets
 
 from kernelviz.api.schedule import Schedule
+from kernelviz.errors import ScheduleError, whole_number
 from kernelviz.hardware.limits import AXES
 from kernelviz.schedule.loops import split_factors
 from kernelviz.schedule.plan import Plan
@@ -21,20 +21,34 @@ _STOPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 16, 20, 24, 32, 48, 64, 96, 100, 1
 
 
 class FactorSlider(ipywidgets.SelectionSlider):  # type: ignore[misc]
-    """Stops at the factors worth trying, so that 16 is as easy to reach as 512. Any other can be typed or set."""
+    """Stops at the factors worth trying, so that 16 is as easy to reach as 512.
 
-    options: Any
+    Any other can be typed or set, and the handle rests at the nearest stop. Adding a stop would not do: a slider
+    on the page keeps its first length. The three handlers replace those of the same name in ipywidgets.
+    """
+
+    value: Any
+    index: int
 
     def __init__(self, value: int, loop_extent: int, **options: Any) -> None:
-        stops = {stop for stop in _STOPS if stop < 2 * max(loop_extent, 32)}
-        super().__init__(options=sorted({*stops, value}), value=value, readout=False, **options)
+        self._stops = sorted({value, *(stop for stop in _STOPS if stop < 2 * max(loop_extent, 32))})
+        super().__init__(options=self._stops, value=value, readout=False, **options)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "value" and isinstance(value, numbers.Integral) and value not in self.options and self.options:
-            with self.hold_trait_notifications():
-                self.options = sorted({*self.options, int(value)})
-                super().__setattr__("index", self.options.index(value))
-        super().__setattr__(name, value)
+    @traitlets.validate("value")
+    def _validate_value(self, proposal: Any) -> int:
+        return whole_number(proposal["value"], "A split factor", ScheduleError, None)
+
+    @traitlets.observe("value")
+    def _propagate_value(self, _change: Any) -> None:
+        self.index = self._nearest_stop()
+
+    @traitlets.observe("index")
+    def _propagate_index(self, _change: Any) -> None:
+        if self.index != self._nearest_stop():
+            self.value = self._stops[self.index]
+
+    def _nearest_stop(self) -> int:
+        return min(range(len(self._stops)), key=lambda index: abs(self._stops[index] - self.value))
 
 
 class LoopControls:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets
@@ -12,7 +13,7 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.trace import Trace
 from kernelviz.hardware.warp import warps_in
 from kernelviz.scenes.figures import launch_panels
-from kernelviz.scenes.scene import Panel
+from kernelviz.scenes.scene import LegendEntry, Panel
 from kernelviz.scenes.shuffles import STEPS_SHOWN, shuffle_panel, steps_of_warp
 from kernelviz.sim.lanes import coordinates
 from kernelviz.sim.launcher import choose_blocks
@@ -35,9 +36,11 @@ class Pictures:
         self._trace: Trace | None = None
         self._block = (0, 0, 0)  # -1 stands for the last, so that an edge block stays chosen as the grid changes
         self.launch = ipywidgets.BoundedIntText(0, max=0, description="launch", layout={"width": "150px"})
-        self.warp = ipywidgets.IntSlider(0, max=0, description="warp")
+        self.warp = ipywidgets.IntSlider(0, max=0, description="show warp")
         self.first_step = ipywidgets.IntSlider(0, max=0, description="from step")
-        self.rows = [self.launch, self.grid_view, self.lane_view, ipywidgets.HBox([self.warp, self.first_step])]
+        # Above the picture, whose height they change: a slider must not move under the mouse.
+        sliders = ipywidgets.HBox([self.warp, self.first_step]).add_class("kv-choice")
+        self.rows = [self.launch.add_class("kv-choice"), self.grid_view, sliders, self.lane_view]
         for control in (self.launch, self.warp, self.first_step):
             set_visible(control, False)
         self.launch.observe(guarded(lambda _: self._redraw()), "value")
@@ -69,7 +72,9 @@ class Pictures:
         launch = kernel.launches[position]
         (block,) = choose_blocks([[min(at, end - 1) for at, end in zip(self._block, launch.grid, strict=True)]], launch)
         self.panels = launch_panels(launch, block, inspection.footprint(kernel, position, block))
-        self.grid_view.show_panels(self.panels)
+        grid, *others = self.panels
+        hint = [LegendEntry("click a block to look inside it")] * (launch.blocks > 1)
+        self.grid_view.show_panels([replace(grid, legend=[*grid.legend, *hint]), *others])
         self._trace = None
         self._worker.cancel("block")
         if position not in inspection.shuffling_launches(kernel):

@@ -51,14 +51,19 @@ class RunPanel:
     def _finish(self, checked: str, is_sampled: bool, timing: Timing | None, settings: dict[str, Any]) -> None:
         if timing is None:
             sampled = " The grid is large, so its blocks were sampled." if is_sampled else ""
-            self._say(f"{checked}{sampled}\nThere is no GPU here, so nothing was timed.", "good")
+            self._say(f"{checked}{sampled}\nNo GPU was found through CuPy, so nothing was timed.", "good")
             return
         self.timed.append((settings, timing))
         self._say(f"{checked}\n{timing}", "good")
         varied = [name for name in settings if len({repr(other[name]) for other, _ in self.timed}) > 1]
         runs = [
             TimedRun(
-                " ".join([f"{number}.", *(f"{name.removeprefix('bind ')}={values[name]}" for name in varied)]),
+                " ".join(
+                    [
+                        f"run {number}{':' * bool(varied)}",
+                        *(f"{name.removeprefix('bind ')}={values[name]}" for name in varied),
+                    ]
+                ),
                 *(measured.median_ms, measured.spread_ms, measured.device),
             )
             for number, (values, measured) in enumerate(self.timed, 1)

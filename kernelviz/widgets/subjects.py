@@ -87,6 +87,8 @@ class _FunctionSubject(Subject):
             )
         if control is abbreviation:
             self.borrowed.append(control)
+        else:
+            control.add_class("kv-knob")
         control.description = control.description or name
         self.controls[name] = control
         self.rows.append(control)
@@ -114,5 +116,7 @@ def subject_for(subject: Any, options: Mapping[str, Any]) -> Subject:
             f"Knobs such as {next(iter(knobs))}= need a function to pass them to: kv.explore(make, ...)."
         )
     if isinstance(subject, Kernel):
+        if device is not None:
+            raise ArgumentError(f"This kernel is already built. Explore its schedule, or use build({device!r}).")
         return Subject(subject)
     return _ScheduleSubject(starter_schedule(subject) if isinstance(subject, Tensor) else subject, device)

@@ -87,12 +87,13 @@ function drawPanel(panel) {
   const picture = drawShapes(panel);
   picture.setAttribute("role", "img");
   picture.setAttribute("aria-label", `${panel.title}: ${panel.caption}`);
+  picture.style.minWidth = `${0.8 * panel.width}px`;
   const node = html(
     "div",
     "kv-panel",
     html("div", "kv-title", panel.title),
     html("div", "kv-caption", panel.caption),
-    ...(panel.height ? [picture] : []),
+    ...(panel.height ? [html("div", "kv-picture", picture)] : []),
     html("div", "kv-legend", ...panel.legend.map(drawLegendEntry)),
   );
   node.style.flex = `${panel.width} 1 ${0.85 * panel.width}px`;

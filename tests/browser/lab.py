@@ -39,13 +39,16 @@ def lab_server(folder, theme="JupyterLab Light"):
     command = [sys.executable, str(ROOT / "scripts" / "start_lab.py"), *options]
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
         log = queue.Queue()
-        threading.Thread(target=lambda: [log.put(line) for line in server.stderr], daemon=True).start()
+        reader = threading.Thread(target=lambda: [log.put(line) for line in server.stderr], daemon=True)
+        reader.start()
         try:
             while not (found := re.search(r"http://127\.0\.0\.1:\d+/\S*token=\w+", log.get(timeout=60))):
                 pass
             yield found[0]
         finally:
             server.terminate()
+            reader.join(30)  # the pipe ends with the server, and must be read to there before it is closed
+            server.kill()
 
 
 @contextlib.contextmanager
@@ -57,7 +60,7 @@ def notebook_page(url, width=1400, height=1100):
         errors = []
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.set_default_timeout(60_000)
-        expect.set_options(timeout=60_000)
+        expect.set_options(timeout=40_000)
         page.goto(url)
         expect(page.locator(".jp-StatusBar-Left")).to_contain_text("Idle")
         page.keyboard.press("Control+b")  # hides the file browser
