@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 
@@ -22,3 +23,37 @@ def pytest_runtest_setup(item):
         give_up("needs NVRTC")
     if item.get_closest_marker("browser") and not shutil.which("chromium"):
         give_up("needs chromium on PATH")
+
+
+@pytest.fixture(scope="session")
+def printed_sources():
+    """The CUDA that `Schedule.build` has printed, and that is still to be compiled."""
+    sources, build = [], kv.Schedule.build
+
+    @functools.wraps(build)
+    def recording_build(*args, **kwargs):
+        kernel = build(*args, **kwargs)
+        sources.append(kernel.source)
+        return kernel
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kv.Schedule, "build", recording_build)
+        yield sources
+
+
+@functools.cache
+def _compile_once(source):
+    try:
+        nvrtc.compile_cuda(source, "compute_75")
+    except kv.SourceError as error:
+        pytest.fail(f"{error}\n\n{source}", pytrace=False)
+
+
+@pytest.fixture(autouse=True)
+def printed_cuda_compiles(printed_sources):
+    """Every kernel that a test prints must compile."""
+    yield
+    while printed_sources:
+        source = printed_sources.pop()
+        if nvrtc.is_available():
+            _compile_once(source)

@@ -119,6 +119,8 @@ class ExpressionPrinter:
             left, right = _without_needless_widening(left, right)
         first = self.text(left, _least_precedence(expr.name, left, is_right=False), unsigned_ok)
         second = self.text(right, _least_precedence(expr.name, right, is_right=True), unsigned_ok)
+        if expr.name == "*" and expr.dtype is dtypes.UINT16:
+            first = f"(unsigned){self.text(left, _UNARY)}"  # C would multiply as int, which can overflow
         return f"{first} {symbol} {second}", precedence
 
     def _function(self, name: str, dtype: DType) -> str:
@@ -143,17 +145,16 @@ class ExpressionPrinter:
             modulo = f"const {c_type} r = {remainder};\n  return r != 0 && (r < 0) != (b < 0) ? r + b : r;"
             quotient = "return a / b - (a % b != 0 && (a < 0) != (b < 0));"
         if dtype.is_float:
-            quotient = f"return b == 0 ? a / b : rint{f}((a - floor_mod(a, b)) / b);"
-        if name == "%" or dtype.is_float:
-            self.helpers[head.format("floor_mod", modulo)] = None
-        if name == "//":
-            self.helpers[head.format("floor_div", quotient)] = None
-        return "floor_div" if name == "//" else "floor_mod"
+            floored = f"rint{f}((a - r) / b) - (r != 0 && (r < 0) != (b < 0))"
+            quotient = f"const {c_type} r = {remainder};\n  return b == 0 ? a / b : {floored};"
+        function, body = ("floor_div", quotient) if name == "//" else ("floor_mod", modulo)
+        self.helpers[head.format(function, body)] = None
+        return function
 
     def _cast(self, arg: Expr, dtype: DType) -> tuple[str, int]:
         c_type = self.c_type(dtype)
         if word := _NARROW_FLOAT_WORDS.get(dtype):
-            return f"__float2{word}({self.text(arg)})", _ATOM
+            return f"__{C_TYPES[arg.dtype]}2{word}({self.text(arg)})", _ATOM
         if word := _NARROW_FLOAT_WORDS.get(arg.dtype):
             return f"__{word}2float({self.text(arg)})", _ATOM
         return f"({c_type}){self.text(arg, _UNARY)}", _UNARY
@@ -195,7 +196,9 @@ def _stays_non_negative(expr: Expr) -> bool:
             return value >= 0
         case Var(bounds=bounds):
             return bounds is not None and bounds.low >= 0
-        case Op(name) if name in _NEVER_NEGATIVE or (name == "cast" and expr.args[0].dtype.kind == "int"):
+        case Op("cast", (arg,)):
+            return arg.dtype is INT32 and expr.dtype is INT64 and _stays_non_negative(arg)  # narrowing can wrap
+        case Op(name) if name in _NEVER_NEGATIVE:
             return all(map(_stays_non_negative, children(expr)))
     return False
 

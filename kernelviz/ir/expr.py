@@ -29,10 +29,21 @@ class Interval(NamedTuple):
         return low <= self.low and self.high <= high
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Const:
     value: int | float  # already rounded to `dtype`
     dtype: DType = INDEX
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self.dtype is other.dtype and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> int | str:
+        """Floats compare by their digits: NaN is NaN, and -0.0 is not 0.0."""
+        return self.value.hex() if isinstance(self.value, float) else self.value
 
     @property
     def shortest(self) -> int | float:
@@ -40,7 +51,13 @@ class Const:
         if not self.dtype.is_float:
             return self.value
         candidates = (float(f"{self.value:.{digits}g}") for digits in range(1, 18))
-        return next((number for number in candidates if constant(number, self.dtype) == self), self.value)
+        return next(filter(self._is_spelled_by, candidates), self.value)
+
+    def _is_spelled_by(self, number: float) -> bool:
+        # Python rounds digits to a double and then to our type; C rounds once. Next to a tie they can differ.
+        is_exact = number == self.value
+        near = [number] if is_exact else [math.nextafter(number, -math.inf), math.nextafter(number, math.inf)]
+        return all(constant(neighbour, self.dtype) == self for neighbour in near)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

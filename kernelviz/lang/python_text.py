@@ -65,8 +65,8 @@ def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
     taken = {"kv", "schedule", "float", *keyword.kwlist}
     names: dict[Buffer | Var, str] = {}
     # A lambda's arguments name the loops, so they keep their names and everything else gives way.
-    module = unused_name("kv", {var.name for var in spatial})
-    taken |= {module, *(var.name for var in spatial)}
+    aliases = {name: unused_name(name, {var.name for var in spatial}) for name in ("kv", "float")}
+    taken |= {*aliases.values(), *(var.name for var in spatial)}
     reduce_axes = _reduce_axes(algorithm.computed)
     items: list[Buffer | Var] = [*algorithm.inputs, *algorithm.computed, *(axis.var for axis in reduce_axes)]
     for item in items:
@@ -74,7 +74,7 @@ def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
         names[item] = unused_name(word if word.isidentifier() else f"t{word}", taken)
         taken.add(names[item])
 
-    lines = ["import kernelviz as kv", ""] if module == "kv" else ["import kernelviz as kv", f"{module} = kv", ""]
+    lines = ["import kernelviz as kv", *(f"{alias} = {name}" for name, alias in aliases.items() if alias != name), ""]
     for buffer in algorithm.inputs:
         lines.append(f'{names[buffer]} = kv.placeholder({buffer.shape}, "{buffer.dtype}", name={literal(buffer.name)})')
     for axis in reduce_axes:
@@ -83,7 +83,7 @@ def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
     for buffer in algorithm.computed:
         definition = definition_of(buffer)
         head = f"lambda {', '.join(axis.var.name for axis in definition.axes)}".strip()
-        body = _Writer(names, module).stored(definition.body)
+        body = _Writer(names, aliases["kv"], aliases["float"]).stored(definition.body)
         lines.append(f"{names[buffer]} = kv.compute({buffer.shape}, {head}: {body}, name={literal(buffer.name)})")
     return lines, names
 
@@ -101,9 +101,10 @@ def _bare(expr: Expr) -> Term:
 
 
 class _Writer:
-    def __init__(self, names: Names, module: str = "kv") -> None:
+    def __init__(self, names: Names, module: str = "kv", to_float: str = "float") -> None:
         self._names = names
         self._kv = module
+        self._float = to_float
 
     def stored(self, expr: Expr) -> str:
         """A tensor's whole formula, where an index becomes data by itself."""
@@ -118,7 +119,7 @@ class _Writer:
     def _write(self, term: Term) -> tuple[str, int]:
         match term:
             case int() | float():
-                text = repr(term) if math.isfinite(term) else f'float("{term}")'
+                text = repr(term) if math.isfinite(term) else f'{self._float}("{term}")'
                 return text, _PREFIX if text.startswith("-") else _ATOM
             case Const(value, dtype):
                 if dtype is INDEX:
@@ -160,6 +161,8 @@ class _Writer:
             trial[position] = _bare(arg)
             if (name in _PRECEDENCE or name in _SYMBOLS) and all(isinstance(t, int | float) for t in trial):
                 continue  # Python would work it out, by its own rules
+            if name in COMPARISONS and isinstance(trial[position], Var if position else int | float):
+                continue  # Python would swap the sides: it asks a reduce axis first, and a number last
             try:
                 if (operand_type(name, trial) if name else common_type(trial)) is arg.dtype:
                     operands = trial

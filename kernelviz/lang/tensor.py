@@ -14,7 +14,7 @@ from kernelviz.ir.expr import Axis, Buffer, Definition, Expr, Load, Reduce, Var,
 from kernelviz.lang.functions import where
 from kernelviz.lang.python_text import tensor_text
 from kernelviz.lang.reads import check_reads
-from kernelviz.lang.typing_rules import as_data, check_size, common_type, convert
+from kernelviz.lang.typing_rules import as_data, check_index_arithmetic, check_size, common_type, convert
 from kernelviz.lang.value import Operand, Value, term_of
 
 MAX_ELEMENTS = 2**60
@@ -54,6 +54,16 @@ class Tensor:
     def __iter__(self) -> NoReturn:
         raise AlgorithmError("A tensor cannot be iterated over. Use kv.compute, or kv.sum with a kv.reduce_axis.")
 
+    def _refuse_arithmetic(self, *_: object) -> NoReturn:
+        raise AlgorithmError(
+            "Arithmetic works on elements, not on whole tensors. Write it inside kv.compute, "
+            "as in kv.compute(A.shape, lambda i: A[i] * 2)."
+        )
+
+    __array_ufunc__ = None
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _refuse_arithmetic
+    __truediv__ = __rtruediv__ = __matmul__ = __rmatmul__ = __pow__ = _refuse_arithmetic
+
     def __repr__(self) -> str:
         return tensor_text(self._buffer)
 
@@ -83,6 +93,7 @@ def compute(shape: int | Sequence[int], function: Callable[..., Operand], name: 
         if count > 1:
             raise AlgorithmError(f"{who} has two loops called {loop!r}. Rename one: kv.reduce_axis(n, name=...).")
     _check_variables(body, {axis.var for axis in axes}, who)
+    check_index_arithmetic(body)
     check_reads(who, body, every_axis)
     return Tensor(Buffer(label, body.dtype, extents, definition=Definition(axes, body)))
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TypeAlias
 
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.bounds import Facts, integer_type
 from kernelviz.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, INT64, DType, promote
-from kernelviz.ir.expr import COMPARISONS, Const, Expr, Op, cast, children, constant, op
+from kernelviz.ir.expr import COMPARISONS, Const, Expr, Interval, Op, cast, children, constant, op, walk
 from kernelviz.ir.operations import MATH
 
 # A Python number takes its type from the expression beside it.
@@ -40,13 +41,26 @@ def data_type(expr: Expr) -> DType:
     if expr.dtype is not INDEX:
         return expr.dtype
     check_size(expr)
-    bounds = Facts().bounds(expr)
+    return integer_type(_checked_bounds(expr))
+
+
+def check_index_arithmetic(expr: Expr) -> None:
+    """Refuse exact arithmetic with a step that no C integer holds, even if its result is small."""
+    for node in walk(expr):
+        if isinstance(node, Op) and node.dtype is INDEX and node.name != "cast":
+            _checked_bounds(node)
+            if node.name in ("<<", ">>") and Facts().bounds(node.args[1]).high >= 64:
+                raise AlgorithmError(f"`{node.name}` can shift by 64 or more here. Limit the count with kv.minimum.")
+
+
+def _checked_bounds(index: Expr) -> Interval:
+    bounds = Facts().bounds(index)
     if not INT64.holds(*bounds):
         raise AlgorithmError(
             "This arithmetic on loop variables can exceed 64 bits. "
             'For arithmetic that wraps around, convert first: i.astype("uint32").'
         )
-    return integer_type(bounds)
+    return bounds
 
 
 def as_data(term: Term) -> Expr:
@@ -62,6 +76,10 @@ def convert(term: Term, dtype: DType) -> Expr:
             raise AlgorithmError(
                 f"{term} does not fit {INT64 if dtype is INDEX else dtype}. "
                 "Convert the value beside it to a wider type with .astype()."
+            )
+        if isinstance(term, int) and abs(term) > sys.float_info.max:
+            raise AlgorithmError(
+                f'An integer of {term.bit_length()} bits fits no float. For infinity, write float("inf").'
             )
         return constant(term, dtype)
     if term.dtype is INDEX and dtype is not INDEX:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from kernelviz.errors import AlgorithmError
-from kernelviz.ir.dtypes import as_dtype
+from kernelviz.ir.dtypes import BFLOAT16, as_dtype
 from kernelviz.ir.expr import Axis, Expr
 from kernelviz.lang import typing_rules
 from kernelviz.lang.python_text import expression_text
@@ -29,7 +29,7 @@ def term_of(operand: object) -> Term:
         return bool(operand)
     if isinstance(operand, numbers.Integral):
         return int(operand)
-    if isinstance(operand, numbers.Real):
+    if isinstance(operand, numbers.Real | BFLOAT16.numpy.type):
         return float(operand)
     hint = " Index a tensor to get an element, as in A[i, j]; data comes in through kv.placeholder."
     raise AlgorithmError(

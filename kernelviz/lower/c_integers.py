@@ -20,6 +20,13 @@ def _to(expr: Expr, dtype: DType) -> Expr:
     return Const(expr.value, dtype) if isinstance(expr, Const) else cast(expr, dtype)
 
 
+def _widened_first(index: Expr, converted: Expr) -> Expr:
+    """`(long long)(a * b)` reads as an overflow even where it is none, so write `(long long)a * b`."""
+    if isinstance(index, Op) and index.name == "*" and isinstance(converted, Op):
+        return op("*", *(_to(factor, INT64) for factor in converted.args))
+    return converted
+
+
 def _widest(exprs: tuple[Expr, ...], least: DType = INT32) -> DType:
     return INT64 if any(expr.dtype is INT64 for expr in exprs) else least
 
@@ -86,4 +93,6 @@ class _Converter:
         dtype = _widest(args, integer_type(facts.bounds(expr)) if expr.dtype is INDEX else INT32)
         if name in ("<<", ">>") and facts.bounds(expr.args[1]).high >= 32:
             dtype = INT64
+        if name == "+" and dtype is INT64:
+            args = tuple(map(_widened_first, expr.args, args))
         return op(name, *(_to(arg, dtype) for arg in args))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kernelviz.ir.dtypes import FLOAT32, DType
+from kernelviz.ir.dtypes import FLOAT32, FLOAT64, DType
 from kernelviz.ir.expr import COMPARISONS, Const, Expr, Op, cast, op, rewrite
 from kernelviz.ir.stmt import Function, map_own_expressions, map_statements
 
@@ -31,5 +31,7 @@ def _widen(node: Expr) -> Expr:
         or not (_is_narrow(node.dtype) or _is_narrow(node.args[0].dtype))
     ):
         return node
+    if node.name == "cast" and node.args[0].dtype is FLOAT64:
+        return node  # through float32 it would be rounded twice
     wide = [_as_float32(arg) for arg in node.args]
     return cast(wide[0] if node.name == "cast" else op(node.name, *wide), node.dtype)

@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from kernelviz.ir.algorithm import definition_of
-from kernelviz.ir.dtypes import DType
+from kernelviz.ir.dtypes import BOOL, DType
 from kernelviz.ir.expr import COMPARISONS, Buffer, Const, Expr, Load, Op, Reduce, Select, Var
 from kernelviz.ir.operations import MATH, OPERATIONS, convert
 from kernelviz.sim.lanes import Array
@@ -25,6 +25,7 @@ from kernelviz.sim.sources import Source
 
 _CHUNK = 2**17  # values in flight: small enough for the CPU's cache
 _REMEMBER_UP_TO = 2**24
+_SHORT_SUM = 64  # up to here a sum is allowed its worst case
 _EXACT = {"neg", "abs", "min", "max", "floor", "ceil", "trunc", "rint"}
 _LIBRARY_ULPS = 4  # CUDA's math functions are not correctly rounded
 
@@ -81,7 +82,8 @@ class Reference:
                 value = np.where(condition.value, a.value, b.value)
                 if all(map(_is_exact, (condition, a, b))):
                     return Estimate(value)
-                either = np.abs(a.value.astype(np.float64) - b.value) + a.error + b.error
+                gap = np.abs(a.value.astype(np.float64) - b.value)
+                either = np.where(np.isnan(gap), np.inf, gap) + a.error + b.error
                 return Estimate(value, np.where(condition.error, either, np.where(condition.value, a.error, b.error)))
             case Op():
                 return _operation(expr, [self._evaluate(arg, point) for arg in expr.args])
@@ -125,6 +127,7 @@ class Reference:
         error: Any = 0.0
         squares: Any = 0.0
         largest: Any = 0.0
+        bias: Any = 0.0
         for start in range(0, count, _CHUNK):
             offsets = np.unravel_index(np.arange(start, min(start + _CHUNK, count)), extents)
             inner = {a.var: offset[None, :] + a.start for a, offset in zip(reduction.axes, offsets, strict=True)}
@@ -140,15 +143,30 @@ class Reference:
             if reduction.dtype.is_float:
                 squares = squares + np.einsum("ij,ij->i", values, values)[:, None]
                 largest = np.maximum(largest, np.abs(partial_sums).max(axis=1, keepdims=True))
+                if count > _SHORT_SUM:
+                    bias = bias + _rounding_bias(values, largest, reduction.dtype)
         if reduction.combiner != "sum" or not reduction.dtype.is_float:
             return Estimate(total, error)
-        # Each addition rounds a partial sum, and the roundings add up like a random walk. Equal terms all
-        # round one way, so long sums also get a share that grows with their length.
-        roundings = min(count, 2 * math.sqrt(count) + min(count, 2**16) / 8)
+        # Each addition rounds a partial sum. Apart from their bias, the roundings add up like a random walk.
+        roundings = count / 2 if count <= _SHORT_SUM else 2 * math.sqrt(count)
         drift = roundings * largest + 8 * math.sqrt(count) * np.sqrt(squares)
-        return _rounded(
-            Estimate(total, error + drift * float(ml_dtypes.finfo(reduction.dtype.numpy).eps)), reduction.dtype, 1
-        )
+        limits = ml_dtypes.finfo(reduction.dtype.numpy)
+        drift = np.where(largest > np.maximum(np.abs(total), float(limits.max)), np.inf, drift)  # overflow on the way
+        error = error + np.where(np.isfinite(total), bias + drift * float(limits.eps), 0.0)
+        return _rounded(Estimate(total, error), reduction.dtype, 1)
+
+
+def _rounding_bias(terms: Array, largest: Array, dtype: DType) -> Any:
+    """How far the terms' roundings lean one way, when each is added to a sum as large as `largest`.
+
+    Equal terms all round alike, and tiny ones all vanish. Varied terms have next to no bias.
+    """
+    last_place = np.ldexp(float(ml_dtypes.finfo(dtype.numpy).eps), np.frexp(largest)[1] - 1)
+    bias: Any = 0.0
+    for spacing in (last_place, last_place / 2):
+        places = terms / spacing
+        bias = bias + np.abs((np.rint(places) - places).sum(axis=1, keepdims=True)) * spacing
+    return np.nan_to_num(bias)
 
 
 def _working_type(dtype: DType) -> np.dtype[Any]:
@@ -161,33 +179,77 @@ def _operation(expr: Op, args: list[Estimate]) -> Estimate:
     value = function(*(arg.value for arg in args))
     error: Any = 0
     if not all(map(_is_exact, args)):
-        a, b = args[0], args[-1]
-        if name in COMPARISONS:
-            margin = a.error + b.error
-            error = ((np.abs(a.value.astype(np.float64) - b.value) <= margin) & (margin > 0)).astype(np.float64)
-        elif not expr.args[0].dtype.is_float:
-            error = np.where(a.error + b.error, np.inf, 0.0)
-        elif name in ("+", "-"):
-            error = a.error + b.error
-        elif name == "*":
-            error = np.abs(a.value) * b.error + np.abs(b.value) * a.error + a.error * b.error
-        else:
-            error = 0.0
-            for corner in itertools.product(
-                *([x.value] if _is_exact(x) else [x.value - x.error, x.value + x.error] for x in args)
-            ):
-                moved = np.abs(function(*corner).astype(np.float64) - value)
-                # At the edge of a function's domain a correct kernel may give NaN.
-                error = np.maximum(error, np.where(np.isnan(moved), np.inf, moved))
-            if name == "/":
-                error = np.where(np.abs(b.value) <= b.error, np.inf, error)
+        error = _carried_error(expr, function, args, value)
+        for arg in args:
+            if not _is_exact(arg) and np.isinf(arg.error).any():
+                error = np.where(np.isinf(arg.error), np.inf, error)
     source = expr.args[0].dtype
+    if expr.dtype.is_integer and np.any(undefined := _is_undefined(expr, args)):
+        error = np.where(undefined, np.inf, error)
     is_widening = name == "cast" and source.is_float and source.itemsize < expr.dtype.itemsize
     if not expr.dtype.is_float or name in _EXACT or is_widening:
         return Estimate(value, error)
     if name == "cast" and _is_exact(args[0]) and source.itemsize <= 4:
         return Estimate(value.astype(expr.dtype.numpy).astype(np.float64))  # one rounding, the same everywhere
     return _rounded(Estimate(value, error), expr.dtype, _LIBRARY_ULPS if name in (*MATH, "//", "%") else 1)
+
+
+def _is_undefined(expr: Op, args: list[Estimate]) -> Any:
+    """Where C++ leaves an integer result open, so that a GPU need not agree with the simulator."""
+    last = args[-1].value
+    if expr.name == "cast" and expr.args[0].dtype.is_float:
+        least, greatest = expr.dtype.limits
+        return ~((np.trunc(last) >= float(least)) & (last < float(greatest + 1)))
+    if expr.name in ("<<", ">>"):
+        return (last < 0) | (last >= max(32, 8 * expr.dtype.itemsize))
+    return expr.name in ("//", "%") and last == 0
+
+
+def _carried_error(expr: Op, function: Any, args: list[Estimate], value: Any) -> Any:
+    """How far the arguments' errors can move an operation's value. Infinity means that it can be anything."""
+    name, a, b = expr.name, args[0], args[-1]
+    if name in COMPARISONS:
+        margin = a.error + b.error
+        return ((np.abs(a.value.astype(np.float64) - b.value) <= margin) & (margin > 0)).astype(np.float64)
+    if not expr.args[0].dtype.is_float:
+        return np.where(a.error + b.error, np.inf, 0.0)
+    if name in ("+", "-"):
+        return a.error + b.error
+    if name == "*":
+        error = np.abs(a.value) * b.error + np.abs(b.value) * a.error + a.error * b.error
+        if np.isfinite(value).all():
+            return error
+        return np.where(np.isfinite(value), error, np.where(_may_be_zero(a) | _may_be_zero(b), np.inf, 0.0))
+    if name in ("sin", "cos"):
+        return np.minimum(a.error, 2.0)
+
+    ends = ([x.value] if _is_exact(x) else [x.value - x.error, x.value + x.error] for x in args)
+    corners = list(itertools.product(*ends))
+    error = 0.0
+    for corner in corners:
+        other = function(*corner)
+        moved = np.abs(other.astype(np.float64) - value)
+        is_same = (other == value) | ((other != other) & (value != value))
+        # At the edge of a function's domain a correct kernel may give NaN.
+        error = np.maximum(error, np.where(is_same, 0.0, np.where(np.isnan(moved), np.inf, moved)))
+
+    # Corners say nothing of a pole or a jump that lies between them.
+    jumps: Any = False
+    if name in ("/", "//", "%"):
+        jumps = _may_be_zero(b)
+    if name == "%":
+        jumps = jumps | (np.ptp(np.broadcast_arrays(*(x // y for x, y in corners)), axis=0) > 0)
+    elif name == "tan":
+        jumps = np.abs(np.cos(a.value)) <= a.error
+    elif name == "pow":
+        jumps = (_may_be_zero(a) & (b.value < b.error)) | ((a.value < 0) & (b.error > 0))
+    elif name == "cast" and expr.dtype is BOOL:
+        jumps = _may_be_zero(a)
+    return np.where(jumps, np.inf, error)
+
+
+def _may_be_zero(estimate: Estimate) -> Any:
+    return (np.abs(estimate.value) <= estimate.error) & (estimate.error > 0)
 
 
 def _rounded(estimate: Estimate, dtype: DType, ulps: int) -> Estimate:
@@ -198,6 +260,6 @@ def _rounded(estimate: Estimate, dtype: DType, ulps: int) -> Estimate:
         overflows = magnitude - np.nan_to_num(error, posinf=np.inf) > float(limits.max)
         is_borderline = ~overflows & np.isfinite(value) & (magnitude + error > float(limits.max))
         value = np.where(overflows, np.copysign(np.inf, value), value)
-        is_unknown = is_borderline | np.isinf(estimate.error) & np.isfinite(estimate.value)
+        is_unknown = is_borderline | np.isinf(estimate.error)
         error = np.where(is_unknown, np.inf, np.where(np.isfinite(value), error, 0.0))
     return Estimate(value, error)

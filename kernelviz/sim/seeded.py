@@ -9,11 +9,25 @@ import numpy as np
 from kernelviz.ir.algorithm import Algorithm, definition_of
 from kernelviz.ir.bounds import Facts
 from kernelviz.ir.dtypes import INDEX
-from kernelviz.ir.expr import Buffer, Expr, Interval, Load, Op, Var, loads, rewrite, walk
+from kernelviz.ir.expr import (
+    COMPARISONS,
+    Const,
+    Expr,
+    Interval,
+    Load,
+    Op,
+    Reduce,
+    Var,
+    loads,
+    map_children,
+    rewrite,
+    walk,
+)
 from kernelviz.sim.sources import SeededRandom
 
 _NEED_POSITIVE = {"log", "log2", "log10", "sqrt", "rsqrt", "pow"}
 _LARGEST_INTEGER = 100
+_FORMULA_DEPTH = 3  # stages followed back from an index
 
 
 def seeded_input(
@@ -28,45 +42,68 @@ def seeded_input(
     if digits:
         return SeededRandom(dtype, shape, name, 1, 10, whole_numbers=True)
     operations = {node.name for node in nodes if isinstance(node, Op)}
-    is_positive = dtype.kind == "u" or bool(operations & _NEED_POSITIVE)
+    sign = 1 if dtype.kind == "u" or operations & _NEED_POSITIVE else _telling_sign(nodes, name)
     if dtype.kind not in "iu":
-        return SeededRandom(dtype, shape, name, 0.01 if is_positive else -1, 1)
+        return SeededRandom(dtype, shape, name, 0.01 if sign > 0 else -1, -0.01 if sign < 0 else 1)
     shifts = any(isinstance(n, Op) and n.name in ("<<", ">>") and loads(n.args[1]) for n in nodes)
     high = 8 if shifts else _LARGEST_INTEGER
+    if sign < 0 and not shifts:
+        return SeededRandom(dtype, shape, name, -high, 0, whole_numbers=True)
     # Zero is left out because dividing by it is undefined on a GPU.
     return SeededRandom(
-        dtype, shape, name, 0 if is_positive or shifts else -high, high, whole_numbers=True, skip_zero=True
+        dtype, shape, name, 0 if sign > 0 or shifts else -high, high, whole_numbers=True, skip_zero=True
     )
+
+
+def _telling_sign(nodes: list[Expr], name: str) -> int:
+    """-1 for an input whose maximum is taken, 1 for its minimum, else 0: then a start from zero shows.
+
+    An algorithm that also chooses by sign or size keeps both signs.
+    """
+    if any(isinstance(n, Op) and n.name in ("min", "max", "abs", *COMPARISONS) and loads(n) for n in nodes):
+        return 0
+    combiners = {n.combiner for n in nodes if isinstance(n, Reduce) and name in _names_read(n.source)} - {"sum"}
+    return -1 if combiners == {"max"} else int(combiners == {"min"})
 
 
 def _index_limits(node: Expr, name: str) -> list[int]:
     """For each index of a load that uses the named input: a bound on its values that keeps the index inside."""
     if not isinstance(node, Load):
         return []
-    uses = [(i, e) for i, e in zip(node.indices, node.buffer.shape, strict=True) if name in _names_read(i)]
-    return [_largest_safe(index, extent, name) for index, extent in uses]
+    uses = zip(map(_formula, node.indices), node.buffer.shape, strict=True)
+    return [_largest_safe(index, extent) for index, extent in uses if name in _names_read(index)]
+
+
+def _formula(expr: Expr, depth: int = _FORMULA_DEPTH) -> Expr:
+    """`expr` in terms of the inputs whose values reach it. Where those are read does not matter."""
+    if not isinstance(expr, Load):
+        return map_children(expr, lambda child: _formula(child, depth))
+    definition = expr.buffer.definition
+    return _formula(definition.body, depth - 1) if definition and depth else Load(expr.buffer, ())
 
 
 def _names_read(expr: Expr) -> set[str]:
     return {load.buffer.name for load in loads(expr)}
 
 
-def _largest_safe(index: Expr, extent: int, name: str) -> int:
+def _largest_safe(index: Expr, extent: int) -> int:
     limit = extent
-    while limit > 1 and not Facts().bounds(_with_data_below(index, name, limit)).within(0, extent - 1):
+    while limit > 1 and not Facts().bounds(_with_data_below(index, limit)).within(0, extent - 1):
         limit //= 2
     return limit
 
 
-def _with_data_below(index: Expr, name: str, limit: int) -> Expr:
-    """`index` as exact arithmetic, with the input's values known to be below `limit`."""
+def _with_data_below(index: Expr, limit: int) -> Expr:
+    """`index` as exact arithmetic, with the integers that it loads known to be below `limit`."""
 
     def exact(node: Expr) -> Expr:
         match node:
-            case Load(Buffer(name=read)) if read == name:
-                return Var(name, INDEX, Interval(0, limit - 1))
+            case Load(buffer) if buffer.dtype.is_integer:
+                return Var(buffer.name, INDEX, Interval(0, limit - 1))
             case Op("cast", (arg,)) if arg.dtype is INDEX and node.dtype.is_integer:
                 return arg
+            case Const(value) if node.dtype.is_integer:
+                return Const(value)
             case Op(operation, args) if node.dtype.is_integer and operation != "cast":
                 return Op(operation, args, INDEX)
         return node
