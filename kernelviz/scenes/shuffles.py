@@ -60,7 +60,7 @@ def shuffle_panel(all_steps: Sequence[ShuffleStep], warp: int, block: str, first
     panel.legend += [
         LegendEntry("a read that reaches the result", mark="arrow"),
         LegendEntry("a read that has no effect on it", mark="faint arrow"),
-        LegendEntry("a value that is not used again", (pale(colour),)),
+        LegendEntry("a value with no effect on it", (pale(colour),)),
     ]
     if len(threads) < WARP_SIZE:
         panel.legend.append(LegendEntry(f"lanes from {len(threads)} do not exist"))

@@ -134,7 +134,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """The live widget, and the code and a picture for readers who have no kernel."""
-        bundle = {**(super()._repr_mimebundle_(**options) or {}), "text/plain": repr(self)}
+        live = getattr(super(), "_repr_mimebundle_", None)  # ipywidgets 7 has none
+        bundle = {**((live and live(**options)) or {}), "text/plain": repr(self)}
         if not self._pictures.panels:
             return bundle, {}
         from kernelviz.scenes.drawing import draw

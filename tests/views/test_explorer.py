@@ -288,7 +288,8 @@ def test_a_long_run_can_be_ended(explore, monkeypatch, how):
 
 
 def registered():
-    return set(ipywidgets.widgets.widget._instances)
+    module = ipywidgets.widgets.widget
+    return set(module._instances if hasattr(module, "_instances") else module.Widget.widgets)  # version 8, or 7
 
 
 @pytest.mark.parametrize("subject", [row_sum(), row_sum().build(), row_sum], ids=["schedule", "kernel", "function"])
