@@ -114,6 +114,8 @@ def pad(tensor: Tensor, widths: Any, value: float = 0, name: str | None = None) 
             f"kv.pad needs one width, or a width or (before, after) for each of {counted(tensor.ndim, 'dimension')}; "
             f"it got {widths!r}."
         )
+    if isinstance(fill := term_of(value), float) and not fill.is_integer() and not tensor._buffer.dtype.is_float:
+        raise AlgorithmError(f"kv.pad cannot put {value} in a tensor of {tensor.dtype}. Give a whole number.")
     sides = [[whole_number(width, "A pad width", AlgorithmError, 0) for width in pair] for pair in pairs]
 
     def element(*indices: Value) -> Value:
@@ -122,7 +124,7 @@ def pad(tensor: Tensor, widths: Any, value: float = 0, name: str | None = None) 
             inside += [op(">=", index._expr, before)] if before else []
             inside += [op("<", index._expr, extent + before)] if after else []
         source = tensor[tuple(i - before if before else i for i, (before, _) in zip(indices, sides, strict=True))]
-        return where(Value(all_of(inside)), source, Value(convert(term_of(value), tensor._buffer.dtype)))
+        return where(Value(all_of(inside)), source, Value(convert(fill, tensor._buffer.dtype)))
 
     shape = [extent + before + after for extent, (before, after) in zip(tensor.shape, sides, strict=True)]
     return compute(shape, element, name or (f"{tensor.name}_padded" if tensor.name else None))
@@ -156,7 +158,10 @@ def _as_index(index: object, tensor_name: str) -> Expr:
 def _loop_names(function: object, shape: tuple[int, ...], who: str) -> list[str]:
     if not callable(function):
         raise AlgorithmError(f"{who} needs a function such as `lambda i: A[i]`, not {type(function).__name__}.")
-    signature = inspect.signature(function)
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        raise AlgorithmError(f"{who} cannot name its loops after {function!r}. Wrap it in a lambda.") from None
     try:
         bound = signature.bind(*shape)
     except TypeError:

@@ -335,6 +335,8 @@ REFUSALS = {
     "use kv.maximum": lambda: kv.max(A[0], 0),
     "nested 150 deep": lambda: kv.compute((), lambda: nested(5000)),
     "A pad width must be at least 0": lambda: kv.pad(A, -1),
+    "cannot put 0.5 in a tensor of int32": lambda: kv.pad(kv.placeholder(3, "int32"), 1, 0.5),
+    "Wrap it in a lambda": lambda: kv.compute((2, 2), max),
     "Two tensors are called 'A'": lambda: kv.Schedule(kv.compute(8, lambda i: A[i], name="A")),
     "inputs= leaves out A": lambda: kv.Schedule(kv.compute(8, lambda i: A[i]), inputs=[]),
 }
