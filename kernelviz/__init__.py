@@ -1,9 +1,12 @@
 """kernelviz shows what a loop schedule does to a GPU kernel. Only the names here are public."""
 
 from kernelviz.api.checking import CheckResult
+from kernelviz.api.compiled import Resources
 from kernelviz.api.kernel import Kernel
+from kernelviz.api.loading import from_cuda, load
 from kernelviz.api.schedule import Schedule
 from kernelviz.api.trace import Trace
+from kernelviz.cuda.extents import read_extents
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import (
     AlgorithmError,
@@ -20,6 +23,7 @@ from kernelviz.errors import (
 from kernelviz.gpu.device import has_gpu
 from kernelviz.gpu.timing import Timing
 from kernelviz.hardware.limits import check_launch
+from kernelviz.hardware.occupancy import Occupancy, occupancy
 from kernelviz.lang.functions import (
     abs,
     acos,
@@ -78,6 +82,8 @@ __all__ = [
     "Launch",
     "LaunchError",
     "NoGPUError",
+    "Occupancy",
+    "Resources",
     "Schedule",
     "ScheduleError",
     "SimulationLimitError",
@@ -104,9 +110,11 @@ __all__ = [
     "explore",
     "expm1",
     "floor",
+    "from_cuda",
     "has_gpu",
     "isinf",
     "isnan",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -115,12 +123,14 @@ __all__ = [
     "maximum",
     "min",
     "minimum",
+    "occupancy",
     "pad",
     "placeholder",
     "plot_grid",
     "plot_shuffle",
     "plot_timings",
     "power",
+    "read_extents",
     "reduce_axis",
     "round",
     "rsqrt",

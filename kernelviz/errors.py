@@ -75,6 +75,14 @@ def whole_number(value: object, what: str, error: type[KernelvizError], least: i
     return int(value)
 
 
+def position_in(value: object, count: int, what: str) -> int:
+    """`value` as a position among `count` things. Negatives count from the end."""
+    position = whole_number(value, what, ArgumentError, None)
+    if not -count <= position < count:
+        raise ArgumentError(f"{what}={position} does not exist: choose from 0 to {count - 1}.")
+    return position % count
+
+
 def counted(count: int, noun: str) -> str:
     """'1 block' or '1,024 blocks'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

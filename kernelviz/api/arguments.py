@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,60 +58,64 @@ def arrays_of(arguments: Arguments) -> dict[str, ArrayArgument]:
 def given_arguments(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) -> Arguments:
     """The arguments that a call gives. The name `args` holds those whose names clash with an option."""
     parameters = {p.name: p for p in program.parameters if p.role != "intermediate"}
-    if len(positional) > len(parameters):
+    # A struct that holds pointers is one argument, a dict, but a parameter for each field: "A.rows".
+    in_order = [p.name if program.module else p.name.split(".")[0] for p in parameters.values() if p.role != "variable"]
+    in_order = list(dict.fromkeys(in_order))
+    if len(positional) > len(in_order):
         raise ArgumentError(
-            f"The kernel takes {counted(len(parameters), 'argument')} ({', '.join(parameters)}), "
-            f"but got {len(positional)}."
+            f"The kernel takes {counted(len(in_order), 'argument')} ({', '.join(in_order)}), but got {len(positional)}."
         )
-    values = dict(zip(parameters, positional, strict=False))
     keywords = dict(named)
     clashing = keywords.pop("args") if isinstance(keywords.get("args"), Mapping) else {}
-    for name, value in (*keywords.items(), *clashing.items()):
-        if name not in parameters:
-            raise ArgumentError(f"The kernel has no parameter {name!r}. {suggest(name, parameters, 'parameters')}")
-        if name in values:
-            raise ArgumentError(f"{name} is given twice. The order is: {', '.join(parameters)}.")
-        values[name] = value
-
+    pending = [*zip(in_order, positional, strict=False), *keywords.items(), *clashing.items()]
     arguments: Arguments = {}
-    for name, value in values.items():
-        if value is not None:
-            parameter = parameters[name]
-            arguments[name] = _scalar(parameter, value) if parameter.role == "scalar" else _array(parameter, value)
-    _check_overlap(arguments)
+    while pending:
+        name, value = pending.pop(0)
+        if name in arguments:
+            raise ArgumentError(f"{name} is given twice. The order is: {', '.join(in_order)}.")
+        if parameter := parameters.get(name):
+            if value is not None:
+                arguments[name] = _scalar(parameter, value) if parameter.role == "scalar" else _array(parameter, value)
+        elif not (fields := [other for other in parameters if other.startswith(f"{name}.")]):
+            raise ArgumentError(f"The kernel has no parameter {name!r}. {suggest(name, parameters, 'parameters')}")
+        elif isinstance(value, Mapping):
+            pending += [(f"{name}.{field}", member) for field, member in value.items()]
+        else:
+            raise ArgumentError(
+                f"{name} is a struct that holds pointers. Give a dict of its fields: {', '.join(fields)}."
+            )
+    _share_overlapping(arguments, is_allowed=program.module is None)
     return arguments
+
+
+def missing_arguments(program: Program, given: Arguments) -> list[str]:
+    return [p.name for p in program.parameters if p.shape is None and p.name not in given]
 
 
 def complete_arguments(program: Program, given: Arguments, *, digits: bool = False) -> Arguments:
     """`given`, with seeded inputs and zeroed outputs for what it leaves out."""
+    if missing := missing_arguments(program, given):
+        raise ArgumentError(
+            f"The kernel needs a value for {', '.join(missing)}: its source does not give them. "
+            "Pass them to this call, or once with with_args()."
+        )
     arguments: Arguments = {}
     for parameter in program.parameters:
-        name, dtype, shape = parameter.name, parameter.dtype, parameter.shape
+        name, dtype, shape = parameter.name, parameter.dtype, parameter.shape or ()
         if name in given:
             arguments[name] = given[name]
-        elif shape is None:
-            missing = [p.name for p in program.parameters if p.shape is None and p.name not in given]
-            raise ArgumentError(
-                f"The kernel needs a value for {', '.join(missing)}: its source does not give them. "
-                "Pass them to this call, or once with with_args()."
-            )
-        elif parameter.role == "input":
-            arguments[name] = ArrayArgument(
-                parameter, seeded_input(name, dtype, shape, program.algorithm, digits=digits)
-            )
+        elif digits and program.algorithm and parameter.role == "input":
+            arguments[name] = ArrayArgument(parameter, seeded_input(name, dtype, shape, program.algorithm, digits=True))
         else:
-            arguments[name] = ArrayArgument(parameter, Source(dtype, shape))
+            arguments[name] = ArrayArgument(parameter, parameter.default or Source(dtype, shape))
     return arguments
 
 
 def detached(arguments: Arguments) -> Arguments:
     """Copies, which are never written back."""
-    return {
-        name: ArrayArgument(value.parameter, GivenArray.of(value.source.whole().reshape(value.contents.shape).copy()))
-        if isinstance(value, ArrayArgument)
-        else value
-        for name, value in arguments.items()
-    }
+    arrays = arrays_of(arguments)
+    copies = {a.contents: GivenArray.of(a.source.whole().reshape(a.contents.shape).copy()) for a in arrays.values()}
+    return {**arguments, **{name: ArrayArgument(a.parameter, copies[a.contents]) for name, a in arrays.items()}}
 
 
 def _scalar(parameter: Parameter, value: Any) -> np.generic:
@@ -119,15 +124,36 @@ def _scalar(parameter: Parameter, value: Any) -> np.generic:
         value = value[()]
     if isinstance(value, np.generic) and value.dtype == dtype:
         return value
-    if not isinstance(value, numbers.Real | np.bool_):
+    if dtype.names is not None or dtype.shape:
+        return _struct(parameter, value)
+    if not isinstance(value, numbers.Real | np.generic) or isinstance(value, np.character | np.complexfloating):
         raise ArgumentError(f"{name} is a {dtype} scalar, but got {type(value).__name__}.")
+    number: Any = value
     if dtype.kind in "iub":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        number: Any = value
         if not low <= number <= high or number != int(number):
             raise ArgumentError(f"{name} is a {dtype}, which holds whole numbers from {low} to {high}; got {value}.")
     with np.errstate(over="ignore"):
-        return dtype.type(value)  # type: ignore[no-any-return]
+        return dtype.type(number if dtype.kind in "iub" else float(number))  # type: ignore[no-any-return]
+
+
+def _struct(parameter: Parameter, value: Any) -> np.generic:
+    fields = parameter.dtype.names or ()
+    try:
+        members = [value[field] for field in fields] if isinstance(value, Mapping) else list(value)
+        return np.array(tuple(members), parameter.dtype)[()]  # type: ignore[return-value]
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(
+            f"{parameter.name} is a struct. Give a tuple or a dict of its fields ({', '.join(fields)}), not {value!r}."
+        ) from error
+
+
+def _has_dtype(array: Any, parameter: Parameter) -> bool:
+    wanted = parameter.dtype
+    if wanted.names is not None and array.dtype.names is not None:  # the layout matters, not the fields' names
+        layouts = [[field[:2] for field in (dtype.fields or {}).values()] for dtype in (wanted, array.dtype)]
+        return bool(wanted.itemsize == array.dtype.itemsize and layouts[0] == layouts[1])
+    return bool(array.dtype == wanted or (parameter.takes_any_dtype and array.dtype.kind != "O"))
 
 
 def _array(parameter: Parameter, value: Any) -> ArrayArgument:
@@ -144,30 +170,52 @@ def _array(parameter: Parameter, value: Any) -> ArrayArgument:
         )
     except (BufferError, RuntimeError, TypeError) as error:
         raise ArgumentError(f"{name} cannot be shared through DLPack: {error}") from error
-    if array.dtype != parameter.dtype:
+    if not _has_dtype(array, parameter):
         raise ArgumentError(
             f"{name} must have dtype {parameter.dtype}, but has {array.dtype}. "
-            f"Convert it with .astype('{parameter.dtype}')."
+            + (
+                "Make it with that dtype."
+                if parameter.dtype.names
+                else f"Convert it with .astype('{parameter.dtype}')."
+            )
         )
-    if parameter.shape is not None and tuple(array.shape) != parameter.shape:
+    is_flat_variable = parameter.role == "variable" and array.size == math.prod(parameter.shape or ())
+    if parameter.shape is not None and tuple(array.shape) != parameter.shape and not is_flat_variable:
         raise ArgumentError(f"{name} must have shape {parameter.shape}, but has {tuple(array.shape)}.")
     if not is_on_host:
         return ArrayArgument(parameter, Source(array.dtype, tuple(array.shape)), device=array)
     if parameter.role == "output" and not array.flags.writeable:
-        raise ArgumentError(f"{name} is an output, but the array is read-only. Pass a copy.")
+        raise ArgumentError(
+            f"{name} is an output (a pointer that is not const), but the array is read-only. Pass a copy."
+        )
+    if parameter.role == "variable":  # as with cudaMemcpyToSymbol, the kernel gets a copy
+        return ArrayArgument(parameter, GivenArray.of(np.asarray(array)))
     return ArrayArgument(parameter, GivenArray.of(np.asarray(array)), host=array)
 
 
-def _check_overlap(arguments: Arguments) -> None:
-    for (first, a), (second, b) in itertools.combinations(arrays_of(arguments).items(), 2):
-        if "output" in (a.parameter.role, b.parameter.role) and _overlap(a, b):
+def _share_overlapping(arguments: Arguments, is_allowed: bool) -> None:
+    """One array may be given twice, and then both names have one `contents`. Other overlaps are refused."""
+    for first, second in itertools.combinations(arrays_of(arguments), 2):
+        a, b = (arrays_of(arguments)[name] for name in (first, second))
+        if "output" not in (a.parameter.role, b.parameter.role) or not _overlap(a, b):
+            continue
+        if not is_allowed or a.host is not b.host or _device_layout(a) != _device_layout(b):
             raise ArgumentError(
                 f"{first} and {second} share memory, and one of them is written, so the result would depend on "
                 "the order of the threads. Pass a copy for one."
             )
+        arguments[second] = replace(a, parameter=b.parameter)
+
+
+def _device_layout(argument: ArrayArgument) -> object:
+    array = argument.device
+    return None if array is None else (array.data.ptr, array.shape, array.strides)
 
 
 def _overlap(a: ArrayArgument, b: ArrayArgument) -> bool:
     if a.host is not None and b.host is not None:
         return bool(np.shares_memory(a.host, b.host))
-    return a.device is not None and b.device is not None and bool(current_gpu().cupy.shares_memory(a.device, b.device))
+    if a.device is None or b.device is None:
+        return False
+    cupy = current_gpu().cupy  # its exact test sorts an address for every element, so the cheap one goes first
+    return bool(cupy.may_share_memory(a.device, b.device) and cupy.shares_memory(a.device, b.device))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from kernelviz.api.on_gpu import GpuCall
 from kernelviz.api.program import Program
 from kernelviz.api.simulation import blocks_of_each_launch, raise_on_findings, simulate
 from kernelviz.api.stages import input_sources, stage_arguments
+from kernelviz.api.user_reference import expected_outputs, with_tolerance
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import WrongResultError, counted
+from kernelviz.errors import ArgumentError, WrongResultError, counted
 from kernelviz.gpu.device import has_gpu
 from kernelviz.ir.expr import Buffer
 from kernelviz.sim.ir_engine import count_steps
@@ -41,15 +42,77 @@ class CheckResult:
     total_blocks: int
     elements: int  # how many were compared
     max_error: float
+    status: Literal["ok", "unchecked"] = "ok"  # "unchecked" if there was no reference to compare with
 
     def __repr__(self) -> str:
         which = f"{self.blocks:,} of {counted(self.total_blocks, 'block')}"
-        return f"Matches NumPy on {self.device or 'the simulator'}: {which}, {counted(self.elements, 'element')}."
+        where = self.device or "the simulator"
+        if self.status == "unchecked":
+            return (
+                f"Ran on {where}: {which}. The values are unchecked; give with_args(..., reference=) a NumPy function."
+            )
+        return f"Matches NumPy on {where}: {which}, {counted(self.elements, 'element')}."
 
 
-def check(program: Program, arguments: Arguments, blocks: Any) -> CheckResult:
-    assert program.algorithm and program.module
+def check(program: Program, arguments: Arguments, function: Callable[..., Any] | None, blocks: Any) -> CheckResult:
     mode = blocks.strip().lower() if isinstance(blocks, str) else "all" if blocks is None else "chosen"
+    if function or not program.module:
+        return _check_against_function(program, arguments, function, mode, blocks)
+    return _check_against_algorithm(program, arguments, mode, blocks)
+
+
+def _check_against_function(
+    program: Program, arguments: Arguments, function: Callable[..., Any] | None, mode: str, blocks: Any
+) -> CheckResult:
+    launches, arrays = program.launches(scalars_of(arguments)), arrays_of(arguments)
+    total = sum(launch.blocks for launch in launches)
+    outputs = [name for name, argument in arrays.items() if argument.parameter.role == "output"]
+    writable = [name for name, argument in arrays.items() if argument.parameter.role != "input"]
+    results: dict[str, tuple[Array, Array]]
+    if mode in ("auto", "all") and has_gpu():
+        call = GpuCall(program, arguments, on_copies=True)
+        call.run()
+        device, ran = call.gpu.name, total
+        results = {name: _all_of(call.download(name)) for name in writable}
+        written = [n for n in outputs if results[n][1].tobytes() != arrays[n].source.whole().tobytes()] or outputs
+    else:
+        chosen = blocks_of_each_launch(program, arguments, None if mode == "auto" else blocks)
+        if mode == "auto" and len(launches) == 1:
+            probe = simulate(program, arguments, {0: [0]}, _OPTIONS)
+            raise_on_findings(probe)
+            if not (function and probe._machine.used_atomics):  # with atomics, every block shapes the result
+                chosen[0] = sample_blocks(launches[0], probe._machine.steps, SAMPLE_WORK)
+        trace = simulate(program, arguments, chosen, _OPTIONS)
+        raise_on_findings(trace)
+        device, ran = None, sum(map(len, chosen.values()))
+        written = [name for name in outputs if trace._buffers[name].is_written] or outputs
+        results = {n: _all_of(trace.arrays[n]) if ran == total else trace._buffers[n].written() for n in writable}
+    if function is None:
+        return CheckResult(device, ran, total, 0, math.nan, "unchecked")
+    errors = []
+    for name, expected in expected_outputs(function, arguments, written).items():
+        if name not in results:
+            raise ArgumentError(
+                f"The reference returned {name!r}, but the kernel can write only: {', '.join(writable)}."
+            )
+        positions, actual = results[name]
+        for field in actual.dtype.names or [None]:
+            label, got, wanted = (
+                (f"{name}.{field}", actual[field], expected[field]) if field else (name, actual, expected)
+            )
+            estimate = with_tolerance(wanted, got.dtype, positions)
+            errors.append(compare(label, arrays[name].contents.shape, positions, got, estimate))
+    if not any(map(len, errors)):
+        raise WrongResultError("The blocks that ran wrote nothing that the reference describes.")
+    return _result(device, ran, total, errors)
+
+
+def _all_of(array: Array) -> tuple[Array, Array]:
+    return np.arange(array.size), array.reshape(-1)
+
+
+def _check_against_algorithm(program: Program, arguments: Arguments, mode: str, blocks: Any) -> CheckResult:
+    assert program.algorithm and program.module
     launches = program.launches(scalars_of(arguments))
     total = sum(launch.blocks for launch in launches)
     reference = Reference(input_sources(arguments))

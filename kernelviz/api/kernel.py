@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import copy
+import os
+from collections.abc import Callable
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from kernelviz.api import checking, simulation
-from kernelviz.api.arguments import Arguments, complete_arguments, given_arguments
+from kernelviz.api.arguments import Arguments, complete_arguments, detached, given_arguments, scalars_of
+from kernelviz.api.compiled import Resources
 from kernelviz.api.on_gpu import GpuCall
 from kernelviz.api.program import Program
+from kernelviz.api.saving import save_program
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import ArgumentError, LaunchError, whole_number
+from kernelviz.errors import ArgumentError, LaunchError, position_in, whole_number
 from kernelviz.gpu.timing import Timing
+from kernelviz.hardware.devices import optional_device
 from kernelviz.hardware.limits import Dim3
+from kernelviz.hardware.occupancy import occupancy
 from kernelviz.sim.machine import Options
 
 
 class Kernel:
-    """Comes from `Schedule.build`.
+    """Comes from `Schedule.build`, `kv.from_cuda` or `kv.load`.
 
     Arguments go by position or by name; `args={...}` takes a name that clashes with an option. Arrays are
     NumPy's or anything with DLPack, and are written in place. Where shapes are known, an omitted output is
@@ -27,6 +35,8 @@ class Kernel:
 
     def __init__(self, program: Program) -> None:
         self._program = program
+        self._defaults: Arguments = {}
+        self._reference: Callable[..., Any] | None = None
 
     @property
     def source(self) -> str:
@@ -36,7 +46,7 @@ class Kernel:
     @property
     def launches(self) -> list[Launch]:
         """One for each `__global__` function, in the order that they run."""
-        return list(self._program.launches({}))
+        return list(self._program.launches(scalars_of(self._defaults)))
 
     @property
     def grid(self) -> Dim3:
@@ -48,16 +58,47 @@ class Kernel:
         """Threads along (x, y, z), when there is one launch."""
         return self._only_launch("block").block
 
-    def simulate(self, /, *args: Any, blocks: Any = None, strict: bool = True, **named: Any) -> Trace:
+    def with_args(self, /, *args: Any, reference: Callable[..., Any] | None = None, **named: Any) -> Kernel:
+        """This kernel with default arguments, which are copied and never written to.
+
+        `reference` is a NumPy function for `check`. It takes arguments by the kernel's names, and returns
+        the expected output, a tuple of them, or a dict by name.
+        """
+        if reference is not None and not callable(reference):
+            raise ArgumentError(
+                f"reference= takes a function such as `lambda A, B: A @ B`, not {type(reference).__name__}."
+            )
+        kernel = copy.copy(self)
+        kernel._defaults = {**self._defaults, **detached(given_arguments(self._program, args, named))}
+        kernel._reference = reference or self._reference
+        self._program.launches(scalars_of(kernel._defaults))
+        return kernel
+
+    def simulate(
+        self,
+        /,
+        *args: Any,
+        engine: str | None = None,
+        optimize: bool = False,
+        blocks: Any = None,
+        strict: bool = True,
+        max_steps: int | None = None,
+        **named: Any,
+    ) -> Trace:
         """Run on the CPU, checking every access.
 
-        `blocks` chooses some blocks, as numbers or (x, y, z). With `strict`, a finding raises KernelFault
-        and the arrays are left as they were.
+        `engine` is "ir", the default for a built kernel, or "ptx". `optimize` runs the optimised PTX, for its
+        values and counters, without the checks for races and undefined values. `blocks` chooses some blocks,
+        as numbers or (x, y, z). With `strict`, a finding raises KernelFault and leaves the arrays as they
+        were. `max_steps` replaces the limit that stops endless loops.
         """
+        kind = self._engine(engine, optimize)
+        limit = None if max_steps is None else whole_number(max_steps, "max_steps", ArgumentError)
         arguments = self._arguments(args, named)
         chosen = simulation.blocks_of_each_launch(self._program, arguments, blocks)
         with simulation.progress_bar("Simulating"):
-            trace = simulation.simulate(self._program, arguments, chosen, Options())
+            trace = simulation.simulate(self._program, arguments, chosen, Options(not optimize, max_steps=limit), kind)
+        print(trace.printed, end="")
         if strict:
             simulation.raise_on_findings(trace)
         simulation.write_back(trace, arguments)
@@ -76,16 +117,58 @@ class Kernel:
         return GpuCall(self._program, self._arguments(args, named), on_copies=True).time(*counts)
 
     def check(self, blocks: Any = "auto") -> checking.CheckResult:
-        """Compare with NumPy on seeded inputs, and raise WrongResultError on a difference.
+        """Compare with NumPy, on seeded inputs or those from `with_args`, and raise WrongResultError on a difference.
 
         It runs on the GPU if there is one. On the simulator, "auto" samples a large grid and "all" runs every
         block. A list of blocks always runs on the simulator.
         """
         with nullcontext() if str(blocks) == "auto" else simulation.progress_bar("Checking"):
-            return checking.check(self._program, self._arguments((), {}), blocks)
+            return checking.check(self._program, self._arguments((), {}), self._reference, blocks)
+
+    def resources(self, device: str | None = None, launch: int | None = None) -> Resources:
+        """Registers, spills, shared memory and occupancy on `device`, from NVRTC and with no GPU.
+
+        Of several launches it gives the one at position `launch`, or else the one with the lowest occupancy.
+        """
+        if (target := optional_device(device) or self._program.device) is None:
+            raise ArgumentError('resources needs a device, such as resources("T4") or resources("sm_90").')
+        found = []
+        for one in (
+            self.launches if launch is None else [self.launches[position_in(launch, len(self.launches), "launch")]]
+        ):
+            registers, spill_bytes, static_bytes = self._program.code.usage(one.name, target)
+            shared_bytes = static_bytes + one.shared_bytes
+            fit = occupancy(target, one.threads, registers, shared_bytes)
+            found.append(Resources(one.name, registers, spill_bytes, shared_bytes, fit))
+        return min(found, key=lambda resources: resources.occupancy.fraction)
+
+    def save(self, path: str | os.PathLike[str], *, timing: Timing | None = None, ptx: bool = False) -> None:
+        """Write the source, with one comment that lets `kv.load` restore the launches and shapes.
+
+        `timing` adds a measured time and its GPU. `ptx` writes `<path>.ptx.json` too, with which the file
+        simulates where there is no NVRTC.
+        """
+        if timing is not None and not isinstance(timing, Timing):
+            raise ArgumentError(f"timing= takes a result of Kernel.time(), not {type(timing).__name__}.")
+        save_program(self._program, scalars_of(self._defaults), Path(path).expanduser(), timing, ptx)
+
+    def _engine(self, engine: str | None, optimize: bool) -> str:
+        can_use_ir = self._program.module is not None and not optimize
+        kind = ("ir" if can_use_ir else "ptx") if engine is None else str(engine).strip().lower()
+        if kind not in ("ir", "ptx"):
+            raise ArgumentError(f'engine is "ir" or "ptx", not {engine!r}.')
+        if kind == "ir" and not can_use_ir:
+            why = (
+                "optimize=True runs the compiled code"
+                if optimize
+                else "this kernel came from CUDA source, so it has no IR"
+            )
+            raise ArgumentError(f'engine="ir" cannot be used: {why}. Use engine="ptx".')
+        return kind
 
     def _arguments(self, args: tuple[Any, ...], named: dict[str, Any], *, digits: bool = False) -> Arguments:
-        return complete_arguments(self._program, given_arguments(self._program, args, named), digits=digits)
+        given = {**self._defaults, **given_arguments(self._program, args, named)}
+        return complete_arguments(self._program, given, digits=digits)
 
     def _only_launch(self, what: str) -> Launch:
         if len(launches := self.launches) > 1:

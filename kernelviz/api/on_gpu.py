@@ -7,7 +7,7 @@ from typing import Any
 from kernelviz.api.arguments import Arguments, ArrayArgument, arrays_of, scalars_of
 from kernelviz.api.program import Program
 from kernelviz.gpu.device import cuda_errors, current_gpu
-from kernelviz.gpu.launcher import Launcher, download, upload, zeros
+from kernelviz.gpu.launcher import Launcher, as_parameter, download, upload, zeros
 from kernelviz.gpu.timing import Timing, measure
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.sources import Source
@@ -22,14 +22,27 @@ class GpuCall:
         launches = program.launches(scalars_of(arguments))
         self._launcher = Launcher(self.gpu, *program.cubin(self.gpu.arch), launches)
         with cuda_errors(self.gpu, "Copying the arguments"):
-            self._values = {**arguments, **{name: self._on_device(a, on_copies) for name, a in self._arrays.items()}}
+            distinct = {argument.contents: argument for argument in self._arrays.values()}
+            copies = {contents: self._on_device(argument, on_copies) for contents, argument in distinct.items()}
+            self._values = {**arguments, **{name: copies[argument.contents] for name, argument in self._arrays.items()}}
+            for name, symbol in program.variable_symbols().items():
+                initial = self._values[name]
+                self._values[name] = self._launcher.variable(symbol, initial)
+                self._values[name][...] = initial
+        self._parameters = [
+            tuple(
+                as_parameter(size, {at: self._values[name] for at, name in members.items()})
+                for size, members in layouts
+            )
+            for layouts in map(program.layouts, launches)
+        ]
 
     def run(self) -> None:
-        self._launcher.run(self._values)
+        self._launcher.run(self._parameters)
 
     def time(self, warmup: int, repeat: int) -> Timing:
         self.run()
-        return measure(self.gpu, lambda: self._launcher.enqueue(self._values), warmup, repeat)
+        return measure(self.gpu, lambda: self._launcher.enqueue(self._parameters), warmup, repeat)
 
     def download(self, name: str) -> Array:
         contents = self._arrays[name].contents

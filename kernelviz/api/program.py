@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from kernelviz.api.compiled import CompiledCode
 from kernelviz.cuda.launch import Launch
 from kernelviz.cuda.nvrtc import compile_cuda
 from kernelviz.cuda.printer import Module
@@ -17,8 +19,12 @@ from kernelviz.ir.algorithm import Algorithm
 from kernelviz.sim.ir_engine import IrEngine
 from kernelviz.sim.launcher import Engine
 from kernelviz.sim.machine import Machine
+from kernelviz.sim.ptx.engine import PtxEngine
+from kernelviz.sim.seeded import seeded_input
+from kernelviz.sim.sources import Source
 
-Role = Literal["input", "output", "intermediate", "scalar"]
+# An "output" is any array that may be written. A "variable" is `__constant__` or `__device__`.
+Role = Literal["input", "output", "intermediate", "scalar", "variable"]
 
 
 @dataclass(frozen=True)
@@ -27,11 +33,21 @@ class Parameter:
     dtype: np.dtype[Any]
     role: Role
     shape: tuple[int, ...] | None = None  # None where only the argument can tell
+    default: Source | None = None
+    takes_any_dtype: bool = False  # `void*`
+
+
+class Layout(NamedTuple):
+    """One C parameter: its size, and the named arguments at each byte offset. A struct with pointers has several."""
+
+    nbytes: int
+    members: Mapping[int, str]
 
 
 class Program(ABC):
     source: str
     device: Device | None
+    code: CompiledCode
     algorithm: Algorithm | None = None
     module: Module | None = None
 
@@ -40,15 +56,54 @@ class Program(ABC):
     def parameters(self) -> tuple[Parameter, ...]: ...
 
     @abstractmethod
-    def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]: ...
+    def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
+        """With the extents that `scalars` are enough to work out, checked against the limits."""
 
-    @abstractmethod
-    def engine(self, position: int, launch: Launch, machine: Machine, arguments: Mapping[str, Any]) -> Engine:
-        """The engine for the launch at `position`. An array argument is a `GlobalBuffer`."""
+    def layouts(self, launch: Launch) -> list[Layout]:
+        return [Layout(8, {0: name}) for name in launch.arguments]
 
-    @abstractmethod
+    def variable_symbols(self) -> Mapping[str, str]:
+        """The PTX symbol of each parameter that is a variable."""
+        return {}
+
+    def record(self, scalars: Mapping[str, Any]) -> dict[str, Any]:
+        """What a saved file needs beyond its source, in the form that `ForeignProgram` reads."""
+        return {
+            "device": self.device and self.device.name,
+            "launches": [
+                {"name": launch.name, "arguments": launch.arguments, "shared_bytes": launch.shared_bytes}
+                for launch in self.launches(scalars)
+            ],
+        }
+
+    def engine(
+        self, position: int, launch: Launch, machine: Machine, values: Mapping[str, Any], kind: str | None = None
+    ) -> Engine:
+        """The engine for the launch at `position`. An array among `values` is a `GlobalBuffer`."""
+        if self.module and kind != "ptx":
+            return IrEngine(self.module.functions[position], self.module.line_of, machine, values)
+        parameters = [
+            dict(field for offset, name in layout.members.items() for field in _fields(values[name], offset))
+            for layout in self.layouts(launch)
+        ]
+        machine.variables.update({symbol: values[name] for name, symbol in self.variable_symbols().items()})
+        image = self.code.image(optimize=not machine.options.check)
+        return PtxEngine(image, self.code.symbol(launch.name), launch, machine, parameters, self.source)
+
     def cubin(self, arch: str) -> tuple[bytes, list[str]]:
         """Machine code, and each launch's symbol in it."""
+        return self.code.cubin(arch, [launch.name for launch in self.launches({})])
+
+
+def _fields(value: Any, offset: int) -> Iterator[tuple[int, Any]]:
+    if isinstance(value, np.ndarray):
+        for position, element in enumerate(value.flat):
+            yield from _fields(element, offset + position * value.itemsize)
+    elif isinstance(value, np.void) and value.dtype.fields:
+        for name, (_, within, *_) in value.dtype.fields.items():
+            yield from _fields(value[name], offset + within)
+    else:
+        yield offset, value.view(np.uint8) if isinstance(value, np.bool_) else value
 
 
 class BuiltProgram(Program):
@@ -60,22 +115,20 @@ class BuiltProgram(Program):
     def __init__(self, algorithm: Algorithm, module: Module, device: Device | None) -> None:
         self.algorithm, self.module, self.device, self.source = algorithm, module, device, module.source
 
-    @property
+    @cached_property
+    def code(self) -> CompiledCode:  # type: ignore[override]
+        return CompiledCode(partial(compile_cuda, self.source), self.device, self.source, {})
+
+    @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
         algorithm = self.algorithm
-        intermediates = tuple(buffer for buffer in algorithm.computed if buffer not in algorithm.outputs)
-        groups: dict[Role, Any] = {
-            "input": algorithm.inputs,
-            "output": algorithm.outputs,
-            "intermediate": intermediates,
-        }
-        return tuple(Parameter(b.name, b.dtype.numpy, role, b.shape) for role, group in groups.items() for b in group)
+        inputs = [
+            Parameter(b.name, b.dtype.numpy, "input", b.shape, seeded_input(b.name, b.dtype.numpy, b.shape, algorithm))
+            for b in algorithm.inputs
+        ]
+        outputs = [Parameter(b.name, b.dtype.numpy, "output", b.shape) for b in algorithm.outputs]
+        others = [b for b in algorithm.computed if b not in algorithm.outputs]
+        return (*inputs, *outputs, *(Parameter(b.name, b.dtype.numpy, "intermediate", b.shape) for b in others))
 
     def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
         return self.module.launches
-
-    def engine(self, position: int, launch: Launch, machine: Machine, arguments: Mapping[str, Any]) -> Engine:
-        return IrEngine(self.module.functions[position], self.module.line_of, machine, arguments)
-
-    def cubin(self, arch: str) -> tuple[bytes, list[str]]:
-        return compile_cuda(self.source, arch).cubin, [launch.name for launch in self.module.launches]

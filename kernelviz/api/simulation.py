@@ -31,20 +31,28 @@ def blocks_of_each_launch(program: Program, arguments: Arguments, blocks: Any) -
     return {p: choose_blocks(blocks if p == len(launches) - 1 else None, launch) for p, launch in enumerate(launches)}
 
 
-def simulate(program: Program, arguments: Arguments, blocks: Mapping[int, Sequence[int]], options: Options) -> Trace:
+def simulate(
+    program: Program,
+    arguments: Arguments,
+    blocks: Mapping[int, Sequence[int]],
+    options: Options,
+    engine: str | None = None,
+) -> Trace:
     """Run the launches in `blocks` on copies of the arguments."""
     launches = program.launches(scalars_of(arguments))
     sparse = any(chosen != range(launches[position].blocks) for position, chosen in blocks.items())
-    sources = {name: argument.source for name, argument in arrays_of(arguments).items()}
+    arrays = arrays_of(arguments)
+    sources = {argument.contents: (name, argument.source) for name, argument in reversed(arrays.items())}
     while True:
         machine = Machine(options)
-        buffers = {name: GlobalBuffer(name, source, sparse=sparse) for name, source in sources.items()}
+        distinct = {contents: GlobalBuffer(*named, sparse=sparse) for contents, named in sources.items()}
+        buffers = {name: distinct[argument.contents] for name, argument in arrays.items()}
         try:
             with suppress(StopLaunch):
                 for position, chosen in blocks.items():
-                    engine = program.engine(position, launches[position], machine, {**arguments, **buffers})
-                    run_launch(machine, engine, launches[position], chosen)
-                    for buffer in buffers.values():
+                    runner = program.engine(position, launches[position], machine, {**arguments, **buffers}, engine)
+                    run_launch(machine, runner, launches[position], chosen)
+                    for buffer in (*buffers.values(), *machine.variables.values()):
                         buffer.end_launch()
         except LoadsNotTracked as untracked:
             options = replace(options, track_loads_of={*options.track_loads_of, *untracked.args})
@@ -57,7 +65,7 @@ def simulate(program: Program, arguments: Arguments, blocks: Mapping[int, Sequen
 def raise_on_findings(trace: Trace) -> None:
     if not trace.findings:
         return
-    lines = trace.source.splitlines()
+    lines = trace.source.split("\n")
     quoted = [
         f"{finding}\n  {finding.line} | {''.join(lines[finding.line - 1 : finding.line]).strip()}"
         for finding in trace.findings[:_MAX_QUOTED_FINDINGS]

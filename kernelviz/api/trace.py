@@ -60,6 +60,7 @@ class Trace:
         self.launches = list(launches)
         self.arrays: Mapping[str, Array] = _Arrays({name: buffer.to_array for name, buffer in buffers.items()})
         self.findings: list[Finding] = machine.reporter.findings
+        self.printed = "".join(machine.printed)  # by `printf`
         self.counter_level: Literal["source", "compiled"] = "source" if machine.options.check else "compiled"
         self._blocks, self._buffers, self._machine = blocks, buffers, machine
 

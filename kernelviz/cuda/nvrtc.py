@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from kernelviz.errors import SourceError
 
 FILE_NAME = "kernel.cu"
+_ERRORS_SHOWN = 5
 HOW_TO_INSTALL = 'On Linux or Windows, install it with `pip install ".[nvrtc]"` in the kernelviz folder.'
 
 
@@ -48,6 +50,12 @@ def include_directories() -> tuple[str, ...]:
     return tuple(dict.fromkeys(directory for directory in found if directory))
 
 
+def report_options() -> list[str]:
+    """The options that put ptxas's report in the log. A result from the driver's cache would have none."""
+    has_cache = is_available() and _library().nvrtcVersion()[1:] >= (12, 9)
+    return ["--ptxas-options=-v", *["--no-cache"] * has_cache]
+
+
 def compile_cuda(
     source: str,
     arch: str,
@@ -83,11 +91,18 @@ def _compile(
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         log = _text(_fetch(program, "ProgramLog"))
         if status:
-            raise SourceError(f"The CUDA does not compile:\n{log.strip()}")
+            raise SourceError(f"The CUDA does not compile:\n{_readable(log)}")
         symbols = {name: _text(_value(nvrtc.nvrtcGetLoweredName(program, name.encode()))) for name in names}
         return Compiled(_text(_fetch(program, "PTX")), _fetch(program, "CUBIN"), log, symbols)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _readable(log: str) -> str:
+    """The first errors, each with the source line that NVRTC quotes, and no warnings."""
+    messages = re.split(r"\n\s*\n(?=\S)", log.strip())
+    errors = [message for message in messages if re.search(r"\berror\b.*:", message.partition("\n")[0])] or messages
+    return re.sub(rf"^{FILE_NAME}\((\d+)\)", r"line \1", "\n".join(errors[:_ERRORS_SHOWN]), flags=re.M)
 
 
 def _value(result: tuple[Any, ...]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +33,13 @@ def download(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> npt.ND
 
 
 @functools.cache  # CuPy never unloads a module, so loading on every call would leak
-def _load(gpu: Gpu, cubin: bytes, symbols: tuple[str, ...]) -> list[Any]:
+def _load(gpu: Gpu, cubin: bytes, symbols: tuple[str, ...]) -> tuple[Any, list[Any]]:
     # We load our own cubin: CuPy's compiler flushes subnormals to zero, and old drivers reject new PTX.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "kernel.cubin"
         path.write_bytes(cubin)
         module = gpu.cupy.RawModule(path=str(path))
-        return [module.get_function(symbol) for symbol in symbols]
+        return module, [module.get_function(symbol) for symbol in symbols]
 
 
 class Launcher:
@@ -48,24 +48,34 @@ class Launcher:
     def __init__(self, gpu: Gpu, cubin: bytes, symbols: Sequence[str], launches: Sequence[Launch]) -> None:
         self.gpu, self._launches = gpu, launches
         with cuda_errors(gpu, "Loading the kernel"):
-            self._functions = _load(gpu, cubin, tuple(symbols))
+            self._module, self._functions = _load(gpu, cubin, tuple(symbols))
             for function, launch in zip(self._functions, launches, strict=True):
                 if launch.shared_bytes:
                     function.max_dynamic_shared_size_bytes = launch.shared_bytes
 
-    def run(self, arguments: Mapping[str, Any]) -> None:
+    def variable(self, symbol: str, like: Any) -> Any:
+        """A `__constant__` or `__device__` variable, as an array with the size and type of `like`."""
+        return self.gpu.cupy.ndarray(like.shape, like.dtype, self._module.get_global(symbol))
+
+    def run(self, arguments: Sequence[tuple[Any, ...]]) -> None:
         """Launch each function and wait for it, so that an error names the one that caused it."""
-        for function, launch in zip(self._functions, self._launches, strict=True):
+        for function, launch, values in zip(self._functions, self._launches, arguments, strict=True):
             with cuda_errors(self.gpu, str(launch), runs_kernel=True):
-                _launch(function, launch, arguments)
+                function(launch.grid, launch.block, values, shared_mem=launch.shared_bytes)
                 self.gpu.cupy.cuda.get_current_stream().synchronize()
 
-    def enqueue(self, arguments: Mapping[str, Any]) -> None:
-        for function, launch in zip(self._functions, self._launches, strict=True):
-            _launch(function, launch, arguments)
+    def enqueue(self, arguments: Sequence[tuple[Any, ...]]) -> None:
+        for function, launch, values in zip(self._functions, self._launches, arguments, strict=True):
+            function(launch.grid, launch.block, values, shared_mem=launch.shared_bytes)
 
 
-def _launch(function: Any, launch: Launch, arguments: Mapping[str, Any]) -> None:
-    function(
-        launch.grid, launch.block, tuple(arguments[name] for name in launch.arguments), shared_mem=launch.shared_bytes
-    )
+def as_parameter(nbytes: int, members: dict[int, Any]) -> Any:
+    """One C parameter from its values by byte offset. CuPy passes a one-element NumPy array by value."""
+    first = members.get(0)
+    if len(members) == 1 and (hasattr(first, "get") or (first is not None and first.dtype.kind in "biuf")):
+        return first
+    packed = bytearray(nbytes)
+    for offset, value in members.items():
+        raw = (value if isinstance(value, np.generic | np.ndarray) else np.uint64(value.data.ptr)).tobytes()
+        packed[offset : offset + len(raw)] = raw
+    return np.frombuffer(packed, f"V{nbytes}")

@@ -26,8 +26,11 @@ def warps_in(threads: int) -> int:
     return -(-threads // WARP_SIZE)
 
 
-def shuffle_source(mode: ShuffleMode, lane: Any, operand: Any, width: Any) -> tuple[Any, Any]:
-    """The lane that each `lane` reads, and whether it was in range. Out of range, a lane reads itself."""
+def shuffle_source(mode: ShuffleMode, lane: Any, operand: Any, width: Any, stop: Any = None) -> tuple[Any, Any]:
+    """The lane that each `lane` reads, and whether it was in range. Out of range, a lane reads itself.
+
+    PTX can end the range early, at place `stop` in the group.
+    """
     first = lane - lane % width
     operand = operand & (WARP_SIZE - 1)
     match mode:
@@ -40,7 +43,10 @@ def shuffle_source(mode: ShuffleMode, lane: Any, operand: Any, width: Any) -> tu
         case "xor":
             source = lane ^ operand
     # Only "up" has a lower limit: xor may read an earlier group.
-    in_range = source >= first if mode == "up" else source < first + width
+    if stop is None:
+        stop = 0 if mode == "up" else width - 1
+    limit = first + (stop & (width - 1))
+    in_range = source >= limit if mode == "up" else source <= limit
     return np.where(in_range, source, lane), in_range
 
 

@@ -11,7 +11,7 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import ArgumentError, whole_number
+from kernelviz.errors import ArgumentError, position_in
 from kernelviz.gpu.timing import Timing
 from kernelviz.hardware.warp import warps_in
 from kernelviz.scenes.elements import elements_panel
@@ -32,7 +32,7 @@ def plot_grid(kernel: Kernel | Schedule, block: int | Sequence[int] = 0, launch:
     `block` is a number or (x, y, z); -1 is the last, where idle threads are. `launch` picks one of several.
     """
     built = _as_kernel(kernel, "plot_grid")
-    position = _position(launch, len(built.launches), "launch")
+    position = position_in(launch, len(built.launches), "launch")
     chosen = built.launches[position]
     (number,) = choose_blocks([block], chosen)
     return _draw(launch_panels(chosen, number, inspection.footprint(built, position, number)))
@@ -53,8 +53,8 @@ def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: i
         return _draw(
             [Panel("Shuffles", "This kernel does not shuffle. Bind a reduce loop to threadIdx.x to see some.", 600)]
         )
-    warp = _position(warp, warps_in(len(log.shuffles[0].active)), "warp")
-    first = _position(first_step, len(steps_of_warp(log.shuffles, warp)) or 1, "first_step")
+    warp = position_in(warp, warps_in(len(log.shuffles[0].active)), "warp")
+    first = position_in(first_step, len(steps_of_warp(log.shuffles, warp)) or 1, "first_step")
     return _draw([shuffle_panel(log.shuffles, warp, log.shuffling_block, first)])
 
 
@@ -81,13 +81,6 @@ def _as_kernel(source: object, who: str) -> Kernel:
     if not isinstance(source, Kernel | Schedule):
         raise ArgumentError(f"{who} takes a kernel or a schedule, not {type(source).__name__}.")
     return source.build() if isinstance(source, Schedule) else source
-
-
-def _position(value: object, count: int, what: str) -> int:
-    position = whole_number(value, what, ArgumentError, None)
-    if not -count <= position < count:
-        raise ArgumentError(f"{what}={position} does not exist: choose from 0 to {count - 1}.")
-    return position % count
 
 
 def _timed_runs(timings: Any) -> list[TimedRun]:

@@ -11,6 +11,7 @@ import numpy as np
 from kernelviz.hardware.warp import WARP_SIZE, count_sectors, count_wavefronts, warps_in
 from kernelviz.sim.access import Access, Operation
 from kernelviz.sim.lanes import Array, Batch, rows_of
+from kernelviz.sim.memory import Region
 
 _COUNT_EVERY = 2**16  # threads: counting many requests at once is much cheaper
 
@@ -46,39 +47,41 @@ class Totals:
 
 
 class _Kind(NamedTuple):
-    site: Site
+    line: int
+    region: Region
+    op: Operation
     size: int
-    element_size: int
     rows: int
 
 
 class Counters:
     def __init__(self) -> None:
         self.totals: dict[Site, Totals] = defaultdict(Totals)
-        self._waiting: dict[_Kind, list[Array]] = defaultdict(list)
+        self._waiting: dict[tuple[int, Region, Operation, int, int], list[Array]] = defaultdict(list)
 
     def start(self, batch: Batch) -> None:
         self._batch = batch
 
     def add(self, access: Access) -> None:
-        region, rows = access.region, rows_of(access.index, access.mask)
-        index = access.index if access.mask is None else np.where(access.mask, access.index, -1)
-        kind = _Kind(Site(access.line, region.name, region.space, access.op), access.size, region.dtype.itemsize, rows)
-        waiting = self._waiting[kind]
-        waiting.append(self._batch.spread(index, rows))
+        rows = rows_of(access.index, access.mask)
+        key = (access.line, access.region, access.op, access.size, rows)
+        waiting = self._waiting[key]
+        waiting.append(access.index if access.mask is None else np.where(access.mask, access.index, -1))
         if len(waiting) * rows * max(self._batch.threads, 256) >= _COUNT_EVERY:
-            self._count(kind, self._waiting.pop(kind))
+            self._count(_Kind(*key), self._waiting.pop(key))
 
     def finish_batch(self) -> None:
-        for kind, waiting in self._waiting.items():
-            self._count(kind, waiting)
+        for key, waiting in self._waiting.items():
+            self._count(_Kind(*key), waiting)
         self._waiting.clear()
 
     def _count(self, kind: _Kind, indices: list[Array]) -> None:
-        batch, site = self._batch, kind.site
-        addresses = batch.by_warp(np.concatenate(indices), -1).reshape(-1, WARP_SIZE) * kind.size
-        if addresses.max() < 2**31:
-            addresses = addresses.astype(np.int32)  # sorts twice as fast
+        batch, site = self._batch, Site(kind.line, kind.region.name, kind.region.space, kind.op)
+        lanes_type = np.int32 if kind.region.nbytes < 2**31 else np.int64  # the narrower sorts twice as fast
+        addresses = np.full((len(indices), kind.rows, warps_in(batch.threads) * WARP_SIZE), -1, lanes_type)
+        for position, index in enumerate(indices):
+            addresses[position, :, : batch.threads] = index
+        addresses = addresses.reshape(-1, WARP_SIZE) * kind.size
         repeats = batch.blocks // kind.rows  # one row stands for every block
         totals = self.totals[site]
         if site.space == "shared":
@@ -98,5 +101,5 @@ class Counters:
                 least = np.full_like(cost, count_sectors(packed[None])[0])
             block = int(batch.block_numbers[row % kind.rows])
             totals.worst = Request(
-                site, block, warp, lanes, kind.size, kind.element_size, int(cost[worst]), int(least[worst])
+                site, block, warp, lanes, kind.size, kind.region.dtype.itemsize, int(cost[worst]), int(least[worst])
             )

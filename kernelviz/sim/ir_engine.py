@@ -39,7 +39,7 @@ from kernelviz.ir.stmt import (
     statements,
 )
 from kernelviz.sim import poison, warp_calls
-from kernelviz.sim.lanes import Lanes, Mask, both
+from kernelviz.sim.lanes import Lanes, Mask, narrowed
 from kernelviz.sim.local import LocalBuffer
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.memory import Region, SharedBuffer
@@ -82,6 +82,7 @@ class IrEngine:
         self._machine, self._line_of = machine, line_of
         self._values: dict[Var, Lanes] = {}
         self._buffers: dict[Buffer, Any] = {buffer: arguments[buffer.name] for buffer in function.parameters}
+        self._owners: dict[Buffer, Mask] = {}
         self._axes: set[LaunchIndex] = set()
         self._shared = function.allocations("shared")
         self._body = self._block(function.body)
@@ -125,9 +126,8 @@ class IrEngine:
 
         def run(mask: Mask) -> None:
             if buffer.scope == "local":
-                self._buffers[buffer] = LocalBuffer(
-                    self._machine, buffer.name, buffer.nbytes, buffer.dtype.itemsize, mask
-                )
+                self._buffers[buffer] = LocalBuffer(self._machine, buffer.name, buffer.nbytes, buffer.dtype.itemsize)
+                self._owners[buffer] = mask
             if initial:
                 initial(mask)
 
@@ -145,7 +145,9 @@ class IrEngine:
         buffer, buffers = stmt.buffer, self._buffers
         position, value = self._position(buffer, stmt.indices, line), self._expr(stmt.value, line)
         if buffer.scope == "local":
-            return lambda mask: buffers[buffer].store(position(mask), value(mask), mask, line)
+            return lambda mask: buffers[buffer].store(
+                position(mask), value(mask), mask, line, is_everyone=mask is self._owners[buffer]
+            )
         return lambda mask: self._machine.store(buffers[buffer], position(mask), [value(mask)], mask, line)
 
     def _loop(self, stmt: For, line: int) -> _Execute:
@@ -155,7 +157,7 @@ class IrEngine:
 
         def run(mask: Mask) -> None:
             counter, end = (machine.defined(bound(mask), mask, "loops up to", line) for bound in (start, stop))
-            while (going := _narrowed(mask, counter < end)) is not False:
+            while (going := narrowed(mask, counter < end)) is not False:
                 values[var] = counter
                 body(going)
                 machine.spend(steps, going, line)
@@ -177,7 +179,7 @@ class IrEngine:
             verdict = condition(mask)
             if has_effects:
                 verdict = self._machine.defined(verdict, mask, "decides a store, barrier or shuffle with", line)
-            if (taken := _narrowed(mask, poison.plain(verdict))) is not False:
+            if (taken := narrowed(mask, poison.plain(verdict))) is not False:
                 body(taken)
             if type(verdict) is Poisoned:
                 for buffer in assigned & self._buffers.keys():
@@ -241,7 +243,7 @@ class IrEngine:
 
         def run(mask: Mask) -> Lanes:
             verdict = condition(mask)
-            yes, no = _narrowed(mask, poison.plain(verdict)), _narrowed(mask, ~poison.plain(verdict))
+            yes, no = narrowed(mask, poison.plain(verdict)), narrowed(mask, ~poison.plain(verdict))
             if yes is False or no is False:
                 return poison.apply(lambda value, _: value, if_true(mask) if no is False else if_false(mask), verdict)
             return poison.select(verdict, if_true(yes), if_false(no))
@@ -255,16 +257,6 @@ class IrEngine:
         def run(mask: Mask) -> Lanes:
             members = machine.defined(named(mask), mask, "names a shuffle's lanes with", line)
             warp_calls.check_members(machine, SHUFFLE_INTRINSICS[expr.mode], members, mask, None, line)
-            return warp_calls.shuffle(machine, expr.mode, members, value(mask), operand(mask), width, mask, line)
+            return warp_calls.shuffle(machine, expr.mode, members, value(mask), operand(mask), width, mask, line)[0]
 
         return run
-
-
-def _narrowed(mask: Mask, condition: Lanes) -> Mask:
-    """The threads of `mask` that meet `condition`: `mask` itself if all do, and False if none does."""
-    if not condition.ndim:
-        return mask if condition else False
-    if condition.all():
-        return mask
-    narrowed = both(mask, condition)
-    return narrowed if narrowed.any() else False

@@ -37,8 +37,22 @@ def both(mask: Mask, condition: Mask) -> Mask:
     return condition if mask is None else mask if condition is None else mask & condition
 
 
+def narrowed(mask: Mask, condition: Lanes) -> Mask:
+    """The threads of `mask` that meet `condition`: `mask` itself if all do, and False if none does."""
+    if not condition.ndim:
+        return mask if condition else False
+    if np.count_nonzero(condition) == condition.size:
+        return mask
+    remaining = both(mask, condition)
+    return remaining if np.count_nonzero(remaining) else False
+
+
 def rows_of(*values: Lanes) -> int:
-    return max((value.shape[0] for value in values if value is not None and value.ndim), default=1)
+    rows = 1
+    for value in values:
+        if value is not None and value.ndim and len(value) > rows:
+            rows = len(value)
+    return rows
 
 
 class Batch:

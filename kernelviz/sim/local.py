@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,11 @@ from kernelviz.sim.poison import Cause, Poisoned
 
 
 class LocalBuffer:
-    """Keeps each stored value as it came, by byte offset, so that what threads share stays shared.
+    """Keeps each stored value as it came, by byte offset, so that what threads share stays shared."""
 
-    `owners` are the threads that can see it: a store by all of them need not keep the old value.
-    """
-
-    def __init__(self, machine: Machine, name: str, nbytes: int, element_size: int, owners: Mask) -> None:
-        self._machine, self._name, self._owners = machine, name, owners
-        self._nbytes, self._element_size = nbytes, element_size
+    def __init__(self, machine: Machine, name: str, nbytes: int, element_size: int) -> None:
+        self._machine, self._name = machine, name
+        self.nbytes, self._element_size = nbytes, element_size
         self._cells: dict[int, Lanes] = {}
         self._sizes: set[int] = set()
 
@@ -34,11 +31,12 @@ class LocalBuffer:
             return np.zeros((), dtype)[()]
         return poison.poisoned(result.value, result.origin, mask) if type(result) is Poisoned else result
 
-    def store(self, offset: Lanes, value: Lanes, mask: Mask, line: int) -> None:
+    def store(self, offset: Lanes, value: Lanes, mask: Mask, line: int, *, is_everyone: bool = False) -> None:
+        """`is_everyone` says that no thread outside `mask` can see the buffer, so none needs the old value."""
         size = value.dtype.itemsize
         for start, threads in self._starts(offset, size, "store", mask, line):
             kept = value
-            if threads is not None and threads is not self._owners:
+            if threads is not None and not (is_everyone and threads is mask):
                 kept = poison.select(threads, value, self._get(start, value.dtype, line))
             self._sizes.add(size)
             if len(self._sizes) > 1:
@@ -60,39 +58,46 @@ class LocalBuffer:
             starts = [int(offset)]
         for start in starts:
             threads = mask if len(starts) == 1 else both(mask, offset == start)
-            if 0 <= start <= self._nbytes - size:
+            if 0 <= start <= self.nbytes - size:
                 yield start, threads
             else:
-                length, element = self._nbytes // self._element_size, np.int64(start // self._element_size)
+                length, element = self.nbytes // self._element_size, np.int64(start // self._element_size)
                 machine.reporter.out_of_bounds(self._name, length, element, op, threads, line)
 
     def _get(self, start: int, dtype: np.dtype[Any], line: int) -> Lanes:
-        value = self._cells.get(start)
-        if value is not None and value.dtype.itemsize == dtype.itemsize:
-            return value if value.dtype == dtype else value.view(dtype)
-        if not self._overlapping(start, dtype.itemsize):
-            cause = Cause("uninitialized", line, self._name, self._nbytes > self._element_size)
+        if (value := read_cells(self._cells, start, dtype)) is None:
+            cause = Cause("uninitialized", line, self._name, self.nbytes > self._element_size)
             return self._machine.unwritten(dtype, cause, start // self._element_size)
-        return poison.apply(lambda *parts: _join(parts, dtype), *(self._byte(start + k) for k in range(dtype.itemsize)))
-
-    def _byte(self, position: int) -> Lanes:
-        if not (starts := self._overlapping(position, 1)):
-            return np.uint8(0)  # padding between a struct's fields
-        value, shift = self._cells[starts[0]], 8 * (position - starts[0])
-        return poison.apply(lambda bits: (bits >> shift).astype(np.uint8), value.view(f"u{value.dtype.itemsize}"))
-
-    def _overlapping(self, start: int, size: int) -> list[int]:
-        nearby = range(start - 7, start + size)
-        return [at for at in nearby if at in self._cells and at + self._cells[at].dtype.itemsize > start]
+        return value if value.dtype == dtype else value.view(dtype)
 
     def _make_room(self, start: int, size: int) -> None:
         """Remove the values that a store covers, keeping as bytes the parts that it does not."""
-        for at in self._overlapping(start, size):
+        for at in _overlapping(self._cells, start, size):
             covered = range(at, at + self._cells[at].dtype.itemsize)
-            left = {position: self._byte(position) for position in covered if not start <= position < start + size}
+            left = {p: _byte(self._cells, p) for p in covered if not start <= p < start + size}
             del self._cells[at]
             self._cells.update(left)
-            self._sizes.add(1)
+
+
+def read_cells(cells: Mapping[int, Lanes], start: int, dtype: np.dtype[Any]) -> Lanes | None:
+    """A value of the size of `dtype` from values kept by byte offset, or None if none of them reaches it."""
+    value = cells.get(start)
+    if value is not None and value.dtype.itemsize == dtype.itemsize:
+        return value
+    if not _overlapping(cells, start, dtype.itemsize):
+        return None
+    return poison.apply(lambda *parts: _join(parts, dtype), *(_byte(cells, start + n) for n in range(dtype.itemsize)))
+
+
+def _overlapping(cells: Mapping[int, Lanes], start: int, size: int) -> list[int]:
+    return [at for at in range(start - 7, start + size) if at in cells and at + cells[at].dtype.itemsize > start]
+
+
+def _byte(cells: Mapping[int, Lanes], position: int) -> Lanes:
+    if not (starts := _overlapping(cells, position, 1)):
+        return np.uint8(0)  # padding between a struct's fields
+    value, shift = cells[starts[0]], 8 * (position - starts[0])
+    return poison.apply(lambda bits: (bits >> shift).astype(np.uint8), value.view(f"u{value.dtype.itemsize}"))
 
 
 def _join(parts: tuple[Lanes, ...], dtype: np.dtype[Any]) -> Lanes:

@@ -13,7 +13,7 @@ from kernelviz.sim.access import Access, Operation
 from kernelviz.sim.counters import Counters
 from kernelviz.sim.first_block import FirstBlockLog
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both, rows_of
-from kernelviz.sim.memory import UNWRITTEN, Region, SharedBuffer
+from kernelviz.sim.memory import UNWRITTEN, GlobalBuffer, Region, SharedBuffer
 from kernelviz.sim.ordering import Ordering
 from kernelviz.sim.pace import report_progress, work
 from kernelviz.sim.poison import Cause, Poisoned, plain
@@ -39,6 +39,7 @@ class Machine:
         self.reporter = Reporter()
         self.counters = Counters()
         self.log = FirstBlockLog(keep_accesses=options.count)
+        self.variables: dict[str, GlobalBuffer] = {}  # `__device__` and `__constant__` ones, by symbol
         self.printed: list[str] = []
         self.used_atomics = False
 
@@ -265,4 +266,4 @@ class Machine:
 
 
 def _is_outside(index: Lanes, length: int) -> bool:
-    return bool(index.view(np.uintp).max() >= length if index.ndim else not 0 <= index < length)
+    return bool(np.count_nonzero(index.view(np.uintp) >= length) if index.ndim else not 0 <= index < length)

@@ -8,12 +8,13 @@ import numpy as np
 
 from kernelviz.errors import SimulationLimitError
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both, rows_of
-from kernelviz.sim.poison import origin_of
+from kernelviz.sim.poison import Poisoned, origin_of
 from kernelviz.sim.sources import Source
 
 MAX_ARRAY_BYTES = 2**31
 UNWRITTEN = -1
 
+_WORTH_SCANNING = 2**13  # cells
 _PAGE = 256  # elements
 _PAGED_FROM = 2**20
 
@@ -173,6 +174,7 @@ class SharedBuffer(Region):
         self._batch = batch
         self._bytes = np.zeros((batch.blocks, nbytes - nbytes % -16 or 16), np.uint8)
         self._views: dict[np.dtype[Any], Array] = {}
+        self._is_all_defined = False
         # 0 where defined, UNWRITTEN, or the origin of an undefined value that was stored.
         self.records["undefined"] = np.full((1, self.cells), UNWRITTEN, np.int64)
 
@@ -188,20 +190,26 @@ class SharedBuffer(Region):
 
     def undefined(self, slots: Lanes, size: int) -> Lanes | None:
         """The record of what is undefined under these accesses, or None if nothing is."""
+        if self._is_all_defined:
+            return None
         found = None
         for cells in self.cells_of(slots, size):
             part = take_by_row(self.records["undefined"], cells)
-            if part.any():
+            if np.count_nonzero(part):
                 found = part if found is None else np.where(found != 0, found, part)
         return found
 
     def define(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
         """Note that `value`, which may itself be undefined, was stored."""
+        if self._is_all_defined and type(value) is not Poisoned:
+            return
         origin = origin_of(value)
         if len(self.records["undefined"]) < rows_of(slots, mask, origin):
             self.records["undefined"] = np.repeat(self.records["undefined"], self._batch.blocks, axis=0)
         for cells in self.cells_of(slots, value.dtype.itemsize):
             self._put(self.records["undefined"], cells, origin, mask)
+        record = self.records["undefined"]
+        self._is_all_defined = record.size <= _WORTH_SCANNING and not np.count_nonzero(record)
 
     def _view(self, dtype: np.dtype[Any]) -> Array:
         if dtype not in self._views:

@@ -136,14 +136,14 @@ class RaceTracker:
                 if (table := self._region.records.get(op)) is None:
                     continue
                 highest = table[0].take(positions)
-                if not highest.any():
+                if not np.count_nonzero(highest):
                     continue
                 present = both(access.mask, highest != 0)
                 lowest = table[1].take(positions) ^ _FLIP_THREAD
                 own = self._batch.serial_numbers[: self._rows] + 1
                 for records in (lowest, highest):
                     others = present & (records >> _THREAD_SHIFT != own)
-                    if others.any():
+                    if np.count_nonzero(others):
                         self._examine(access, op, records, others, changes)
 
     def _examine(

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelviz.hardware.warp import FULL_MASK, SHUFFLE_WIDTHS, WARP_SIZE, ShuffleMode, shuffle_source
 from kernelviz.sim import poison
-from kernelviz.sim.lanes import Lanes, Mask, both, rows_of
+from kernelviz.sim.lanes import Batch, Lanes, Mask, both, rows_of
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.memory import take_by_row
 from kernelviz.sim.poison import Cause, Poisoned, plain
@@ -25,20 +25,27 @@ def check_members(machine: Machine, name: str, members: Lanes, mask: Mask, alive
         )
         machine.reporter.add("shuffle", line, place, text)
         return
-    rows = rows_of(members, mask)
+    missing = lanes_missing(batch, members, mask, alive)
+    if missing.any():
+        place = batch.first_of(missing != 0)
+        lanes = int(batch.pick(missing, place))
+        lane = (lanes & -lanes).bit_length() - 1
+        text = (
+            f"calls {name} with mask {int(batch.pick(members, place)):#010x}, but lane {lane} of that mask does not "
+            "make the same call. Move the call out of the condition, or name only the lanes that take part."
+        )
+        other = machine.reporter.identify((place[0], place[1] - place[1] % WARP_SIZE + lane))
+        machine.reporter.add("shuffle", line, place, text, other=other)
+
+
+def lanes_missing(batch: Batch, members: Lanes, mask: Mask, alive: Mask) -> Lanes:
+    """For each thread in `mask`, the live lanes that it names but that do not call with the same members."""
+    rows, live = rows_of(members, mask), batch.ballot(alive)
+    missing: Lanes = np.uint32(0)
     for bits in np.unique(batch.spread(members, rows)[batch.spread(batch.active(mask), rows)]):
         callers = both(mask, batch.spread(members == bits))
-        missing = bits & batch.ballot(alive) & ~batch.ballot(callers)
-        if (waiting := callers & (missing != 0)).any():
-            place = batch.first_of(waiting)
-            lanes = int(batch.pick(missing, place))
-            lane = (lanes & -lanes).bit_length() - 1
-            text = (
-                f"calls {name} with mask {int(bits):#010x}, but lane {lane} of that mask does not make the same "
-                "call. Move the call out of the condition, or name only the lanes that take part."
-            )
-            other = machine.reporter.identify((place[0], place[1] - place[1] % WARP_SIZE + lane))
-            machine.reporter.add("shuffle", line, place, text, other=other)
+        missing = np.where(callers, bits & live & ~batch.ballot(callers), missing)
+    return missing
 
 
 def shuffle(
@@ -50,14 +57,16 @@ def shuffle(
     width: Lanes,
     mask: Mask,
     line: int,
-) -> Lanes:
+    stop: Lanes = None,
+) -> tuple[Lanes, Lanes]:
+    """What each thread receives, and whether its source was in range."""
     batch = machine.batch
     if (odd := both(mask, ~np.isin(width, SHUFFLE_WIDTHS))).any():
         place = batch.first_of(odd)
         text = f"shuffles with width {batch.pick(width, place)}. The width must be 1, 2, 4, 8, 16 or 32."
         machine.reporter.add("shuffle", line, place, text)
     width = np.where(np.isin(width, SHUFFLE_WIDTHS), width, WARP_SIZE)
-    lane, _ = shuffle_source(mode, batch.lane, plain(operand).astype(np.intp), width)
+    lane, in_range = shuffle_source(mode, batch.lane, plain(operand).astype(np.intp), width, stop)
     source = np.minimum(batch.thread - batch.lane + lane, batch.threads - 1)
     result = take_by_row(batch.spread(plain(value)), source)
     if machine.options.check:
@@ -68,4 +77,4 @@ def shuffle(
             origin = np.maximum(np.where(present, origin, absent), poison.origin_of(operand))
             result = poison.poisoned(result, origin, mask)
     machine.log.shuffle(line, mode, mask, members, operand, width, lane, value, result)
-    return result
+    return result, in_range

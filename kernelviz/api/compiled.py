@@ -1,0 +1,87 @@
+"""A kernel's source as NVRTC compiles it: two kinds of PTX for the simulator, and machine code for a GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelviz.cuda import nvrtc
+from kernelviz.cuda.shared_arrays import find_shared_arrays
+from kernelviz.errors import SourceError
+from kernelviz.hardware.devices import Device
+from kernelviz.hardware.occupancy import Occupancy
+from kernelviz.sim.ptx.image import Image, load_image
+
+# The optimiser both hides faults and invents them, so findings come from the debug build.
+_OPTIONS = {"debug": ("-G",), "optimized": ("-lineinfo",)}
+_OLDEST_CAPABILITY = 75  # that every supported NVRTC compiles for
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What ptxas gives one launch on a device."""
+
+    name: str
+    registers: int  # for each thread
+    spill_bytes: int  # stored by each thread, for want of registers
+    shared_bytes: int  # for each block, static and dynamic
+    occupancy: Occupancy
+
+
+class CompiledCode:
+    """`compile(arch, options)` runs NVRTC. `text` is all the source.
+
+    `saved` are builds that stand in for NVRTC where it is missing.
+    """
+
+    def __init__(
+        self,
+        compile: Callable[[str, Sequence[str]], nvrtc.Compiled],
+        device: Device | None,
+        text: str,
+        defines: Mapping[str, str],
+        saved: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._compile = compile
+        self._shared_arrays = find_shared_arrays(text, defines) if "__shared__" in text else ()
+        self._arch = f"compute_{max(device.capability if device else 0, _OLDEST_CAPABILITY)}"
+        self._builds: dict[str, Any] = {} if nvrtc.is_available() else dict(saved or {})
+
+    @property
+    def is_available(self) -> bool:
+        return bool(self._builds) or nvrtc.is_available()
+
+    def builds(self) -> dict[str, Any]:
+        return {kind: self._build(kind) for kind in _OPTIONS}
+
+    def image(self, optimize: bool = False) -> Image:
+        ptx, debug_ptx = self._build("optimized" if optimize else "debug")["ptx"], self._build("debug")["ptx"]
+        return load_image(ptx, debug_ptx, self._shared_arrays)
+
+    def symbol(self, name: str) -> str:
+        """A kernel's name in the PTX."""
+        return str(self._build("debug")["symbols"].get(name, name))
+
+    def cubin(self, arch: str, names: Sequence[str]) -> tuple[bytes, list[str]]:
+        compiled = self._compile(arch, _OPTIONS["optimized"])
+        return compiled.cubin, [compiled.symbols.get(name, name) for name in names]
+
+    def usage(self, name: str, device: Device) -> tuple[int, int, int]:
+        """Registers, spilled bytes and static shared bytes."""
+        compiled = self._compile(device.arch, (*_OPTIONS["optimized"], *nvrtc.report_options()))
+        symbol = re.escape(compiled.symbols.get(name, name))
+        report = re.search(
+            rf"entry function '{symbol}'.*?(\d+) bytes spill stores.*?Used (\d+) registers([^\n]*)", compiled.log, re.S
+        )
+        if not report:
+            raise SourceError(f"NVRTC did not report the resources of {name}:\n{compiled.log}")
+        shared = re.search(r"(\d+) bytes smem", report[3])
+        return int(report[2]), int(report[1]), int(shared[1]) if shared else 0
+
+    def _build(self, kind: str) -> Any:
+        if kind not in self._builds:
+            compiled = self._compile(self._arch, _OPTIONS[kind])
+            self._builds[kind] = {"ptx": compiled.ptx, "symbols": compiled.symbols}
+        return self._builds[kind]

@@ -1,0 +1,143 @@
+"""A program made from CUDA source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from kernelviz.api import signature
+from kernelviz.api.compiled import CompiledCode
+from kernelviz.api.launch_shape import LaunchShape
+from kernelviz.api.program import Layout, Parameter, Program
+from kernelviz.cuda import c_arithmetic, nvrtc
+from kernelviz.cuda.device_code import DeviceCode
+from kernelviz.cuda.extents import check_launch_bounds
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import ArgumentError, SourceError, counted, suggest
+from kernelviz.hardware.devices import Device
+from kernelviz.hardware.limits import AXES, check_extents, check_shared_bytes
+from kernelviz.sim.ptx.debug_info import Field
+from kernelviz.sim.ptx.image import Symbol
+from kernelviz.sim.sources import GivenArray
+
+
+class ForeignProgram(Program):
+    """A shape with no `arguments` takes its kernel's own parameter names. `options` are what `save` must keep."""
+
+    def __init__(
+        self,
+        source: str,
+        device_code: DeviceCode,
+        shapes: Sequence[LaunchShape],
+        declared: Sequence[Parameter],
+        device: Device | None,
+        options: Mapping[str, Any],
+        saved_builds: Mapping[str, Any] | None,
+    ) -> None:
+        self.source, self.device, self.device_code = source, device, device_code
+        self.code = CompiledCode(
+            device_code.compile, device, "\n".join(device_code.texts), options["defines"], saved_builds
+        )
+        self._shapes, self.declared, self._options = list(shapes), declared, options
+        self._static_shared: dict[str, int] = {}
+        if self.code.is_available:
+            self._shapes = [self._as_compiled(shape) for shape in shapes]
+            self._check_scalars_exist()
+        self.launches({})
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        if not self.code.is_available:
+            raise SourceError(
+                f"Running CUDA source needs NVRTC, NVIDIA's compiler library, which is not installed. "
+                f"{nvrtc.HOW_TO_INSTALL} "
+                "On a Mac, load a file that was saved on such a machine with kernel.save(path, ptx=True), "
+                "and keep its .ptx.json file beside it; that PTX fits only the unchanged source."
+            )
+        compiled = [
+            parameter
+            for shape in self._shapes
+            for name, field in zip(shape.arguments, self._fields(shape.name), strict=True)
+            for _, parameter in signature.members_of(name, field.type)
+        ]
+        image = self.code.image()
+        variables = [
+            Parameter(name, symbol.dtype, "variable", symbol.shape, GivenArray.of(image.initial_value(symbol)))
+            for name, symbol in self._variables.items()
+        ]
+        return (*signature.combine(compiled, self.declared), *variables)
+
+    def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
+        launches = tuple(shape.resolve(scalars) for shape in self._shapes)
+        for shape, launch in zip(self._shapes, launches, strict=True):
+            extents = zip(AXES, (*launch.grid, *launch.block), strict=True)
+            check_extents({axis: extent for axis, extent in extents if not isinstance(extent, str)})
+            check_launch_bounds(launch, shape.launch_bounds)
+            check_shared_bytes(self._static_shared.get(shape.name, 0) + launch.shared_bytes, self.device)
+        return launches
+
+    def layouts(self, launch: Launch) -> list[Layout]:
+        fields = self._fields(launch.name)
+        return [signature.layout_of(name, field.type) for name, field in zip(launch.arguments, fields, strict=True)]
+
+    def variable_symbols(self) -> Mapping[str, str]:
+        return {name: symbol.variable.name for name, symbol in self._variables.items()}
+
+    def record(self, scalars: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := [name for shape in self._shapes for name in shape.scalars_needed if name not in scalars]:
+            raise ArgumentError(
+                f"The launch shape is a Python function of {missing[0]}, which a file cannot hold. Write it as a "
+                f"[thread_extent] comment, or fix its value first: kernel.with_args({missing[0]}=...).save(path)."
+            )
+        record = super().record(scalars)
+        for entry, shape, launch in zip(record["launches"], self._shapes, self.launches(scalars), strict=True):
+            entry |= {what: getattr(launch, what) for what in self._options["overridden"]}
+            if not self.code.is_available and not self.declared:
+                del entry["arguments"]  # only guessed from the text
+            record.setdefault("fixed", {}).update({name: scalars[name] for name in shape.scalars_needed})
+        return {**record, "defines": self._options["defines"]}
+
+    def _fields(self, kernel: str) -> list[Field]:
+        return self.code.image().debug.parameters(self.code.symbol(kernel))
+
+    @cached_property
+    def _variables(self) -> dict[str, Symbol]:
+        """The source's own `__constant__` and `__device__` variables, which a caller may set by name."""
+        image, taken = self.code.image(), {name for shape in self._shapes for name in shape.arguments}
+        return {
+            symbol.name: symbol
+            for shape in self._shapes
+            for symbol in image.symbols_of(self.code.symbol(shape.name))
+            if symbol.variable.space != "shared" and symbol.name not in taken
+            if any(
+                not (f.type.is_const or f.type.holds_pointers) for f in image.debug.variables_in(symbol.variable.name)
+            )
+        }
+
+    def _as_compiled(self, shape: LaunchShape) -> LaunchShape:
+        image, symbol = self.code.image(), self.code.symbol(shape.name)
+        names = tuple(field.name for field in self._fields(shape.name))
+        if shape.name in self._options["named_by_comments"]:
+            if len(shape.arguments) != len(names):
+                raise SourceError(
+                    f"{shape.name} takes {counted(len(names), 'parameter')}, but a comment lists "
+                    f"{len(shape.arguments)}: {', '.join(shape.arguments)}. Correct or delete that comment."
+                )
+            names = shape.arguments
+        self._static_shared[shape.name] = image.static_shared_bytes(symbol)
+        return replace(shape, arguments=names, launch_bounds=image.module.functions[symbol].max_threads)
+
+    def _check_scalars_exist(self) -> None:
+        scalars = [parameter.name for parameter in self.parameters if parameter.role == "scalar"]
+        for shape in self._shapes:
+            texts = [
+                e for given in (shape.grid, shape.block) if not callable(given) for e in given if isinstance(e, str)
+            ]
+            for name in (*shape.scalars_needed, *(name for text in texts for name in c_arithmetic.names_in(text))):
+                if name not in scalars:
+                    raise SourceError(
+                        f"The launch shape of {shape.name} uses {name}, which is not a scalar parameter. "
+                        f"{suggest(name, scalars, 'scalars')}"
+                    )

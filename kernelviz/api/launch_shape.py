@@ -1,0 +1,71 @@
+"""A launch whose shape may depend on the scalar arguments."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kernelviz.cuda import c_arithmetic
+from kernelviz.cuda.launch import Extents, Launch
+from kernelviz.errors import LaunchError, whole_number
+from kernelviz.hardware.limits import as_dim3
+
+
+@dataclass(frozen=True)
+class LaunchShape:
+    """`grid`, `block` and `shared_bytes` are numbers, C expressions or functions of the scalar arguments."""
+
+    name: str
+    grid: Any
+    block: Any
+    shared_bytes: Any
+    arguments: tuple[str, ...]
+    launch_bounds: int | None = None
+
+    def resolve(self, scalars: Mapping[str, Any]) -> Launch:
+        shared = _called(self.shared_bytes, scalars) if callable(self.shared_bytes) else self.shared_bytes
+        shared_bytes = 0 if shared is None else whole_number(shared, "shared_bytes", LaunchError, 0)
+        grid, block = _extents(self.grid, "grid", scalars), _extents(self.block, "block", scalars)
+        return Launch(self.name, grid, block, shared_bytes, self.arguments)
+
+    @property
+    def scalars_needed(self) -> list[str]:
+        """The arguments that its functions must be given."""
+        functions = [given for given in (self.grid, self.block, self.shared_bytes) if callable(given)]
+        return [name for function in functions for name in _required(function)]
+
+
+def _required(function: Any) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+
+
+def _called(function: Any, scalars: Mapping[str, Any]) -> Any:
+    """The function's result, or None while an argument that it needs is unknown."""
+    parameters = inspect.signature(function).parameters
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if not set(_required(function)) <= scalars.keys() or (takes_all and not scalars):
+        return None
+    return function(**{name: value for name, value in scalars.items() if takes_all or name in parameters})
+
+
+def _extents(given: Any, what: str, scalars: Mapping[str, Any]) -> Extents:
+    if callable(given):
+        result = _called(given, scalars)
+        return (f"{what}({', '.join(_required(given))})", 1, 1) if result is None else as_dim3(result, what)
+    x, y, z = (_worked_out(extent, what, scalars) if isinstance(extent, str) else extent for extent in given)
+    return x, y, z
+
+
+def _worked_out(text: str, what: str, scalars: Mapping[str, Any]) -> int | str:
+    names = c_arithmetic.names_in(text)
+    if not set(names) <= scalars.keys():
+        return text
+    values = {name: whole_number(scalars[name], f"{name}, in the extent {text},", LaunchError, None) for name in names}
+    where = f"The {what} extent {text}, with {', '.join(f'{name} = {value}' for name, value in values.items())},"
+    try:
+        return whole_number(c_arithmetic.evaluate(text, values), where, LaunchError)
+    except (ZeroDivisionError, ValueError) as error:
+        raise LaunchError(f"{where} has no value: {error}.") from None

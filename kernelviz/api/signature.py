@@ -1,0 +1,131 @@
+"""The parameters of CUDA that we did not write: types from its debug information, shapes from its comments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernelviz.api.program import Layout, Parameter, Role
+from kernelviz.cuda.extents import Signature
+from kernelviz.errors import KernelvizError, SourceError, whole_number
+from kernelviz.ir.dtypes import DTYPES, as_dtype
+from kernelviz.sim.ptx.debug_info import CType, component_type
+from kernelviz.sim.seeded import seeded_input
+from kernelviz.sim.sources import SeededRandom
+
+_RANDOM_FIELDS = ("low", "high", "whole_numbers", "skip_zero")
+
+
+def members_of(name: str, c_type: CType, offset: int = 0) -> Iterator[tuple[int, Parameter]]:
+    """What a caller gives for one C parameter, by byte offset."""
+    target = c_type.target
+    if c_type.holds_pointers and (c_type.shape or (target and target.holds_pointers)):
+        raise SourceError(
+            f"Parameter {name} leads to pointers in an array, which no NumPy array can hold. Pass offsets instead."
+        )
+    if target:
+        yield (
+            offset,
+            Parameter(
+                name,
+                component_type(target.dtype),
+                "input" if target.is_const else "output",
+                takes_any_dtype=target.is_void,
+            ),
+        )
+    elif c_type.holds_pointers:
+        for field in c_type.fields:
+            yield from members_of(f"{name}.{field.name}", field.type, offset + field.offset)
+    else:
+        yield (
+            offset,
+            Parameter(name, np.dtype((c_type.dtype, c_type.shape)) if c_type.shape else c_type.dtype, "scalar"),
+        )
+
+
+def layout_of(name: str, c_type: CType) -> Layout:
+    return Layout(c_type.nbytes, {offset: parameter.name for offset, parameter in members_of(name, c_type)})
+
+
+def combine(compiled: Sequence[Parameter], declared: Sequence[Parameter]) -> list[Parameter]:
+    """One parameter for each name, however many kernels take it. Those that comments declare come first."""
+    by_name: dict[str, Parameter] = {}
+    for parameter in compiled:
+        first = by_name.setdefault(parameter.name, parameter)
+        if first.dtype != parameter.dtype or (first.role == "scalar") != (parameter.role == "scalar"):
+            raise SourceError(
+                f"Two kernels have a parameter {parameter.name}, with different types. Kernels in one file share "
+                "arguments by name: rename one, or choose one kernel with name=."
+            )
+        if parameter.role == "output":
+            by_name[parameter.name] = parameter
+    result = []
+    for parameter in declared:
+        found = by_name.pop(parameter.name, parameter)
+        if found.role == "scalar" or (found.dtype != parameter.dtype and not found.takes_any_dtype):
+            raise SourceError(
+                f"A comment declares {parameter.name} as an array of {parameter.dtype}, but the kernel takes "
+                f"{'a scalar' if found.role == 'scalar' else 'an array'} of {found.dtype}. "
+                "Correct or delete the comment."
+            )
+        result.append(parameter)
+    return [*result, *by_name.values()]
+
+
+def declared_by_antares(whole: Signature | None, by_kernel: Sequence[Signature]) -> list[Parameter]:
+    """Without a GLOBALS line, what no kernel writes is an input and the rest are outputs."""
+    read, written = ([t for signature in by_kernel for t in getattr(signature, side)] for side in ("inputs", "outputs"))
+    inputs, outputs = (whole.inputs, whole.outputs) if whole else ([t for t in read if t not in written], written)
+    used = {tensor.name for tensor in (*read, *written)}
+    groups: dict[Role, Any] = {"input": inputs, "output": outputs, "intermediate": (*written, *read)}
+    parameters: dict[str, Parameter] = {}
+    for role, tensors in groups.items():
+        for tensor in tensors:
+            try:
+                parameter = Parameter(tensor.name, as_dtype(tensor.dtype).numpy, role, tensor.shape)
+            except KernelvizError as error:
+                raise SourceError(f"The comment that declares {tensor.name}: {error}") from None
+            first = parameters.setdefault(tensor.name, parameter)
+            if (first.dtype, first.shape) != (parameter.dtype, parameter.shape):
+                raise SourceError(
+                    f"The comments declare {tensor.name} as both {first.dtype}{list(first.shape or ())} "
+                    f"and {parameter.dtype}{list(tensor.shape)}."
+                )
+    return [_seeded(p) for p in parameters.values() if p.name in used or not by_kernel or p.role == "input"]
+
+
+def _seeded(parameter: Parameter) -> Parameter:
+    if parameter.role != "input" or parameter.shape is None:
+        return parameter
+    return replace(parameter, default=seeded_input(parameter.name, parameter.dtype, parameter.shape, None))
+
+
+def to_record(parameters: Sequence[Parameter]) -> list[dict[str, Any]]:
+    """The parameters whose shapes are known."""
+    return [
+        {"name": p.name, "dtype": p.dtype.name, "role": p.role, "shape": p.shape}
+        | ({"random": [getattr(p.default, f) for f in _RANDOM_FIELDS]} if isinstance(p.default, SeededRandom) else {})
+        for p in parameters
+        if p.shape is not None and p.role != "variable"
+    ]
+
+
+def from_record(entries: Sequence[Mapping[str, Any]]) -> list[Parameter]:
+    parameters = []
+    for entry in entries:
+        name, dtype = str(entry["name"]), DTYPES[entry["dtype"]].numpy
+        shape = tuple(whole_number(extent, f"An extent of {name}", SourceError) for extent in entry["shape"])
+        role: Any = {"input": "input", "output": "output", "intermediate": "intermediate"}[entry["role"]]
+        default = SeededRandom(dtype, shape, name, *entry["random"]) if "random" in entry else None
+        parameters.append(Parameter(name, dtype, role, shape, default))
+    return parameters
+
+
+def for_one_launch(parameters: Sequence[Parameter], names: Sequence[str]) -> list[Parameter]:
+    """The parameters of one of a saved kernel's functions, which reads all but its last."""
+    used = [parameter for parameter in parameters if parameter.name in names]
+    roles: list[Role] = ["output" if parameter.name == names[-1] else "input" for parameter in used]
+    return [p if p.role == role else _seeded(replace(p, role=role)) for p, role in zip(used, roles, strict=True)]

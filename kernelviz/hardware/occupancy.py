@@ -1,0 +1,44 @@
+"""How many blocks fit on one multiprocessor at once, and what stops more."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelviz.errors import ArgumentError, whole_number
+from kernelviz.hardware.devices import Device, find_device
+from kernelviz.hardware.limits import MAX_THREADS_PER_BLOCK
+from kernelviz.hardware.warp import WARP_SIZE, warps_in
+
+MAX_REGISTERS_PER_THREAD = 255
+_PARTITIONS, _REGISTERS_PER_PARTITION, _REGISTER_UNIT = 4, 16_384, 256
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    blocks_per_sm: int  # 0 means that the launch fails
+    fraction: float  # of the warps that a multiprocessor can hold
+    limiter: str  # "warps", "blocks", "registers" or "shared memory"; the first of these in a tie
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
+def occupancy(device: str | Device, threads: int, registers: int = 0, shared_bytes: int = 0) -> Occupancy:
+    """Theoretical occupancy for `threads` in a block, `registers` in a thread and `shared_bytes` in a block."""
+    gpu = find_device(device)
+    warps = warps_in(whole_number(threads, "threads", ArgumentError))
+    registers = whole_number(registers, "registers", ArgumentError, 0)
+    shared = whole_number(shared_bytes, "shared_bytes", ArgumentError, 0) + gpu.reserved_shared_bytes
+
+    limits = {
+        "warps": gpu.warps_per_sm // warps if threads <= MAX_THREADS_PER_BLOCK else 0,
+        "blocks": gpu.blocks_per_sm,
+    }
+    if registers:
+        warps_per_partition = _REGISTERS_PER_PARTITION // _round_up(WARP_SIZE * registers, _REGISTER_UNIT)
+        limits["registers"] = _PARTITIONS * warps_per_partition // warps if registers <= MAX_REGISTERS_PER_THREAD else 0
+    if shared:
+        limits["shared memory"] = gpu.shared_bytes_per_sm // _round_up(shared, gpu.shared_allocation_unit)
+    limiter = min(limits, key=limits.__getitem__)
+    return Occupancy(limits[limiter], limits[limiter] * warps / gpu.warps_per_sm, limiter)

@@ -1,0 +1,1 @@
+"""The PTX engine: runs what NVRTC makes of any CUDA C++."""

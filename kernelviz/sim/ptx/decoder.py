@@ -1,0 +1,168 @@
+"""Decode a PTX function into blocks of steps, with what the engine must know about each block's end."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from kernelviz.errors import SourceError
+from kernelviz.sim.pace import ACCESS_STEPS
+from kernelviz.sim.ptx.flow import BARRIERS, WARP_CALLS, Block, Flow, reads_and_writes
+from kernelviz.sim.ptx.frame_layout import FrameLayout
+from kernelviz.sim.ptx.image import Image
+from kernelviz.sim.ptx.parser import Instruction, names_in
+from kernelviz.sim.ptx.registers import Registers
+from kernelviz.sim.ptx.semantics import PRED, S32, S64, Modifiers, Unsupported
+from kernelviz.sim.ptx.steps import Step, StepWriter
+from kernelviz.sim.ptx.together import Collective, decode_collective
+from kernelviz.sim.ptx.wide_shared import merge_shared_accesses
+
+if TYPE_CHECKING:
+    from kernelviz.sim.ptx.engine import PtxEngine
+
+Ending = Literal["next", "latch", "branch", "switch", "call", "return", "exit", "trap", "barrier", "warp"]
+
+
+class Call(NamedTuple):
+    callee: str | int  # a name, or the slot of a function pointer
+    arguments: list[int]
+    results: list[int]
+
+
+class Controlled(NamedTuple):
+    """What a branch decides, up to the block where its paths meet."""
+
+    join: int
+    has_effects: bool
+    slots: list[int]
+    local_variables: set[int]
+
+
+@dataclass(eq=False, slots=True)
+class DecodedBlock:
+    number: int
+    line: int
+    live_slots: list[int]
+    cost: int
+    steps: list[Step] = field(default_factory=list)
+    successors: list[DecodedBlock] = field(default_factory=list)
+    ending: Ending = "next"
+    condition: int = 0  # the slot that a branch or switch reads
+    call: Call | None = None
+    collective: Collective | None = None
+
+
+def routine_of(image: Image, name: str) -> Routine:
+    if name not in image.decoded:
+        image.decoded[name] = Routine(image, name)
+    routine = image.decoded[name]
+    assert isinstance(routine, Routine)
+    return routine
+
+
+class Routine:
+    def __init__(self, image: Image, name: str) -> None:
+        self.image, self.function, self.number = image, image.module.functions[name], image.range_of[name]
+        self.flow = Flow(self.function.body)
+        if image.is_optimized:
+            merge_shared_accesses(self.flow, {n for n, v in image.module.variables.items() if v.space == "shared"})
+        self.layout = FrameLayout(self.function, image)
+        self.registers = Registers(self.function, self.flow)
+        self.parameter_slots = [self.registers[variable.name] for variable in self.function.parameters]
+        self.result_slots = [self.registers[variable.name] for variable in self.function.results]
+        writer = StepWriter(self.registers, self.layout, image)
+        self.blocks = [self._decode(block, writer) for block in self.flow.blocks]
+        for block, decoded in zip(self.flow.blocks, self.blocks, strict=True):
+            decoded.successors = [self.blocks[successor.number] for successor in block.successors]
+            if decoded.ending == "branch" and block.end and str(block.end.guard).startswith("!"):
+                decoded.successors.reverse()
+        self.controlled_by = functools.cache(self._controlled_by)
+
+    def first_use(self, register: str) -> tuple[int, str]:
+        """The line that first reads a register that was never set, and the variable's name where it is known."""
+        names, copies = self.image.debug.register_names(self.function.name), {register}
+        for block in self.flow.blocks:
+            for instruction in block.all_instructions:
+                reads, writes = reads_and_writes(instruction)
+                if copies.intersection(reads):
+                    if instruction.opcode != "mov":
+                        return instruction.line, next((names[n] for n in sorted(copies) if n in names), "a variable")
+                    copies.update(writes)
+        return 0, "a variable"
+
+    def _decode(self, block: Block, writer: StepWriter) -> DecodedBlock:
+        self.registers.place_temporaries(block)
+        cost = 1 + sum(map(_cost, block.all_instructions))
+        line = (block.end and block.end.line) or block.line
+        decoded = DecodedBlock(block.number, line, self.registers.live_slots[block.number], cost)
+        writer.steps = decoded.steps
+        for instruction in block.all_instructions:
+            try:
+                if instruction is block.end:
+                    self._decode_end(instruction, decoded, writer)
+                else:
+                    writer.write(instruction)
+            except Unsupported as lack:
+                # It is an error only if a thread gets there.
+                decoded.steps.append(functools.partial(_refuse, instruction, " ".join(lack.args)))
+        if block.is_latch:
+            decoded.ending = "latch"
+        return decoded
+
+    def _decode_end(self, end: Instruction, decoded: DecodedBlock, writer: StepWriter) -> None:
+        if end.opcode == "bra":
+            decoded.ending, decoded.condition = "branch", writer.source(str(end.guard).lstrip("!"), PRED)
+        elif end.opcode == "brx":
+            decoded.ending, decoded.condition = "switch", writer.source(end.operands[0], S32)
+        elif end.opcode == "call":
+            results, callee, arguments = _parts_of_call(end)
+            target = writer.source(callee, S64) if callee in self.registers else callee
+            slots = ([self.registers[name] for name in names] for names in (arguments, results))
+            decoded.ending, decoded.call = "call", Call(target, *slots)
+        elif end.opcode in (*WARP_CALLS, *BARRIERS):
+            decoded.collective = decode_collective(Modifiers(end), writer, self.registers)
+            decoded.ending = "barrier" if decoded.collective.members is None else "warp"
+        else:
+            decoded.ending = "return" if end.opcode == "ret" else "exit" if end.opcode == "exit" else "trap"
+
+    def _controlled_by(self, number: int) -> Controlled:
+        join, blocks = self.flow.controlled_by(self.flow.blocks[number])
+        instructions = [instruction for block in blocks for instruction in block.all_instructions]
+        written = {name for instruction in instructions for name in reads_and_writes(instruction)[1]}
+        stored = {self.layout.stored_variable(i) for i in instructions if i.opcode == "st"}
+        has_effects = any(self._has_effect(instruction, {self}) for instruction in instructions)
+        return Controlled(
+            join.number, has_effects, self.registers.lasting(written), {n for n in stored if n is not None}
+        )
+
+    def _has_effect(self, instruction: Instruction, seen: set[Routine]) -> bool:
+        """Whether other threads could notice the instruction."""
+        if instruction.opcode == "st":
+            is_own = any(name.startswith(("param", "local")) for name in instruction.modifiers)
+            return not is_own and self.layout.stored_variable(instruction) is None
+        if instruction.opcode == "call" and (name := _parts_of_call(instruction)[1]) in self.image.module.functions:
+            if (callee := routine_of(self.image, name)) in seen:
+                return False
+            seen.add(callee)
+            return any(callee._has_effect(inner, seen) for inner in callee.function.body.instructions)
+        return instruction.opcode in ("atom", "red", *WARP_CALLS, *BARRIERS)
+
+
+def _parts_of_call(call: Instruction) -> tuple[list[str], str, list[str]]:
+    operands = call.operands if isinstance(call.operands[0], list) else [[], *call.operands]
+    arguments = operands[2] if len(operands) > 2 and isinstance(operands[2], list) else []
+    return names_in(operands[0]), str(operands[1]), names_in(arguments)
+
+
+def _cost(instruction: Instruction) -> int:
+    if instruction.opcode in ("mov", "param") or any(name.startswith("param") for name in instruction.modifiers):
+        return 0
+    weights = {"ld": 2, "st": 4, "atom": 10, "red": 10, **dict.fromkeys(WARP_CALLS, 8)}
+    return weights.get(instruction.opcode, 0) * ACCESS_STEPS or 1
+
+
+def _refuse(instruction: Instruction, operand: str, _registers: list[Any], engine: PtxEngine) -> None:
+    what = f"the PTX register {operand}" if re.match("%", operand) else f"the PTX instruction {instruction.name}"
+    raise SourceError(engine.cannot_run(what, instruction.line))

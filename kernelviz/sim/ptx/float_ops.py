@@ -1,0 +1,125 @@
+"""Float instructions. The hardware's approximate ones are computed to full precision."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from kernelviz.sim.ptx import rounding
+from kernelviz.sim.ptx.semantics import F64, PRED, TYPES, U32, Modifiers, Semantics, Type, instruction, where
+
+_NEAREST: dict[str, Any] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "rcp": lambda a: 1 / a,
+    "sqrt": np.sqrt,
+}
+_EXACT: dict[str, Any] = {
+    "add": rounding.exact_sum,
+    "sub": lambda a, b: rounding.exact_sum(a, -b),
+    "mul": rounding.exact_product,
+    "div": rounding.exact_quotient,
+    "rcp": lambda a: rounding.exact_quotient(np.float64(1), a),
+    "sqrt": rounding.exact_root,
+    "fma": rounding.exact_fma,
+    "mad": rounding.exact_fma,
+}
+_APPROXIMATE: dict[str, Any] = {
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "sin": np.sin,
+    "cos": np.cos,
+    "lg2": np.log2,
+    "ex2": np.exp2,
+    "tanh": np.tanh,
+}
+
+
+def element_type(m: Modifiers) -> Type:
+    return TYPES[m.type_name.removesuffix("x2")]
+
+
+def flush_subnormal(a: Any) -> Any:
+    return where(np.abs(a) < ml_dtypes.finfo(a.dtype).smallest_normal, a * a.dtype.type(0), a)
+
+
+def saturate(a: Any) -> Any:
+    return np.fmin(np.fmax(a, a.dtype.type(0)), a.dtype.type(1))
+
+
+def on_both_halves(function: Callable[..., Any], dtype: Type) -> Callable[..., Any]:
+    """`function` for two 16-bit floats that are packed in one register."""
+
+    def packed(*operands: Any) -> Any:
+        low, high = (function(*((a >> shift).astype(np.uint16).view(dtype) for a in operands)) for shift in (0, 16))
+        return high.view(np.uint16).astype(U32) << 16 | low.view(np.uint16)
+
+    return packed
+
+
+def _finish(m: Modifiers, function: Callable[..., Any]) -> Semantics:
+    """Add what `.ftz`, `.sat`, `.relu` and a packed type ask for."""
+    flushes, saturates, is_relu = m.take("ftz"), m.take("sat"), m.take("relu")
+
+    def decorated(*operands: Any) -> Any:
+        result = flush_subnormal(function(*map(flush_subnormal, operands))) if flushes else function(*operands)
+        return saturate(result) if saturates else np.maximum(result, result.dtype.type(0)) if is_relu else result
+
+    whole = decorated if flushes or saturates or is_relu else function
+    if m.type_name.endswith("x2"):
+        whole = on_both_halves(whole, element_type(m))
+    return Semantics(whole, (m.type,) * (len(m.operands) - 1), m.type)
+
+
+@instruction(*_EXACT, on="floats")
+def _arithmetic(m: Modifiers) -> Semantics:
+    dtype, mode = element_type(m), m.take(*rounding.MODES) or "rn"
+    m.take("approx", "full")
+    if mode == "rn" and m.opcode in _NEAREST:
+        return _finish(m, _NEAREST[m.opcode])
+    if mode == "rn" and dtype != F64:
+        return _finish(m, lambda a, b, c: (a.astype(F64) * b.astype(F64) + c).astype(dtype))  # the product is exact
+    exact = _EXACT[m.opcode]
+    return _finish(m, lambda *operands: rounding.round_to(dtype, mode, *exact(*(a.astype(F64) for a in operands))))
+
+
+@instruction(*_APPROXIMATE, on="floats")
+def _approximate(m: Modifiers) -> Semantics:
+    m.need("approx")
+    return _finish(m, lambda a: _APPROXIMATE[m.opcode](a.astype(F64)).astype(a.dtype))
+
+
+@instruction("neg", "abs", "copysign", on="floats")
+def _sign(m: Modifiers) -> Semantics:
+    functions: dict[str, Any] = {"neg": operator.neg, "abs": operator.abs, "copysign": lambda a, b: np.copysign(b, a)}
+    return _finish(m, functions[m.opcode])
+
+
+@instruction("min", "max", on="floats")
+def _extreme(m: Modifiers) -> Semantics:
+    keeping_nan, dropping_nan = (np.minimum, np.fmin) if m.opcode == "min" else (np.maximum, np.fmax)
+    function = keeping_nan if m.take("NaN") else dropping_nan
+    if len(m.operands) == 4:
+        return _finish(m, lambda a, b, c: function(function(a, b), c))
+    return _finish(m, function)
+
+
+@instruction("testp", on="floats")
+def _classify(m: Modifiers) -> Semantics:
+    def is_subnormal(a: Any) -> Any:
+        return (a != 0) & (flush_subnormal(a) == 0)
+
+    tests: dict[str, Any] = {
+        "finite": np.isfinite,
+        "infinite": np.isinf,
+        "number": lambda a: ~np.isnan(a),
+        "notanumber": np.isnan,
+        "normal": lambda a: np.isfinite(a) & ~is_subnormal(a),
+        "subnormal": is_subnormal,
+    }
+    return Semantics(tests[m.need(*tests)], (m.type,), PRED)

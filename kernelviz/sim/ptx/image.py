@@ -1,0 +1,126 @@
+"""A PTX module made ready to run: an address for each symbol, and its functions decoded as they are needed."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelviz.cuda.nvrtc import FILE_NAME
+from kernelviz.cuda.shared_arrays import SharedArray, layout_of
+from kernelviz.errors import SourceError
+from kernelviz.sim.lanes import Array
+from kernelviz.sim.ptx import addresses
+from kernelviz.sim.ptx.debug_info import DebugInfo, component_type
+from kernelviz.sim.ptx.parser import Function, Variable, parse_ptx
+from kernelviz.sim.ptx.semantics import TYPES, Type, literal_value
+
+DYNAMIC_SHARED = 1  # the range that every `extern __shared__` array starts at
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A variable in shared, global or constant memory, as the source declared it."""
+
+    variable: Variable
+    name: str
+    dtype: Type
+    shape: tuple[int, ...]
+
+
+class Image:
+    """`debug_ptx` is the same source compiled with `-G`: optimised PTX takes its names and types from there."""
+
+    def __init__(self, ptx: str, debug_ptx: str, shared_arrays: tuple[SharedArray, ...]) -> None:
+        self.module = parse_ptx(ptx, FILE_NAME)
+        self.is_optimized = ptx != debug_ptx
+        self.debug: DebugInfo = (
+            load_image(debug_ptx, debug_ptx, shared_arrays).debug if self.is_optimized else DebugInfo(self.module)
+        )
+        self.symbols = {
+            name: self._describe(variable, shared_arrays) for name, variable in self.module.variables.items()
+        }
+        shared = [v.name for v in self.module.variables.values() if v.space == "shared" and not v.is_extern]
+        if len(shared) >= addresses.SHARED_RANGES - 2:
+            raise SourceError(
+                f"The source has {len(shared)} shared arrays; the simulator takes {addresses.SHARED_RANGES - 3}."
+            )
+        others = [*(v.name for v in self.module.variables.values() if v.space != "shared"), *self.module.functions]
+        self.range_of = {
+            **dict.fromkeys(self.module.variables, DYNAMIC_SHARED),
+            **{name: number for number, name in enumerate(shared, DYNAMIC_SHARED + 1)},
+            **{name: number for number, name in enumerate(others, addresses.SHARED_RANGES)},
+        }
+        self.first_free_range = addresses.SHARED_RANGES + len(others)
+        self.reachable = functools.cache(self._find_reachable)
+        self.decoded: dict[str, object] = {}
+
+    def address_of(self, name: str) -> np.int64:
+        """A symbol's address in its own state space."""
+        generic = addresses.start_of(self.range_of[name])
+        return addresses.generic_to_shared(generic) if self.range_of[name] < addresses.SHARED_RANGES else generic
+
+    def _find_reachable(self, kernel: str) -> list[str]:
+        """The functions and variables that a kernel can use."""
+        found, pending = {kernel: None}, [kernel]
+        while pending:
+            name = pending.pop()
+            function = self.module.functions.get(name)
+            text = function.text if function else " ".join(self.module.variables[name].initial)
+            for word in dict.fromkeys(re.findall(r"(?<![\w$.%])[A-Za-z_$][\w$]*", text)):
+                if word in self.range_of and word not in found:
+                    found[word] = None
+                    pending.append(word)
+        return list(found)
+
+    def functions_of(self, kernel: str) -> Iterator[Function]:
+        return (self.module.functions[name] for name in self.reachable(kernel) if name in self.module.functions)
+
+    def symbols_of(self, kernel: str) -> list[Symbol]:
+        return [self.symbols[name] for name in self.reachable(kernel) if name in self.symbols]
+
+    def static_shared_bytes(self, kernel: str) -> int:
+        return sum(symbol.variable.nbytes for symbol in self.symbols_of(kernel) if symbol.variable.space == "shared")
+
+    def initial_value(self, symbol: Symbol) -> Array:
+        variable = symbol.variable
+        values = np.zeros(variable.count, TYPES[variable.type])
+        for position, text in enumerate(variable.initial):
+            values[position] = self._initializer(text, values.dtype)
+        return values.view(symbol.dtype).reshape(symbol.shape)
+
+    def _initializer(self, text: str, dtype: Type) -> object:
+        found = re.fullmatch(r"(?:(0x[0-9A-Fa-f]+)\()?(?:generic\()?([A-Za-z_$][\w$]*)\)?(?:\+(\d+))?\)?", text)
+        if not found:
+            return literal_value(text, dtype)
+        address = int(addresses.start_of(self.range_of.get(found[2], 0))) + int(found[3] or 0)
+        mask = int(found[1] or "-1", 0)  # picks one byte of the address
+        return (address & mask) // (mask & -mask)
+
+    def _describe(self, variable: Variable, shared_arrays: tuple[SharedArray, ...]) -> Symbol:
+        declared = next(iter(self.debug.variables_in(variable.name)), None)
+        name = declared.name if declared else _source_name(variable.name)
+        if declared and (variable.is_extern or declared.type.nbytes == variable.nbytes):
+            dtype = component_type(declared.type.dtype)
+            parts = declared.type.dtype.itemsize // dtype.itemsize
+            return Symbol(variable, name, dtype, declared.type.shape + ((parts,) if parts > 1 else ()))
+        if variable.space == "shared":
+            return Symbol(variable, name, *layout_of(name, variable.nbytes, variable.alignment, shared_arrays))
+        return Symbol(variable, name, TYPES[variable.type], (variable.count,))
+
+
+def _source_name(symbol: str) -> str:
+    """`tile` from `_ZZ6matmulPfE4tile_0`: a mangled name ends with the variable's, after its length."""
+    for found in re.finditer(r"E(\d+)", symbol) if symbol.startswith("_Z") else ():
+        name, rest = symbol[found.end() :][: int(found[1])], symbol[found.end() + int(found[1]) :]
+        if len(name) == int(found[1]) and re.fullmatch(r"[_\d$]*", rest):
+            return name
+    return symbol
+
+
+@functools.lru_cache(maxsize=16)
+def load_image(ptx: str, debug_ptx: str, shared_arrays: tuple[SharedArray, ...] = ()) -> Image:
+    return Image(ptx, debug_ptx, shared_arrays)

@@ -1,0 +1,120 @@
+"""Loads, stores and atomics by address: find the buffer, then hand the access to the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelviz.sim import poison
+from kernelviz.sim.lanes import Lanes, Mask, both
+from kernelviz.sim.local import LocalBuffer
+from kernelviz.sim.machine import Machine
+from kernelviz.sim.memory import Region
+from kernelviz.sim.ptx import addresses
+from kernelviz.sim.ptx.atomics import Update
+from kernelviz.sim.ptx.semantics import S64, Type
+
+_MAX_TEXT = 4096
+
+
+class AddressSpace:
+    """`ranges` maps each range number to its buffer, or to a function that makes it when it is first used."""
+
+    def __init__(self, machine: Machine, ranges: dict[int, Any]) -> None:
+        self._machine, self.ranges = machine, ranges
+
+    def load(
+        self, address: Lanes, dtype: Type, count: int, mask: Mask, line: int, sync: Callable[[Region], bool]
+    ) -> list[Lanes]:
+        result = None
+        for buffer, offset, threads in self._targets(address, dtype.itemsize, "load", mask, line):
+            if isinstance(buffer, LocalBuffer):
+                values = [buffer.load(offset + n * dtype.itemsize, dtype, threads, line) for n in range(count)]
+            else:
+                values = self._machine.load(buffer, offset, dtype, threads, line, count, sync=sync(buffer))
+            result = (
+                values
+                if result is None
+                else [poison.select(threads, *pair) for pair in zip(values, result, strict=True)]
+            )
+        return result or [np.zeros((), dtype)[()]] * count
+
+    def store(
+        self,
+        address: Lanes,
+        values: Sequence[Lanes],
+        mask: Mask,
+        line: int,
+        sync: Callable[[Region], bool],
+        is_alone: bool,
+    ) -> None:
+        size = values[0].dtype.itemsize
+        for buffer, offset, threads in self._targets(address, size, "store", mask, line):
+            if isinstance(buffer, LocalBuffer):
+                for n, value in enumerate(values):
+                    buffer.store(offset + n * size, value, threads, line, is_everyone=is_alone and threads is mask)
+            else:
+                self._machine.store(buffer, offset, values, threads, line, sync=sync(buffer))
+
+    def atomic(self, address: Lanes, operands: Sequence[Lanes], update: Update, mask: Mask, line: int) -> Lanes:
+        machine, result = self._machine, np.zeros((), operands[0].dtype)[()]
+        for buffer, offset, threads in self._targets(address, result.itemsize, "atomic", mask, line):
+            if isinstance(buffer, LocalBuffer):
+                text = "uses an atomic on its own local variable. Atomics work only on global and shared memory."
+                machine.reporter.add("out-of-bounds", line, machine.batch.first_of(threads), text)
+                continue
+            found = machine.atomic(buffer, offset, operands, update, threads, line, is_swap=len(operands) == 2)
+            result = found if threads is mask else poison.select(threads, found, result)
+        return result
+
+    def peek(self, address: int, dtype: Type, place: tuple[int, int]) -> Any:
+        """One thread's view of one value, unchecked and uncounted. Zero outside any buffer."""
+        number, batch = address >> addresses.RANGE_BITS, self._machine.batch
+        buffer, offset = self._buffer(number), address - int(addresses.start_of(number))
+        if buffer is None or not 0 <= offset <= buffer.nbytes - dtype.itemsize:
+            return dtype.type(0)
+        if isinstance(buffer, LocalBuffer):
+            return batch.pick(poison.plain(buffer.load(np.intp(offset), dtype, None, 0)), place)
+        return batch.pick(buffer.read(buffer.slots(np.intp(offset // dtype.itemsize), dtype.itemsize), dtype), place)
+
+    def peek_text(self, address: int, place: tuple[int, int]) -> str:
+        text = bytearray()
+        while len(text) < _MAX_TEXT and (byte := self.peek(address + len(text), np.dtype(np.uint8), place)):
+            text.append(byte)
+        return text.decode(errors="replace")
+
+    def _buffer(self, number: int) -> Any:
+        buffer = self.ranges.get(number)
+        if callable(buffer):
+            buffer = self.ranges[number] = buffer()
+        return buffer
+
+    def _targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
+        """Each buffer that is addressed, the position in it (bytes if local, else elements), and the threads."""
+        machine = self._machine
+        address = machine.defined(address, mask, "forms an address from", line)
+        address = address if address.dtype is S64 else address.view(S64)
+        # Nearly always every thread, active or not, is aligned and in one buffer's range. One test shows that.
+        number = address.item(0) >> addresses.RANGE_BITS
+        offset = address - addresses.start_of(number)
+        if not np.count_nonzero(offset & (addresses.PAST_ANY_BUFFER | size - 1)) and (buffer := self._buffer(number)):
+            yield buffer, offset if isinstance(buffer, LocalBuffer) else offset >> size.bit_length() - 1, mask
+            return
+        for number, offset, threads in addresses.by_range(address, mask, machine.batch):
+            buffer = self._buffer(number)
+            if isinstance(buffer, LocalBuffer):
+                yield buffer, offset, threads
+            elif buffer is None:
+                place = machine.batch.first_of(threads)
+                pointer = int(machine.batch.pick(address, place)) % 2**64
+                text = f"uses the address {pointer:#x}, which is in no buffer. Check the pointer and its index."
+                machine.reporter.add("out-of-bounds", line, place, text)
+            else:
+                aligned = threads
+                if (stray := offset & size - 1).any() and (wrong := both(threads, stray != 0)).any():
+                    machine.reporter.misaligned(buffer, offset, size, op, wrong, line)
+                    aligned = both(threads, machine.batch.spread(~wrong))
+                if aligned is threads or aligned.any():
+                    yield buffer, offset >> size.bit_length() - 1, aligned

@@ -1,0 +1,46 @@
+"""Format a device `printf`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelviz.sim.ptx.semantics import F64, S32, S64, U32, U64, Type
+
+_SPECIFIER = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXeEfFgGaAcsp%])")
+_MAX_FIELD = 1024
+
+
+def format_text(template: str, read: Callable[[int, Type], Any], read_text: Callable[[int], str]) -> str:
+    """`read(offset, dtype)` gives an argument from the packed list, where each is aligned to its size."""
+    offset = 0
+
+    def take(dtype: Type) -> Any:
+        nonlocal offset
+        offset += -offset % dtype.itemsize + dtype.itemsize
+        return read(offset - dtype.itemsize, dtype).item()
+
+    def replace(found: re.Match[str]) -> str:
+        flags, width, precision, length, kind = found.groups()
+        if kind == "%":
+            return "%"
+        width, precision = (
+            part and str(np.clip(take(S32) if part == "*" else int(part), -_MAX_FIELD, _MAX_FIELD))
+            for part in (width, precision)
+        )
+        layout = f"%{flags}{width}{'' if precision is None else '.' + precision.lstrip('-')}"
+        if kind in "sp":
+            address = take(S64)
+            return str((layout + "s") % (read_text(address) if kind == "s" else hex(address)))
+        if kind in "eEfFgGaA":
+            return str((layout + "s") % take(F64).hex() if kind in "aA" else (layout + kind) % take(F64))
+        is_long, is_signed = length in ("l", "ll", "z", "j", "t"), kind in "di"
+        value = take((S64 if is_signed else U64) if is_long else (S32 if is_signed else U32))
+        if length in ("h", "hh"):
+            value = np.int64(value).astype(f"{'i' if is_signed else 'u'}{2 if length == 'h' else 1}").item()
+        return str((layout + kind) % (value & 0xFF if kind == "c" else value))
+
+    return _SPECIFIER.sub(replace, template)

@@ -1,0 +1,38 @@
+"""The special registers that a kernel can read. Clocks are left out: only a GPU can tell a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from kernelviz.cuda.launch import Launch
+from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.sim.lanes import Batch
+
+_Read = Callable[[Batch, Launch], Any]
+
+
+def _along(axis: int) -> dict[str, _Read]:
+    name = "xyz"[axis]
+    return {
+        f"%tid.{name}": lambda batch, _: batch.axes[f"threadIdx.{name}"],
+        f"%ctaid.{name}": lambda batch, _: batch.axes[f"blockIdx.{name}"],
+        f"%ntid.{name}": lambda _, launch: launch.block[axis],
+        f"%nctaid.{name}": lambda _, launch: launch.grid[axis],
+    }
+
+
+SPECIAL_REGISTERS: dict[str, _Read] = {
+    **_along(0),
+    **_along(1),
+    **_along(2),
+    "WARP_SZ": lambda *_: WARP_SIZE,
+    "%laneid": lambda batch, _: batch.lane,
+    "%warpid": lambda batch, _: batch.thread // WARP_SIZE,
+    "%lanemask_eq": lambda batch, _: 1 << batch.lane,
+    "%lanemask_lt": lambda batch, _: (1 << batch.lane) - 1,
+    "%lanemask_le": lambda batch, _: (2 << batch.lane) - 1,
+    "%lanemask_ge": lambda batch, _: -(1 << batch.lane),
+    "%lanemask_gt": lambda batch, _: -(2 << batch.lane),
+    "%dynamic_smem_size": lambda _, launch: launch.shared_bytes,
+}

@@ -1,0 +1,148 @@
+"""Instructions that threads execute together: barriers, shuffles, votes, matches and warp reductions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE, ShuffleMode
+from kernelviz.sim import poison, warp_calls
+from kernelviz.sim.lanes import Lanes, Mask, both
+from kernelviz.sim.machine import Machine
+from kernelviz.sim.ptx.atomics import COMBINERS
+from kernelviz.sim.ptx.parser import names_in
+from kernelviz.sim.ptx.registers import Registers
+from kernelviz.sim.ptx.semantics import PRED, S32, U32, Modifiers, Type, Unsupported
+from kernelviz.sim.ptx.steps import StepWriter, as_type
+
+_SHUFFLE_MODES: dict[str, ShuffleMode] = {"idx": "index", "up": "up", "down": "down", "bfly": "xor"}
+_LANES = np.arange(WARP_SIZE, dtype=np.uint32)
+
+# Takes the machine, the members, the threads, the line and the operands. Gives the results.
+Run = Callable[..., Sequence[Lanes]]
+
+
+@dataclass(frozen=True)
+class Collective:
+    name: str  # as CUDA calls it; only calls with the same name match
+    run: Run
+    members: int | None  # the slot of the lane mask; None for a whole block
+    sources: tuple[int, ...] = ()
+    results: tuple[int, ...] = ()
+
+
+def decode_collective(m: Modifiers, writer: StepWriter, registers: Registers) -> Collective:
+    operands = m.operands
+    if m.opcode in ("bar", "barrier") and not m.take("warp"):
+        collective = _barrier(m, writer, registers)
+    else:
+        m.need("sync")
+        name, run, dtypes = _warp_call(m)
+        sources = tuple(writer.source(o, dtype) for o, dtype in zip(operands[1:-1], dtypes, strict=True))
+        results = tuple(registers[target] for target in names_in(operands[:-1][:1]))
+        collective = Collective(name, run, writer.source(operands[-1], U32), sources, results)
+    m.finish()
+    return collective
+
+
+def _barrier(m: Modifiers, writer: StepWriter, registers: Registers) -> Collective:
+    m.take("cta")
+    m.take("aligned")
+    is_reduction = m.need("sync", "red") == "red"
+    if len(m.operands) != (3 if is_reduction else 1):  # a thread count makes it a barrier for part of the block
+        raise Unsupported
+    if not is_reduction:
+        return Collective("__syncthreads", lambda *_: (), None)
+    kind = m.need("popc", "and", "or")
+
+    def run(machine: Machine, _members: None, mask: Mask, line: int, vote: Lanes) -> list[Lanes]:
+        batch, vote = machine.batch, machine.defined(vote, mask, "votes with", line)
+        count = batch.spread(both(mask, ~vote if kind == "and" else vote)).sum(axis=1, keepdims=True, dtype=S32)
+        return [count if kind == "popc" else count == 0 if kind == "and" else count > 0]
+
+    return Collective(
+        f"__syncthreads_{kind}", run, None, (writer.source(m.operands[2], PRED),), (registers[str(m.operands[0])],)
+    )
+
+
+def _warp_call(m: Modifiers) -> tuple[str, Run, tuple[Type, ...]]:
+    if m.opcode == "shfl":
+        mode = _SHUFFLE_MODES[m.need(*_SHUFFLE_MODES)]
+        return SHUFFLE_INTRINSICS[mode], functools.partial(_shuffle, mode), (S32, S32, S32)
+    if m.opcode == "vote":
+        kind = m.need("all", "any", "uni", "ballot")
+        return f"__{kind}_sync", functools.partial(_vote, kind), (PRED,)
+    if m.opcode == "match":
+        kind = m.need("any", "all")
+        return f"__match_{kind}_sync", functools.partial(_match, kind, m.type), (m.type,)
+    if m.opcode == "redux":
+        kind = m.need("add", "min", "max", "and", "or", "xor")
+        return f"__reduce_{kind}_sync", functools.partial(_reduce, kind, m.type), (m.type,)
+    return "__syncwarp", _sync_warp, ()
+
+
+def _sync_warp(machine: Machine, members: Lanes, mask: Mask, _line: int) -> list[Lanes]:
+    if machine.options.check:
+        machine.ordering.sync_warp(members, mask)
+    return []
+
+
+def _shuffle(
+    mode: ShuffleMode,
+    machine: Machine,
+    members: Lanes,
+    mask: Mask,
+    line: int,
+    value: Lanes,
+    operand: Lanes,
+    packed: Lanes,
+) -> Sequence[Lanes]:
+    # One operand packs 32 - width above the lane at which reading stops.
+    packed = machine.defined(as_type(packed, S32), mask, "sets a shuffle's width with", line)
+    width = WARP_SIZE - (packed >> 8)
+    return warp_calls.shuffle(machine, mode, members, value, as_type(operand, S32), width, mask, line, packed & 31)
+
+
+def _vote(kind: str, machine: Machine, members: Lanes, mask: Mask, line: int, vote: Lanes) -> list[Lanes]:
+    batch = machine.batch
+    voters, ayes = members & batch.ballot(mask), members & batch.ballot(both(mask, poison.plain(vote)))
+    result = {"ballot": ayes, "any": ayes != 0, "all": ayes == voters, "uni": (ayes == 0) | (ayes == voters)}[kind]
+    return [_undefined_if_any(result, vote, machine, members, mask)]
+
+
+def _partners(machine: Machine, members: Lanes, mask: Mask, value: Lanes) -> tuple[Any, Any]:
+    """For each thread, along a last axis: its warp's 32 values, and which of them take part."""
+    batch = machine.batch
+    takes_part = (members & batch.ballot(mask))[:, :, None] >> _LANES & 1 != 0
+    return np.broadcast_arrays(batch.by_thread(batch.by_warp(value, 0)), takes_part)  # type: ignore[return-value]
+
+
+def _undefined_if_any(result: Lanes, value: Lanes, machine: Machine, members: Lanes, mask: Mask) -> Lanes:
+    if type(value) is not poison.Poisoned:
+        return result
+    origins, takes_part = _partners(machine, members, mask, value.origin)
+    return poison.poisoned(result, origins.max(axis=2, where=takes_part, initial=0), mask)
+
+
+def _match(
+    kind: str, dtype: Type, machine: Machine, members: Lanes, mask: Mask, _line: int, value: Lanes
+) -> list[Lanes]:
+    own = machine.batch.spread(poison.plain(as_type(value, dtype)))
+    values, takes_part = _partners(machine, members, mask, own)
+    same = ((takes_part & (values == own[:, :, None])) << _LANES).sum(axis=2, dtype=U32)
+    all_agree = same == members & machine.batch.ballot(mask)
+    results = [same] if kind == "any" else [np.where(all_agree, same, 0), all_agree]
+    return [_undefined_if_any(result, value, machine, members, mask) for result in results]
+
+
+def _reduce(
+    kind: str, dtype: Type, machine: Machine, members: Lanes, mask: Mask, _line: int, value: Lanes
+) -> list[Lanes]:
+    values, takes_part = _partners(machine, members, mask, poison.plain(as_type(value, dtype)))
+    identity = {"min": np.iinfo(dtype).max, "max": np.iinfo(dtype).min, "and": ~dtype.type(0)}.get(kind, 0)
+    result = COMBINERS[kind].reduce(values, axis=2, dtype=dtype, where=takes_part, initial=identity)
+    return [_undefined_if_any(result, value, machine, members, mask)]

@@ -1,0 +1,178 @@
+"""Groups that wait at a barrier or a warp-wide call until their partners arrive or exit."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from typing import Any
+
+from kernelviz.hardware.warp import FULL_MASK
+from kernelviz.sim import warp_calls
+from kernelviz.sim.lanes import Lanes, Mask, both
+from kernelviz.sim.machine import Machine
+from kernelviz.sim.ptx.groups import Group, Position, merged
+from kernelviz.sim.ptx.semantics import U32
+from kernelviz.sim.ptx.steps import as_type
+from kernelviz.sim.ptx.together import Collective
+
+
+def line_of(group: Group) -> int:
+    frame = group.frames[-1]
+    return frame.block.line or frame.line
+
+
+def _collective(group: Group) -> Collective:
+    collective = group.frames[-1].block.collective
+    assert collective
+    return collective
+
+
+def _union(groups: list[Group]) -> Mask:
+    return functools.reduce(operator.or_, (group.mask for group in groups))
+
+
+class Waiting:
+    def __init__(self, machine: Machine, closing_brace: int | None) -> None:
+        self._end_of_kernel = (closing_brace,)
+        self._machine, self._batch = machine, machine.batch
+        self.alive: Mask = None
+        self.at_barrier: list[Group] = []
+        self.in_warp_call: list[Group] = []
+        self.is_in_step = True  # until threads overtake each other round a loop
+        self._beyond_barrier: dict[Position, set[Position]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.at_barrier or self.in_warp_call)
+
+    def arrive(self, group: Group) -> list[Group]:
+        """The groups that can go on, now that `group` has reached the collective that ends its block."""
+        if _collective(group).members is None:
+            if group.mask is self.alive or not self._absent_from_blocks(group.mask).any():
+                return self._pass_barrier([group])
+            self.at_barrier.append(group)
+            return []
+        if group.mask is self.alive or not self._unready([group]).any():
+            return self._call([group])
+        self.in_warp_call.append(group)
+        return self._complete_warp_calls(whole_groups=True)
+
+    def release(self, may_force: bool = True) -> list[Group]:
+        """Nothing else can run: let go of whatever is complete, or report the deadlock and break it."""
+        released = self._complete_warp_calls(whole_groups=False) or self._complete_barriers()
+        if released or not may_force:
+            return released
+        return self._call([self.in_warp_call.pop(0)])
+
+    def note_passing(self, group: Group) -> list[Group]:
+        """Report `group` if it has left behind a barrier at which others of its block wait, and release those."""
+        if not self._machine.options.check:
+            return []
+        for waiter in self.at_barrier:
+            if waiter.position not in self._beyond_barrier:
+                self._beyond_barrier[waiter.position] = _places_beyond(waiter)
+            falls_off = group.position == self._end_of_kernel
+            if falls_off or (self.is_in_step and group.position in self._beyond_barrier[waiter.position]):
+                skipping = group.mask & waiter.mask.any(axis=1, keepdims=True)
+                if skipping.any():
+                    self._machine.reporter.divergent_barrier(waiter.mask, skipping, line_of(waiter), None)
+                    self.at_barrier.remove(waiter)
+                    return self._pass_barrier([waiter])
+        return []
+
+    def _absent_from_blocks(self, present: Mask) -> Mask:
+        return both(self.alive, present.any(axis=1, keepdims=True) & ~present)
+
+    def _complete_barriers(self) -> list[Group]:
+        if not self.at_barrier:
+            return []
+        incomplete = self._absent_from_blocks(_union(self.at_barrier)).any(axis=1, keepdims=True)
+        passing, self.at_barrier = _divide(self.at_barrier, incomplete)
+        for position, group in enumerate(passing if self._machine.options.check else ()):
+            for other in passing[:position]:
+                elsewhere = group.mask & other.mask.any(axis=1, keepdims=True)
+                if group.position != other.position and elsewhere.any():
+                    self._machine.reporter.divergent_barrier(other.mask, elsewhere, line_of(other), line_of(group))
+        by_name = defaultdict(list)
+        for group in passing:
+            by_name[_collective(group).name].append(group)
+        return [group for alike in by_name.values() for group in self._pass_barrier(alike)]
+
+    def _pass_barrier(self, groups: list[Group]) -> list[Group]:
+        mask = groups[0].mask if len(groups) == 1 else _union(groups)
+        self._machine.barrier(None if mask is self.alive else mask)
+        return self._execute(groups, None, mask)
+
+    def _members(self, groups: list[Group]) -> Lanes:
+        members = as_type(_gather(groups, lambda collective: collective.members), U32)
+        return self._machine.defined(members, groups[0].mask, "names a call's lanes with", line_of(groups[0]))
+
+    def _unready(self, groups: list[Group]) -> Mask:
+        """The threads whose mask names a live lane that has not made this call with the same mask."""
+        members, mask = self._members(groups), _union(groups)
+        if not members.ndim and members == FULL_MASK:
+            return mask & (self._batch.ballot(self.alive) != self._batch.ballot(mask))
+        return warp_calls.lanes_missing(self._batch, members, mask, self.alive) != 0
+
+    def _complete_warp_calls(self, whole_groups: bool) -> list[Group]:
+        by_name = defaultdict(list)
+        for group in self.in_warp_call:
+            by_name[_collective(group).name].append(group)
+        released: list[Group] = []
+        self.in_warp_call = []
+        for groups in by_name.values():
+            unready = self._unready(groups)
+            ready, waiting = ([], groups) if whole_groups and unready.any() else _divide(groups, unready)
+            released += self._call(ready) if ready else []
+            self.in_warp_call += waiting
+        return released
+
+    def _call(self, groups: list[Group]) -> list[Group]:
+        members, mask = self._members(groups), groups[0].mask if len(groups) == 1 else _union(groups)
+        if self._machine.options.check:
+            warp_calls.check_members(
+                self._machine, _collective(groups[0]).name, members, mask, self.alive, line_of(groups[0])
+            )
+        return self._execute(groups, members, mask)
+
+    def _execute(self, groups: list[Group], members: Lanes, mask: Mask) -> list[Group]:
+        collective = _collective(groups[0])
+        operands = [_gather(groups, lambda c, n=n: c.sources[n]) for n in range(len(collective.sources))]
+        results = collective.run(self._machine, members, mask, line_of(groups[0]), *operands)
+        for group in groups:
+            frame = group.frames[-1]
+            for slot, value in zip(_collective(group).results, results, strict=False):
+                frame.registers[slot] = value
+            frame.block = frame.block.successors[0]
+        return groups
+
+
+def _gather(groups: list[Group], slot_of: Any) -> Lanes:
+    value = None
+    for group in groups:
+        value = merged(group.mask, group.frames[-1].registers[slot_of(_collective(group))], value)
+    return value
+
+
+def _divide(groups: list[Group], held: Mask) -> tuple[list[Group], list[Group]]:
+    """The parts of `groups` outside `held`, and the parts inside it."""
+    free: list[Group] = []
+    kept: list[Group] = []
+    for group in groups:
+        going, staying = group.mask & ~held, group.mask & held
+        if going.any() and staying.any():
+            free.append(group.part(going))
+            group.mask = staying
+        (kept if staying.any() else free).append(group)
+    return free, kept
+
+
+def _places_beyond(waiter: Group) -> set[Position]:
+    """Where a thread can only be once it is past the barrier, short of returning from the kernel."""
+    places = set()
+    for frame in waiter.frames:
+        flow = frame.routine.flow
+        for block in flow.post_dominators(flow.blocks[frame.block.number]):
+            if frame.prefix or not (block is flow.exit or flow.only_returns(block)):
+                places.add((*frame.prefix, block.number))
+    return places
