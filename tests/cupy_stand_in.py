@@ -1,27 +1,32 @@
-"""A stand-in for CuPy, as unforgiving as the real one. It launches on the simulator, and its times are made up.
+"""A stand-in for CuPy, as unforgiving as the real one. Its times are made up.
 
-An array passes only its first address, a Python scalar travels as 64 bits, and a kernel's fault surfaces at a
-later call and then at every call.
+It knows a kernel only by its cubin, whose PTX it runs on the simulator, and its arguments only as bytes. An array
+passes only its first address, a Python scalar travels as 64 bits, and a kernel's fault surfaces at a later call and
+then at every call.
 """
 
-import copy
-import dataclasses
+import contextlib
 import itertools
 import sys
+import weakref
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+import pytest
 
-from kernelviz.api.arguments import ArrayArgument
-from kernelviz.api.program import BuiltProgram
-from kernelviz.api.simulation import simulate
 from kernelviz.cuda import nvrtc
-from kernelviz.sim.machine import Options
+from kernelviz.cuda.launch import Launch
+from kernelviz.sim.launcher import run_launch
+from kernelviz.sim.machine import Machine, Options, StopLaunch
+from kernelviz.sim.memory import GlobalBuffer
+from kernelviz.sim.ptx.engine import PtxEngine
+from kernelviz.sim.ptx.image import load_image
 from kernelviz.sim.sources import GivenArray
 
 NAME = "CuPy stand-in (no GPU)"
 _DLPACK_CUDA = (2, 0)
+_MAX_SHARED, _MAX_SHARED_BY_OPTING_IN = 48 * 1024, 64 * 1024  # as on a T4
 
 
 class _StatusError(RuntimeError):
@@ -45,12 +50,13 @@ class OutOfMemoryError(MemoryError):
 class DeviceArray:
     """A view of device memory. Like CuPy's, it mixes with NumPy only through get() and asarray()."""
 
-    def __init__(self, cupy, view, allocation):
-        self._cupy, self._view, self._allocation = cupy, view, allocation
+    def __init__(self, cupy, view):
+        self._cupy, self._view = cupy, view
+        self.data, self.strides = SimpleNamespace(ptr=view.ctypes.data), view.strides
         self.dtype, self.shape, self.size, self.flags = view.dtype, view.shape, view.size, view.flags
 
     def _viewing(self, view):
-        return DeviceArray(self._cupy, view, self._allocation)
+        return DeviceArray(self._cupy, view)
 
     @property
     def T(self):
@@ -84,14 +90,55 @@ class DeviceArray:
     def __dlpack__(self, **_):
         return self
 
-    def memory_from_first_address(self):
-        return self._allocation[self._view.ctypes.data - self._allocation.ctypes.data :]
+
+class RawModule:
+    def __init__(self, cupy, path):
+        self._cupy, self._path, self._image, self.variables = cupy, path, None, {}
+
+    @property
+    def image(self):
+        self._cupy.raise_if_lost()
+        if self._image is None:  # only now: loading is lazy
+            self._image = self._cupy.images[Path(self._path).read_bytes()]()
+            self._cupy.modules_loaded += 1
+            for name, symbol in self._image.symbols.items():
+                if symbol.variable.space != "shared":
+                    self.variables[name] = self._cupy.allocate(self._image.initial_value(symbol).tobytes())
+        return self._image
+
+    def get_function(self, name):
+        _require(name in self.image.module.functions)
+        return RawKernel(self._cupy, self, name)
+
+    def get_global(self, name):
+        _require(name in self.image.symbols and name in self.variables)
+        return SimpleNamespace(ptr=self.variables[name].ctypes.data)
+
+
+def _require(is_found):
+    if not is_found:
+        raise CUDADriverError(500, "CUDA_ERROR_NOT_FOUND: named symbol not found")
+
+
+def _require_valid(is_valid):
+    if not is_valid:
+        raise CUDADriverError(1, "CUDA_ERROR_INVALID_VALUE: invalid argument")
 
 
 class RawKernel:
-    def __init__(self, cupy, program, position):
-        self._cupy, self._program, self._position = cupy, program, position
-        self.max_dynamic_shared_size_bytes = 48 * 1024
+    def __init__(self, cupy, module, name):
+        self._cupy, self._module, self._name = cupy, module, name
+        self._static_shared = module.image.static_shared_bytes(name)
+        self._max_dynamic = _MAX_SHARED - self._static_shared
+
+    @property
+    def max_dynamic_shared_size_bytes(self):
+        return self._max_dynamic
+
+    @max_dynamic_shared_size_bytes.setter
+    def max_dynamic_shared_size_bytes(self, nbytes):
+        _require_valid(self._static_shared + nbytes <= _MAX_SHARED_BY_OPTING_IN)
+        self._max_dynamic = nbytes
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         cupy = self._cupy
@@ -99,61 +146,73 @@ class RawKernel:
         if not all(isinstance(part, tuple) for part in (grid, block, args)):
             raise TypeError("grid, block and args must be tuples")
         grid, block = (tuple(max(1, n) for n in (*dims, 1, 1)[:3]) for dims in (grid, block))
-        if np.prod(block) > cupy.max_threads or shared_mem > self.max_dynamic_shared_size_bytes:
-            raise CUDADriverError(1, "CUDA_ERROR_INVALID_VALUE: invalid argument")
+        _require_valid(np.prod(block) <= cupy.max_threads and shared_mem <= self._max_dynamic)
         values = [_as_bytes(value) for value in args]
-        launch = dataclasses.replace(self._program.launches({})[self._position], grid=grid, block=block)
+        launch = Launch(self._name, grid, block, shared_mem)
         cupy.launched.append(launch)
         cupy.clock_ms += next(cupy.durations_ms)
         cupy.is_busy = True
         cupy.has_faulted = cupy.has_faulted or not self._execute(cupy.tamper(launch), values)
 
     def _execute(self, launch, values):
-        """Returns False on an illegal address."""
-        parameters = {parameter.name: parameter for parameter in self._program.parameters}
-        arguments, views = {}, {}
-        for name, (memory, is_pointer) in zip(launch.arguments, values, strict=False):
-            parameter = parameters[name]
-            size = parameter.dtype.itemsize * int(np.prod(parameter.shape or ()))
-            if parameter.role == "scalar":
-                arguments[name] = np.resize(memory, size).view(parameter.dtype)[0]
-            elif is_pointer and len(memory) >= size:
-                views[name] = memory[:size].view(parameter.dtype)
-                arguments[name] = ArrayArgument(parameter, GivenArray.of(views[name].reshape(parameter.shape)))
-        if len(arguments) < len(launch.arguments):
-            return False
-        program = copy.copy(self._program)
-        program.launches = lambda _: {self._position: launch}
-        trace = simulate(program, arguments, {self._position: range(launch.blocks)}, Options(count=False))
-        for name, view in views.items():
-            if trace._buffers[name].is_written:
-                positions, written = trace._buffers[name].written()
-                view[positions] = written
-        return not trace.findings
+        """Returns False on a fault."""
+        image, buffers = self._module.image, {}
+
+        def pointer(address):
+            if address not in buffers and (memory := self._cupy.memory_from(address)) is not None:
+                buffers[address] = GlobalBuffer(hex(address), GivenArray.of(memory))
+            return buffers.get(address, np.int64(0))
+
+        def fields(c_type, raw, offset=0):
+            for at in range(offset, offset + c_type.nbytes, c_type.dtype.itemsize):
+                if c_type.target:
+                    yield at, pointer(int.from_bytes(raw[at : at + 8], sys.byteorder))
+                elif c_type.fields:
+                    for field in c_type.fields:
+                        yield from fields(field.type, raw, at + field.offset)
+                else:
+                    yield at, np.frombuffer(raw, np.uint8 if c_type.dtype == bool else c_type.dtype, 1, at)[0]
+
+        # Nothing checks an argument's size: what lies beyond a short one is garbage.
+        parameters = [
+            dict(fields(field.type, raw.ljust(field.type.nbytes, b"\xcd")))
+            for field, raw in zip(
+                image.debug.parameters(self._name), itertools.chain(values, itertools.repeat(b"")), strict=False
+            )
+        ]
+        machine = Machine(Options(check=False, count=False))
+        machine.variables.update({name: pointer(data.ctypes.data) for name, data in self._module.variables.items()})
+        with contextlib.suppress(StopLaunch):
+            run_launch(
+                machine, PtxEngine(image, self._name, launch, machine, parameters, ""), launch, range(launch.blocks)
+            )
+        for address, buffer in buffers.items():
+            positions, written = buffer.written()
+            self._cupy.memory_from(address)[positions] = written
+        return not machine.reporter.findings
 
 
 def _as_bytes(value):
-    """What reaches the kernel, and whether it is an address."""
+    """What reaches the kernel."""
     if isinstance(value, DeviceArray):
-        return value.memory_from_first_address(), True
+        return np.uint64(value.data.ptr).tobytes()
     if isinstance(value, np.ndarray) and value.size != 1:
         raise TypeError("You are trying to pass a numpy.ndarray as a kernel parameter.")
-    if not isinstance(value, np.ndarray | np.generic | int | float):
+    if not isinstance(value, np.ndarray | np.number | np.bool_ | int | float):
         raise TypeError(f"Unsupported type {type(value)}")
-    return np.asarray(value).reshape(1).view(np.uint8), False
+    return np.asarray(value).tobytes()
 
 
 class StandIn(ModuleType):
     """The `cupy` module. A test may set `durations_ms`, `tamper`, `max_threads`, `free_bytes` and `has_driver`."""
-
-    ndarray = DeviceArray
 
     def __init__(self):
         super().__init__("cupy")
         self.durations_ms = itertools.repeat(0.25)
         self.tamper = lambda launch: launch  # returns the launch that really happens
         self.max_threads, self.free_bytes, self.has_driver = 1024, 2**30, True
-        self.programs, self.launched, self.modules_loaded = {}, [], 0
+        self.images, self.launched, self.modules_loaded = {}, [], 0
+        self._allocations = weakref.WeakValueDictionary()  # freed with the last array on them
         self.clock_ms, self.is_busy, self.has_faulted, self._is_lost = 0.0, False, False, False
         self.cuda = SimpleNamespace(
             runtime=SimpleNamespace(
@@ -182,8 +241,25 @@ class StandIn(ModuleType):
             raise ValueError(f"Unsupported dtype {array.dtype}")
         if array.nbytes > self.free_bytes:
             raise OutOfMemoryError(f"Out of memory allocating {array.nbytes:,} bytes")
-        view = np.array(array, order="F" if array.flags.f_contiguous else "C")
-        return DeviceArray(self, view, view.ravel("K").view(np.uint8))
+        order = "F" if array.flags.f_contiguous else "C"
+        return DeviceArray(self, np.ndarray(array.shape, array.dtype, self.allocate(array.tobytes(order)), order=order))
+
+    def ndarray(self, shape, dtype, memptr):
+        return DeviceArray(self, np.ndarray(shape, dtype, self.memory_from(memptr.ptr)))
+
+    def allocate(self, content):
+        memory = np.frombuffer(content, np.uint8).copy()
+        self._allocations[memory.ctypes.data] = memory
+        return memory
+
+    def memory_from(self, address):
+        """The bytes from `address` to the end of its allocation, or None if it is in none."""
+        found = (
+            memory[address - start :]
+            for start, memory in self._allocations.items()
+            if 0 <= address - start < len(memory)
+        )
+        return next(found, None)
 
     def zeros(self, shape, dtype):
         return self.asarray(np.zeros(shape, dtype))
@@ -201,16 +277,7 @@ class StandIn(ModuleType):
         return np.may_share_memory(a._view, b._view)
 
     def RawModule(self, *, path):
-        def get_function(name):
-            self.raise_if_lost()
-            program = self.programs[Path(path).read_bytes()]  # only now: loading is lazy
-            names = [launch.name for launch in program.launches({})]
-            if name not in names:
-                raise CUDADriverError(500, "CUDA_ERROR_NOT_FOUND: named symbol not found")
-            return RawKernel(self, program, names.index(name))
-
-        self.modules_loaded += 1
-        return SimpleNamespace(get_function=get_function)
+        return RawModule(self, path)
 
     def _device(self):
         if not self.has_driver:
@@ -234,15 +301,24 @@ class StandIn(ModuleType):
 
 def install(monkeypatch):
     """Make `import cupy` give a new stand-in until the test ends."""
-    cupy, compile_cubin = StandIn(), BuiltProgram.cubin
+    if not nvrtc.is_available():
+        pytest.skip("needs NVRTC, as a real GPU does")
+    cupy, compile_source = StandIn(), nvrtc._compile
 
-    def cubin(program, arch):
-        names = [launch.name for launch in program.launches({})]
-        code, symbols = compile_cubin(program, arch) if nvrtc.is_available() else (b"", names)
-        code += program.source.encode()  # two programs can compile to the same bytes
-        cupy.programs[code] = program
-        return code, symbols
+    def recording(source, arch, options, *others):
+        compiled = compile_source(source, arch, options, *others)
 
-    monkeypatch.setattr(BuiltProgram, "cubin", cubin)
+        def image():
+            # Optimised PTX has no parameter types, so they come from a debug build of the same source.
+            debug_options = tuple("-G" if option == "-lineinfo" else option for option in options)
+            return load_image(
+                compiled.ptx, compile_source(source, arch.replace("sm", "compute"), debug_options, *others).ptx
+            )
+
+        if compiled.cubin:
+            cupy.images[compiled.cubin] = image
+        return compiled
+
+    monkeypatch.setattr(nvrtc, "_compile", recording)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     return cupy

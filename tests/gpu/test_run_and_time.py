@@ -18,16 +18,6 @@ SHAPE = (5, 12)
 DATA = np.arange(60, dtype=np.float32).reshape(SHAPE)
 
 
-@pytest.fixture
-def stand_in(monkeypatch):
-    return cupy_stand_in.install(monkeypatch)
-
-
-@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
-def cupy(request):
-    return request.getfixturevalue("stand_in") if request.param == "stand-in" else __import__("cupy")
-
-
 def scaled(by=2, dtype="float32"):
     A = kv.placeholder(SHAPE, dtype, name="A")
     B = kv.compute(SHAPE, lambda i, j: A[i, j] * by, name="B")
@@ -215,7 +205,7 @@ def test_a_kernel_is_loaded_once(stand_in):
 
 
 def test_a_fault_names_its_launch_and_stays(stand_in):
-    stand_in.tamper = lambda launch: dataclasses.replace(launch, arguments=(*launch.arguments, "A"))
+    stand_in.tamper = lambda launch: dataclasses.replace(launch, block=(64, 1, 1))
     with pytest.raises(kv.KernelFault, match=r"B_kernel<<<.* faulted on the GPU.*restarted"):
         two_stages().run(DATA)
     assert len(stand_in.launched) == 1
