@@ -65,9 +65,11 @@ from kernelviz.lang.functions import (
 )
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
-from kernelviz.scenes.figures import plot_grid, plot_shuffle, plot_timings
+from kernelviz.scenes.figures import plot_grid, plot_memory, plot_shuffle, plot_timings
 from kernelviz.sim.findings import Finding
 from kernelviz.widgets import explore
+from kernelviz.widgets.magic import load_if_in_ipython as _load_if_in_ipython
+from kernelviz.widgets.magic import load_ipython_extension as load_ipython_extension
 
 __version__ = "0.1.0"
 
@@ -127,6 +129,7 @@ __all__ = [
     "pad",
     "placeholder",
     "plot_grid",
+    "plot_memory",
     "plot_shuffle",
     "plot_timings",
     "power",
@@ -144,3 +147,5 @@ __all__ = [
     "trunc",
     "where",
 ]
+
+_load_if_in_ipython()

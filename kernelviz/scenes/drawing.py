@@ -22,7 +22,13 @@ _TEXT_STYLES: dict[str, dict[str, Any]] = {
     "plain": {"size": 11, "color": _INK},
     "code": {"size": 10, "color": _INK, "family": "monospace"},
 }
-_LINE_STYLES = {"arrow": (_INK, 1.1), "faint arrow": ("#1c202626", 0.8), "rule": (_INK, 1.5), "grid": (_MUTED, 0.8)}
+_LINE_STYLES = {
+    "arrow": (_INK, 1.1),
+    "thin arrow": (_MUTED, 0.6),
+    "faint arrow": ("#1c202626", 0.8),
+    "rule": (_INK, 1.5),
+    "grid": (_MUTED, 0.8),
+}
 _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
 
 

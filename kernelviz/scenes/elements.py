@@ -16,7 +16,8 @@ from kernelviz.sim.lanes import Array, coordinates_text
 
 _WIDTH, _MAX_HEIGHT = 320, 300
 _MAX_SIDE = 64  # rows and columns drawn
-_NOBODY, _OUTSIDE = -1, -2
+_NOBODY, _OUTSIDE, _SEVERAL = -1, -2, -3
+_SEVERAL_FILL = "#8a94a0"
 
 
 def elements_panel(launch: Launch, footprint: Footprint) -> Panel:
@@ -32,11 +33,12 @@ def elements_panel(launch: Launch, footprint: Footprint) -> Panel:
     columns = _window(column_of[np.isin(row_of, rows)])
     is_shown = np.isin(row_of, rows) & np.isin(column_of, columns)
     owners = np.where(rows[:, None] * row_length + columns < np.prod(shape, dtype=np.int64), _NOBODY, _OUTSIDE)
-    owners[np.searchsorted(rows, row_of[is_shown]), np.searchsorted(columns, column_of[is_shown])] = footprint.threads[
-        is_shown
-    ]
+    cells = np.searchsorted(rows, row_of[is_shown]), np.searchsorted(columns, column_of[is_shown])
+    owners[cells] = footprint.threads[is_shown]
+    has_rival = owners[cells] != footprint.threads[is_shown]
+    owners[cells[0][has_rival], cells[1][has_rival]] = _SEVERAL
     if not is_shown.all():
-        panel.caption += f"; {np.count_nonzero(owners >= 0):,} are shown"
+        panel.caption += f"; {np.count_nonzero((owners >= 0) | (owners == _SEVERAL)):,} are shown"
 
     is_one_row = len(shape) == 1 and len(rows) == 1
     labels = [""] if is_one_row else [_row_label(int(row), shape) for row in rows]
@@ -57,20 +59,22 @@ def elements_panel(launch: Launch, footprint: Footprint) -> Panel:
 
     for owner, row, column, tall, wide in _rectangles(owners):
         place = (left + column * width, TOP + row * height, wide * width, tall * height)
+        which = element(row, column) + (f" to {element(row + tall - 1, column + wide - 1)}" if tall * wide > 1 else "")
         if owner == _NOBODY:
             panel.boxes.append(Box(*place, NEUTRAL, tip="not written by this block"))
+        elif owner == _SEVERAL:
+            panel.boxes.append(Box(*place, _SEVERAL_FILL, tip=f"{which}: several threads"))
         elif owner != _OUTSIDE:
-            which = element(row, column) + (
-                f" to {element(row + tall - 1, column + wide - 1)}" if tall * wide > 1 else ""
-            )
             label = str(owner) if if_it_fits(str(launch.threads - 1), *place[2:]) else ""
             tip = f"{which}: thread {coordinates_text(owner, launch.block)}, warp {owner // WARP_SIZE}"
             panel.boxes.append(Box(*place, warp_colour(owner // WARP_SIZE), label, tip, owner))
     panel.height = TOP + len(rows) * height
     numbers = "; number: its thread" if any(box.label for box in panel.boxes) else ""
     panel.legend.append(LegendEntry(f"colour: the warp that writes it{numbers}"))
+    if has_rival.any():
+        panel.legend.append(LegendEntry("several threads write it", (_SEVERAL_FILL,)))
     if (owners == _NOBODY).any():
-        panel.legend.append(LegendEntry("other blocks'", (NEUTRAL,)))
+        panel.legend.append(LegendEntry("not this block's", (NEUTRAL,)))
     return panel
 
 

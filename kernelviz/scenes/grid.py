@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kernelviz.cuda.launch import Launch
+from kernelviz.cuda.launch import Extents, Launch
 from kernelviz.errors import counted
-from kernelviz.hardware.limits import Dim3
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
 from kernelviz.scenes.scene import (
     ACCENT,
@@ -31,9 +30,18 @@ TOP = 30  # room for an axis name and its ticks
 _GRID_WIDTH, _BLOCK_WIDTH, _MAX_HEIGHT = 220, 330, 300
 
 
-def shape_text(extents: Dim3) -> str:
-    used = max((axis + 1 for axis, extent in enumerate(extents) if extent > 1), default=1)
-    return " × ".join(f"{extent:,}" for extent in extents[:used])
+def shape_text(extents: Extents) -> str:
+    used = max((axis + 1 for axis, extent in enumerate(extents) if extent != 1), default=1)
+    expression = "({})" if used > 1 else "{}"
+    return " × ".join(expression.format(e) if isinstance(e, str) else f"{e:,}" for e in extents[:used])
+
+
+def unknown_panel(title: str, extents: Extents, what: str) -> Panel:
+    """For a grid or a block whose extents are still expressions: the first few, and no end."""
+    panel = Panel(title, f"{shape_text(extents)} {what}: the number depends on the arguments", _GRID_WIDTH, TOP + 20)
+    panel.boxes += [Box(20 * n, TOP, 20, 20, NEUTRAL) for n in range(4)]
+    panel.texts.append(Text(90, TOP + 10, "…", style="plain"))
+    return panel
 
 
 def _shown(extent: int, room: int, chosen: int) -> list[int | None]:
@@ -120,10 +128,14 @@ def _lay_out_line(panel: Panel, blocks: int, chosen: int, add: _AddBlock) -> Non
     panel.height = TOP + len(rows) * cell
 
 
-def block_panel(launch: Launch, block: int, footprint: Footprint | None) -> Panel:
+def block_panel(launch: Launch, block: int, footprints: Sequence[Footprint], is_traced: bool = False) -> Panel:
+    """Footprints that were traced tell which threads write, but not whether the others help or are idle."""
     shape, threads, warps = launch.block, launch.threads, warps_in(launch.threads)
-    busy = footprint.busy if footprint else np.ones(threads, bool)
-    owned = np.bincount(footprint.threads, minlength=threads) if footprint else np.ones(threads, int)
+    busy = footprints[0].busy if footprints else np.ones(threads, bool)
+    is_known = is_traced or bool(footprints)
+    owned = sum((np.bincount(f.threads, minlength=threads) for f in footprints), np.full(threads, int(not is_known)))
+    more = "" if all(footprint.is_complete for footprint in footprints) else "at least "
+    no_writes = "writes no output" if is_traced else "adds to another's element"
     idle = int(np.count_nonzero(~busy))
     caption = f"{shape_text(shape)} thread{'s' * (threads > 1)} in {counted(warps, 'warp')}"
     caption += f", the last with {counted(threads % WARP_SIZE, 'lane')}" if threads % WARP_SIZE and warps > 1 else ""
@@ -149,16 +161,14 @@ def block_panel(launch: Launch, block: int, footprint: Footprint | None) -> Pane
     for thread, (is_busy, count) in enumerate(zip(busy.tolist(), owned.tolist(), strict=True)):
         warp, lane = divmod(thread, WARP_SIZE)
         colour = warp_colour(warp)
-        work = (
-            "idle" if not is_busy else f"writes {counted(count, 'element')}" if count else "adds to another's element"
-        )
+        work = "idle" if not is_busy else f"writes {more}{counted(count, 'element')}" if count else no_writes
         panel.boxes.append(
             Box(
                 *(left + thread % columns * width, TOP + thread // columns * height, width, height),
                 NEUTRAL if not is_busy else colour if count else pale(colour),
                 str(thread) if is_labelled and is_busy else "",
                 f"thread {coordinates_text(thread, shape)}: warp {warp}, lane {lane}"
-                + (f"; {work}" if footprint else ""),
+                + (f"; {work}" if is_known else ""),
                 thread,
                 f"warp {warp}",
                 "" if is_busy else "cross",
@@ -172,7 +182,7 @@ def block_panel(launch: Launch, block: int, footprint: Footprint | None) -> Pane
         )
     )
     if (busy & (owned == 0)).any():
-        panel.legend.append(LegendEntry("helps, writes nothing", (pale(warp_colour(0)),)))
+        panel.legend.append(LegendEntry(no_writes if is_traced else "helps, writes nothing", (pale(warp_colour(0)),)))
     if idle:
         panel.legend.append(LegendEntry("idle", (NEUTRAL,), "cross"))
     return panel

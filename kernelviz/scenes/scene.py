@@ -41,7 +41,7 @@ class Line(NamedTuple):
     y1: float
     x2: float
     y2: float
-    style: Literal["arrow", "faint arrow", "rule", "grid"]
+    style: Literal["arrow", "thin arrow", "faint arrow", "rule", "grid"]
 
 
 class LegendEntry(NamedTuple):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import base64
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
+from kernelviz.api import inspection
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
+from kernelviz.sim.findings import Finding
 from kernelviz.widgets.pictures import Pictures
 from kernelviz.widgets.run_panel import RunPanel, error_text
 from kernelviz.widgets.subjects import Subject
@@ -37,14 +39,18 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self._worker = Worker()
         self._is_adjusting = False
         self._code_view, self._error_view = View(), View()
-        self._pictures = Pictures(self._worker, self._guarded)
-        self._run = RunPanel(self._worker)
+        self._findings: dict[str, Sequence[Finding]] = {}
+        self._pictures = Pictures(self._worker, self._guarded, functools.partial(self._set_findings, "block"))
+        self._run = RunPanel(self._worker, functools.partial(self._set_findings, "run"))
         self._run.run_button.on_click(lambda _: self.run())
 
-        side = ipywidgets.VBox([*subject.rows, self._error_view, self._run.buttons, self._run.status_view])
+        side = ipywidgets.VBox(
+            [*subject.rows, self._error_view, self._pictures.note_row, self._run.buttons, self._run.status_view]
+        )
         side.add_class("kv-controls")
         if not subject.rows:
             side.add_class("kv-none")
+            self._code_view.add_class("kv-fixed")
         top = ipywidgets.HBox([side, self._code_view]).add_class("kv-top")
         super().__init__([top, self._run.plot_view, *self._pictures.rows])
         self.add_class("kv-explorer")
@@ -57,6 +63,14 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
     def status(self) -> str:
         """What the last Run reported."""
         return self._run.status
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those marked in the code: from the chosen block's simulation, and from Run."""
+        found: dict[object, Finding] = {}
+        for finding in (*self._findings.get("block", ()), *self._findings.get("run", ())):
+            found.setdefault((finding.kind, finding.line, finding.buffer, finding.other_line), finding)
+        return list(found.values())
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -119,8 +133,26 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         self.kernel = made.build(self._subject.device) if isinstance(made, Schedule) else made
         self.schedule = schedule
         self._set_error(None)
-        self._code_view.show_code(self.kernel.source, "\n".join(map(str, self.kernel.launches)))
+        self._findings = {}
+        self._show_code()
         self._pictures.show(self.kernel)
+        self._run.run_button.disabled = bool(inspection.obstacle(self.kernel))
+
+    def _set_findings(self, origin: str, findings: Sequence[Finding]) -> None:
+        if findings or self._findings.get(origin):
+            self._findings[origin] = findings
+            self._show_code()
+
+    def _show_code(self) -> None:
+        assert self.kernel
+        notes: dict[int, list[str]] = {}
+        for finding in self.findings:
+            notes.setdefault(finding.line, []).append(f"{finding.kind}: {finding.message}")
+        for finding in self.findings:
+            if finding.kind == "race" and finding.other_line:
+                notes.setdefault(finding.other_line, [f"The other side of the race at line {finding.line}."])
+        heading = "\n".join(map(str, self.kernel.launches))
+        self._code_view.show_code(self.kernel.source, heading, {line: "\n".join(n) for line, n in notes.items()})
 
     def _set_error(self, message: str | None) -> None:
         self.error = message

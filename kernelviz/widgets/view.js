@@ -62,7 +62,7 @@ function drawShapes({ width, height, boxes = [], texts = [], lines = [] }) {
     }
   }
   picture.append(svg("path", { d: crosses, class: "kv-stroke-grid" }), ...above);
-  for (const style of ["faint arrow", "grid", "rule", "arrow"]) {
+  for (const style of ["faint arrow", "thin arrow", "grid", "rule", "arrow"]) {
     const d = lines.filter((line) => line[4] === style).map((line) => linePath(...line));
     picture.append(svg("path", { d: d.join(""), class: `kv-stroke-${style.split(" ")[0]}` }));
   }
@@ -112,10 +112,14 @@ function render({ model, el }) {
     frame = 0;
     const { code, panels = [], message } = model.get("content");
     const scrolled = stage.querySelector(".kv-listing")?.scrollTop ?? 0;
+    const notesBefore = stage.querySelector(".kv-note")?.textContent;
     stage.replaceChildren(...panels.map(drawPanel));
     if (code) {
       stage.append(drawCode(code));
-      stage.querySelector(".kv-listing").scrollTop = scrolled;
+      const [listing, note] = [stage.querySelector(".kv-listing"), stage.querySelector(".kv-note")];
+      listing.scrollTop = scrolled;
+      // A new finding may be far down a long file.
+      if (note && note.textContent !== notesBefore) listing.scrollTop = note.offsetTop - listing.clientHeight / 2;
     }
     if (message) {
       stage.append(html("div", `kv-message kv-${message.tone}`, message.text));

@@ -12,7 +12,7 @@ import traitlets
 from kernelviz.scenes.code import COLOURS, highlighted_lines
 from kernelviz.scenes.scene import Panel
 
-Tone = Literal["plain", "good", "bad"]
+Tone = Literal["plain", "good", "unsure", "bad"]
 
 
 class View(anywidget.AnyWidget):  # type: ignore[misc]

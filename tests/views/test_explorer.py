@@ -14,22 +14,6 @@ from kernelviz.api import inspection
 from kernelviz.sim.pace import report_progress
 
 
-@pytest.fixture
-def explore(monkeypatch):
-    """kv.explore with no GPU, closed afterwards."""
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    opened = []
-
-    def open_explorer(*args, **knobs):
-        opened.append(kv.explore(*args, **knobs))
-        return opened[-1]
-
-    yield open_explorer
-    for explorer in opened:
-        explorer.close()
-        explorer.wait()
-
-
 def is_stale(explorer):
     marks = {view.stale for view in views(explorer, "code") + views(explorer, "panels")}
     (mark,) = marks

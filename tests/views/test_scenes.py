@@ -20,7 +20,7 @@ MADE_UP = "made-up device"
 
 
 def scene(kernel, block):
-    return launch_panels(kernel.launches[0], block, inspection.footprint(kernel, 0, block))
+    return launch_panels(kernel.launches[0], block, inspection.footprints(kernel, 0, block))
 
 
 def patches(strided):

@@ -41,6 +41,11 @@ def shown_code(explorer):
     return "".join("".join(text for _, text in line) + "\n" for line in view.content["code"]["lines"])
 
 
+def notes(explorer):
+    (view,) = views(explorer, "code")
+    return view.content["code"]["notes"]
+
+
 def button(explorer, name):
     return next(widget for widget in widgets_in(explorer) if getattr(widget, "description", "") == name)
 
