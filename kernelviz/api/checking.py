@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from kernelviz.sim.reference import Estimate, Reference, terms_per_element
 from kernelviz.sim.sources import GivenArray
 
 SAMPLE_WORK = 1_500_000
+_SECOND_LOOK_WORK = 30 * SAMPLE_WORK  # for a whole run, when a sample looks short
+_WRITABLE = ("output", "intermediate", "variable")
 _SAMPLE_THREADS = 2**19
 _WHOLE_THREADS = 2**22
 _GPU_REFERENCE_TERMS = 2**26
@@ -64,47 +66,91 @@ def check(program: Program, arguments: Arguments, function: Callable[..., Any] |
 def _check_against_function(
     program: Program, arguments: Arguments, function: Callable[..., Any] | None, mode: str, blocks: Any
 ) -> CheckResult:
-    launches, arrays = program.launches(scalars_of(arguments)), arrays_of(arguments)
-    total = sum(launch.blocks for launch in launches)
-    outputs = [name for name, argument in arrays.items() if argument.parameter.role == "output"]
-    writable = [name for name, argument in arrays.items() if argument.parameter.role != "input"]
-    results: dict[str, tuple[Array, Array]]
+    total = sum(launch.blocks for launch in program.launches(scalars_of(arguments)))
     if mode in ("auto", "all") and has_gpu():
-        call = GpuCall(program, arguments, on_copies=True)
-        call.run()
-        device, ran = call.gpu.name, total
-        results = {name: _all_of(call.download(name)) for name in writable}
-        written = [n for n in outputs if results[n][1].tobytes() != arrays[n].source.whole().tobytes()] or outputs
+        run, can_run_whole = _run_on_gpu(program, arguments, total), False
     else:
-        chosen = blocks_of_each_launch(program, arguments, None if mode == "auto" else blocks)
-        if mode == "auto" and len(launches) == 1:
-            probe = simulate(program, arguments, {0: [0]}, _OPTIONS)
-            raise_on_findings(probe)
-            if not (function and probe._machine.used_atomics):  # with atomics, every block shapes the result
-                chosen[0] = sample_blocks(launches[0], probe._machine.steps, SAMPLE_WORK)
-        trace = simulate(program, arguments, chosen, _OPTIONS)
-        raise_on_findings(trace)
-        device, ran = None, sum(map(len, chosen.values()))
-        written = [name for name in outputs if trace._buffers[name].is_written] or outputs
-        results = {n: _all_of(trace.arrays[n]) if ran == total else trace._buffers[n].written() for n in writable}
+        chosen, can_run_whole = _blocks_to_check(program, arguments, function, mode, blocks)
+        run = _run_on_simulator(program, arguments, chosen, total)
     if function is None:
-        return CheckResult(device, ran, total, 0, math.nan, "unchecked")
-    errors = []
-    for name, expected in expected_outputs(function, arguments, written).items():
-        if name not in results:
-            raise ArgumentError(
-                f"The reference returned {name!r}, but the kernel can write only: {', '.join(writable)}."
-            )
-        positions, actual = results[name]
-        for field in actual.dtype.names or [None]:
-            label, got, wanted = (
-                (f"{name}.{field}", actual[field], expected[field]) if field else (name, actual, expected)
-            )
-            estimate = with_tolerance(wanted, got.dtype, positions)
-            errors.append(compare(label, arrays[name].contents.shape, positions, got, estimate))
+        return CheckResult(run.device, run.blocks, total, 0, math.nan, "unchecked")
+    arrays, expected = arrays_of(arguments), expected_outputs(function, arguments, run.written)
+    if unknown := [name for name in expected if name not in run.results]:
+        raise ArgumentError(
+            f"The reference returned {unknown[0]!r}, but the kernel can write only: {', '.join(run.results)}."
+        )
+    if can_run_whole and any(_misses_an_end(run.results[name][0], value.size) for name, value in expected.items()):
+        run = _run_on_simulator(program, arguments, blocks_of_each_launch(program, arguments, None), total)
+    errors = [
+        error
+        for name, value in expected.items()
+        for error in _compare_fields(name, arrays[name].contents.shape, *run.results[name], value.reshape(-1))
+    ]
     if not any(map(len, errors)):
         raise WrongResultError("The blocks that ran wrote nothing that the reference describes.")
-    return _result(device, ran, total, errors)
+    return _result(run.device, run.blocks, total, errors)
+
+
+class _Run(NamedTuple):
+    device: str | None
+    blocks: int
+    results: dict[str, tuple[Array, Array]]  # for each writable array, the positions to compare and their values
+    written: list[str]
+
+
+def _names(arguments: Arguments, *roles: str) -> list[str]:
+    return [name for name, argument in arrays_of(arguments).items() if argument.parameter.role in roles]
+
+
+def _run_on_gpu(program: Program, arguments: Arguments, total: int) -> _Run:
+    call = GpuCall(program, arguments, on_copies=True)
+    call.run()
+    arrays, outputs = arrays_of(arguments), _names(arguments, "output")
+    results = {name: _all_of(call.download(name)) for name in _names(arguments, *_WRITABLE)}
+    written = [name for name in outputs if results[name][1].tobytes() != arrays[name].source.whole().tobytes()]
+    return _Run(call.gpu.name, total, results, written or outputs)
+
+
+def _run_on_simulator(program: Program, arguments: Arguments, chosen: Mapping[int, Sequence[int]], total: int) -> _Run:
+    trace = simulate(program, arguments, chosen, _OPTIONS)
+    raise_on_findings(trace)
+    ran, outputs = sum(map(len, chosen.values())), _names(arguments, "output")
+    results = {
+        name: _all_of(trace.arrays[name]) if ran == total else trace._buffers[name].written()
+        for name in _names(arguments, *_WRITABLE)
+    }
+    return _Run(None, ran, results, [name for name in outputs if trace._buffers[name].is_written] or outputs)
+
+
+def _blocks_to_check(
+    program: Program, arguments: Arguments, function: Callable[..., Any] | None, mode: str, blocks: Any
+) -> tuple[dict[int, Sequence[int]], bool]:
+    """The blocks of each launch, and whether they are a sample of a launch that could be run whole."""
+    launches = program.launches(scalars_of(arguments))
+    chosen = blocks_of_each_launch(program, arguments, None if mode == "auto" else blocks)
+    if mode != "auto" or len(launches) > 1:
+        return chosen, False
+    probe = simulate(program, arguments, {0: [0]}, _OPTIONS)
+    raise_on_findings(probe)
+    if function and probe._machine.used_atomics:  # every block shapes the result
+        return chosen, False
+    steps = probe._machine.steps
+    return {0: sample_blocks(launches[0], steps, SAMPLE_WORK)}, _fits(launches[0], steps, _SECOND_LOOK_WORK)
+
+
+def _misses_an_end(positions: Array, size: int) -> bool:
+    """A sample has the first block and the last, so this hints at a short grid or guard. Only a whole run can tell."""
+    return not len(positions) or positions.min() > 0 or positions.max() < size - 1
+
+
+def _compare_fields(name: str, shape: tuple[int, ...], positions: Array, actual: Array, expected: Array) -> list[Array]:
+    if actual.dtype.names:
+        parts = [(f"{name}.{field}", actual[field], expected[field]) for field in actual.dtype.names]
+    elif actual.ndim > 1:
+        parts = [(f"{name}[{i}]", actual[:, i], expected[:, i]) for i in range(actual.shape[1])]
+    else:
+        return [compare(name, shape, positions, actual, with_tolerance(expected, actual.dtype, positions))]
+    return [error for label, got, wanted in parts for error in _compare_fields(label, shape, positions, got, wanted)]
 
 
 def _all_of(array: Array) -> tuple[Array, Array]:
@@ -139,9 +185,12 @@ def _check_against_algorithm(program: Program, arguments: Arguments, mode: str, 
         # Each launch is checked alone, on true inputs, so that sampling one does not starve the next.
         own, output = stage_arguments(function, arguments, reference), function.output
         given = {name: argument.contents for name, argument in own.items() if name != output.name}
-        trace = simulate(program, {**own}, {position: chosen[position]}, _OPTIONS)
-        raise_on_findings(trace)
-        positions, actual = trace._buffers[output.name].written()
+        positions, actual = _written_by(program, {**own}, position, chosen[position], output.name)
+        launch = launches[position]
+        is_suspect = mode == "auto" and len(chosen[position]) < launch.blocks and _misses_an_end(positions, output.size)
+        if is_suspect and _fits(launch, count_steps(function.body), _SECOND_LOOK_WORK):
+            chosen[position] = range(launch.blocks)
+            positions, actual = _written_by(program, {**own}, position, chosen[position], output.name)
         if len(chosen[position]) == launches[position].blocks and len(positions) < output.size:
             raise WrongResultError(
                 f"The kernel wrote only {len(positions):,} of the {output.size:,} elements of {output.name}."
@@ -150,9 +199,22 @@ def _check_against_algorithm(program: Program, arguments: Arguments, mode: str, 
     return _result(None, sum(map(len, chosen)), total, errors)
 
 
+def _written_by(
+    program: Program, arguments: Arguments, position: int, blocks: Sequence[int], name: str
+) -> tuple[Array, Array]:
+    trace = simulate(program, arguments, {position: blocks}, _OPTIONS)
+    raise_on_findings(trace)
+    return trace._buffers[name].written()
+
+
+def _fits(launch: Launch, steps: int, budget: float) -> bool:
+    threads = launch.blocks * launch.threads
+    return launch_work(steps, launch.blocks, launch.threads) <= budget and threads <= _WHOLE_THREADS
+
+
 def sample_blocks(launch: Launch, steps: int, budget: float) -> Sequence[int]:
     """All blocks if `budget` allows. Otherwise the first, the last, one inside, one on each edge, and random ones."""
-    if launch_work(steps, launch.blocks, launch.threads) <= budget and launch.blocks * launch.threads <= _WHOLE_THREADS:
+    if _fits(launch, steps, budget):
         return range(launch.blocks)
     strides = (1, launch.grid[0], launch.grid[0] * launch.grid[1])
     middle = [extent // 2 for extent in launch.grid]

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from kernelviz.api import signature
 from kernelviz.api.compiled import CompiledCode
 from kernelviz.api.launch_shape import LaunchShape
 from kernelviz.api.program import Layout, Parameter, Program
-from kernelviz.cuda import c_arithmetic, nvrtc
+from kernelviz.cuda import nvrtc
 from kernelviz.cuda.device_code import DeviceCode
 from kernelviz.cuda.extents import check_launch_bounds
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import ArgumentError, SourceError, counted, suggest
-from kernelviz.hardware.devices import Device
+from kernelviz.errors import ArgumentError, LaunchError, SourceError, counted, suggest
+from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device
 from kernelviz.hardware.limits import AXES, check_extents, check_shared_bytes
 from kernelviz.sim.ptx.debug_info import Field
 from kernelviz.sim.ptx.image import Symbol
@@ -24,7 +24,7 @@ from kernelviz.sim.sources import GivenArray
 
 
 class ForeignProgram(Program):
-    """A shape with no `arguments` takes its kernel's own parameter names. `options` are what `save` must keep."""
+    """`is_described` says that `declared` came from a saved record, so that `save` must write it again."""
 
     def __init__(
         self,
@@ -33,14 +33,15 @@ class ForeignProgram(Program):
         shapes: Sequence[LaunchShape],
         declared: Sequence[Parameter],
         device: Device | None,
-        options: Mapping[str, Any],
         saved_builds: Mapping[str, Any] | None,
+        *,
+        is_described: bool,
     ) -> None:
         self.source, self.device, self.device_code = source, device, device_code
-        self.code = CompiledCode(
-            device_code.compile, device, "\n".join(device_code.texts), options["defines"], saved_builds
-        )
-        self._shapes, self.declared, self._options = list(shapes), declared, options
+        compile = partial(device_code.compile, tuple(shape.name for shape in shapes))
+        text = "\n".join(device_code.live.values())
+        self.code = CompiledCode(compile, device, text, device_code.defines, saved_builds)
+        self._shapes, self.declared, self.is_described = list(shapes), declared, is_described
         self._static_shared: dict[str, int] = {}
         if self.code.is_available:
             self._shapes = [self._as_compiled(shape) for shape in shapes]
@@ -93,11 +94,12 @@ class ForeignProgram(Program):
             )
         record = super().record(scalars)
         for entry, shape, launch in zip(record["launches"], self._shapes, self.launches(scalars), strict=True):
-            entry |= {what: getattr(launch, what) for what in self._options["overridden"]}
-            if not self.code.is_available and not self.declared:
-                del entry["arguments"]  # only guessed from the text
-            record.setdefault("fixed", {}).update({name: scalars[name] for name in shape.scalars_needed})
-        return {**record, "defines": self._options["defines"]}
+            for what, comments in shape.replaces.items():
+                entry |= {what: getattr(launch, what), f"{what}_replaces": comments}
+            if not self.is_described:
+                del entry["arguments"]  # the source has them, and may be edited
+        numbers = {name: value for name, value in scalars.items() if isinstance(value, int | float)}
+        return {**record, "scalars": numbers, "defines": self.device_code.defines, "headers": self.device_code.headers}
 
     def _fields(self, kernel: str) -> list[Field]:
         return self.code.image().debug.parameters(self.code.symbol(kernel))
@@ -119,23 +121,25 @@ class ForeignProgram(Program):
     def _as_compiled(self, shape: LaunchShape) -> LaunchShape:
         image, symbol = self.code.image(), self.code.symbol(shape.name)
         names = tuple(field.name for field in self._fields(shape.name))
-        if shape.name in self._options["named_by_comments"]:
+        if shape.has_given_names:
             if len(shape.arguments) != len(names):
                 raise SourceError(
                     f"{shape.name} takes {counted(len(names), 'parameter')}, but a comment lists "
                     f"{len(shape.arguments)}: {', '.join(shape.arguments)}. Correct or delete that comment."
                 )
             names = shape.arguments
-        self._static_shared[shape.name] = image.static_shared_bytes(symbol)
+        static = self._static_shared[shape.name] = image.static_shared_bytes(symbol)
+        if static > DEFAULT_SHARED_BYTES:
+            raise LaunchError(
+                f"{shape.name} declares {static:,} bytes of shared memory, but every GPU stops static arrays at "
+                f"{DEFAULT_SHARED_BYTES:,}. Use smaller tiles, or `extern __shared__` with shared_bytes= and device=."
+            )
         return replace(shape, arguments=names, launch_bounds=image.module.functions[symbol].max_threads)
 
     def _check_scalars_exist(self) -> None:
         scalars = [parameter.name for parameter in self.parameters if parameter.role == "scalar"]
         for shape in self._shapes:
-            texts = [
-                e for given in (shape.grid, shape.block) if not callable(given) for e in given if isinstance(e, str)
-            ]
-            for name in (*shape.scalars_needed, *(name for text in texts for name in c_arithmetic.names_in(text))):
+            for name in shape.scalars_used:
                 if name not in scalars:
                     raise SourceError(
                         f"The launch shape of {shape.name} uses {name}, which is not a scalar parameter. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kernelviz.cuda import c_arithmetic
@@ -23,6 +23,9 @@ class LaunchShape:
     shared_bytes: Any
     arguments: tuple[str, ...]
     launch_bounds: int | None = None
+    has_given_names: bool = False  # whether `arguments` come from a comment, and not from the signature
+    # For "grid" or "block", where the caller gave it: the extent comments that it stands in for.
+    replaces: Mapping[str, list[str]] = field(default_factory=dict)
 
     def resolve(self, scalars: Mapping[str, Any]) -> Launch:
         shared = _called(self.shared_bytes, scalars) if callable(self.shared_bytes) else self.shared_bytes
@@ -35,6 +38,12 @@ class LaunchShape:
         """The arguments that its functions must be given."""
         functions = [given for given in (self.grid, self.block, self.shared_bytes) if callable(given)]
         return [name for function in functions for name in _required(function)]
+
+    @property
+    def scalars_used(self) -> list[str]:
+        """Those, and the names in its C expressions."""
+        texts = [e for given in (self.grid, self.block) if not callable(given) for e in given if isinstance(e, str)]
+        return [*self.scalars_needed, *(name for text in texts for name in c_arithmetic.names_in(text))]
 
 
 def _required(function: Any) -> list[str]:

@@ -4,20 +4,116 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernelviz.api import signature
 from kernelviz.api.foreign import ForeignProgram
 from kernelviz.api.launch_shape import LaunchShape
-from kernelviz.cuda import saved
+from kernelviz.api.program import Parameter
+from kernelviz.cuda import nvrtc, saved
 from kernelviz.cuda.device_code import DeviceCode
 from kernelviz.cuda.extents import ExtentComments, read_signatures
-from kernelviz.cuda.scanner import KernelText, find_kernels, integer_macros
-from kernelviz.errors import SourceError, suggest
+from kernelviz.cuda.scanner import KernelText, find_kernels, integer_macros, macro_definitions, split_list
+from kernelviz.errors import KernelvizError, SourceError, suggest, whole_number
 from kernelviz.hardware.devices import optional_device
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, as_dim3
+
+_AXES_OF = {"grid": BLOCK_AXES, "block": THREAD_AXES}
+
+
+@dataclass(frozen=True)
+class _SavedLaunch:
+    arguments: tuple[str, ...] = ()
+    shared_bytes: int = 0
+    overrides: Mapping[str, tuple[Any, list[str]]] = field(default_factory=dict)  # extents, and comments they replace
+
+
+class _Record:
+    """The `[kernelviz]` comment, checked. Every field may be missing."""
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        try:
+            self.launches = {str(entry["name"]): self._launch(entry) for entry in fields.get("launches", ())}
+            self.parameters = signature.from_record(fields.get("parameters", ()))
+            self.defines = _checked_defines(fields.get("defines", {}))
+            self.scalars = dict(fields.get("scalars", {}))
+            self.headers = {name: str(text) for name, text in fields.get("headers", {}).items()}
+            self.device = optional_device(fields.get("device"))
+        except (AttributeError, KeyError, TypeError, ValueError, KernelvizError) as error:
+            raise SourceError(
+                f"The [kernelviz] comment is damaged ({error!r}). Delete it, or save the kernel again."
+            ) from None
+
+    @staticmethod
+    def _launch(entry: Mapping[str, Any]) -> _SavedLaunch:
+        return _SavedLaunch(
+            tuple(map(str, entry.get("arguments", ()))),
+            whole_number(entry.get("shared_bytes", 0), "shared_bytes", SourceError, 0),
+            {w: (as_dim3(entry[w], w), list(entry.get(f"{w}_replaces", ()))) for w in _AXES_OF if w in entry},
+        )
+
+
+class _Kernels:
+    """The kernels that a source and its headers define."""
+
+    def __init__(self, code: DeviceCode) -> None:
+        self._texts = list(code.live.values())
+        self._macros = {**integer_macros("\n".join(self._texts)), **code.defines}
+        by_file = [{kernel.name: (text, kernel) for kernel in find_kernels(text)} for text in self._texts]
+        self._found = {name: found for kernels in reversed(by_file) for name, found in kernels.items()}
+        self.names = list(by_file[0] or self._found)
+
+    def to_run(self, has_shape: bool) -> list[str]:
+        """Those that run when the user names none."""
+        if not self.names:
+            raise SourceError(
+                "The source defines no __global__ function. If a macro makes one, give its name=. "
+                "For a file, use kv.load(path)."
+            )
+        listing = ", ".join(n + "<...>" * (self._found[n][1].template_parameters is not None) for n in self.names)
+        if len(self.names) > 1 and has_shape:
+            raise SourceError(
+                f"grid= and block= are for one kernel, but the source has several: {listing}. Choose one with name=."
+            )
+        if len(self.names) > 1 and not all((c := self.comments(name)) and c.give_a_launch for name in self.names):
+            raise SourceError(
+                f"The source has several kernels, and not all have [thread_extent] comments: {listing}. "
+                "Choose one with name=, and give grid= and block= if it has none."
+            )
+        return self.names
+
+    def full_name(self, name: str) -> str:
+        """`name` with its namespaces. A kernel that a macro makes is left for the compiler to find."""
+        base, bracket, rest = name.partition("<")
+        base = base.strip().removeprefix("::")
+        matches = [base] if base in self._found else [known for known in self._found if known.endswith(f"::{base}")]
+        if len(matches) == 1:
+            if self._found[matches[0]][1].template_parameters is not None and not bracket:
+                raise SourceError(f'{name} is a template. Name an instance with its arguments: name="{name}<...>".')
+            return matches[0] + bracket + rest
+        everything = "\n".join(self._texts)
+        might_be_made = any("__global__" in body for _, body in macro_definitions(everything)) and (
+            "##" in everything or base.rpartition(":")[2] in re.findall(r"\w+", everything)
+        )
+        if matches or not name.isprintable() or not might_be_made:
+            raise SourceError(f"The source has no kernel {name!r}. {suggest(base, self._found, 'kernels')}")
+        return name
+
+    def text_of(self, name: str) -> KernelText | None:
+        found = self._found.get(name.partition("<")[0])
+        return found[1] if found else None
+
+    def comments(self, name: str) -> ExtentComments | None:
+        base, _, rest = name.partition("<")
+        if base not in self._found:
+            return None
+        text, kernel = self._found[base]
+        instance = zip(kernel.template_parameters or (), split_list(rest.removesuffix(">")), strict=False)
+        return ExtentComments(text, kernel, ChainMap(dict(instance), self._macros))
 
 
 def read_program(
@@ -31,73 +127,94 @@ def read_program(
     defines: Mapping[str, Any] | None = None,
     include_dirs: Any = (),
 ) -> tuple[ForeignProgram, dict[str, Any]]:
-    """The program, and the scalar arguments that its saved launch shape was worked out from."""
-    source, record = saved.split_record(text)
-    try:
-        entries = {str(entry["name"]): dict(entry) for entry in record.get("launches", ())}
-        declared = signature.from_record(record.get("parameters", ()))
-        macros = _checked_defines({**record.get("defines", {}), **(defines or {})})
-        fixed = dict(record.get("fixed", {}))
-    except (KeyError, TypeError, ValueError) as error:
-        raise SourceError(
-            f"The [kernelviz] comment is damaged ({error!r}). Delete it, or save the kernel again."
-        ) from None
+    """The program, and the scalar arguments that were saved with it."""
+    source, fields = saved.split_record(text)
+    record = _Record(fields)
+    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
+    code = DeviceCode(
+        source,
+        {**record.defines, **_checked_defines(defines or {})},
+        [path.parent if path else Path.cwd(), *(Path(folder).expanduser() for folder in folders)],
+        record.headers,
+    )
+    kernels, given = _Kernels(code), {"grid": grid, "block": block}
+    has_shape = grid is not None or block is not None
+    if name:
+        names = [str(name).strip()]
+    elif len(record.launches) == 1 or (record.launches and not has_shape):
+        names = list(record.launches)
+    else:
+        names = kernels.to_run(has_shape)
+    names = [kernels.full_name(chosen) for chosen in names]
 
-    kernels = find_kernels(source)
-    known_macros = {**integer_macros(source), **macros}
-    given_shape = {"grid": grid, "block": block}
-    names = [name.strip()] if name else list(entries) or _kernels_to_run(source, kernels, known_macros, given_shape)
-    folders = [
-        Path(f).expanduser() for f in ([include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs)
+    declared, arguments = _declarations(source, record, names, len(kernels.names))
+    shapes = [
+        _shape(chosen, kernels, record.launches.get(chosen), given, shared_bytes, arguments.get(chosen))
+        for chosen in names
     ]
-    device_code = DeviceCode(source, macros, [path.parent if path else Path.cwd(), *folders], names)
+    builds = saved.read_ptx(path, code.fingerprint(names)) if path and not nvrtc.is_available() else None
+    target = optional_device(device) or record.device
+    program = ForeignProgram(source, code, shapes, declared, target, builds, is_described=bool(record.parameters))
+    taken = {argument for launch in program.launches({}) for argument in launch.arguments}
+    return program, {key: value for key, value in record.scalars.items() if key in taken}
+
+
+def _declarations(
+    source: str, record: _Record, names: Sequence[str], kernel_count: int
+) -> tuple[list[Parameter], dict[str, tuple[str, ...]]]:
+    """The arrays that the record or Antares' comments declare, and the names that each kernel takes them by."""
+    if record.parameters:
+        arguments = {name: launch.arguments for name, launch in record.launches.items()}
+        if len(names) < len(record.launches):
+            return signature.for_one_launch(record.parameters, arguments.get(names[0], ())), arguments
+        return record.parameters, arguments
     whole, by_kernel = read_signatures(source)
+    listed = {name: by_kernel[name] for name in names if name in by_kernel}
+    declared = signature.declared_by_antares(whole if len(names) >= kernel_count else None, list(listed.values()))
+    if whole and not listed and kernel_count == 1:
+        listed = {names[0]: whole}
+    return declared, {name: tuple(t.name for t in (*one.inputs, *one.outputs)) for name, one in listed.items()}
 
-    shapes, named_by_comments, overridden = [], set(), set()
-    for chosen in names:
-        entry, kernel = entries.get(chosen, {}), _find(chosen, kernels, device_code)
-        comments = kernel and ExtentComments(source, kernel, known_macros)
-        shape = {what: entry.get(what) if given is None else given for what, given in given_shape.items()}
-        overridden |= {what for what, given in shape.items() if given is not None}
-        if not (comments and (comments.give_a_launch or entry)) and (missing := [w for w in shape if shape[w] is None]):
-            raise SourceError(
-                f"{chosen} has no [thread_extent] comments. Pass {'= and '.join(missing)}= to say how to launch it."
-            )
-        for what, axes in (("grid", BLOCK_AXES), ("block", THREAD_AXES)):
-            if shape[what] is None and comments:
-                shape[what] = comments.extents(axes)
-            elif not callable(shape[what]):
-                shape[what] = as_dim3(shape[what], what)
-        arguments = entry.get("arguments")
-        if listed := by_kernel.get(chosen) or (whole if len(kernels) == 1 else None):
-            arguments = arguments or [tensor.name for tensor in (*listed.inputs, *listed.outputs)]
-        if arguments:
-            named_by_comments.add(chosen)
-        shapes.append(
-            LaunchShape(
-                chosen,
-                shape["grid"],
-                shape["block"],
-                shared_bytes or entry.get("shared_bytes", 0),
-                tuple(arguments or (kernel.parameters if kernel else ())),
-                comments.launch_bounds if comments else None,
-            )
+
+def _shape(
+    name: str,
+    kernels: _Kernels,
+    stored: _SavedLaunch | None,
+    given: Mapping[str, Any],
+    shared_bytes: Any,
+    arguments: tuple[str, ...] | None,
+) -> LaunchShape:
+    """What the caller gave comes first, then the record unless the comments were edited since, then the comments."""
+    comments, kernel = kernels.comments(name), kernels.text_of(name)
+    extents: dict[str, Any] = {}
+    replaces: dict[str, list[str]] = {}
+    for what, axes in _AXES_OF.items():
+        written = comments.as_written(axes) if comments else []
+        value, replaced = stored.overrides.get(what, (None, None)) if stored else (None, None)
+        if given[what] is not None or written == replaced:
+            value = value if given[what] is None else given[what]
+            extents[what], replaces[what] = value if callable(value) else as_dim3(value, what), written
+        elif comments and (comments.give_a_launch or stored):
+            extents[what] = comments.extents(axes)
+    if missing := [what for what in _AXES_OF if what not in extents]:
+        raise SourceError(
+            f"{name} has no [thread_extent] comments. Pass {'= and '.join(missing)}= to say how to launch it."
         )
-
-    is_part = len(names) < len(entries or kernels)
-    if not record:
-        listed_kernels = [by_kernel[chosen] for chosen in names if chosen in by_kernel]
-        declared = signature.declared_by_antares(None if is_part and listed_kernels else whole, listed_kernels)
-    elif is_part:
-        declared = signature.for_one_launch(declared, shapes[0].arguments)
-    options = {"defines": macros, "overridden": sorted(overridden), "named_by_comments": named_by_comments}
-    builds = path and saved.read_ptx(path, device_code.fingerprint)
-    target = optional_device(device or record.get("device"))
-    program = ForeignProgram(source, device_code, shapes, declared, target, options, builds or None)
-    return program, fixed
+    return LaunchShape(
+        name,
+        extents["grid"],
+        extents["block"],
+        shared_bytes or (stored.shared_bytes if stored else 0),
+        arguments or (kernel.parameters if kernel else ()),
+        comments.launch_bounds if comments else None,
+        has_given_names=bool(arguments),
+        replaces=replaces,
+    )
 
 
 def _checked_defines(defines: Mapping[str, Any]) -> dict[str, str]:
+    if not isinstance(defines, Mapping):
+        raise SourceError(f'defines= takes a dict such as {{"TILE": 16}}, not {type(defines).__name__}.')
     checked = {}
     for name, value in defines.items():
         text = "1" if value is None else str(int(value) if isinstance(value, bool) else value).strip()
@@ -105,41 +222,3 @@ def _checked_defines(defines: Mapping[str, Any]) -> dict[str, str]:
             raise SourceError(f"defines= maps macro names to one line of text, but has {name!r}: {value!r}.")
         checked[name] = text
     return checked
-
-
-def _kernels_to_run(
-    source: str, kernels: list[KernelText], macros: Mapping[str, str], shape: Mapping[str, Any]
-) -> list[str]:
-    if not kernels:
-        raise SourceError(
-            "The source defines no __global__ function. If a macro or a header makes one, give its name=."
-        )
-    listing = ", ".join(kernel.name + "<...>" * kernel.is_template for kernel in kernels)
-    if len(kernels) > 1:
-        if any(given is not None for given in shape.values()):
-            raise SourceError(
-                f"grid= and block= are for one kernel, but the source has several: {listing}. Choose one with name=."
-            )
-        if not all(ExtentComments(source, kernel, macros).give_a_launch for kernel in kernels):
-            raise SourceError(
-                f"The source has several kernels, and not all have [thread_extent] comments: {listing}. "
-                "Choose one with name=, and give grid= and block= if it has none."
-            )
-    return [kernel.name for kernel in kernels]
-
-
-def _find(name: str, kernels: list[KernelText], device_code: DeviceCode) -> KernelText | None:
-    """The kernel's text, or None if it comes from a macro or a header."""
-    base = name.partition("<")[0].strip()
-    if kernel := next((kernel for kernel in kernels if kernel.name == base), None):
-        if kernel.is_template and "<" not in name:
-            raise SourceError(f'{name} is a template. Name an instance with its arguments: name="{name}<...>".')
-        return kernel
-    might_be_made = any(
-        "##" in text or re.search(rf"\b{re.escape(base.rpartition(':')[2])}\b", text) for text in device_code.texts
-    )
-    if not name.isprintable() or not might_be_made:
-        raise SourceError(
-            f"The source has no kernel {name!r}. {suggest(base, [kernel.name for kernel in kernels], 'kernels')}"
-        )
-    return None

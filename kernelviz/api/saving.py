@@ -17,7 +17,10 @@ from kernelviz.gpu.timing import Timing
 
 def save_program(program: Program, scalars: Mapping[str, Any], path: Path, timing: Timing | None, ptx: bool) -> None:
     parameters = program.declared if isinstance(program, ForeignProgram) else program.parameters
-    record = {**program.record(scalars), "parameters": to_record(parameters)}
+    record = program.record(scalars)
+    if not isinstance(program, ForeignProgram) or program.is_described:
+        record["parameters"] = to_record(parameters)
+    record = _without_empty({**record, "launches": list(map(_without_empty, record["launches"]))})
     text = saved.with_record(program.source, record, (timing.median_ms / 1000, timing.device) if timing else None)
     # Compile first, so that a failure leaves the old files alone.
     as_loaded = read_program(text, path)[0] if ptx else None
@@ -25,6 +28,12 @@ def save_program(program: Program, scalars: Mapping[str, Any], path: Path, timin
     try:
         path.write_text(text, encoding="utf-8", newline="\n")
         if as_loaded and builds:
-            saved.write_ptx(path, as_loaded.device_code.fingerprint, builds)
+            saved.write_ptx(
+                path, as_loaded.device_code.fingerprint([one.name for one in as_loaded.launches({})]), builds
+            )
     except OSError as error:
         raise SourceError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}

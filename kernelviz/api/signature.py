@@ -16,7 +16,7 @@ from kernelviz.sim.ptx.debug_info import CType, component_type
 from kernelviz.sim.seeded import seeded_input
 from kernelviz.sim.sources import SeededRandom
 
-_RANDOM_FIELDS = ("low", "high", "whole_numbers", "skip_zero")
+_RANDOM_FIELDS: dict[str, Any] = {"low": float, "high": float, "whole_numbers": bool, "skip_zero": bool}
 
 
 def members_of(name: str, c_type: CType, offset: int = 0) -> Iterator[tuple[int, Parameter]]:
@@ -107,7 +107,7 @@ def to_record(parameters: Sequence[Parameter]) -> list[dict[str, Any]]:
     """The parameters whose shapes are known."""
     return [
         {"name": p.name, "dtype": p.dtype.name, "role": p.role, "shape": p.shape}
-        | ({"random": [getattr(p.default, f) for f in _RANDOM_FIELDS]} if isinstance(p.default, SeededRandom) else {})
+        | ({"random": _random_record(p.default)} if isinstance(p.default, SeededRandom) else {})
         for p in parameters
         if p.shape is not None and p.role != "variable"
     ]
@@ -119,9 +119,17 @@ def from_record(entries: Sequence[Mapping[str, Any]]) -> list[Parameter]:
         name, dtype = str(entry["name"]), DTYPES[entry["dtype"]].numpy
         shape = tuple(whole_number(extent, f"An extent of {name}", SourceError) for extent in entry["shape"])
         role: Any = {"input": "input", "output": "output", "intermediate": "intermediate"}[entry["role"]]
-        default = SeededRandom(dtype, shape, name, *entry["random"]) if "random" in entry else None
+        default = _random(dtype, shape, name, entry["random"]) if "random" in entry else None
         parameters.append(Parameter(name, dtype, role, shape, default))
     return parameters
+
+
+def _random_record(source: SeededRandom) -> dict[str, Any]:
+    return {field: kind(getattr(source, field)) for field, kind in _RANDOM_FIELDS.items()}
+
+
+def _random(dtype: np.dtype[Any], shape: tuple[int, ...], name: str, record: Mapping[str, Any]) -> SeededRandom:
+    return SeededRandom(dtype, shape, name, *(kind(record[field]) for field, kind in _RANDOM_FIELDS.items()))
 
 
 def for_one_launch(parameters: Sequence[Parameter], names: Sequence[str]) -> list[Parameter]:

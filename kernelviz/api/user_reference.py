@@ -17,8 +17,9 @@ from kernelviz.sim.reference import Estimate
 
 def expected_outputs(reference: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> dict[str, Array]:
     """Call `reference` on copies of the arguments, and match its results to the arrays that were `written`."""
-    names = _arguments_wanted(reference, arguments, written)
-    result = reference(*(_copy(arguments[name]) for name in names))
+    positional, keywords = _arguments_wanted(reference, arguments, written)
+    names = [*positional, *keywords]
+    result = reference(*(_copy(arguments[n]) for n in positional), **{n: _copy(arguments[n]) for n in keywords})
     arrays = arrays_of(arguments)
     if result is None:
         raise ArgumentError("The reference returned None. It must return the expected output.")
@@ -36,6 +37,8 @@ def expected_outputs(reference: Callable[..., Any], arguments: Arguments, writte
     for name, value in expected.items():
         if name not in arrays:
             raise ArgumentError(f"The reference returned {name!r}, but the kernel's arrays are: {', '.join(arrays)}.")
+        if (fields := arrays[name].contents.dtype.names) and value.dtype.names != fields:
+            raise ArgumentError(f"{name} holds structs, so the reference must give the fields {', '.join(fields)}.")
         if value.size != arrays[name].contents.size:
             raise ArgumentError(
                 f"The reference gives shape {value.shape} for {name}, which has shape {arrays[name].contents.shape}."
@@ -54,24 +57,37 @@ def with_tolerance(expected: Array, dtype: np.dtype[Any], positions: Array) -> E
     return Estimate(values[positions], float(ml_dtypes.finfo(dtype).eps) ** 0.5 / 4 * (magnitudes[positions] + typical))
 
 
-def _arguments_wanted(reference: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> list[str]:
-    """By name where the function uses the kernel's names. Otherwise the arguments that are only read, in order."""
+def _arguments_wanted(
+    reference: Callable[..., Any], arguments: Arguments, written: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Those to pass by position, and by keyword.
+
+    They go by name where the function uses the kernel's names. Otherwise it gets those that are only read, in order.
+    """
     unwritten = [name for name in arguments if name not in written]
     if isinstance(reference, np.ufunc):
-        required = [""] * (reference.nin)
-    else:
-        parameters = inspect.signature(reference).parameters.values()
-        if any(p.kind is p.VAR_POSITIONAL for p in parameters):
-            return unwritten
-        required = [p.name for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
-    if all(name in arguments for name in required):
-        return required
-    if len(required) > len(arguments):
-        raise ArgumentError(
-            f"The reference takes {len(required)} arguments, but the kernel has only: {', '.join(arguments)}."
-        )
+        return _in_order(reference.nin, arguments, unwritten), []
+    try:
+        parameters = list(inspect.signature(reference).parameters.values())
+    except ValueError:  # a function written in C
+        return [name for name in unwritten if isinstance(arguments[name], ArrayArgument)], []
+    kinds = {p.kind for p in parameters}
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return unwritten, []
+    required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY)]
+    is_by_name = all(name in arguments for name in required)
+    positional = required if is_by_name else _in_order(len(required), arguments, unwritten)
+    # The options of NumPy's own functions, such as `out` and `n`, are not the kernel's.
+    keywords = [p.name for p in parameters if p.name in arguments] if inspect.isfunction(reference) else []
+    keywords += unwritten if inspect.Parameter.VAR_KEYWORD in kinds and is_by_name else []
+    return positional, [name for name in dict.fromkeys(keywords) if name not in required]
+
+
+def _in_order(count: int, arguments: Arguments, unwritten: list[str]) -> list[str]:
+    if count > len(arguments):
+        raise ArgumentError(f"The reference takes {count} arguments, but the kernel has only: {', '.join(arguments)}.")
     only_arrays = [name for name in unwritten if isinstance(arguments[name], ArrayArgument)]
-    return next((c for c in (only_arrays, unwritten) if len(c) == len(required)), list(arguments)[: len(required)])
+    return next((c for c in (only_arrays, unwritten) if len(c) == count), list(arguments)[:count])
 
 
 def _copy(argument: Any) -> Any:

@@ -6,10 +6,11 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 
-_MAX_LENGTH = 1000
+_MAX_LENGTH = 400  # also keeps the tree shallow enough to walk by recursion
 _MAX_MACRO_DEPTH = 16
-_CAST = re.compile(r"\(\s*(?:(?:unsigned|signed|long|int|size_t|u?int(?:32|64)_t)\s*)+\)")
+_CAST = re.compile(r"\(\s*(?:(?:unsigned|signed|long|int|uint|size_t|u?int(?:32|64)_t)\b\s*)+\)")
 
 
 class NotArithmetic(ValueError):
@@ -39,7 +40,7 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {"min": min, "max": max}
 
 def expand_macros(text: str, macros: Mapping[str, str]) -> str:
     def value(word: re.Match[str]) -> str:
-        body = macros.get(word[0], word[0])
+        body = macros.get(word[0], word[0])[: _MAX_LENGTH + 1]
         return body if re.fullmatch(r"\w+", body) else f"({body})"
 
     for _ in range(_MAX_MACRO_DEPTH):
@@ -63,12 +64,12 @@ def evaluate(text: str, values: Mapping[str, int]) -> int:
 def _parse(text: str) -> ast.expr:
     if len(text) > _MAX_LENGTH or text.count("(") > 100:
         raise NotArithmetic(text)
-    plain = re.sub(r"\b(0[xX][\da-fA-F]+|\d+)[uUlL]*\b", r"\1", _CAST.sub(" ", text))
+    plain = re.sub(r"\b(0[xX][\da-fA-F]+|\d+)[uUlL]*\b", r"\1", re.sub(r"(?<=\d)'(?=\d)", "", _CAST.sub(" ", text)))
     # The prefix keeps a C name such as `in` from being a Python keyword.
     prefixed = re.sub(r"\b(?=[A-Za-z_])", "c_", plain, flags=re.ASCII)
     try:
         return ast.parse(prefixed.strip(), mode="eval").body
-    except (SyntaxError, RecursionError):
+    except (SyntaxError, MemoryError):  # the parser's own limit on nesting
         raise NotArithmetic(text) from None
 
 
@@ -85,6 +86,6 @@ def _evaluate(node: ast.expr, value_of: Callable[[str], int], is_trial: bool) ->
         case ast.Call(ast.Name(id=name), [_, _] as operands, []) if name.removeprefix("c_") in _FUNCTIONS:
             function = _FUNCTIONS[name.removeprefix("c_")]
         case _:
-            raise NotArithmetic(ast.unparse(node))
-    values = [_evaluate(operand, value_of, is_trial) for operand in operands]
+            raise NotArithmetic("it is not integer arithmetic")
+    values = list(map(partial(_evaluate, value_of=value_of, is_trial=is_trial), operands))
     return 1 if is_trial else function(*values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,17 +13,19 @@ from kernelviz.cuda.launch import Launch
 from kernelviz.cuda.scanner import (
     KernelText,
     clean_source,
+    comments_in,
     find_kernels,
     integer_macros,
     line_at,
-    line_comments,
+    live_text,
     without_comments,
 )
 from kernelviz.errors import LaunchError, SourceError, suggest
 from kernelviz.hardware.limits import AXES, BLOCK_AXES, THREAD_AXES
 
-_EXTENT = re.compile(r"//+\s*\[\s*thread_extent\s*\]\s*([^=]*?)\s*=(.*)", re.I | re.S)
-_TENSOR = re.compile(r"\s*([^\s:,]+)\s*:\s*(\w+)\s*\[([\d\s,]*)\]\s*,?")
+_EXTENT = re.compile(r"/[/*]++\s*+\[\s*+thread_extent\s*+\]([^=]*+)(=?)(.*)", re.I | re.S)
+_SIGNATURE = re.compile(r"//++\s*+(?:GLOBALS\s*+:|LOCAL\s*+:\s*+(\w++)\s*+--)(.*?)->(.*)", re.I)
+_TENSOR = re.compile(r"\s*+([^\s:,]++)\s*+:\s*+(\w++)\s*+\[((?:\s*+\d{1,18}+\s*+(?:,|(?=\])))*+)\s*+\]\s*+,?")
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def read_extents(text: str) -> list[Launch]:
 
     An extent that depends on the kernel's parameters stays a string of C.
     """
-    source = clean_source(text)
+    source = live_text(clean_source(text), {})
     macros = integer_macros(source)
     launches = []
     for kernel in find_kernels(source):
@@ -70,24 +73,31 @@ class ExtentComments:
 
     def __init__(self, source: str, kernel: KernelText, macros: Mapping[str, str]) -> None:
         self._source, self._kernel = source, kernel
-        self._macros = {name: value for name, value in macros.items() if name not in kernel.parameters}
+        self._macros = ChainMap({name: name for name in kernel.parameters}, macros)  # type: ignore[arg-type]
         self._found: dict[str, list[tuple[int, str]]] = {}
-        for comment in line_comments(source, kernel.body_start, kernel.end):
-            if found := _EXTENT.match(comment[0]):
+        for comment in (comment for body in kernel.bodies for comment in comments_in(source, *body)):
+            if found := _EXTENT.match(comment[0].removesuffix("*/")):
                 spelled = re.sub(r"\s", "", found[1]).lower()
-                if (axis := next((known for known in AXES if known.lower() == spelled), None)) is None:
-                    line = line_at(source, comment.start())
-                    raise SourceError(f"Line {line} names the axis {found[1]!r}. {suggest(found[1], AXES, 'axes')}")
-                value = re.split(r"//|/\*", found[2])[0].strip().rstrip("; ")
-                self._found.setdefault(axis, []).append((comment.start(), value))
+                axis = next((known for known in AXES if known.lower() == spelled), None)
+                if not (axis and found[2]):
+                    raise SourceError(
+                        f"Line {line_at(source, comment.start())} has {found[1].strip()[:80]!r} where an extent "
+                        f"comment has `axis = value`. {suggest(found[1].strip()[:80], AXES, 'axes')}"
+                    )
+                self._found.setdefault(axis, []).append((comment.start(), self._without_remark(found[3])))
         bounds = self._value(kernel.launch_bounds or "")
         self.launch_bounds = bounds if isinstance(bounds, int) else None
 
     @property
     def give_a_launch(self) -> bool:
         """A kernel with no comments still does if it is bound to one thread, and never asks which block it is."""
-        body = self._source[self._kernel.body_start : self._kernel.end]
-        return bool(self._found) or (self.launch_bounds == 1 and "blockIdx" not in without_comments(body))
+        if self._found or self.launch_bounds != 1:
+            return bool(self._found)
+        return "blockIdx" not in without_comments(self._source[slice(*self._kernel.bodies[0])])
+
+    def as_written(self, axes: tuple[str, ...]) -> list[str]:
+        """The distinct comments on these axes, without their spaces."""
+        return sorted({"".join(f"{axis}={text}".split()) for axis in axes for _, text in self._found.get(axis, ())})
 
     def extents(self, axes: tuple[str, ...]) -> tuple[Any, Any, Any]:
         x, y, z = map(self._extent, axes)
@@ -98,10 +108,9 @@ class ExtentComments:
         for offset, text in self._found.get(axis, ()):
             if (value := self._value(text)) is None:
                 raise SourceError(
-                    f"Line {line_at(self._source, offset)} gives {axis} = {text}, which is neither a positive "
-                    "number nor an expression of the kernel's parameters. "
-                    f"Pass {'grid' if axis in BLOCK_AXES else 'block'}= to "
-                    "from_cuda or load."
+                    f"Line {line_at(self._source, offset)} gives {axis} = {text[:80]}, which is neither a positive "
+                    "number nor a C expression of the kernel's parameters. "
+                    f"Pass {'grid' if axis in BLOCK_AXES else 'block'}= to from_cuda or load."
                 )
             first = first or (offset, text, value)
             if re.sub(r"\s", "", str(value)) != re.sub(r"\s", "", str(first[2])):
@@ -111,6 +120,12 @@ class ExtentComments:
                     f"and {text} on line {line_at(self._source, offset)}. One launch has one; make them equal."
                 )
         return first[2] if first else 1
+
+    def _without_remark(self, text: str) -> str:
+        value, *remark = re.split(r"//|/\*", text, maxsplit=1)
+        # In `(n + 255) // 256` the slashes are more likely Python's division than a remark, so it must not pass.
+        is_division = remark and not value.strip().isdigit() and self._value(remark[0]) is not None
+        return text.strip() if is_division else value.strip().rstrip("; ")
 
     def _value(self, text: str) -> int | str | None:
         expanded = c_arithmetic.expand_macros(text, self._macros)
@@ -126,8 +141,8 @@ class ExtentComments:
 def read_signatures(source: str) -> tuple[Signature | None, dict[str, Signature]]:
     """Antares' `GLOBALS` line, and its `LOCAL` line for each kernel."""
     whole, by_kernel = None, {}
-    for comment in line_comments(source, 0, len(source)):
-        if found := re.match(r"//+\s*(?:GLOBALS\s*:|LOCAL\s*:\s*(\w+)\s*--)(.*?)->(.*)", comment[0], re.I):
+    for comment in comments_in(source, 0, len(source)):
+        if found := _SIGNATURE.match(comment[0]):
             sides = [_tensors(side, source, comment.start()) for side in (found[2], found[3])]
             if found[1]:
                 by_kernel[found[1]] = Signature(*sides)
@@ -137,9 +152,11 @@ def read_signatures(source: str) -> tuple[Signature | None, dict[str, Signature]
 
 
 def _tensors(text: str, source: str, offset: int) -> tuple[DeclaredTensor, ...]:
-    if stray := _TENSOR.sub("", text).strip():
-        raise SourceError(f"Line {line_at(source, offset)} lists tensors as name:float32[8, 4], but has {stray!r}.")
-    return tuple(
-        DeclaredTensor(name, dtype, tuple(map(int, re.findall(r"\d+", shape))))
-        for name, dtype, shape in _TENSOR.findall(text)
-    )
+    tensors, position = [], 0
+    while found := _TENSOR.match(text, position):
+        tensors.append(DeclaredTensor(found[1], found[2], tuple(map(int, re.findall(r"\d+", found[3])))))
+        position = found.end()
+    if stray := text[position:].strip():
+        line = line_at(source, offset)
+        raise SourceError(f"Line {line} lists tensors as name:float32[8, 4], but has {stray[:80]!r}.")
+    return tuple(tensors)

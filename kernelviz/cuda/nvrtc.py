@@ -40,6 +40,11 @@ def is_available() -> bool:
     return _library() is not None
 
 
+def require() -> None:
+    if not is_available():
+        raise SourceError(f"This needs NVRTC, NVIDIA's compiler library, which is not installed. {HOW_TO_INSTALL}")
+
+
 @functools.cache
 def include_directories() -> tuple[str, ...]:
     from cuda.pathfinder import find_nvidia_header_directory
@@ -64,8 +69,11 @@ def compile_cuda(
     headers: Sequence[tuple[str, str]] = (),
 ) -> Compiled:
     """Compile for `arch`, such as "sm_90" or "compute_75". `headers` are (name, text) pairs."""
-    if not is_available():
-        raise SourceError(f"This needs NVRTC, NVIDIA's compiler library, which is not installed. {HOW_TO_INSTALL}")
+    require()
+    if any("<" in name for name in names):
+        # NVRTC crashes the process when asked for an instance of a template whose signature has an error.
+        for_errors = tuple(option for option in options if option.startswith(("-D", "--pre-include", "-default")))
+        _compile(source, arch.replace("sm_", "compute_"), for_errors, (), tuple(headers))
     return _compile(source, arch, tuple(options), tuple(names), tuple(headers))
 
 

@@ -8,32 +8,38 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kernelviz.cuda.scanner import line_at, line_comments
+from kernelviz.cuda.scanner import comments_in, line_at
 from kernelviz.errors import SourceError
 
 VERSION = 1
-_RECORD = re.compile(r"//\s*\[kernelviz\]\s*(.*)", re.I | re.S)
-_MEASUREMENT = re.compile(r"^[ \t]*//\s*(Saved Perf\s*=|\[kernelviz device\]).*\n?", re.M)
+_RECORD = re.compile(r"//\s*+\[kernelviz\](.*)", re.I | re.S)
+_MEASUREMENT = re.compile(r"^[ \t]*+//[ \t]*+(?:Saved Perf[ \t]*+=|\[kernelviz device\]).*", re.M | re.I)
 
 
 def split_record(source: str) -> tuple[str, dict[str, Any]]:
     """The source without its record, and the record. Lines of code keep their numbers."""
-    for comment in line_comments(source, 0, len(source)):
-        if found := _RECORD.match(comment[0]):
-            record = _read_json(found[1], f"The [kernelviz] comment on line {line_at(source, comment.start())}")
-            before, after = source[: comment.start()], source[comment.end() :]
-            return before + (after if _MEASUREMENT.sub("", after).strip() else ""), record
-    return source, {}
+    comments = [comment for comment in comments_in(source, 0, len(source)) if _RECORD.match(comment[0])]
+    if not comments:
+        return source, {}
+    lines = [line_at(source, comment.start()) for comment in comments[:2]]
+    if len(comments) > 1:
+        raise SourceError(f"Lines {lines[0]} and {lines[1]} are both [kernelviz] comments. Delete one.")
+    record = _read_json(comments[0][0].partition("]")[2], f"The [kernelviz] comment on line {lines[0]}")
+    before, after = source[: comments[0].start()], source[comments[0].end() :]
+    if _MEASUREMENT.sub("", after).strip():
+        return before + after, record
+    return before if source.endswith("\n") else before.removesuffix("\n"), record
 
 
 def with_record(source: str, record: Mapping[str, Any], measured: tuple[float, str] | None) -> str:
-    """`measured` is (seconds, the GPU's name)."""
-    lines = [source.removesuffix("\n"), f"// [kernelviz] {json.dumps({'version': VERSION, **record})}"]
+    """`measured` is (seconds, the GPU's name). The file ends with a newline if the source does."""
+    # Other programs take the first time that they find, so an older one must go.
+    lines = [(_MEASUREMENT.sub("", source) if measured else source).removesuffix("\n")]
+    lines.append(f"// [kernelviz] {json.dumps({'version': VERSION, **record})}")
     if measured:
-        lines[0] = _MEASUREMENT.sub("//\n", source).removesuffix("\n")
         lines.append(f"// [kernelviz device] {json.dumps(measured[1])}")
         lines.append(f"// Saved Perf = {measured[0]:.6e} sec / run; Step Produced = 1; Planned Steps = 1;")
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n" * source.endswith("\n")
 
 
 def ptx_path(source_path: Path) -> Path:
@@ -41,8 +47,17 @@ def ptx_path(source_path: Path) -> Path:
 
 
 def write_ptx(source_path: Path, fingerprint: str, builds: Mapping[str, Any]) -> None:
+    builds = {kind: {**build, "ptx": _without_paths(build["ptx"])} for kind, build in builds.items()}
     content = {"version": VERSION, "source_hash": fingerprint, "builds": builds}
     ptx_path(source_path).write_text(json.dumps(content, indent=1), encoding="utf-8")
+
+
+def _without_paths(ptx: str) -> str:
+    """The file is handed to others, and NVRTC writes the folders of this machine into it."""
+    plain = re.sub(r'(\.file\s+\d+\s+")[^"\n]*[/\\]', r"\1", ptx)
+    # The working folder follows `.debug_line`, as bytes. Its length must stay, for the offsets after it.
+    folder = re.compile(r"(\.b32 \.debug_line\n)((?:\.b8 [1-9-][^\n]*\n)+)")
+    return folder.sub(lambda found: found[1] + re.sub(r"(?<=[ ,])-?\d+", str(ord(".")), found[2]), plain, count=1)
 
 
 def read_ptx(source_path: Path, fingerprint: str) -> dict[str, Any] | None:
@@ -51,7 +66,12 @@ def read_ptx(source_path: Path, fingerprint: str) -> dict[str, Any] | None:
     if not path.is_file():
         return None
     content = _read_json(path.read_text(encoding="utf-8-sig", errors="replace"), path.name)
-    return content.get("builds") if content.get("source_hash") == fingerprint else None
+    if content.get("source_hash") != fingerprint:
+        return None
+    match content.get("builds"):
+        case {"debug": {"ptx": str(), "symbols": dict()}, "optimized": {"ptx": str(), "symbols": dict()}}:
+            return dict(content["builds"])
+    raise SourceError(f"{path.name} is damaged: it lacks its PTX. Delete it, or save the kernel again.")
 
 
 def _read_json(text: str, what: str) -> dict[str, Any]:

@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 from kernelviz.errors import SourceError
 
 MAX_SOURCE_LINES = 100_000
 MAX_SOURCE_CHARACTERS = 4_000_000
 
+# Nothing here may backtrack or search twice: an unclosed comment or string runs to its natural end.
 _COMMENT_OR_STRING = re.compile(
-    r"""//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){1,4}'""", re.S
+    r"""//(?:\\\n|[^\n])*+|/\*.*?(?:\*/|\Z)|R"(\w{0,16})\(.*?(?:\)\1"|\Z)|"(?:\\.|[^"\\\n])*+"?"""
+    r"""|(?<!\d)'(?:\\.|[^'\\\n]){1,4}'""",
+    re.S,
 )
-_DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.M)
-_TOKEN = re.compile(r"\b(?:__global__|namespace\s+([\w:]+)\s*(?=\{)|template\b)|[{};]")
+_DIRECTIVE = re.compile(r"^[ \t]*+#[ \t]*+(\w*+)((?:\\\n|[^\n])*+)", re.M)
+_DEFINITION = re.compile(r"^[ \t]*+#[ \t]*+define[ \t]++(\w++)((?:\\\n|[^\n])*+)", re.M)
+_CONSTANT = re.compile(r"\bconst(?:expr)?\s(?:[ \t]*+[\w:]++){1,5}?[ \t]++(\w++)\s*+=([^;=]{1,300}+);")
+_TOKEN = re.compile(r"\bnamespace\s++([\w:]++)\s*+(?=\{)|\w++|[{};]")
 _ATTRIBUTES = ("__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__attribute__", "__declspec", "decltype")
+_PREDEFINED = {"__CUDACC__": "1", "__CUDACC_RTC__": "1", "__CUDA_ARCH__": "?", "__cplusplus": "1"}
+_TOOLKIT_MACRO = re.compile(r"__CUDA|__NV|__cpp|CUDA(RT)?_VERSION")
+_MAX_NAMESPACE_DEPTH = 64
 
 
 @dataclass(frozen=True)
 class KernelText:
     name: str  # with its namespaces
     parameters: tuple[str, ...]
-    start: int  # offsets in the text: just after the declaration before it,
-    body_start: int
-    end: int
+    bodies: tuple[tuple[int, int], ...]  # offsets in the text; several where an `#if` may choose between them
     launch_bounds: str | None  # the first argument
-    is_template: bool
+    template_parameters: tuple[str, ...] | None
 
 
 def clean_source(text: object) -> str:
@@ -44,71 +51,128 @@ def clean_source(text: object) -> str:
 
 def blanked(text: str) -> str:
     """Spaces in place of `text`, so that lines and columns stay where they are."""
-    return re.sub(r"[^\n]", " ", text)
+    return "\n".join(" " * len(line) for line in text.split("\n"))
 
 
-def without_comments(text: str) -> str:
+def without_comments(text: str, *, strings: bool = True) -> str:
     """`text` with its comments and strings blanked."""
-    return _COMMENT_OR_STRING.sub(lambda found: blanked(found[0]), text)
+    return _COMMENT_OR_STRING.sub(lambda found: blanked(found[0]) if strings or found[0][0] == "/" else found[0], text)
 
 
-def line_comments(text: str, start: int, end: int) -> list[re.Match[str]]:
-    return [found for found in _COMMENT_OR_STRING.finditer(text, start, end) if found[0].startswith("//")]
+def without_directives(code: str) -> str:
+    return _DIRECTIVE.sub(lambda found: blanked(found[0]), code)
+
+
+def comments_in(text: str, start: int, end: int) -> list[re.Match[str]]:
+    return [found for found in _COMMENT_OR_STRING.finditer(text, start, end) if found[0].startswith("/")]
 
 
 def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
+def macro_definitions(text: str) -> list[tuple[str, str]]:
+    """Each macro's name and the rest of its line, which starts with "(" if it has parameters."""
+    return _DEFINITION.findall(without_comments(text))
+
+
 def integer_macros(text: str) -> dict[str, str]:
-    """The macros without parameters and the global constants that are defined just once."""
-    code = without_comments(text)
-    pairs = re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\S.*)", code, re.M)
-    pairs += re.findall(r"^(?:static\s+)?const(?:expr)?\s+[\w ]*?(\w+)\s*=\s*([^;]+);", code, re.M)
+    """The macros without parameters and the constants that have just one definition."""
+    pairs = [(name, rest) for name, rest in macro_definitions(text) if rest[:1] in (" ", "\t")]
     values: dict[str, set[str]] = {}
-    for name, value in pairs:
-        values.setdefault(name, set()).add(value.strip())
+    for name, value in (*pairs, *_CONSTANT.findall(without_comments(text))):
+        values.setdefault(name, set()).add(value.replace("\\\n", " ").strip())
     return {name: found.pop() for name, found in values.items() if len(found) == 1}
+
+
+@dataclass
+class _Conditional:
+    is_settled: bool  # no later branch can be taken
+    is_hidden: bool
+    depth: int  # of brackets, at the `#if`
+
+
+def live_text(text: str, defines: Mapping[str, str], undecided: Collection[str] = ()) -> str:
+    """`text` without the branches that the preprocessor is sure to skip.
+
+    A test that is not plain, or is of an `undecided` macro, keeps all its branches, unless each opens a bracket.
+    """
+    code, macros = without_comments(text), {**_PREDEFINED, **defines}
+    pieces, position, depth = [], 0, 0
+    stack = [_Conditional(False, False, 0)]
+    for found in _DIRECTIVE.finditer(code):
+        word, rest, top = found[1], found[2].strip(), stack[-1]
+        piece, before = text[position : found.end()], code[position : found.start()]
+        pieces.append(blanked(piece) if top.is_hidden else piece)
+        position = found.end()
+        if not top.is_hidden:
+            depth += sum(map(before.count, "({")) - sum(map(before.count, ")}"))
+        if word.startswith("if"):
+            stack.append(top := _Conditional(top.is_hidden, top.is_hidden, depth))
+        if word.startswith(("if", "el")) and len(stack) > 1:
+            holds = _holds(word, rest, macros, undecided)
+            top.is_hidden = top.is_settled or depth != top.depth or holds is False
+            top.is_settled |= holds is True
+        elif word == "endif" and len(stack) > 1:
+            stack.pop()
+        elif word == "define" and not top.is_hidden and (name := re.match(r"\w+", rest)):
+            value = rest[name.end() :].strip()
+            macros[name[0]] = value if macros.get(name[0], value) == value else "?"
+        elif word == "undef" and not top.is_hidden:
+            macros.pop(rest, None)
+    return "".join([*pieces, text[position:]])
+
+
+def _holds(word: str, test: str, macros: Mapping[str, str], undecided: Collection[str]) -> bool | None:
+    if word == "else":
+        return True
+    if not (found := re.fullmatch(r"(!?)\s*+(defined\b)?[\s(]*+(\w++)[\s)]*+", test)):
+        return None
+    name, is_negated = found[3], bool(found[1]) != word.endswith("ndef")
+    if name not in macros and (name in undecided or _TOOLKIT_MACRO.match(name)):
+        return None
+    if found[2] or word.endswith("def"):
+        return (name in macros) != is_negated
+    value = name if name.isdigit() or name == "true" else macros.get(name, "0")
+    return bool(value.strip("0")) != is_negated if value.isdigit() else None
 
 
 def find_kernels(text: str) -> list[KernelText]:
     """The `__global__` functions that `text` defines, in order."""
-    code = _without_directives(without_comments(text))
-    kernels: dict[str, KernelText] = {}
-    scopes: list[str | None] = []
-    namespace, is_template, start, position = None, False, 0, 0
+    aliases = (name for name, rest in macro_definitions(text) if "__global__" in rest and not rest.startswith("("))
+    markers, code = {"__global__", *aliases}, without_directives(without_comments(text))
+    kernels: dict[str, list[KernelText]] = {}
+    namespaces: list[tuple[int, str]] = []
+    depth = start = position = 0
     while found := _TOKEN.search(code, position):
         position = found.end()
-        if found[0] == "template":
-            is_template = True
-        elif found[1]:
-            namespace = found[1]
-        elif found[0] == "__global__":
-            if kernel := _read_kernel(code, start, position, [scope for scope in scopes if scope], is_template):
-                kernels.setdefault(kernel.name, kernel)
-                is_template, start, position = False, kernel.end, kernel.end
-        else:
-            scopes = [*scopes, namespace] if found[0] == "{" else scopes[:-1] if found[0] == "}" else scopes
-            namespace, is_template, start = None, False, position
-    return list(kernels.values())
+        if found[1] and len(namespaces) < _MAX_NAMESPACE_DEPTH:
+            namespaces.append((depth, found[1]))
+        elif found[0] in markers:
+            kernel, position = _read_kernel(code, start, position, [name for _, name in namespaces])
+            start = position
+            if kernel:
+                kernels.setdefault(kernel.name, []).append(kernel)
+        elif found[0] in "{};":
+            depth, start = depth + (found[0] == "{") - (found[0] == "}"), position
+            if found[0] == "}" and namespaces and namespaces[-1][0] == depth:
+                namespaces.pop()
+    return [replace(same[0], bodies=tuple(kernel.bodies[0] for kernel in same)) for same in kernels.values()]
 
 
-def _without_directives(code: str) -> str:
-    """Also without what `#if 0` hides."""
-    pieces, position, hidden_depth = [], 0, 0
-    for found in _DIRECTIVE.finditer(code):
-        before, words = code[position : found.start()], found[0].replace("#", " ").split() or [""]
-        pieces += [blanked(before) if hidden_depth else before, blanked(found[0])]
-        position = found.end()
-        if words[0].startswith("if") and (hidden_depth or words == ["if", "0"]):
-            hidden_depth += 1
-        elif hidden_depth and (words[0] == "endif" or (hidden_depth == 1 and words[0].startswith("el"))):
-            hidden_depth -= 1
-    return "".join([*pieces, code[position:]])
+def split_list(text: str) -> list[str]:
+    """`text` split at the commas that are in no bracket."""
+    parts, depth, start = [], 0, 0
+    for found in re.finditer(r"<<|[(<\[{}\]>),]", text):
+        depth += (found[0] in "(<[{") - (found[0] in ")>]}")
+        if found[0] == "," and depth <= 0:
+            parts.append(text[start : found.start()].strip())
+            start = found.end()
+    return [*parts, text[start:].strip()]
 
 
 def _closing(code: str, opening: int) -> int:
-    pair = "()" if code[opening] == "(" else "{}"
+    pair = {"(": "()", "{": "{}", "<": "<>"}[code[opening]]
     depth = 0
     for found in re.compile(f"[{pair}]").finditer(code, opening):
         depth += 1 if found[0] == pair[0] else -1
@@ -117,20 +181,34 @@ def _closing(code: str, opening: int) -> int:
     return len(code)
 
 
-def _read_kernel(code: str, start: int, position: int, namespaces: list[str], is_template: bool) -> KernelText | None:
+def _list_after(pattern: str, code: str) -> list[str] | None:
+    """The items in the bracket that `pattern` ends with."""
+    found = re.search(pattern, code)
+    return split_list(code[found.end() : _closing(code, found.end() - 1) - 1]) if found else None
+
+
+def _declared_names(declarations: list[str]) -> tuple[str, ...]:
+    words = (re.findall(r"\w+", re.split(r"[=\[]", declaration)[0]) for declaration in declarations)
+    return tuple(found[-1] for found in words if found and found != ["void"])
+
+
+def _read_kernel(code: str, start: int, position: int, namespaces: list[str]) -> tuple[KernelText | None, int]:
+    """The kernel whose declaration begins at `start`, if it has a body, and where to go on."""
     name, parameters = None, ""
     while (found := re.compile(r"[({;]").search(code, position)) and found[0] == "(":
-        word = re.search(r"([\w:]+)\s*(?:<[^()]*>\s*)?$", code[max(position, found.start() - 300) : found.start()])
+        words = re.findall(r"[\w:]+", code[position : found.start()].partition("<")[0])
         position = _closing(code, found.start())
-        if word and word[1] not in (*_ATTRIBUTES, "noexcept"):
-            name, parameters = word[1], code[found.end() : position - 1]
+        if words and words[-1] not in (*_ATTRIBUTES, "noexcept"):
+            name, parameters = words[-1], code[found.end() : position - 1]
     if not found or found[0] == ";" or not name:
-        return None
-    bounds = re.search(r"__launch_bounds__\s*\(", code[start : found.start()])
-    opening = start + bounds.end() - 1 if bounds else 0
-    limit = code[opening + 1 : _closing(code, opening) - 1].split(",")[0].strip() if bounds else None
-    declarations = re.sub(r"<[^<>]*>|\[[^\]]*\]|=[^,]*", " ", parameters).split(",")
-    names = tuple(words[-1] for words in (re.findall(r"\w+", part) for part in declarations) if words)
-    return KernelText(
-        "::".join([*namespaces, name]), names, start, found.start(), _closing(code, found.start()), limit, is_template
+        return None, found.start() if found else len(code)
+    head, end = code[start : found.start()], _closing(code, found.start())
+    bounds, template = _list_after(r"__launch_bounds__\s*+\(", head), _list_after(r"\btemplate\s*+<", head)
+    kernel = KernelText(
+        "::".join([*namespaces, name]),
+        _declared_names(split_list(parameters)),
+        ((found.start(), end),),
+        bounds[0] if bounds else None,
+        None if template is None else _declared_names(template),
     )
+    return kernel, end

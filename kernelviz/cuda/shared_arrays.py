@@ -41,10 +41,10 @@ class SharedArray(NamedTuple):
 
 def find_shared_arrays(text: str, defines: Mapping[str, str]) -> tuple[SharedArray, ...]:
     macros, found = {**integer_macros(text), **defines}, []
-    for declaration in re.findall(r"\b__shared__\b([^;{}]*);", without_comments(text)):
-        plain = re.sub(r"(__align__|alignas)\s*\([^)]*\)", "", declaration)
+    for declaration in re.findall(r"\b__shared__\b([^;{}]*+)", without_comments(text)):
+        plain = re.sub(r"(__align__|alignas)\s*+\([^()]*+\)", "", declaration)
         dtype, lanes = _element(re.split(r"[\[,]", plain)[0])
-        for name, extents in re.findall(r"(\w+)\s*((?:\[[^\]]*\]\s*)*)(?:,|$)", plain):
+        for name, extents in re.findall(r"\b(\w++)\s*+((?:\[[^\[\]]*+\]\s*+)*+)(?:,|$)", plain):
             shape = tuple(_number(extent, macros) for extent in re.findall(r"\[([^\]]*)\]", extents))
             found.append(SharedArray(name, dtype, shape + lanes))
     return tuple(found)
@@ -71,10 +71,8 @@ def _element(head: str) -> tuple[np.dtype[Any] | None, tuple[int, ...]]:
     for type_name, spec in _TYPES.items():
         for word in words:
             if found := re.fullmatch(f"{type_name}([234]?)", word):
-                dtype = np.dtype(spec)
-                return np.dtype(f"u{dtype.itemsize}") if "unsigned" in words else dtype, (int(found[1]),) if found[
-                    1
-                ] else ()
+                dtype = np.dtype(f"u{np.dtype(spec).itemsize}" if "unsigned" in words else spec)
+                return dtype, tuple(map(int, found[1]))
     return None, ()
 
 

@@ -1,0 +1,3 @@
+#pragma once
+#include "scale.cuh"
+enum { kFactor = 2 };
