@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,9 +41,11 @@ class FirstBlockLog:
         self.shuffling_block = ""
         self.writes: dict[str, list[tuple[Array, Array]]] = {}  # of the last launch: (threads, elements) by buffer
         self._keep_accesses = keep_accesses
+        self._wide: Lanes = None
 
     def start(self, batch: Batch) -> None:
         self._batch = batch
+        self._wide, self._wide_at = None, 0
         self._logs_shuffles = batch.first == 0 and not self.shuffles
         self._logs_accesses = batch.first == 0 and self._keep_accesses
         if self._logs_accesses:
@@ -68,6 +70,25 @@ class FirstBlockLog:
             values = (sent, origin_of(sent) == 0, received, origin_of(received) == 0)
             columns = map(self._first_row, (active, members, operand, width, source_lane, *values))
             self.shuffles.append(ShuffleStep(line, mode, *columns))
+            self._join_halves()
+
+    def split(self, value: Lanes) -> None:
+        """A 64-bit value was cut in two, which is how PTX shuffles one."""
+        if self._logs_shuffles:
+            self._wide, self._wide_at = value, len(self.shuffles)
+
+    def _join_halves(self) -> None:
+        if self._wide is None or len(self.shuffles) != self._wide_at + 2:
+            return
+        whole, steps = self._first_row(self._wide), self.shuffles[-2:]
+        dtype = whole.dtype if whole.dtype.kind == "f" else np.dtype(np.int64)
+        for low, high in (steps, steps[::-1]):
+            sent, received = (_joined(*pair, dtype) for pair in ((low.sent, high.sent), (low.received, high.received)))
+            is_one_call = low.line == high.line and np.array_equal(low.source_lane, high.source_lane)
+            if is_one_call and sent[low.active].tobytes() == whole[low.active].tobytes():
+                self.shuffles[-2:] = [replace(low, sent=sent, received=received)]
+                break
+        self._wide = None
 
     def accessed(self, access: Access) -> None:
         if self._logs_accesses and access.op != "load" and access.region.space == "global":
@@ -94,3 +115,7 @@ class FirstBlockLog:
 
     def _first_row(self, value: Lanes) -> Array:
         return np.array(self._batch.spread(plain(value))[0])
+
+
+def _joined(low: Array, high: Array, dtype: np.dtype[Any]) -> Array:
+    return np.stack([low.view(np.uint32), high.view(np.uint32)], axis=1).view(dtype)[:, 0]

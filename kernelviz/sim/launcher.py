@@ -17,6 +17,7 @@ from kernelviz.sim.races import MAX_THREADS
 
 _BATCH_SHARED_BYTES = 2**22
 _FIRST_BATCH_THREADS = 2**12  # while the work of a block is unknown
+_LARGE_LAUNCH_THREADS = 2**17
 
 
 class Engine(Protocol):
@@ -66,6 +67,8 @@ def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequenc
         if steps is not None:
             _check_work(launch, steps, len(blocks) - done)
         threads = _FIRST_BATCH_THREADS if steps is None or steps > 50_000 else BATCH_THREADS
+        if steps is None and len(blocks) * launch.threads > _LARGE_LAUNCH_THREADS:
+            threads = launch.threads  # one block is the quickest way to learn whether the rest is too much
         count = max(1, min(threads // launch.threads, _BATCH_SHARED_BYTES // max(engine.shared_bytes, 1)))
         batch = Batch(launch.grid, launch.block, np.array(blocks[done : done + count], np.int64), done)
         machine.start_batch(batch)

@@ -10,6 +10,7 @@ import numpy as np
 from kernelviz.sim import poison
 from kernelviz.sim.lanes import Lanes, Mask, both
 from kernelviz.sim.machine import Machine
+from kernelviz.sim.pace import ACCESS_STEPS
 from kernelviz.sim.poison import Cause, Poisoned
 
 
@@ -54,6 +55,7 @@ class LocalBuffer:
         if offset.ndim:
             used = np.broadcast_arrays(offset, machine.batch.active(mask))
             starts = np.unique(used[0][used[1]]).tolist()
+            machine.steps += ACCESS_STEPS * len(starts)
         else:
             starts = [int(offset)]
         for start in starts:

@@ -15,7 +15,7 @@ from kernelviz.sim.first_block import FirstBlockLog
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both, rows_of
 from kernelviz.sim.memory import UNWRITTEN, GlobalBuffer, Region, SharedBuffer
 from kernelviz.sim.ordering import Ordering
-from kernelviz.sim.pace import report_progress, work
+from kernelviz.sim.pace import RACE_CHECK_STEPS, report_progress, work
 from kernelviz.sim.poison import Cause, Poisoned, plain
 from kernelviz.sim.races import Race, RaceTracker
 from kernelviz.sim.reporter import Reporter
@@ -119,7 +119,7 @@ class Machine:
         if sync:
             self._as_atomic(access)
         elif self.options.check:
-            self._tracker(region).load(access)
+            self.steps += RACE_CHECK_STEPS * self._tracker(region).load(access)
         slots = [access.slots] if count == 1 else [access.slots * count + part for part in range(count)]
         return [self._read(access, part, dtype) for part in slots]
 
@@ -141,9 +141,10 @@ class Machine:
         if sync:
             self._as_atomic(access)
         elif self.options.check:
+            self.steps += 2 * RACE_CHECK_STEPS
             may_collide = self._tracker(region).write(access, differs)
-        for slots, value in parts:
-            self._write(access, slots, value)
+        for part, (slots, value) in enumerate(parts):
+            self._write(access, slots, value, part)
         if may_collide and (lost := both(access.mask, differs())).any():
             self._report_collision(access, lost)
         self.log.stored(access, values[0])
@@ -199,7 +200,9 @@ class Machine:
                 length = region.nbytes // region.dtype.itemsize
                 element = index * size // region.dtype.itemsize
                 element = np.where(index < 0, element, np.maximum(element, length))
-                self.reporter.out_of_bounds(region.name, length, element, op, outside, line)
+                self.reporter.out_of_bounds(
+                    region.name, length, element, op, outside, line, is_dynamic=region.is_dynamic
+                )
             mask, index = both(mask, inside), np.where(inside, index, 0)[()]
             if not mask.any():
                 return None
@@ -213,7 +216,7 @@ class Machine:
     def _read(self, access: Access, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
         region = access.region
         value = region.read(slots, dtype)
-        if self.options.check and isinstance(region, SharedBuffer):
+        if self.options.check and isinstance(region, SharedBuffer) and not region.is_reserved:
             record = region.undefined(slots, dtype.itemsize)
             if record is not None:
                 cause = Cause("uninitialized", access.line, region.name, bool(region.shape))
@@ -222,10 +225,13 @@ class Machine:
                 return poison.poisoned(value, np.where(record == UNWRITTEN, fresh, record), access.mask)
         return value
 
-    def _write(self, access: Access, slots: Lanes, value: Lanes) -> None:
+    def _write(self, access: Access, slots: Lanes, value: Lanes, part: int = 0) -> None:
         region = access.region
         if not isinstance(region, SharedBuffer):
-            value = self.defined(value, access.mask, f"writes to {region.name}", access.line)
+            if type(value) is Poisoned:
+                size = value.dtype.itemsize
+                is_data = region.holds_data(access.index * (access.size // size) + part, size)
+                self.defined(value, both(access.mask, is_data), f"writes to {region.name}", access.line)
         elif self.options.check:
             region.define(slots, value, access.mask)
         region.write(slots, plain(value), access.mask)
@@ -240,6 +246,7 @@ class Machine:
     def _as_atomic(self, access: Access) -> None:
         self.used_atomics |= access.region.space == "global"
         if self.options.check:
+            self.steps += 3 * RACE_CHECK_STEPS
             self.ordering.atomic(access.mask)
             self._tracker(access.region).write(replace(access, op="atomic"), None)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -26,6 +28,8 @@ class Region:
     """
 
     space: Literal["global", "shared", "constant"]
+    is_dynamic = False  # whether the launch's shared bytes set its size
+    is_reserved = False  # whether it is CUDA's own, which starts as zeros and only carries signals
 
     def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int) -> None:
         self.name, self.dtype, self.shape, self.nbytes = name, dtype, shape, nbytes
@@ -56,6 +60,13 @@ class Region:
 
     def write(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
         raise NotImplementedError
+
+    def holds_data(self, index: Lanes, size: int) -> Mask:
+        """Whether accesses of `size` bytes reach more than a struct's padding. None if there is no struct."""
+        if not self.dtype.fields or self.dtype.itemsize % size:
+            return None
+        is_data = _data_bytes(self.dtype).reshape(-1, size).any(axis=1)
+        return is_data[index % len(is_data)]
 
     def element_text(self, element: int) -> str:
         """'tile[3][5]' where the shape is known and the element is inside it."""
@@ -189,15 +200,15 @@ class SharedBuffer(Region):
         self._put(self._view(value.dtype), slots, value, mask)
 
     def undefined(self, slots: Lanes, size: int) -> Lanes | None:
-        """The record of what is undefined under these accesses, or None if nothing is."""
+        """The record of what is undefined under these accesses, or None if nothing is.
+
+        A word that is partly written counts as written, since a struct is copied with its padding.
+        """
         if self._is_all_defined:
             return None
-        found = None
-        for cells in self.cells_of(slots, size):
-            part = take_by_row(self.records["undefined"], cells)
-            if np.count_nonzero(part):
-                found = part if found is None else np.where(found != 0, found, part)
-        return found
+        parts = (take_by_row(self.records["undefined"], cells) for cells in self.cells_of(slots, size))
+        found = functools.reduce(np.maximum, parts)
+        return found if np.count_nonzero(found) else None
 
     def define(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
         """Note that `value`, which may itself be undefined, was stored."""
@@ -225,6 +236,14 @@ class SharedBuffer(Region):
         active = batch.spread(both(mask, np.True_), batch.blocks)
         flat = batch.spread(batch.rows * table.shape[1] + slots)
         table.reshape(-1)[flat[active]] = batch.spread(value, batch.blocks)[active]
+
+
+@functools.cache
+def _data_bytes(dtype: np.dtype[Any]) -> Array:
+    is_data = np.full(dtype.itemsize, not dtype.fields)
+    for member, offset, *_ in dtype.fields.values() if dtype.fields else ():
+        is_data[offset : offset + member.itemsize] |= np.tile(_data_bytes(member.base), math.prod(member.shape))
+    return is_data
 
 
 def take_by_row(table: Array, columns: Lanes) -> Lanes:

@@ -9,6 +9,8 @@ from contextvars import ContextVar
 # Work is counted, not timed, so that limits fall the same way on every machine.
 # A step is one NumPy operation on a small array: about a microsecond.
 ACCESS_STEPS = 12
+RACE_CHECK_STEPS = 48
+STEP_LIMIT = 5_000_000  # of work in one batch, where a loop may be endless
 MAX_WORK = 600_000_000
 BATCH_THREADS = 2**14
 

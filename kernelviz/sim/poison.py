@@ -39,7 +39,7 @@ class Cause:
 
     kind: Kind
     line: int
-    buffer: str | None  # None for a shuffle
+    buffer: str | None  # None for a shuffle, or a variable whose name is not known
     is_array: bool = True
 
 

@@ -6,6 +6,7 @@ If any thread lies outside a warp or a block, one of those two does.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -28,6 +29,7 @@ _RACES_WITH: dict[Operation, tuple[Operation, ...]] = {
     "atomic": ("store", "load"),
 }
 _MAX_WAITING_LOADS = 2**21  # in threads
+_RECENT_STORES = 64
 
 
 class LoadsNotTracked(Exception):
@@ -57,13 +59,16 @@ class RaceTracker:
         self._dropped_loads = False
         self._waiting: list[Access] = []
         self._waiting_threads = 0
-        self._last: dict[Operation, Access] = {}
+        self._last_load: Access | None = None
+        self._recent_stores: deque[Access] = deque(maxlen=_RECENT_STORES)
+        self._reported: set[tuple[int, int]] = set()  # pairs of lines
         self._swap_loop_lines: set[int] = set()
         self.forget()
 
     def start(self, batch: Batch) -> None:
         self._batch = batch
-        self._last.clear()
+        self._last_load = None
+        self._recent_stores.clear()
 
     def finish_batch(self) -> None:
         self._settle_loads(is_needed=False)
@@ -73,17 +78,20 @@ class RaceTracker:
         for op in _RACES_WITH:
             self._region.records.pop(op, None)
         self._waiting, self._waiting_threads = [], 0
+        self._recent_stores.clear()
         self._rows = 1
 
-    def load(self, access: Access) -> None:
+    def load(self, access: Access) -> bool:
+        """Note a load. Returns whether there were writes to check it against."""
         records = self._region.records
-        if "store" in records or "atomic" in records:
+        if is_written := "store" in records or "atomic" in records:
             self._check(access, None)
-        self._last["load"] = access
+        self._last_load = access
         self._waiting.append(access)
         self._waiting_threads += access.slots.size + 256
         if self._waiting_threads > _MAX_WAITING_LOADS:
             self._settle_loads(is_needed=False)
+        return is_written
 
     def write(self, access: Access, changes: Callable[[], Lanes] | None) -> bool:
         """Note a store or an atomic. `changes()` says which stores differ from what is there.
@@ -95,12 +103,13 @@ class RaceTracker:
         self._keep_loads = True
         self._settle_loads(is_needed=True)
         self._check(access, changes)
-        self._last[access.op] = access
+        if access.op == "store":
+            self._recent_stores.appendleft(access)
         return self._record(access)
 
     def starts_swap_loop(self, swap: Access) -> None:
         """A plain load of the address that is then compared and swapped is only a first guess."""
-        if (load := self._last.get("load")) and both(swap.mask, both(load.mask, load.index == swap.index)).any():
+        if (load := self._last_load) and both(swap.mask, both(load.mask, load.index == swap.index)).any():
             self._swap_loop_lines.add(load.line)
 
     def _settle_loads(self, is_needed: bool) -> None:
@@ -151,21 +160,28 @@ class RaceTracker:
     ) -> None:
         thread, time, line = _unpack(records)
         racing = others & ~self._ordering.is_ordered(thread, time)
+        for first, second in self._reported:
+            if first == access.line:
+                racing = racing & (line != second)
         if not racing.any():
             return
         if op == "store" and changes:
             racing = racing & changes()
         elif op == "store" and access.op == "load":
             # It reads back what it stored itself, and the others stored the same: a race would be reported already.
-            if (store := self._last.get("store")) and store.size == access.size and store.time == access.time:
-                racing = racing & ~both(store.mask, store.index == access.index)
+            for store in self._recent_stores:
+                if store.size >= access.size and racing.any():
+                    is_own = both(store.mask, store.index == access.index // (store.size // access.size))
+                    racing = racing & ~(is_own & (store.time >= time))
         elif {op, access.op} == {"load", "atomic"}:
             racing = racing & ~np.isin(line if op == "load" else access.line, list(self._swap_loop_lines))
         if racing.any():
             batch = self._batch
             place = batch.first_of(racing)
             other = int(batch.pick(thread, place)) + (place[0] * batch.threads if len(thread) == 1 else 0)
-            self._report(Race(access, place, other, op, int(batch.pick(line, place))))
+            race = Race(access, place, other, op, int(batch.pick(line, place)))
+            self._reported.add((access.line, race.other_line))
+            self._report(race)
 
     def _record(self, access: Access) -> bool:
         covered = self._positions(access)

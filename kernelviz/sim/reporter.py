@@ -51,12 +51,14 @@ class Reporter:
     def identify(self, place: tuple[int, int]) -> tuple[int, int]:
         return int(self._batch.block_numbers[place[0]]), place[1]
 
-    def out_of_bounds(self, name: str, length: int, element: Lanes, op: str, outside: Mask, line: int) -> None:
+    def out_of_bounds(
+        self, name: str, length: int, element: Lanes, op: str, outside: Mask, line: int, *, is_dynamic: bool = False
+    ) -> None:
         place = self._batch.first_of(outside)
         index = int(self._batch.pick(element, place))
         text = (
             f"{_VERBS[op]} {name}[{index}], but {name} has {counted(length, 'element')}. "
-            "Guard the access, or check its index."
+            f"Guard the access, or check its index{' and shared_bytes=' if is_dynamic else ''}."
         )
         self.add("out-of-bounds", line, place, text, buffer=name, element=index)
 
@@ -79,13 +81,13 @@ class Reporter:
         place = batch.first_of(affected)
         cause, element, thread = self.origins.unpack(int(batch.pick(value.origin, place)))
         reader = "it" if thread == place[1] else f"thread {coordinates_text(thread, batch.block)}"
-        if cause.buffer is None:
+        if cause.kind == "shuffle":
             why = (
                 f"{reader} shuffled from lane {element}, which is absent, inactive or not in the mask. Keep every "
                 "lane in the shuffle, and give spare lanes the reduction's identity."
             )
         else:
-            what = f"{cause.buffer}[{element}]" if cause.is_array else cause.buffer
+            what = f"{cause.buffer}[{element}]" if cause.is_array else cause.buffer or "a variable"
             why = f"{reader} read {what} before anything was written there. Write it first."
         self.add(
             cause.kind,

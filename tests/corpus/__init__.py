@@ -1,6 +1,6 @@
 """Correct, race-free CUDA kernels, each with a NumPy reference."""
 
-from . import arithmetic, arrays, collectives, language
+from . import arithmetic, arrays, collectives, idioms, language
 from .case import CASES, Case
 
-__all__ = ["CASES", "Case", "arithmetic", "arrays", "collectives", "language"]
+__all__ = ["CASES", "Case", "arithmetic", "arrays", "collectives", "idioms", "language"]

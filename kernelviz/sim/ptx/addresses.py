@@ -16,6 +16,7 @@ PAST_ANY_BUFFER = -_MIDDLE  # the bits that an offset into a buffer never has
 _WINDOW_BITS = 24
 _WINDOW_MIDDLE = 1 << _WINDOW_BITS - 1
 SHARED_RANGES = 1 << 32 - _WINDOW_BITS - 1
+RESERVED_SHARED = SHARED_RANGES - 1  # where cooperative groups keep their scratch space, from sm_80 on
 
 
 def start_of(number: int) -> np.int64:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -108,6 +109,7 @@ class DebugInfo:
         self._types: dict[_Entry, CType] = {}
         if ".debug_info" in module.sections:
             self._read(*(_Reader.of_section(module.sections[name]) for name in (".debug_abbrev", ".debug_info")))
+        self._location_text = module.sections.get(".debug_loc", "")
         self._functions: dict[str, _Entry] = {}
         self._placed: dict[str, list[tuple[_Entry, int]]] = {}
         for entry in self._entries.values():
@@ -129,11 +131,26 @@ class DebugInfo:
     def register_names(self, function: str) -> dict[str, str]:
         names = {}
         for entry in _descendants(self._functions[function]) if function in self._functions else ():
-            location = entry.attributes.get(_LOCATION)
-            if isinstance(location, list) and location[:1] == [_OP_REGISTER]:
-                code = _Reader(location[1:]).variable_length()  # the register's name, as a number
-                names[code.to_bytes(16).lstrip(b"\0").decode()] = self._attribute(entry, _NAME)
+            for location in self._locations_of(entry):
+                if location[:1] == [_OP_REGISTER]:
+                    code = _Reader(location[1:]).variable_length()  # the register's name, as a number
+                    names[code.to_bytes(16).lstrip(b"\0").decode()] = self._attribute(entry, _NAME)
         return names
+
+    def _locations_of(self, entry: _Entry) -> Iterator[list[Any]]:
+        """A variable that moves between registers has a list of them, each after the two ends of its range."""
+        location = entry.attributes.get(_LOCATION)
+        if isinstance(location, list):
+            yield location
+        elif isinstance(location, str):
+            reader = _Reader(self._location_lists)
+            reader.take(int(location.partition("+")[2] or 0))
+            while any(reader.take(16)):
+                yield reader.take(reader.fixed(2))
+
+    @cached_property
+    def _location_lists(self) -> list[Any]:
+        return _Reader.of_section(self._location_text).items
 
     def _read(self, abbreviations: _Reader, info: _Reader) -> None:
         layouts = {}

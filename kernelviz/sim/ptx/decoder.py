@@ -12,7 +12,8 @@ from kernelviz.sim.pace import ACCESS_STEPS
 from kernelviz.sim.ptx.flow import BARRIERS, WARP_CALLS, Block, Flow, reads_and_writes
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
-from kernelviz.sim.ptx.parser import Instruction, names_in
+from kernelviz.sim.ptx.memory_steps import MemoryStepWriter
+from kernelviz.sim.ptx.parser import Instruction, Literal, Operand, names_in
 from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.semantics import PRED, S32, S64, Modifiers, Unsupported
 from kernelviz.sim.ptx.steps import Step, StepWriter
@@ -38,6 +39,7 @@ class Controlled(NamedTuple):
     has_effects: bool
     slots: list[int]
     local_variables: set[int]
+    pointers: list[int]  # slots that it stores through: an effect, unless they point to the thread's own memory
 
 
 @dataclass(eq=False, slots=True)
@@ -72,7 +74,7 @@ class Routine:
         self.registers = Registers(self.function, self.flow)
         self.parameter_slots = [self.registers[variable.name] for variable in self.function.parameters]
         self.result_slots = [self.registers[variable.name] for variable in self.function.results]
-        writer = StepWriter(self.registers, self.layout, image)
+        writer = MemoryStepWriter(self.registers, self.layout, image)
         self.blocks = [self._decode(block, writer) for block in self.flow.blocks]
         for block, decoded in zip(self.flow.blocks, self.blocks, strict=True):
             decoded.successors = [self.blocks[successor.number] for successor in block.successors]
@@ -80,7 +82,7 @@ class Routine:
                 decoded.successors.reverse()
         self.controlled_by = functools.cache(self._controlled_by)
 
-    def first_use(self, register: str) -> tuple[int, str]:
+    def first_use(self, register: str) -> tuple[int, str | None]:
         """The line that first reads a register that was never set, and the variable's name where it is known."""
         names, copies = self.image.debug.register_names(self.function.name), {register}
         for block in self.flow.blocks:
@@ -88,22 +90,24 @@ class Routine:
                 reads, writes = reads_and_writes(instruction)
                 if copies.intersection(reads):
                     if instruction.opcode != "mov":
-                        return instruction.line, next((names[n] for n in sorted(copies) if n in names), "a variable")
+                        return instruction.line, next((names[n] for n in sorted(copies) if n in names), None)
                     copies.update(writes)
-        return 0, "a variable"
+        return 0, None
 
     def _decode(self, block: Block, writer: StepWriter) -> DecodedBlock:
         self.registers.place_temporaries(block)
         cost = 1 + sum(map(_cost, block.all_instructions))
         line = (block.end and block.end.line) or block.line
         decoded = DecodedBlock(block.number, line, self.registers.live_slots[block.number], cost)
-        writer.steps = decoded.steps
+        writer.steps, clears_field = decoded.steps, _bit_field_clears(block.instructions)
         for instruction in block.all_instructions:
             try:
                 if instruction is block.end:
                     self._decode_end(instruction, decoded, writer)
                 else:
                     writer.write(instruction)
+                    if id(instruction) in clears_field:
+                        writer.make_defined(str(instruction.operands[0]))
             except Unsupported as lack:
                 # It is an error only if a thread gets there.
                 decoded.steps.append(functools.partial(_refuse, instruction, " ".join(lack.args)))
@@ -132,9 +136,14 @@ class Routine:
         instructions = [instruction for block in blocks for instruction in block.all_instructions]
         written = {name for instruction in instructions for name in reads_and_writes(instruction)[1]}
         stored = {self.layout.stored_variable(i) for i in instructions if i.opcode == "st"}
-        has_effects = any(self._has_effect(instruction, {self}) for instruction in instructions)
+        pointers = [_outer_pointer(i, instructions) for i in instructions if self._has_effect(i, {self})]
+        slots = [self.registers[name] for name in pointers if name and name in self.registers.types]
         return Controlled(
-            join.number, has_effects, self.registers.lasting(written), {n for n in stored if n is not None}
+            join.number,
+            len(slots) < len(pointers),
+            self.registers.lasting(written),
+            {n for n in stored if n is not None},
+            slots,
         )
 
     def _has_effect(self, instruction: Instruction, seen: set[Routine]) -> bool:
@@ -150,6 +159,36 @@ class Routine:
         return instruction.opcode in ("atom", "red", *WARP_CALLS, *BARRIERS)
 
 
+def _bit_field_clears(instructions: list[Instruction]) -> set[int]:
+    """The ids of the `and`s in load, clear, insert, store: a bit field is written so, even in an unset word."""
+    found: set[int] = set()
+    loaded: dict[str, tuple[Operand, int | None]] = {}  # by register: the address, and the `and` since then
+    for instruction in instructions:
+        match instruction.opcode, instruction.operands:
+            case "ld", [str(target), address]:
+                loaded[target] = address, None
+            case "and", [str(target), str(source), Literal()] if source in loaded:
+                loaded[target] = loaded[source][0], id(instruction)
+            case "or", [str(target), str(source), _] if source in loaded:
+                loaded[target] = loaded[source]
+            case "st", [address, str(source)] if source in loaded and loaded[source][0] == address:
+                found.add(loaded[source][1] or 0)
+    return found
+
+
+def _outer_pointer(store: Instruction, region: list[Instruction]) -> str | None:
+    """The register, set before `region`, that a generic store's address is an offset from."""
+    if store.opcode != "st" or any(name.startswith(("global", "shared")) for name in store.modifiers):
+        return None
+    name = next(iter(names_in(store.operands[0])), None)
+    for instruction in reversed(region):
+        if name in reads_and_writes(instruction)[1]:
+            if instruction.opcode not in ("add", "mov"):
+                return None
+            name = str(instruction.operands[1])
+    return None if any(name in reads_and_writes(instruction)[1] for instruction in region) else name
+
+
 def _parts_of_call(call: Instruction) -> tuple[list[str], str, list[str]]:
     operands = call.operands if isinstance(call.operands[0], list) else [[], *call.operands]
     arguments = operands[2] if len(operands) > 2 and isinstance(operands[2], list) else []
@@ -159,7 +198,8 @@ def _parts_of_call(call: Instruction) -> tuple[list[str], str, list[str]]:
 def _cost(instruction: Instruction) -> int:
     if instruction.opcode in ("mov", "param") or any(name.startswith("param") for name in instruction.modifiers):
         return 0
-    weights = {"ld": 2, "st": 4, "atom": 10, "red": 10, **dict.fromkeys(WARP_CALLS, 8)}
+    weights = {"ld": 2, "st": 4, "atom": 10, "red": 10, "membar": 2, "fence": 2}
+    weights |= dict.fromkeys(WARP_CALLS, 12) | dict.fromkeys(BARRIERS, 2)
     return weights.get(instruction.opcode, 0) * ACCESS_STEPS or 1
 
 

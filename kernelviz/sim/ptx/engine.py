@@ -3,37 +3,33 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import SourceError
 from kernelviz.sim import poison
 from kernelviz.sim.lanes import Lanes, both, narrowed
 from kernelviz.sim.local import LocalBuffer
 from kernelviz.sim.machine import Machine, StopLaunch
 from kernelviz.sim.memory import GlobalBuffer, Region, SharedBuffer
-from kernelviz.sim.poison import Cause, Poisoned
-from kernelviz.sim.ptx import addresses, runtime
-from kernelviz.sim.ptx.decoder import Controlled, Routine, routine_of
+from kernelviz.sim.pace import STEP_LIMIT
+from kernelviz.sim.poison import Poisoned
+from kernelviz.sim.ptx import addresses
+from kernelviz.sim.ptx.calls import Calls, Fields
+from kernelviz.sim.ptx.decoder import routine_of
 from kernelviz.sim.ptx.groups import Frame, Group, Position
 from kernelviz.sim.ptx.image import DYNAMIC_SHARED, Image, Symbol
 from kernelviz.sim.ptx.memory import AddressSpace
-from kernelviz.sim.ptx.semantics import S32, S64, TYPES
-from kernelviz.sim.ptx.specials import SPECIAL_REGISTERS
-from kernelviz.sim.ptx.steps import as_type
+from kernelviz.sim.ptx.semantics import S32
 from kernelviz.sim.ptx.waiting import Waiting, line_of
 from kernelviz.sim.sources import GivenArray
 
-STEP_LIMIT = 6_000_000  # of work in one batch
-MAX_CALL_DEPTH = 200
 _POLLS_BEFORE_YIELDING = 2
-
-# A kernel parameter's values by byte offset. A buffer stands for a pointer to it.
-Fields = Mapping[int, Any]
+_RESERVED_SHARED_BYTES = 1024
 
 
 class PtxEngine:
@@ -50,10 +46,10 @@ class PtxEngine:
     ) -> None:
         self.machine, self._image, self._launch, self._source = machine, image, launch, source
         self._kernel = routine_of(image, kernel)
-        self._closing_brace = self._kernel.flow.closing_brace(source)
         self._symbols = image.symbols_of(kernel)
         self.shared_bytes = image.static_shared_bytes(kernel) + launch.shared_bytes
-        self._has_fences = any(re.search(r"\b(membar|fence)\.", f.text) for f in image.functions_of(kernel))
+        fences = [fence for f in image.functions_of(kernel) for fence in re.findall(r"\b(?:membar|fence)\.\S*", f.text)]
+        self._fenced = {space for fence in fences for space in ("global", "shared" if "cta" in fence else "global")}
         self._globals: dict[int, Any] = {}
         variables = machine.variables
         for symbol in self._symbols:
@@ -75,22 +71,21 @@ class PtxEngine:
         ]
 
     def run_batch(self) -> None:
-        shared = {
+        shared: dict[int, Callable[[], SharedBuffer]] = {
             self._image.range_of[symbol.variable.name]: functools.partial(self._shared_buffer, symbol)
             for symbol in reversed(self._symbols)
             if symbol.variable.space == "shared"
         }
+        shared[addresses.RESERVED_SHARED] = self._reserved_shared_buffer
         self.memory = AddressSpace(self.machine, {**self._globals, **shared})
-        self._waiting = Waiting(self.machine, self._closing_brace)
+        self._waiting = Waiting(self.machine, self._source)
         self._ready: dict[Position, Group] = {}
-        self._templates: dict[Routine, list[Any]] = {}
-        self._frame_ranges: dict[tuple[Routine, int], int] = {}
-        self._next_range = self._first_local
-        self._taints: dict[Position, list[tuple[Controlled, Lanes]]] = {}
+        self.calls = Calls(self, self._image, self._launch, self._first_local)
+        self._taints: dict[Position, list[tuple[list[int], list[LocalBuffer], Lanes]]] = {}
         self.has_polled = self.has_signalled = False
 
         first = Group([], None)
-        self._enter(first, self._kernel, self._parameters, self._kernel.blocks[0].line)
+        self.calls.enter(first, self._kernel, self._parameters, self._kernel.blocks[0].line)
         self._make_ready([first])
         while self._ready or self._waiting:
             if not self._ready:
@@ -106,25 +101,23 @@ class PtxEngine:
         """Whether the running group holds every thread that has not exited."""
         return not self._ready and not self._waiting
 
+    @property
+    def others(self) -> list[Group]:
+        """Every group but the running one."""
+        return [*self._ready.values(), *self._waiting.at_barrier, *self._waiting.in_warp_call]
+
     def signals(self, order: str | None) -> Callable[[Region], bool]:
-        """Whether an access signals between threads. A volatile one does in global memory, given a fence."""
-        return lambda region: bool(order) and (order != "volatile" or (self._has_fences and region.space == "global"))
+        """Whether an access signals between threads. A volatile one does if the kernel has a fence of its scope."""
+        return lambda region: (
+            region.is_reserved or (region.space in self._fenced if order == "volatile" else bool(order))
+        )
 
     def ranges_in(self, space: str) -> list[int]:
         if space == "shared":
             return list(range(DYNAMIC_SHARED, addresses.SHARED_RANGES))
         if space == "local":
-            return list(range(self._first_local, self._next_range))
+            return list(range(self._first_local, self.calls.next_range))
         return [number for number, buffer in self._globals.items() if buffer.space.startswith(space)]
-
-    def copy_to_local(self, fields: Fields) -> np.int64:
-        """The address of a copy of a parameter."""
-        size = max((offset + value.dtype.itemsize for offset, value in fields.items()), default=0)
-        buffer = self.memory.ranges[self._next_range] = LocalBuffer(self.machine, "a parameter", size, 1)
-        for offset, value in fields.items():
-            buffer.store(np.intp(offset), value, None, 0)
-        self._next_range += 1
-        return addresses.start_of(self._next_range - 1)
 
     def cannot_run(self, what: str, line: int) -> str:
         line = line or self.frame.line
@@ -222,35 +215,45 @@ class PtxEngine:
         origin = condition.origin if group.mask is None else np.where(group.mask, condition.origin, 0)
         if origin.any():
             controlled = frame.routine.controlled_by(frame.block.number)
-            if controlled.has_effects:
+            targets = [self.memory.own_buffers(frame.registers[slot], group.mask) for slot in controlled.pointers]
+            if controlled.has_effects or not all(targets):
                 self.machine.defined(condition, group.mask, "decides a store, barrier or shuffle with", line_of(group))
             else:
-                self._taints.setdefault((*frame.prefix, controlled.join), []).append((controlled, origin))
+                buffers = [self.memory.ranges[frame.first_local + number] for number in controlled.local_variables]
+                buffers += itertools.chain(*targets)
+                self._taints.setdefault((*frame.prefix, controlled.join), []).append(
+                    (controlled.slots, buffers, origin)
+                )
         return condition.value
 
     def _apply_taints(self, group: Group) -> None:
         """Where the paths of a branch on an undefined value meet, whatever it could have assigned is undefined."""
         frame = group.frames[-1]
-        for controlled, origin in self._taints.pop(group.position, ()):
-            for slot in set(controlled.slots).intersection(frame.block.live_slots):
+        for slots, buffers, origin in self._taints.pop(group.position, ()):
+            for slot in set(slots).intersection(frame.block.live_slots):
                 value = frame.registers[slot]
                 if type(value) is dict:
                     frame.registers[slot] = {at: poison.poisoned(part, origin) for at, part in value.items()}
                 elif value is not None:
                     frame.registers[slot] = poison.poisoned(value, origin)
-            for number in controlled.local_variables:
-                self.memory.ranges[frame.first_local + number].taint(origin)
+            for buffer in buffers:
+                buffer.taint(origin)
 
     def _end_barrier(self, group: Group, _frame: Frame) -> list[Group]:
         return self._waiting.arrive(group)
 
     _end_warp = _end_barrier
 
+    def _end_call(self, group: Group, frame: Frame) -> list[Group]:
+        return self.calls.call(group, frame)
+
+    def _end_return(self, group: Group, frame: Frame) -> list[Group]:
+        return self._end_exit(group, frame) if len(group.frames) == 1 else self.calls.leave(group, frame)
+
     def _end_exit(self, group: Group, _frame: Frame) -> list[Group]:
         if not self.is_alone:
             alive = self._waiting.alive = both(self._waiting.alive, ~group.mask)
-            others = [*self._ready.values(), *self._waiting.at_barrier, *self._waiting.in_warp_call]
-            if len(others) == 1:
+            if len(others := self.others) == 1:
                 others[0].mask = alive
         return []
 
@@ -259,92 +262,16 @@ class PtxEngine:
         self.machine.reporter.add("assert", line_of(group), place, "traps, which ends the launch.")
         raise StopLaunch
 
-    # Calls.
-
-    def _end_call(self, group: Group, frame: Frame) -> list[Group]:
-        call, image = frame.block.call, self._image
-        assert call
-        arguments, line = [frame.registers[slot] for slot in call.arguments], line_of(group)
-        if isinstance(call.callee, str):
-            if call.callee in image.module.functions:
-                self._enter(group, routine_of(image, call.callee), arguments, line)
-                return [group]
-            if call.callee not in runtime.FUNCTIONS:
-                raise SourceError(self.cannot_run(f"the function {call.callee}", line))
-            result = runtime.FUNCTIONS[call.callee](
-                self.machine, self.memory, group.mask, line, *(a[0] for a in arguments)
-            )
-            for slot in call.results:
-                frame.registers[slot] = {0: result}
-            frame.block = frame.block.successors[0]
-            return [group]
-
-        pointer = self.machine.defined(as_type(frame.registers[call.callee], S64), group.mask, "calls through", line)
-        names = {image.range_of[name]: name for name in image.module.functions}
-        parts = []
-        for number, _, threads in addresses.by_range(pointer, group.mask, self.machine.batch):
-            if number not in names:
-                text = "calls through a pointer that points to no function."
-                self.machine.reporter.add("out-of-bounds", line, self.machine.batch.first_of(threads), text)
-                raise StopLaunch
-            parts.append((group.part(threads), names[number]))
-        for part, name in parts:
-            self._enter(part, routine_of(image, name), arguments, line)
-        return [part for part, _ in parts]
-
-    def _enter(self, group: Group, routine: Routine, arguments: Sequence[Fields], line: int) -> None:
-        if len(group.frames) >= MAX_CALL_DEPTH:
-            text = f"is {MAX_CALL_DEPTH} calls deep, which is the simulator's limit. Check that the recursion ends."
-            self.machine.reporter.add("step-limit", line, self.machine.batch.first_of(group.mask), text)
-            raise StopLaunch
-        self.machine.spend(2, group.mask, line, STEP_LIMIT)
-        registers = list(self._templates.get(routine) or self._make_template(routine, line))
-        for slot, fields in zip(routine.parameter_slots, arguments, strict=True):
-            registers[slot] = fields
-        prefix = (*group.position, routine.number) if group.frames else ()
-        first_local = self._allocate_locals(routine, len(group.frames)) if routine.layout.variables else 0
-        group.frames.append(Frame(routine, routine.blocks[0], registers, first_local, line, prefix))
-
-    def _allocate_locals(self, routine: Routine, depth: int) -> int:
-        """Calls at one depth share their ranges, since no thread is in two of them at once."""
-        variables = routine.layout.variables
-        if (first := self._frame_ranges.get((routine, depth))) is None:
-            first = self._frame_ranges[routine, depth] = self._next_range
-            self._next_range += len(variables)
-        else:
-            others = (*self._ready.values(), *self._waiting.at_barrier, *self._waiting.in_warp_call)
-            if any(frame.routine is routine for other in others for frame in other.frames[depth : depth + 1]):
-                return first
-        for number, variable in enumerate(variables, first):
-            self.memory.ranges[number] = LocalBuffer(
-                self.machine, variable.name, variable.nbytes, variable.element_size
-            )
-        return first
-
-    def _end_return(self, group: Group, frame: Frame) -> list[Group]:
-        if len(group.frames) == 1:
-            return self._end_exit(group, frame)
-        group.frames.pop()
-        caller = group.frames[-1]
-        assert caller.block.call
-        for slot, result in zip(caller.block.call.results, frame.routine.result_slots, strict=False):
-            caller.registers[slot] = frame.registers[result]
-        caller.block = caller.block.successors[0]
-        return [group]
-
-    def _make_template(self, routine: Routine, line: int) -> list[Any]:
-        registers = routine.registers
-        template = self._templates[routine] = list(registers.template)
-        for name, slot in registers.specials.items():
-            template[slot] = np.asarray(SPECIAL_REGISTERS[name](self.machine.batch, self._launch)).astype(S32)[()]
-        for name in registers.unset_at_entry:
-            used_at, variable = routine.first_use(name)
-            cause = Cause("uninitialized", used_at or line, variable, is_array=False)
-            template[registers[name]] = self.machine.unwritten(TYPES[registers.types[name]], cause, 0)
-        return template
-
     def _shared_buffer(self, symbol: Symbol) -> SharedBuffer:
         nbytes, shape = symbol.variable.nbytes, symbol.shape
         if symbol.variable.is_extern:
             nbytes, shape = self._launch.shared_bytes, (self._launch.shared_bytes // symbol.dtype.itemsize,)
-        return SharedBuffer(symbol.name, symbol.dtype, shape, nbytes, self.machine.batch)
+        buffer = SharedBuffer(symbol.name, symbol.dtype, shape, nbytes, self.machine.batch)
+        buffer.is_dynamic = symbol.variable.is_extern
+        return buffer
+
+    def _reserved_shared_buffer(self) -> SharedBuffer:
+        words = _RESERVED_SHARED_BYTES // 4
+        buffer = SharedBuffer("reserved shared memory", S32, (words,), _RESERVED_SHARED_BYTES, self.machine.batch)
+        buffer.is_reserved = True
+        return buffer

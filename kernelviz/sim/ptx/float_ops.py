@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from kernelviz.sim.ptx import rounding
-from kernelviz.sim.ptx.semantics import F64, PRED, TYPES, U32, Modifiers, Semantics, Type, instruction, where
+from kernelviz.sim.ptx.semantics import F32, F64, PRED, TYPES, U32, Modifiers, Semantics, Type, instruction, where
 
 _NEAREST: dict[str, Any] = {
     "add": operator.add,
@@ -82,10 +82,20 @@ def _arithmetic(m: Modifiers) -> Semantics:
     m.take("approx", "full")
     if mode == "rn" and m.opcode in _NEAREST:
         return _finish(m, _NEAREST[m.opcode])
+    if mode == "rn" and dtype == F32:
+        return _finish(m, rounding.single_fma)
     if mode == "rn" and dtype != F64:
         return _finish(m, lambda a, b, c: (a.astype(F64) * b.astype(F64) + c).astype(dtype))  # the product is exact
-    exact = _EXACT[m.opcode]
-    return _finish(m, lambda *operands: rounding.round_to(dtype, mode, *exact(*(a.astype(F64) for a in operands))))
+    exact, on_fractions = _EXACT[m.opcode], _NEAREST.get(m.opcode, lambda a, b, c: a * b + c)
+
+    def compute(*operands: Any) -> Any:
+        wide = [a.astype(F64) for a in operands]
+        result = exact(*wide)
+        if dtype == F64 and m.opcode != "sqrt":
+            result = rounding.mend_overflow(on_fractions, wide, *result)
+        return rounding.round_to(dtype, mode, *result)
+
+    return _finish(m, compute)
 
 
 @instruction(*_APPROXIMATE, on="floats")

@@ -82,11 +82,15 @@ class Flow:
         found = [other for other in self.blocks if bits[block.number] >> other.number & 1 and other is not block]
         return sorted(found, key=lambda other: -bits[other.number].bit_count())
 
-    def closing_brace(self, source: str) -> int | None:
-        """The block that threads pass when they reach the function's `}`. A `return` jumps past it."""
+    def closing_brace(self, source: str, barrier_line: int) -> int | None:
+        """The block that threads pass when they reach the function's `}`. A `return` jumps past it.
+
+        If the barrier is in a function that was inlined as the last statement, it is that function's `}`.
+        """
         lines = source.split("\n")
         ends = [block for block in self.blocks if any(s is self.exit or self.only_returns(s) for s in block.successors)]
-        for block in sorted(ends, key=lambda block: block.position, reverse=True):
+        inlined = [block for block in ends if barrier_line <= block.position[0] < self.blocks[0].position[0]]
+        for block in inlined + sorted(ends, key=lambda block: block.position, reverse=True):
             line, column = block.position
             if 0 < line <= len(lines) and lines[line - 1][column - 1 : column] == "}":
                 return block.number

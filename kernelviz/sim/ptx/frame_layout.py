@@ -31,7 +31,7 @@ class FrameLayout:
             if variable.space != "local":
                 continue
             first = self._first_of[name] = len(self.variables)
-            fields = {field.offset: field for field in image.debug.variables_in(name) if can_divide}
+            fields = {field.offset: field for field in reversed(image.debug.variables_in(name)) if can_divide}
             starts = sorted({0, *fields, variable.nbytes})
             for start, next_start in itertools.pairwise(starts):
                 # Only an array's size can be trusted: an inlined reference is described as the thing it refers to.

@@ -33,7 +33,11 @@ class AddressSpace:
             if isinstance(buffer, LocalBuffer):
                 values = [buffer.load(offset + n * dtype.itemsize, dtype, threads, line) for n in range(count)]
             else:
-                values = self._machine.load(buffer, offset, dtype, threads, line, count, sync=sync(buffer))
+                # Newer PTX loads floats as bits. The buffer's own type lets the table of shuffles show numbers.
+                is_float = buffer.dtype.kind == "f" and buffer.dtype.itemsize == dtype.itemsize
+                values = self._machine.load(
+                    buffer, offset, buffer.dtype if is_float else dtype, threads, line, count, sync=sync(buffer)
+                )
             result = (
                 values
                 if result is None
@@ -68,6 +72,12 @@ class AddressSpace:
             found = machine.atomic(buffer, offset, operands, update, threads, line, is_swap=len(operands) == 2)
             result = found if threads is mask else poison.select(threads, found, result)
         return result
+
+    def own_buffers(self, pointer: Lanes, mask: Mask) -> list[LocalBuffer]:
+        """The local variables that `pointer` points into, or none if any thread's points elsewhere."""
+        places = addresses.by_range(poison.plain(pointer).astype(S64), mask, self._machine.batch)
+        buffers: list[Any] = [self.ranges.get(number) for number, _, _ in places]
+        return buffers if all(isinstance(buffer, LocalBuffer) for buffer in buffers) else []
 
     def peek(self, address: int, dtype: Type, place: tuple[int, int]) -> Any:
         """One thread's view of one value, unchecked and uncounted. Zero outside any buffer."""
@@ -109,7 +119,8 @@ class AddressSpace:
             elif buffer is None:
                 place = machine.batch.first_of(threads)
                 pointer = int(machine.batch.pick(address, place)) % 2**64
-                text = f"uses the address {pointer:#x}, which is in no buffer. Check the pointer and its index."
+                why = "a null pointer plus an offset" if pointer < 2**32 else "in no buffer"
+                text = f"uses the address {pointer:#x}, which is {why}. Check the pointer and its index."
                 machine.reporter.add("out-of-bounds", line, place, text)
             else:
                 aligned = threads

@@ -8,6 +8,7 @@ from typing import Any
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.sim.lanes import Batch
+from kernelviz.sim.ptx import addresses
 
 _Read = Callable[[Batch, Launch], Any]
 
@@ -34,5 +35,6 @@ SPECIAL_REGISTERS: dict[str, _Read] = {
     "%lanemask_le": lambda batch, _: (2 << batch.lane) - 1,
     "%lanemask_ge": lambda batch, _: -(1 << batch.lane),
     "%lanemask_gt": lambda batch, _: -(2 << batch.lane),
+    "%reserved_smem_offset_1": lambda *_: addresses.generic_to_shared(addresses.start_of(addresses.RESERVED_SHARED)),
     "%dynamic_smem_size": lambda _, launch: launch.shared_bytes,
 }

@@ -11,7 +11,7 @@ from kernelviz.hardware.warp import FULL_MASK
 from kernelviz.sim import warp_calls
 from kernelviz.sim.lanes import Lanes, Mask, both
 from kernelviz.sim.machine import Machine
-from kernelviz.sim.ptx.groups import Group, Position, merged
+from kernelviz.sim.ptx.groups import Frame, Group, Position, merged
 from kernelviz.sim.ptx.semantics import U32
 from kernelviz.sim.ptx.steps import as_type
 from kernelviz.sim.ptx.together import Collective
@@ -33,14 +33,14 @@ def _union(groups: list[Group]) -> Mask:
 
 
 class Waiting:
-    def __init__(self, machine: Machine, closing_brace: int | None) -> None:
-        self._end_of_kernel = (closing_brace,)
+    def __init__(self, machine: Machine, source: str) -> None:
+        self._source = source
         self._machine, self._batch = machine, machine.batch
         self.alive: Mask = None
         self.at_barrier: list[Group] = []
         self.in_warp_call: list[Group] = []
         self.is_in_step = True  # until threads overtake each other round a loop
-        self._beyond_barrier: dict[Position, set[Position]] = {}
+        self._beyond_barrier: dict[Position, tuple[set[Position], Position]] = {}
 
     def __bool__(self) -> bool:
         return bool(self.at_barrier or self.in_warp_call)
@@ -70,9 +70,9 @@ class Waiting:
             return []
         for waiter in self.at_barrier:
             if waiter.position not in self._beyond_barrier:
-                self._beyond_barrier[waiter.position] = _places_beyond(waiter)
-            falls_off = group.position == self._end_of_kernel
-            if falls_off or (self.is_in_step and group.position in self._beyond_barrier[waiter.position]):
+                self._beyond_barrier[waiter.position] = _places_beyond(waiter, self._source)
+            places, closing_brace = self._beyond_barrier[waiter.position]
+            if group.position == closing_brace or (self.is_in_step and group.position in places):
                 skipping = group.mask & waiter.mask.any(axis=1, keepdims=True)
                 if skipping.any():
                     self._machine.reporter.divergent_barrier(waiter.mask, skipping, line_of(waiter), None)
@@ -167,12 +167,24 @@ def _divide(groups: list[Group], held: Mask) -> tuple[list[Group], list[Group]]:
     return free, kept
 
 
-def _places_beyond(waiter: Group) -> set[Position]:
-    """Where a thread can only be once it is past the barrier, short of returning from the kernel."""
+def _places_beyond(waiter: Group, source: str) -> tuple[set[Position], Position]:
+    """Where a thread can only be once it is past the barrier, short of returning, and the kernel's closing brace.
+
+    A function that the kernel calls last stands for the kernel, since a return from it ends the thread.
+    """
+    frames = list(waiter.frames)
+    while len(frames) > 1 and _returns_next(frames[0]):
+        del frames[0]
     places = set()
-    for frame in waiter.frames:
+    for frame in frames:
         flow = frame.routine.flow
         for block in flow.post_dominators(flow.blocks[frame.block.number]):
-            if frame.prefix or not (block is flow.exit or flow.only_returns(block)):
+            if frame is not frames[0] or not (block is flow.exit or flow.only_returns(block)):
                 places.add((*frame.prefix, block.number))
-    return places
+    brace = frames[0].routine.flow.closing_brace(source, line_of(waiter))
+    return places, () if brace is None else (*frames[0].prefix, brace)
+
+
+def _returns_next(caller: Frame) -> bool:
+    flow = caller.routine.flow
+    return flow.only_returns(flow.blocks[caller.block.successors[0].number])

@@ -1,0 +1,163 @@
+"""Steps for the instructions that use addresses: loads, stores, atomics and fences."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelviz.sim import poison
+from kernelviz.sim.local import read_cells
+from kernelviz.sim.ptx import addresses, atomics, float_ops
+from kernelviz.sim.ptx.parser import Address, Literal, Operand
+from kernelviz.sim.ptx.semantics import S64, TYPES, Modifiers, Unsupported, signed
+from kernelviz.sim.ptx.steps import StepWriter, as_type, pure_step
+
+if TYPE_CHECKING:
+    from kernelviz.sim.ptx.engine import PtxEngine
+
+_SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
+_ORDERS = ("relaxed", "acquire", "release", "acq_rel", "sc")
+_SCOPES = ("cta", "gpu", "sys", "gl")
+_CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
+
+
+class MemoryStepWriter(StepWriter):
+    def _address(self, operand: Operand, space: str | None) -> int:
+        """The slot that holds an operand's generic address."""
+        assert isinstance(operand, Address)
+        base, offset = operand
+        if place := self._layout.locate(base, offset):
+            slot, (number, within) = self._scratch_slot(), place
+            self.steps.append(
+                lambda r, engine: r.__setitem__(slot, addresses.start_of(engine.frame.first_local + number) + within)
+            )
+            return slot
+        if base in self._image.range_of:
+            return self._registers.constant(addresses.start_of(self._image.range_of[base]) + offset)
+        slot = self.source(base or Literal("0"), S64)
+        if space and space.startswith("shared"):
+            return self._derived(lambda a: addresses.shared_to_generic(a + offset), slot, S64)
+        return self._derived(lambda a: a + offset, slot, S64) if offset else slot
+
+    def _op_cvta(self, m: Modifiers, _line: int) -> None:
+        is_to_space, is_shared = m.take("to"), m.need(*_SPACES).startswith("shared")
+        convert = (addresses.generic_to_shared if is_to_space else addresses.shared_to_generic) if is_shared else None
+        source = self.source(m.operands[1], S64)
+        self.steps.append(pure_step(convert or (lambda a: a), self._registers[str(m.operands[0])], [source], (S64,)))
+
+    def _op_isspacep(self, m: Modifiers, _line: int) -> None:
+        space, result, source = m.need(*_SPACES), self._registers[str(m.operands[0])], self.source(m.operands[1], S64)
+
+        def step(r: list[Any], engine: PtxEngine) -> None:
+            numbers = engine.ranges_in(space.removesuffix("::cta"))
+            r[result] = poison.apply(lambda a: np.isin(a >> addresses.RANGE_BITS, numbers)[()], as_type(r[source], S64))
+
+        self.steps.append(step)
+
+    def _op_param(self, m: Modifiers, _line: int) -> None:
+        slot = self._registers[str(m.operands[0])]
+        self.steps.append(lambda r, _: r.__setitem__(slot, {}))
+
+    def _op_membar(self, m: Modifiers, _line: int) -> None:
+        m.take(*_ORDERS)
+        m.take(*_SCOPES)
+        self._fence()
+
+    _op_fence = _op_membar
+
+    def _fence(self) -> None:
+        self.steps.append(lambda _, engine: engine.machine.ordering.fence(engine.mask))
+
+    def _memory_form(self, m: Modifiers) -> tuple[str | None, str | None]:
+        """The state space, and the memory order or "volatile"."""
+        space, order = m.take(*_SPACES), m.take("volatile", *_ORDERS)
+        m.take(*_SCOPES)
+        m.take("v2", "v4", "v8")
+        m.left = [name for name in m.left if name not in _CACHE_HINTS and not name.startswith(("L1::", "L2::"))]
+        if order in ("release", "acq_rel"):
+            self._fence()
+        return space, order
+
+    def _op_ld(self, m: Modifiers, line: int) -> None:
+        (space, order), dtype, (target, address) = self._memory_form(m), m.type, m.operands[:2]
+        names = target if isinstance(target, list) else [target]
+        results, count = [self._registers[str(name)] for name in names], len(names)
+        assert isinstance(address, Address)
+        loaded = signed(dtype)
+        if address.base in self._registers and address.base not in self._registers.types:
+            cells, offsets = (
+                self._registers[str(address.base)],
+                [address.offset + n * dtype.itemsize for n in range(count)],
+            )
+
+            def step(r: list[Any], engine: PtxEngine) -> None:
+                fields = r[cells]
+                for result, offset in zip(results, offsets, strict=True):
+                    value = read_cells(fields, offset, dtype)
+                    r[result] = np.zeros((), dtype)[()] if value is None else value
+
+        else:
+            pointer = self._address(address, space)
+
+            def step(r: list[Any], engine: PtxEngine) -> None:
+                values = engine.memory.load(
+                    r[pointer], loaded, count, engine.mask, line or engine.frame.line, engine.signals(order)
+                )
+                for result, value in zip(results, values, strict=True):
+                    r[result] = value
+                engine.has_polled |= order is not None
+
+        self.steps.append(step)
+        for name in names:
+            self._extend(name, dtype)
+
+    _op_ldu = _op_ld
+
+    def _op_st(self, m: Modifiers, line: int) -> None:
+        (space, order), dtype, (address, data) = self._memory_form(m), signed(m.type), m.operands[:2]
+        sources = [self.source(operand, dtype) for operand in (data if isinstance(data, list) else [data])]
+        assert isinstance(address, Address)
+        if address.base in self._registers and address.base not in self._registers.types:
+            cells, offsets = (
+                self._registers[str(address.base)],
+                [address.offset + n * dtype.itemsize for n in range(len(sources))],
+            )
+
+            def step(r: list[Any], engine: PtxEngine) -> None:
+                r[cells] = {**r[cells], **{offset: r[slot] for offset, slot in zip(offsets, sources, strict=True)}}
+
+        else:
+            pointer = self._address(address, space)
+
+            def step(r: list[Any], engine: PtxEngine) -> None:
+                values = [as_type(r[slot], r[sources[0]].dtype) for slot in sources]
+                engine.memory.store(
+                    r[pointer], values, engine.mask, line or engine.frame.line, engine.signals(order), engine.is_alone
+                )
+                engine.has_signalled |= order is not None
+
+        self.steps.append(step)
+
+    def _op_atom(self, m: Modifiers, line: int) -> None:
+        if {"v2", "v4", "v8"} & set(m.left):
+            raise Unsupported
+        (space, _), dtype, name = self._memory_form(m), m.type, m.need("cas", *atomics.COMBINERS)
+        m.take("noftz")
+        target, address, *operands = m.operands if m.opcode == "atom" else ["_", *m.operands]
+        result, pointer = self._registers[str(target)], self._address(address, space)
+        sources = [self.source(operand, dtype) for operand in operands]
+        combine = atomics.COMBINERS.get(name)
+        if combine and m.type_name.endswith("x2"):
+            combine = float_ops.on_both_halves(combine, TYPES[m.type_name.removesuffix("x2")])
+        update = atomics.combining(combine) if combine else atomics.compare_and_swap
+
+        def step(r: list[Any], engine: PtxEngine) -> None:
+            values = [as_type(r[slot], dtype) for slot in sources]
+            r[result] = engine.memory.atomic(r[pointer], values, update, engine.mask, line or engine.frame.line)
+            engine.has_signalled = True
+            engine.has_polled |= name in ("cas", "exch") or not poison.plain(values[0]).any()
+
+        self.steps.append(step)
+
+    _op_red = _op_atom
