@@ -107,19 +107,27 @@ function render({ model, el }) {
   el.classList.add("kv-view");
   el.append(stage, tooltip);
   let frame = 0;
+  let revealed;
+
+  // A new finding may be far down a long file. A view that is not yet on the page cannot scroll, so it tries again.
+  function revealNote() {
+    const [listing, note] = [stage.querySelector(".kv-listing"), stage.querySelector(".kv-note")];
+    if (!listing?.clientHeight || note?.textContent === revealed) return;
+    revealed = note?.textContent;
+    if (note) listing.scrollTop = note.offsetTop - listing.clientHeight / 2;
+  }
+  const resizing = new ResizeObserver(revealNote);
+  resizing.observe(stage);
 
   function draw() {
     frame = 0;
     const { code, panels = [], message } = model.get("content");
     const scrolled = stage.querySelector(".kv-listing")?.scrollTop ?? 0;
-    const notesBefore = stage.querySelector(".kv-note")?.textContent;
     stage.replaceChildren(...panels.map(drawPanel));
     if (code) {
       stage.append(drawCode(code));
-      const [listing, note] = [stage.querySelector(".kv-listing"), stage.querySelector(".kv-note")];
-      listing.scrollTop = scrolled;
-      // A new finding may be far down a long file.
-      if (note && note.textContent !== notesBefore) listing.scrollTop = note.offsetTop - listing.clientHeight / 2;
+      stage.querySelector(".kv-listing").scrollTop = scrolled;
+      revealNote();
     }
     if (message) {
       stage.append(html("div", `kv-message kv-${message.tone}`, message.text));
@@ -162,6 +170,7 @@ function render({ model, el }) {
   draw();
   return () => {
     cancelAnimationFrame(frame);
+    resizing.disconnect();
     model.off("change:content", drawSoon);
     model.off("change:stale", drawSoon);
   };

@@ -9,18 +9,29 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.browser
 
 MARKUP = "<img src=x onerror=missing()>"
+RACY_CELL = (
+    """%%kernelviz grid=2 block=64 x=np.ones(128, np.float32)
+__global__ void reverse(float* x) {
+  __shared__ float staged[64];"""
+    + "\n  // so long that the finding starts out of sight" * 60
+    + """
+  staged[threadIdx.x] = x[blockIdx.x * 64 + threadIdx.x];
+  x[blockIdx.x * 64 + threadIdx.x] = staged[63 - threadIdx.x];
+}"""
+)
 
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
-    """The first notebook, with one more explorer whose message is markup."""
+    """The first notebook, with one more explorer whose message is markup, and one from the magic."""
     folder = tmp_path_factory.mktemp("lab")
     path = shutil.copy(ROOT / "notebooks" / "01-first-look.ipynb", folder)
     notebook = nbformat.read(path, as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(f"kv.explore(lambda: int({MARKUP!r}))"))
+    notebook.cells += [nbformat.v4.new_code_cell(cell) for cell in ("import numpy as np", RACY_CELL)]
     nbformat.write(notebook, path)
     with lab_server(folder) as url, notebook_page(url) as (page, errors):
-        expect(page.locator(".kv-explorer")).to_have_count(4)
+        expect(page.locator(".kv-explorer")).to_have_count(5)
         yield page, errors
 
 
@@ -95,3 +106,16 @@ def test_a_row_sum(explorers):
 def test_markup_in_a_message_stays_text(explorers):
     expect(explorers.nth(3).locator(".kv-bad")).to_contain_text(MARKUP)
     expect(explorers.nth(3).locator("img")).to_have_count(0)
+
+
+@pytest.mark.nvrtc
+def test_the_magic_marks_a_race_on_its_line(explorers):
+    explorer = explorers.nth(4)
+    note = explorer.locator(".kv-note", has_text=re.compile("^race: .*staged"))
+    expect(note).to_have_count(1)
+    expect(explorer.locator(".kv-faulty .kv-line-number")).to_have_text(["64", "65"])
+    explorer.locator(".kv-listing").scroll_into_view_if_needed()
+    expect(note).to_be_in_viewport()
+    expect(explorer.locator(".kv-title", has_text="Output x")).to_be_visible()
+    explorer.get_by_role("button", name="Run").click()
+    expect(explorer.locator(".kv-bad").last).to_contain_text(re.compile("race at line 65.*Nothing was timed"))
