@@ -65,7 +65,7 @@ class Region:
         """Whether accesses of `size` bytes reach more than a struct's padding. None if there is no struct."""
         if not self.dtype.fields or self.dtype.itemsize % size:
             return None
-        is_data = _data_bytes(self.dtype).reshape(-1, size).any(axis=1)
+        is_data = np.asarray(_data_bytes(self.dtype).reshape(-1, size).any(axis=1))
         return is_data[index % len(is_data)]
 
     def element_text(self, element: int) -> str:

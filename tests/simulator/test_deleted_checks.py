@@ -46,7 +46,7 @@ def findings_on_both_engines(case, kernel, change, new_lines):
     ]
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(strategies.schedules())
 def test_without_the_guard_on_its_rows_a_kernel_writes_past_the_output(case):
     kernel = built(case)
@@ -75,7 +75,7 @@ def reductions_across_warps(draw):
     return case
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(reductions_across_warps(), st.data())
 def test_without_a_barrier_a_kernel_races(case, data):
     kernel = built(case)

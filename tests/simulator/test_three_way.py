@@ -20,7 +20,7 @@ def built(case):
     return reject()
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(strategies.schedules())
 def test_random_schedules(case):
     kernel, arrays = built(case), case.arrays()

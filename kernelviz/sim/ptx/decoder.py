@@ -13,10 +13,11 @@ from kernelviz.sim.ptx.flow import BARRIERS, WARP_CALLS, Block, Flow, reads_and_
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
 from kernelviz.sim.ptx.memory_steps import MemoryStepWriter
-from kernelviz.sim.ptx.parser import Instruction, Literal, Operand, names_in
+from kernelviz.sim.ptx.parser import Instruction, names_in
 from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.semantics import PRED, S32, S64, Modifiers, Unsupported
 from kernelviz.sim.ptx.steps import Step, StepWriter
+from kernelviz.sim.ptx.store_patterns import bit_field_clears, outer_pointer
 from kernelviz.sim.ptx.together import Collective, decode_collective
 from kernelviz.sim.ptx.wide_shared import merge_shared_accesses
 
@@ -99,7 +100,7 @@ class Routine:
         cost = 1 + sum(map(_cost, block.all_instructions))
         line = (block.end and block.end.line) or block.line
         decoded = DecodedBlock(block.number, line, self.registers.live_slots[block.number], cost)
-        writer.steps, clears_field = decoded.steps, _bit_field_clears(block.instructions)
+        writer.steps, clears_field = decoded.steps, bit_field_clears(block.instructions)
         for instruction in block.all_instructions:
             try:
                 if instruction is block.end:
@@ -136,7 +137,7 @@ class Routine:
         instructions = [instruction for block in blocks for instruction in block.all_instructions]
         written = {name for instruction in instructions for name in reads_and_writes(instruction)[1]}
         stored = {self.layout.stored_variable(i) for i in instructions if i.opcode == "st"}
-        pointers = [_outer_pointer(i, instructions) for i in instructions if self._has_effect(i, {self})]
+        pointers = [outer_pointer(i, instructions) for i in instructions if self._has_effect(i, {self})]
         slots = [self.registers[name] for name in pointers if name and name in self.registers.types]
         return Controlled(
             join.number,
@@ -157,36 +158,6 @@ class Routine:
             seen.add(callee)
             return any(callee._has_effect(inner, seen) for inner in callee.function.body.instructions)
         return instruction.opcode in ("atom", "red", *WARP_CALLS, *BARRIERS)
-
-
-def _bit_field_clears(instructions: list[Instruction]) -> set[int]:
-    """The ids of the `and`s in load, clear, insert, store: a bit field is written so, even in an unset word."""
-    found: set[int] = set()
-    loaded: dict[str, tuple[Operand, int | None]] = {}  # by register: the address, and the `and` since then
-    for instruction in instructions:
-        match instruction.opcode, instruction.operands:
-            case "ld", [str(target), address]:
-                loaded[target] = address, None
-            case "and", [str(target), str(source), Literal()] if source in loaded:
-                loaded[target] = loaded[source][0], id(instruction)
-            case "or", [str(target), str(source), _] if source in loaded:
-                loaded[target] = loaded[source]
-            case "st", [address, str(source)] if source in loaded and loaded[source][0] == address:
-                found.add(loaded[source][1] or 0)
-    return found
-
-
-def _outer_pointer(store: Instruction, region: list[Instruction]) -> str | None:
-    """The register, set before `region`, that a generic store's address is an offset from."""
-    if store.opcode != "st" or any(name.startswith(("global", "shared")) for name in store.modifiers):
-        return None
-    name = next(iter(names_in(store.operands[0])), None)
-    for instruction in reversed(region):
-        if name in reads_and_writes(instruction)[1]:
-            if instruction.opcode not in ("add", "mov"):
-                return None
-            name = str(instruction.operands[1])
-    return None if any(name in reads_and_writes(instruction)[1] for instruction in region) else name
 
 
 def _parts_of_call(call: Instruction) -> tuple[list[str], str, list[str]]:
