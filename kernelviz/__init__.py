@@ -1,10 +1,12 @@
 """kernelviz shows what a loop schedule does to a GPU kernel. Only the names here are public."""
 
+from kernelviz import examples
 from kernelviz.api.checking import CheckResult
 from kernelviz.api.compiled import Resources
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import from_cuda, load
 from kernelviz.api.schedule import Schedule
+from kernelviz.api.size_limit import SizeLimit, max_size
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.extents import read_extents
 from kernelviz.cuda.launch import Launch
@@ -63,6 +65,7 @@ from kernelviz.lang.functions import (
     trunc,
     where,
 )
+from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
 from kernelviz.scenes.figures import plot_grid, plot_memory, plot_shuffle, plot_timings
@@ -89,6 +92,7 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "SimulationLimitError",
+    "SizeLimit",
     "SourceError",
     "Tensor",
     "Timing",
@@ -107,6 +111,7 @@ __all__ = [
     "cos",
     "cosh",
     "erf",
+    "examples",
     "exp",
     "exp2",
     "explore",
@@ -122,6 +127,7 @@ __all__ = [
     "log2",
     "log10",
     "max",
+    "max_size",
     "maximum",
     "min",
     "minimum",
@@ -140,6 +146,7 @@ __all__ = [
     "sigmoid",
     "sin",
     "sinh",
+    "size",
     "sqrt",
     "sum",
     "tan",

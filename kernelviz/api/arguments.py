@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kernelviz.api.program import Parameter, Program
+from kernelviz.api.shapes import fits, infer_sizes, shape_of, sizes_of, with_sizes
 from kernelviz.errors import ArgumentError, counted, suggest
 from kernelviz.gpu.device import current_gpu
 from kernelviz.sim.lanes import Array
@@ -85,6 +86,10 @@ def given_arguments(program: Program, positional: Sequence[Any], named: Mapping[
                 f"{name} is a struct that holds pointers. Give a dict of its fields: {', '.join(fields)}."
             )
     _share_overlapping(arguments, is_allowed=program.module is None)
+    shapes = [(argument.parameter, argument.contents.shape) for argument in arrays_of(arguments).values()]
+    arguments |= {
+        name: _scalar(parameters[name], size) for name, size in infer_sizes(shapes, scalars_of(arguments)).items()
+    }
     return arguments
 
 
@@ -100,14 +105,27 @@ def complete_arguments(program: Program, given: Arguments, *, digits: bool = Fal
             "Pass them to this call, or once with with_args()."
         )
     arguments: Arguments = {}
+    scalars = scalars_of(given)
     for parameter in program.parameters:
-        name, dtype, shape = parameter.name, parameter.dtype, parameter.shape or ()
+        name, dtype, shape = parameter.name, parameter.dtype, shape_of(parameter, scalars)
         if name in given:
-            arguments[name] = given[name]
+            argument = arguments[name] = given[name]
+            if (
+                isinstance(argument, ArrayArgument)
+                and sizes_of([argument.parameter])
+                and argument.contents.shape != shape
+            ):
+                raise ArgumentError(
+                    f"{name} must have shape {shape}{with_sizes(argument.parameter, scalars)}, "
+                    f"but has {argument.contents.shape}."
+                )
         elif digits and program.algorithm and parameter.role == "input":
             arguments[name] = ArrayArgument(parameter, seeded_input(name, dtype, shape, program.algorithm, digits=True))
         else:
-            arguments[name] = ArrayArgument(parameter, parameter.default or Source(dtype, shape))
+            default = parameter.default or Source(dtype, shape)
+            arguments[name] = ArrayArgument(
+                parameter, default if default.shape == shape else replace(default, shape=shape)
+            )
     return arguments
 
 
@@ -179,8 +197,10 @@ def _array(parameter: Parameter, value: Any) -> ArrayArgument:
                 else f"Convert it with .astype('{parameter.dtype}')."
             )
         )
+    if sizes_of([parameter]) and not array.size:
+        raise ArgumentError(f"{name} is empty, with shape {tuple(array.shape)}. Every size must be at least 1.")
     is_flat_variable = parameter.role == "variable" and array.size == math.prod(parameter.shape or ())
-    if parameter.shape is not None and tuple(array.shape) != parameter.shape and not is_flat_variable:
+    if parameter.shape is not None and not fits(tuple(array.shape), parameter.shape) and not is_flat_variable:
         raise ArgumentError(f"{name} must have shape {parameter.shape}, but has {tuple(array.shape)}.")
     if not is_on_host:
         return ArrayArgument(parameter, Source(array.dtype, tuple(array.shape)), device=array)

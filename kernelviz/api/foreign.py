@@ -79,6 +79,9 @@ class ForeignProgram(Program):
             check_shared_bytes(self._static_shared.get(shape.name, 0) + launch.shared_bytes, self.device)
         return launches
 
+    def launch_shapes(self) -> Sequence[LaunchShape]:
+        return self._shapes
+
     def layouts(self, launch: Launch) -> list[Layout]:
         fields = self._fields(launch.name)
         return [signature.layout_of(name, field.type) for name, field in zip(launch.arguments, fields, strict=True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -15,14 +16,18 @@ from kernelviz.api.compiled import Resources
 from kernelviz.api.on_gpu import GpuCall
 from kernelviz.api.program import Program
 from kernelviz.api.saving import save_program
+from kernelviz.api.shapes import sizes_of
+from kernelviz.api.size_limit import SizeLimit, max_size
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import ArgumentError, LaunchError, position_in, whole_number
+from kernelviz.errors import ArgumentError, LaunchError, position_in, suggest, whole_number
 from kernelviz.gpu.timing import Timing
 from kernelviz.hardware.devices import optional_device
 from kernelviz.hardware.limits import Dim3
 from kernelviz.hardware.occupancy import occupancy
 from kernelviz.sim.machine import Options
+
+_EXAMPLE_SIZES = (1001, 131, 77, 53, 29)
 
 
 class Kernel:
@@ -34,7 +39,7 @@ class Kernel:
     """
 
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self._general = self._program = program  # the second has the sizes of `with_args` filled in
         self._defaults: Arguments = {}
         self._reference: Callable[..., Any] | None = None
 
@@ -69,9 +74,10 @@ class Kernel:
                 f"reference= takes a function such as `lambda A, B: A @ B`, not {type(reference).__name__}."
             )
         kernel = copy.copy(self)
-        kernel._defaults = {**self._defaults, **detached(given_arguments(self._program, args, named))}
+        kernel._defaults = {**self._defaults, **detached(given_arguments(self._general, args, named))}
         kernel._reference = reference or self._reference
-        self._program.launches(scalars_of(kernel._defaults))
+        kernel._program = self._general.for_sizes(scalars_of(kernel._defaults))
+        kernel._program.launches(scalars_of(kernel._defaults))
         return kernel
 
     def simulate(
@@ -94,10 +100,10 @@ class Kernel:
         """
         kind = self._engine(engine, optimize)
         limit = None if max_steps is None else whole_number(max_steps, "max_steps", ArgumentError)
-        arguments = self._arguments(args, named)
-        chosen = simulation.blocks_of_each_launch(self._program, arguments, blocks)
+        program, arguments = self._call(args, named)
+        chosen = simulation.blocks_of_each_launch(program, arguments, blocks)
         with simulation.progress_bar("Simulating"):
-            trace = simulation.simulate(self._program, arguments, chosen, Options(not optimize, max_steps=limit), kind)
+            trace = simulation.simulate(program, arguments, chosen, Options(not optimize, max_steps=limit), kind)
         print(trace.printed, end="")
         if strict:
             simulation.raise_on_findings(trace)
@@ -106,7 +112,7 @@ class Kernel:
 
     def run(self, /, *args: Any, **named: Any) -> Any:
         """Run on the GPU, and return the output, or a tuple of them. Raises NoGPUError without one."""
-        call = GpuCall(self._program, self._arguments(args, named), on_copies=False)
+        call = GpuCall(*self._call(args, named), on_copies=False)
         call.run()
         outputs = call.outputs()
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -114,16 +120,29 @@ class Kernel:
     def time(self, /, *args: Any, warmup: int = 10, repeat: int = 50, **named: Any) -> Timing:
         """Time on the GPU, on copies of the arguments. Raises NoGPUError without one."""
         counts = whole_number(warmup, "warmup", ArgumentError, 0), whole_number(repeat, "repeat", ArgumentError)
-        return GpuCall(self._program, self._arguments(args, named), on_copies=True).time(*counts)
+        return GpuCall(*self._call(args, named), on_copies=True).time(*counts)
 
     def check(self, blocks: Any = "auto") -> checking.CheckResult:
         """Compare with NumPy, on seeded inputs or those from `with_args`, and raise WrongResultError on a difference.
 
         It runs on the GPU if there is one. On the simulator, "auto" samples a large grid and "all" runs every
-        block. A list of blocks always runs on the simulator.
+        block. A list of blocks always runs on the simulator. A symbolic size that `with_args` has not set gets a ragged
+        value.
         """
         with nullcontext() if str(blocks) == "auto" else simulation.progress_bar("Checking"):
-            return checking.check(self._program, self._arguments((), {}), self._reference, blocks)
+            return checking.check(*self._with_example_sizes()._call((), {}), self._reference, blocks)
+
+    def max_size(self, name: str = "n") -> SizeLimit:
+        """The largest value of a size that launches, the axis that stops it, and the axis order that reaches furthest.
+
+        Other sizes keep their values from `with_args`, or are 1.
+        """
+        shapes, scalars = self._general.launch_shapes(), scalars_of(self._defaults)
+        names = [parameter.name for parameter in self._general.parameters if parameter.role == "scalar"]
+        if name not in names:
+            raise ArgumentError(f"The kernel has no size {name!r}. {suggest(name, names, 'sizes')}")
+        others = {**dict.fromkeys(names, 1), **scalars}
+        return max_size(lambda size: [shape.resolve({**others, name: size}) for shape in shapes])
 
     def resources(self, device: str | None = None, launch: int | None = None) -> Resources:
         """Registers, spills, shared memory and occupancy on `device`, from NVRTC and with no GPU.
@@ -150,7 +169,7 @@ class Kernel:
         """
         if timing is not None and not isinstance(timing, Timing):
             raise ArgumentError(f"timing= takes a result of Kernel.time(), not {type(timing).__name__}.")
-        save_program(self._program, scalars_of(self._defaults), Path(path).expanduser(), timing, ptx)
+        save_program(self._general, scalars_of(self._defaults), Path(path).expanduser(), timing, ptx)
 
     def _engine(self, engine: str | None, optimize: bool) -> str:
         can_use_ir = self._program.module is not None and not optimize
@@ -167,8 +186,23 @@ class Kernel:
         return kind
 
     def _arguments(self, args: tuple[Any, ...], named: dict[str, Any], *, digits: bool = False) -> Arguments:
-        given = {**self._defaults, **given_arguments(self._program, args, named)}
-        return complete_arguments(self._program, given, digits=digits)
+        return self._call(args, named, digits=digits)[1]
+
+    def _call(self, args: tuple[Any, ...], named: dict[str, Any], *, digits: bool = False) -> tuple[Program, Arguments]:
+        given = {**self._defaults, **given_arguments(self._general, args, named)}
+        is_as_fixed = scalars_of(given) == scalars_of(self._defaults)
+        program = self._program if is_as_fixed else self._general.for_sizes(scalars_of(given))
+        return program, complete_arguments(program, given, digits=digits)
+
+    def _with_example_sizes(self) -> Kernel:
+        """This kernel with a ragged value for each symbolic size that has none."""
+        if not self._general.code.is_available and not self._general.module:
+            return self
+        algorithm = self._general.algorithm
+        names = [size.name for size in algorithm.sizes] if algorithm else sizes_of(self._general.parameters)
+        if not (unset := [name for name in names if name not in self._defaults]):
+            return self
+        return self.with_args(args=dict(zip(unset, itertools.cycle(_EXAMPLE_SIZES[len(names) > 1 :]), strict=False)))
 
     def _only_launch(self, what: str) -> Launch:
         if len(launches := self.launches) > 1:

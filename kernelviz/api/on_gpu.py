@@ -60,7 +60,7 @@ class GpuCall:
                 argument.host[...] = self.download(name)
                 results.append(argument.host)
             elif argument.device is not None:
-                if not argument.device.flags.c_contiguous:
+                if not _is_usable_in_place(argument.device):
                     argument.device[...] = value
                 results.append(argument.device)
             else:
@@ -71,8 +71,12 @@ class GpuCall:
     def _on_device(self, argument: ArrayArgument, is_copy: bool) -> Any:
         contents, given = argument.contents, argument.device
         if given is not None:
-            # A kernel gets only an address, so a strided view must be copied.
-            return given if given.flags.c_contiguous and not is_copy else given.copy(order="C")
+            return given if _is_usable_in_place(given) and not is_copy else given.copy(order="C")
         if type(contents) is Source:
             return zeros(self.gpu, contents.size, contents.dtype)
         return upload(self.gpu, contents.whole())
+
+
+def _is_usable_in_place(array: Any) -> bool:
+    """A kernel gets only an address, and its vector accesses take that to be aligned. Other views are copied."""
+    return bool(array.flags.c_contiguous and array.data.ptr % 16 == 0)

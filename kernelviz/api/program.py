@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from kernelviz.api.compiled import CompiledCode
+from kernelviz.api.launch_shape import LaunchShape
 from kernelviz.cuda.launch import Launch
-from kernelviz.cuda.nvrtc import compile_cuda
 from kernelviz.cuda.printer import Module
 from kernelviz.hardware.devices import Device
 from kernelviz.ir.algorithm import Algorithm
@@ -20,7 +19,6 @@ from kernelviz.sim.ir_engine import IrEngine
 from kernelviz.sim.launcher import Engine
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.ptx.engine import PtxEngine
-from kernelviz.sim.seeded import seeded_input
 from kernelviz.sim.sources import Source
 
 # An "output" is any array that may be written. A "variable" is `__constant__` or `__device__`.
@@ -32,7 +30,7 @@ class Parameter:
     name: str
     dtype: np.dtype[Any]
     role: Role
-    shape: tuple[int, ...] | None = None  # None where only the argument can tell
+    shape: tuple[Any, ...] | None = None  # ints, or C expressions of scalars; None where only the argument can tell
     default: Source | None = None
     takes_any_dtype: bool = False  # `void*`
 
@@ -58,6 +56,13 @@ class Program(ABC):
     @abstractmethod
     def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
         """With the extents that `scalars` are enough to work out, checked against the limits."""
+
+    def launch_shapes(self) -> Sequence[LaunchShape]:
+        return [LaunchShape(x.name, x.grid, x.block, x.shared_bytes, x.arguments) for x in self.launches({})]
+
+    def for_sizes(self, scalars: Mapping[str, Any]) -> Program:
+        """This program with numbers in place of symbolic sizes, if `scalars` gives them all."""
+        return self
 
     def layouts(self, launch: Launch) -> list[Layout]:
         return [Layout(8, {0: name}) for name in launch.arguments]
@@ -104,31 +109,3 @@ def _fields(value: Any, offset: int) -> Iterator[tuple[int, Any]]:
             yield from _fields(value[name], offset + within)
     else:
         yield offset, value.view(np.uint8) if isinstance(value, np.bool_) else value
-
-
-class BuiltProgram(Program):
-    """A program that kernelviz lowered and printed."""
-
-    algorithm: Algorithm
-    module: Module
-
-    def __init__(self, algorithm: Algorithm, module: Module, device: Device | None) -> None:
-        self.algorithm, self.module, self.device, self.source = algorithm, module, device, module.source
-
-    @cached_property
-    def code(self) -> CompiledCode:  # type: ignore[override]
-        return CompiledCode(partial(compile_cuda, self.source), self.device, self.source, {})
-
-    @cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
-        algorithm = self.algorithm
-        inputs = [
-            Parameter(b.name, b.dtype.numpy, "input", b.shape, seeded_input(b.name, b.dtype.numpy, b.shape, algorithm))
-            for b in algorithm.inputs
-        ]
-        outputs = [Parameter(b.name, b.dtype.numpy, "output", b.shape) for b in algorithm.outputs]
-        others = [b for b in algorithm.computed if b not in algorithm.outputs]
-        return (*inputs, *outputs, *(Parameter(b.name, b.dtype.numpy, "intermediate", b.shape) for b in others))
-
-    def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
-        return self.module.launches

@@ -6,8 +6,8 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from kernelviz.api.built import BuiltProgram
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.program import BuiltProgram
 from kernelviz.cuda.printer import print_module
 from kernelviz.errors import ScheduleError, whole_number
 from kernelviz.hardware.devices import optional_device
@@ -21,8 +21,10 @@ from kernelviz.schedule.loops import launch_axis, split_factors
 from kernelviz.schedule.outline import outline
 from kernelviz.schedule.plan import Plan
 from kernelviz.schedule.steps import Step
+from kernelviz.schedule.storage import cache_scope
 
 LoopName = str | ReduceAxis
+TensorName = str | Tensor
 
 
 class Schedule:
@@ -79,10 +81,81 @@ class Schedule:
         counts = () if count is None else (whole_number(count, "An unroll count", ScheduleError),)
         return self._then("unroll", _name(loop), *counts)
 
-    def build(self, device: str | None = None) -> Kernel:
-        """Lower, verify and print. `device` is "T4", "H100", "sm_90"...; None means the limits that all share."""
-        target = optional_device(device)
-        return Kernel(BuiltProgram(self._plan.algorithm, print_module(lower(self._plan, target)), target))
+    def vectorize(self, loop: LoopName) -> Schedule:
+        """Do a short innermost loop with wide loads and stores.
+
+        An access is made wide only where its alignment is proven. Otherwise a comment in the CUDA says why not.
+        """
+        return self._then("vectorize", _name(loop))
+
+    def cache_read(
+        self,
+        tensor: TensorName,
+        scope: str,
+        at: LoopName,
+        pad: int = 0,
+        vector: int = 1,
+        order: Sequence[int] | None = None,
+    ) -> Schedule:
+        """Copy what is read of `tensor` under the loop `at` into "shared", "local" or "warp" storage.
+
+        The copy is the stage `A_shared`, with the loop `A_shared.fetch`. Unless you schedule that loop, the whole
+        block fetches a shared copy, `vector` elements at a time. `order` lays its dimensions out in another
+        order, and `pad` lengthens its rows. A warp copy is dealt to the thread loops inside `at`.
+        """
+        if order is not None and not isinstance(order, Iterable):
+            raise ScheduleError(f"order= lists the tensor's dimensions, such as (1, 0); it got {order!r}.")
+        options = {
+            "at": _name(at),
+            "pad": whole_number(pad, "pad", ScheduleError, 0),
+            "vector": whole_number(vector, "vector", ScheduleError),
+            "order": order is not None
+            and tuple(whole_number(d, "A dimension in order=", ScheduleError, 0) for d in order),
+        }
+        given = {name: value for name, value in options.items() if value != {"vector": 1}.get(name, 0)}
+        return self._then("cache_read", self._tensor_name(tensor), cache_scope(scope), **given)
+
+    def cache_write(self, tensor: TensorName, scope: str, at: LoopName) -> Schedule:
+        """Keep the results under the loop `at` in registers ("local"), and write them back after it."""
+        return self._then("cache_write", self._tensor_name(tensor), cache_scope(scope), at=_name(at))
+
+    def inline(self, stage: TensorName) -> Schedule:
+        """Put a stage's formula wherever it is read, so that it needs no launch and no memory."""
+        return self._then("inline", self._tensor_name(stage))
+
+    def compute_at(self, stage: TensorName, loop: LoopName) -> Schedule:
+        """Compute under `loop` just the part of `stage` that is read there.
+
+        It is kept in registers if each thread needs its own part, and in shared memory if threads share it.
+        The result of a cross-thread reduction reaches every thread that reads it.
+        """
+        return self._then("compute_at", self._tensor_name(stage), _name(loop))
+
+    def rfactor(self, loop: LoopName) -> Schedule:
+        """Give each turn of a reduce loop its own partial result, in a new stage `C_rf` where the loop is spatial.
+
+        C[i] = sum over k_0, k_1   ->   C_rf[i, k_0] = sum over k_1
+                                        C[i] = sum over k_0
+        """
+        return self._then("rfactor", _name(loop))
+
+    def require_threads(self, low: int, high: int) -> Schedule:
+        """Refuse to build unless each block has from `low` to `high` threads, both included."""
+        return self._then(
+            "require_threads", *(whole_number(n, "A number of threads", ScheduleError) for n in (low, high))
+        )
+
+    def build(self, device: str | None = None, shuffle: str = "width") -> Kernel:
+        """Lower, verify and print. `device` is "T4", "H100", "sm_90"...; None means the limits that all share.
+
+        With `shuffle="width"`, a shuffle within a small group of lanes names the group's width. With "warp",
+        it spans all 32 lanes and computes the absolute one.
+        """
+        target, form = optional_device(device), str(shuffle).strip().lower()
+        if form not in ("width", "warp"):
+            raise ScheduleError(f'shuffle= is "width" or "warp", not {shuffle!r}.')
+        module = print_module(lower(self._plan, target, narrow_shuffles=form == "width"))
+        return Kernel(BuiltProgram(self._plan.algorithm, module, target))
 
     def to_python(self) -> str:
         """Source that rebuilds this schedule, algorithm included, as the variable `schedule`."""
@@ -95,8 +168,17 @@ class Schedule:
         chain = [f"    kv.Schedule({arguments})", *(f"    .{step}" for step in self._steps)]
         return "\n".join([*lines, "", "schedule = (", *chain, ")", ""])
 
-    def _then(self, method: str, *args: Any) -> Schedule:
-        return self._replay(self._plan, self._steps, [Step(method, args)])
+    def _tensor_name(self, tensor: TensorName) -> str:
+        if isinstance(tensor, str):
+            return tensor
+        if not isinstance(tensor, Tensor):
+            raise ScheduleError(f"A tensor is given by its name or as itself, not as {type(tensor).__name__}.")
+        if (named := self._plan.algorithm.named.get(tensor._buffer)) is None:
+            raise ScheduleError(f"The tensor {tensor.name!r} is not part of this algorithm. Was its cell run again?")
+        return named.name
+
+    def _then(self, method: str, *args: Any, **options: Any) -> Schedule:
+        return self._replay(self._plan, self._steps, [Step(method, args, tuple(options.items()))])
 
     def _with_steps(self, steps: Iterable[Step]) -> Schedule:
         return self._replay(Plan.unscheduled(self._plan.algorithm), (), steps)

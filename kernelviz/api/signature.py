@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from kernelviz.api.program import Layout, Parameter, Role
+from kernelviz.api.shapes import sizes_of
+from kernelviz.cuda import c_arithmetic
 from kernelviz.cuda.extents import Signature
 from kernelviz.errors import KernelvizError, SourceError, whole_number
 from kernelviz.ir.dtypes import DTYPES, as_dtype
@@ -72,6 +74,8 @@ def combine(compiled: Sequence[Parameter], declared: Sequence[Parameter]) -> lis
                 "Correct or delete the comment."
             )
         result.append(parameter)
+    if unknown := [size for size in sizes_of(result) if size not in by_name or by_name[size].role != "scalar"]:
+        raise SourceError(f"A comment gives a shape in terms of {unknown[0]}, which is not a scalar parameter.")
     return [*result, *by_name.values()]
 
 
@@ -117,11 +121,18 @@ def from_record(entries: Sequence[Mapping[str, Any]]) -> list[Parameter]:
     parameters = []
     for entry in entries:
         name, dtype = str(entry["name"]), DTYPES[entry["dtype"]].numpy
-        shape = tuple(whole_number(extent, f"An extent of {name}", SourceError) for extent in entry["shape"])
+        shape = tuple(_saved_extent(extent, name) for extent in entry["shape"])
         role: Any = {"input": "input", "output": "output", "intermediate": "intermediate"}[entry["role"]]
         default = _random(dtype, shape, name, entry["random"]) if "random" in entry else None
         parameters.append(Parameter(name, dtype, role, shape, default))
     return parameters
+
+
+def _saved_extent(extent: object, name: str) -> Any:
+    """A number, or C arithmetic on the kernel's sizes."""
+    if isinstance(extent, str) and c_arithmetic.names_in(extent):
+        return extent
+    return whole_number(extent, f"An extent of {name}", SourceError)
 
 
 def _random_record(source: SeededRandom) -> dict[str, Any]:
@@ -133,7 +144,8 @@ def _random(dtype: np.dtype[Any], shape: tuple[int, ...], name: str, record: Map
 
 
 def for_one_launch(parameters: Sequence[Parameter], names: Sequence[str]) -> list[Parameter]:
-    """The parameters of one of a saved kernel's functions, which reads all but its last."""
+    """The parameters of one of a saved kernel's functions, which reads all its arrays but the last."""
     used = [parameter for parameter in parameters if parameter.name in names]
-    roles: list[Role] = ["output" if parameter.name == names[-1] else "input" for parameter in used]
+    written = max(used, key=lambda parameter: names.index(parameter.name), default=None)
+    roles: list[Role] = ["output" if parameter is written else "input" for parameter in used]
     return [p if p.role == role else _seeded(replace(p, role=role)) for p, role in zip(used, roles, strict=True)]

@@ -44,4 +44,6 @@ def stage_arguments(function: Function, arguments: Arguments, reference: Referen
             return _FromReference(buffer.dtype.numpy, buffer.shape, reference, buffer)
         return arrays[buffer.name].source
 
-    return {b.name: ArrayArgument(arrays[b.name].parameter, contents(b)) for b in function.parameters}
+    # The reference may reach inputs that the function does not read, as after rfactor.
+    inputs = {name: ArrayArgument(a.parameter, a.source) for name, a in arrays.items() if a.parameter.role == "input"}
+    return inputs | {b.name: ArrayArgument(arrays[b.name].parameter, contents(b)) for b in function.parameters}

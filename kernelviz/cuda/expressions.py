@@ -8,7 +8,7 @@ from kernelviz.cuda.names import Names
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE
 from kernelviz.ir import dtypes
 from kernelviz.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
-from kernelviz.ir.expr import COMPARISONS, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var, children
+from kernelviz.ir.expr import COMPARISONS, Buffer, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var, children
 
 C_TYPES = {
     BOOL: "bool",
@@ -25,6 +25,19 @@ C_TYPES = {
     FLOAT32: "float",
     FLOAT64: "double",
 }
+_VECTOR_WORDS = {
+    dtypes.INT8: "char",
+    dtypes.INT16: "short",
+    INT32: "int",
+    INT64: "longlong",
+    FLOAT32: "float",
+    FLOAT64: "double",
+    dtypes.UINT8: "uchar",
+    dtypes.UINT16: "ushort",
+    UINT32: "uint",
+    dtypes.UINT64: "ulonglong",
+}
+_VECTOR_HELPER = "template <typename T, int N>\nstruct alignas(sizeof(T) * N) Vector {\n  T at[N];\n};"
 _HEADERS = {FLOAT16: "cuda_fp16.h", BFLOAT16: "cuda_bf16.h"}
 _NARROW_FLOAT_WORDS = {FLOAT16: "half", BFLOAT16: "bfloat16"}
 
@@ -57,11 +70,30 @@ class ExpressionPrinter:
         self.names = names
         self.headers: set[str] = set()
         self.helpers: dict[str, None] = {}
+        self.vectors: set[Buffer] = set()  # local arrays that are declared as vectors
 
     def c_type(self, dtype: DType) -> str:
         if dtype in _HEADERS:
             self.headers.add(_HEADERS[dtype])
         return C_TYPES[dtype]
+
+    def vector_type(self, dtype: DType, lanes: int) -> str:
+        if _has_vector_type(dtype, lanes):
+            return f"{_VECTOR_WORDS[dtype]}{lanes}"
+        self.helpers[_VECTOR_HELPER] = None
+        return f"Vector<{self.c_type(dtype)}, {lanes}>"
+
+    def vector(self, values: tuple[Expr, ...]) -> str:
+        first, dtype = values[0], values[0].dtype
+        is_whole = isinstance(first, Load) and first.buffer in self.vectors and first.buffer.size == len(values)
+        if (
+            isinstance(first, Load)
+            and is_whole
+            and all(v == Load(first.buffer, (Const(n, INT32),)) for n, v in enumerate(values))
+        ):
+            return self.names[first.buffer]
+        kind, listed = self.vector_type(dtype, len(values)), ", ".join(self.text(v, unsigned_ok=False) for v in values)
+        return f"make_{kind}({listed})" if _has_vector_type(dtype, len(values)) else f"{kind}{{{{{listed}}}}}"
 
     def assigned(self, expr: Expr) -> str:
         """`expr` on the right of `=`, where C converts numbers by itself."""
@@ -86,6 +118,9 @@ class ExpressionPrinter:
                 return (expr.name, _ATOM) if unsigned_ok else (f"(int){expr.name}", _UNARY)
             case Var():
                 return self.names[expr], _ATOM
+            case Load(buffer, (Const(lane),)) if buffer in self.vectors:
+                member = "xyzw"[int(lane)] if _has_vector_type(buffer.dtype, buffer.size) else f"at[{lane}]"
+                return f"{self.names[buffer]}.{member}", _ATOM
             case Load(buffer, indices):
                 return self.names[buffer] + "".join(f"[{self.text(index)}]" for index in indices), _ATOM
             case Select(condition, if_true, if_false):
@@ -179,6 +214,10 @@ class ExpressionPrinter:
                 return f"{value + 1}{suffix} - 1", _INFIX["-"][1]  # its magnitude has no literal
             text = f"{value}{suffix}"
         return text, _UNARY if text.startswith("-") else _ATOM
+
+
+def _has_vector_type(dtype: DType, lanes: int) -> bool:
+    return dtype in _VECTOR_WORDS and lanes <= 4
 
 
 def _least_precedence(name: str, operand: Expr, is_right: bool) -> int:

@@ -19,7 +19,7 @@ _KEYWORDS = """
 """
 _BUILT_IN = """
     threadIdx blockIdx blockDim gridDim warpSize dim3 half half2 size_t ptrdiff_t main assert printf offsetof errno
-    stdin stdout stderr linux unix min max abs llabs isnan isinf floor_div floor_mod NULL EOF NAN INFINITY
+    stdin stdout stderr linux unix min max abs llabs isnan isinf floor_div floor_mod Vector NULL EOF NAN INFINITY
 """
 _RESERVED = {
     *_KEYWORDS.split(),
@@ -28,7 +28,7 @@ _RESERVED = {
 }
 # Families of macros and types that CUDA's and C's headers define.
 _RESERVED_PATTERN = re.compile(
-    r"(cuda|CU|NV|M_|FLT_|DBL_|HUGE_).*[^_]|[A-Z0-9]+_(MAX|MIN|BIT)|u?(char|short|int|long|longlong|float|double)\d+"
+    r"(cuda|CU|NV|M_|FLT_|DBL_|HUGE_).*[^_]|[A-Z0-9]+_(MAX|MIN|BIT)|(make_)?u?(char|short|int|long|longlong|float|double)\d+"
 )
 
 

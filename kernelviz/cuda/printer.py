@@ -8,11 +8,28 @@ from dataclasses import dataclass
 from kernelviz.cuda.expressions import ExpressionPrinter
 from kernelviz.cuda.launch import Launch, extent_comment
 from kernelviz.cuda.names import Names
+from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.limits import AXES
-from kernelviz.ir.expr import Load, Op
-from kernelviz.ir.stmt import Allocate, Barrier, Body, Comment, For, Function, If, Let, Stmt, Store, statements
+from kernelviz.ir.expr import TRUE, Load, Op
+from kernelviz.ir.extents import number_or_text
+from kernelviz.ir.stmt import (
+    Allocate,
+    Barrier,
+    Body,
+    Comment,
+    For,
+    Function,
+    If,
+    Let,
+    Stmt,
+    Store,
+    VectorLoad,
+    VectorStore,
+    statements,
+)
 
 _INDENT = "  "
+_SHARED_POOL = "shared_memory"
 _MAX_SIGNATURE_WIDTH = 120
 
 _Line = tuple[str, Stmt | None]
@@ -30,10 +47,10 @@ class Module:
 
 def print_module(functions: Sequence[Function]) -> Module:
     printer = _Printer(functions)
-    launches = tuple(
-        Launch(printer.names.declare(f, f.name), f.grid, f.block, arguments=tuple(p.name for p in f.parameters))
-        for f in functions
-    )
+    for size in dict.fromkeys(size for function in functions for size in function.sizes):
+        if printer.names.declare(size, size.name) != size.name:
+            raise AlgorithmError(f"The size {size.name!r} has a name that CUDA reserves. Choose another, such as 'n'.")
+    launches = tuple(launch_of(function, printer.names.declare(function, function.name)) for function in functions)
     bodies = [list(printer.function(function)) for function in functions]
     includes = "\n".join(f"#include <{header}>" for header in sorted(printer.headers))
     preamble: list[list[_Line]] = [
@@ -42,6 +59,12 @@ def print_module(functions: Sequence[Function]) -> Module:
     lines = [line for section in (*preamble, *bodies) for line in (("", None), *section)][1:]
     line_of = {stmt: number for number, (_, stmt) in enumerate(lines, 1) if stmt}
     return Module(tuple(functions), launches, "".join(f"{text}\n" for text, _ in lines), line_of)
+
+
+def launch_of(function: Function, name: str) -> Launch:
+    x, y, z = map(number_or_text, function.grid)
+    arguments = (*(buffer.name for buffer in function.parameters), *(size.name for size in function.sizes))
+    return Launch(name, (x, y, z), function.block, function.dynamic_shared_bytes, arguments)
 
 
 def _wanted_names(functions: Sequence[Function]) -> Iterator[str]:
@@ -62,6 +85,7 @@ class _Printer(ExpressionPrinter):
                 f"{self.names.declare(buffer, buffer.name)}"
                 for buffer in function.parameters
             ]
+            parameters += [f"long long {size.name}" for size in function.sizes]
             head = f'extern "C" __global__ void __launch_bounds__({function.threads}) {self.names[function]}('
             if len(one_line := f"{head}{', '.join(parameters)}) {{") <= _MAX_SIGNATURE_WIDTH:
                 yield one_line, None
@@ -71,20 +95,37 @@ class _Printer(ExpressionPrinter):
                     yield f"{_INDENT * 2}{parameter}{') {' if position == len(parameters) else ','}", None
             for axis in AXES:
                 if axis in function.bindings:
-                    yield _INDENT + extent_comment(axis, function.bindings[axis].extent), None
+                    yield _INDENT + extent_comment(axis, number_or_text(function.bindings[axis].extent)), None
+            if function.dynamic_shared_bytes:
+                pool = self.names.declare(_SHARED_POOL, _SHARED_POOL)
+                yield f"{_INDENT}extern __shared__ __align__(16) unsigned char {pool}[];", None
             yield from self._block(function.body)
 
-    def _block(self, body: Body) -> Iterator[_Line]:
+    def _block(self, body: Body, end: str = "}") -> Iterator[_Line]:
         for stmt in body:
             for text, owner in self._statement(stmt):
                 yield _INDENT + text, owner
-        yield "}", None
+        yield end, None
 
     def _statement(self, stmt: Stmt) -> Iterator[_Line]:
         match stmt:
             case Let(var, value):
                 text = self.assigned(value)
                 yield f"const {self.c_type(var.dtype)} {self.names.declare(var, var.name)} = {text};", stmt
+            case Allocate(buffer, dynamic_offset=int(offset)):
+                start = f"({self.names[_SHARED_POOL]} + {offset})" if offset else self.names[_SHARED_POOL]
+                pointer = f"{self.c_type(buffer.dtype)}*"
+                yield f"{pointer} const {self.names.declare(buffer, buffer.name)} = ({pointer}){start};", stmt
+            case VectorLoad(target, buffer, index, condition):
+                kind = self.vector_type(target.dtype, target.size)
+                text = f"*(const {kind}*)&{self.text(Load(buffer, (index,)))}"
+                if condition != TRUE:
+                    text = f"{self.text(condition, 1)} ? {text} : {kind}{{}}"
+                yield f"const {kind} {self.names.declare(target, target.name)} = {text};", stmt
+                self.vectors.add(target)
+            case VectorStore(buffer, index, values):
+                kind = self.vector_type(buffer.dtype, len(values))
+                yield f"*({kind}*)&{self.text(Load(buffer, (index,)))} = {self.vector(values)};", stmt
             case Allocate(buffer, initial):
                 storage = "__shared__ __align__(16) " if buffer.scope == "shared" else ""
                 size = f"[{buffer.size}]" if buffer.shape else ""
@@ -94,23 +135,26 @@ class _Printer(ExpressionPrinter):
                     stmt,
                 )
             case Store(buffer, indices, value):
-                target = Load(buffer, indices)
-                if isinstance(value, Op) and value.name == "+" and value.args[0] == target:
-                    yield f"{self.text(target)} += {self.assigned(value.args[1])};", stmt
+                element = Load(buffer, indices)
+                if isinstance(value, Op) and value.name == "+" and value.args[0] == element:
+                    yield f"{self.text(element)} += {self.assigned(value.args[1])};", stmt
                 else:
-                    yield f"{self.text(target)} = {self.assigned(value)};", stmt
-            case For(var, start, stop, body, unroll):
+                    yield f"{self.text(element)} = {self.assigned(value)};", stmt
+            case For(var, first, stop, body, unroll):
                 if unroll is not None:
                     yield f"#pragma unroll {unroll or ''}".strip(), None
                 with self.names.scope():
                     name = self.names.declare(var, var.name)
-                    header = f"{self.c_type(var.dtype)} {name} = {self.text(start)}; {name} < {self.text(stop, 8)}"
+                    header = f"{self.c_type(var.dtype)} {name} = {self.text(first)}; {name} < {self.text(stop, 8)}"
                     yield f"for ({header}; ++{name}) {{", stmt
                     yield from self._block(body)
-            case If(condition, body):
+            case If(condition, body, otherwise):
                 yield f"if ({self.text(condition)}) {{", stmt
                 with self.names.scope():
-                    yield from self._block(body)
+                    yield from self._block(body, "} else {" if otherwise else "}")
+                if otherwise:
+                    with self.names.scope():
+                        yield from self._block(otherwise)
             case Barrier():
                 yield "__syncthreads();", stmt
             case Comment(text):

@@ -18,12 +18,12 @@ AXIS_LIMITS = dict(zip(AXES, (2**31 - 1, 65_535, 65_535, 1024, 1024, 64), strict
 MAX_THREADS_PER_BLOCK = 1024
 
 
-def as_dim3(shape: object, what: str) -> Dim3:
+def as_dim3(shape: object, what: str, least: int | None = 1) -> Dim3:
     """An int, or up to three of them, as (x, y, z)."""
     extents = list(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
     if not 1 <= len(extents) <= 3:
         raise LaunchError(f"{what} needs 1 to 3 extents (x, y, z), not {len(extents)}: {shape!r}.")
-    x, y, z = (whole_number(e, f"Each extent of {what}", LaunchError) for e in [*extents, 1, 1][:3])
+    x, y, z = (whole_number(e, f"Each extent of {what}", LaunchError, least) for e in [*extents, 1, 1][:3])
     return x, y, z
 
 
@@ -50,7 +50,7 @@ def check_extents(
         raise LaunchError(f"{problem} {_way_out(extents, names, threads_only)}")
 
 
-def check_shared_bytes(shared_bytes: int, device: Device | None) -> None:
+def check_shared_bytes(shared_bytes: int, device: Device | None, by_buffer: str = "") -> None:
     limit = device.shared_bytes_per_block if device else DEFAULT_SHARED_BYTES
     if shared_bytes <= limit:
         return
@@ -58,7 +58,8 @@ def check_shared_bytes(shared_bytes: int, device: Device | None) -> None:
     roomier = [name for name, other in DEVICES.items() if other.shared_bytes_per_block >= shared_bytes]
     other_device = f", or name a device that has room, such as device={roomier[0]!r}" if roomier else ""
     raise LaunchError(
-        f"A block needs {shared_bytes:,} bytes of shared memory, but {whose}. Use smaller tiles{other_device}."
+        f"A block needs {shared_bytes:,} bytes of shared memory{by_buffer and f' ({by_buffer})'}, but {whose}. "
+        f"Use smaller tiles{other_device}."
     )
 
 

@@ -6,7 +6,8 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernelviz.errors import AlgorithmError
-from kernelviz.ir.expr import Buffer, Definition, Expr, Load, loads, rewrite
+from kernelviz.ir.expr import Buffer, Definition, Expr, Load, Size, loads, rewrite
+from kernelviz.ir.extents import sizes_in
 
 MAX_STAGES = 64
 
@@ -17,6 +18,7 @@ class Algorithm:
     computed: tuple[Buffer, ...]  # producers before their readers
     outputs: tuple[Buffer, ...]
     named: Mapping[Buffer, Buffer]  # from each tensor as the user made it
+    sizes: tuple[Size, ...]
 
 
 def definition_of(buffer: Buffer) -> Definition:
@@ -52,7 +54,12 @@ def collect_algorithm(outputs: Sequence[Buffer], inputs: Sequence[Buffer] | None
         raise AlgorithmError(f"inputs= leaves out {', '.join(missing)}, which the algorithm reads. List every one.")
     named = _give_names([*inputs, *computed], outputs)
     ins, stages, outs = (tuple(named[buffer] for buffer in group) for group in (inputs, computed, outputs))
-    return Algorithm(ins, stages, outs, named)
+    definitions = [definition_of(buffer) for buffer in stages]
+    extents = [extent for buffer in (*ins, *stages) for extent in buffer.shape]
+    sizes = sizes_in([*extents, *(x for d in definitions for x in (d.body, *(axis.extent for axis in d.all_axes)))])
+    if clashes := [size.name for size in sizes if any(buffer.name == size.name for buffer in named.values())]:
+        raise AlgorithmError(f"A size and a tensor are both called {clashes[0]!r}. Rename one.")
+    return Algorithm(ins, stages, outs, named, tuple(sizes))
 
 
 def _producers_first(outputs: Sequence[Buffer]) -> Iterator[Buffer]:

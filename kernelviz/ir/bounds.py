@@ -26,7 +26,8 @@ class Facts:
     def sum_bounds(self, total: Sum) -> Interval:
         low = high = 0
         for term, coefficient in total.terms.items():
-            least, greatest = self._narrowed({term: 1}, self._term_bounds(term))
+            own = (isinstance(term, Var) and term.bounds) or self._term_bounds(term)
+            least, greatest = self._narrowed({term: 1}, own) if self._known else own
             low += coefficient * (least if coefficient > 0 else greatest)
             high += coefficient * (greatest if coefficient > 0 else least)
         low, high = self._narrowed(total.terms, Interval(low, high))
@@ -86,8 +87,6 @@ class Facts:
 
     def _term_bounds(self, term: Expr) -> Interval:
         match term:
-            case Var(bounds=Interval() as bounds):
-                return bounds
             case Select() if term.dtype is INDEX:
                 a = self.assuming(term.condition).bounds(term.if_true)
                 b = self.assuming(op("not", term.condition)).bounds(term.if_false)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import ml_dtypes
@@ -36,7 +37,7 @@ class DType:
         """Smaller than a register."""
         return self.itemsize < 4
 
-    @property
+    @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and greatest value of an integer or bool type."""
         bits = 1 if self.kind == "bool" else 8 * self.itemsize

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import reduce
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,12 @@ from kernelviz.ir.dtypes import BOOL, INDEX, DType
 Scope = Literal["global", "shared", "local"]
 Combiner = Literal["sum", "max", "min"]
 
+# An int, or an index expression of `Size`s.
+Extent: TypeAlias = Any
+MAX_SIZE = 2**60
+
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_GIVE_BOOL = frozenset((*COMPARISONS, "isnan", "isinf"))
 
 
 class Interval(NamedTuple):
@@ -74,6 +80,21 @@ class LaunchIndex(Var):
     """`threadIdx.x`, or another of the six axes."""
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Size(Var):
+    """A size that is known only at the call. Two with one name are the same."""
+
+    @classmethod
+    def named(cls, name: str) -> Size:
+        return cls(name, INDEX, Interval(1, MAX_SIZE))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
 @dataclass(frozen=True, slots=True)
 class Op:
     """A pure operation from `operations.OPERATIONS`, or "cast". Its arguments share one type."""
@@ -81,6 +102,10 @@ class Op:
     name: str
     args: tuple[Expr, ...]
     dtype: DType
+    as_sum: Any = field(default=None, init=False, repr=False, compare=False)  # remembered by `linear.Sum`
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Op, (self.name, self.args, self.dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,23 +178,24 @@ class Axis:
 
     var: Var
     start: int
-    extent: int
-
-    @classmethod
-    def named(cls, name: str, extent: int, start: int = 0) -> Axis:
-        return cls(Var(name, INDEX, Interval(start, start + extent - 1)), start, extent)
+    extent: Extent
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Definition:
     """What a computed tensor holds at each point of `axes`."""
 
     axes: tuple[Axis, ...]
     body: Expr
 
-    @property
+    @cached_property
     def reduction(self) -> Reduce | None:
         return next((node for node in walk(self.body) if isinstance(node, Reduce)), None)
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        """Spatial, then reduce."""
+        return self.axes + (reduction.axes if (reduction := self.reduction) else ())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -178,19 +204,20 @@ class Buffer:
 
     name: str
     dtype: DType
-    shape: tuple[int, ...]
+    shape: tuple[Extent, ...]
     scope: Scope = "global"
     definition: Definition | None = None
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return int(math.prod(self.shape))
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
 
+_LEAVES = (Var, Const)
 TRUE = Const(True, BOOL)
 FALSE = Const(False, BOOL)
 
@@ -205,8 +232,8 @@ def constant(value: float, dtype: DType) -> Const:
 
 def op(name: str, *args: Expr | int) -> Op:
     """An operation on arguments of one type. A Python int is an index."""
-    exprs = tuple(Const(arg) if isinstance(arg, int) else arg for arg in args)
-    return Op(name, exprs, BOOL if name in COMPARISONS or name in ("isnan", "isinf") else exprs[0].dtype)
+    exprs = [Const(arg) if isinstance(arg, int) else arg for arg in args]
+    return Op(name, tuple(exprs), BOOL if name in _GIVE_BOOL else exprs[0].dtype)
 
 
 def cast(expr: Expr, dtype: DType) -> Expr:
@@ -215,6 +242,15 @@ def cast(expr: Expr, dtype: DType) -> Expr:
 
 def all_of(conditions: list[Expr]) -> Expr:
     return reduce(lambda a, b: op("and", a, b), conditions) if conditions else TRUE
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    match condition:
+        case Op("and", (a, b)):
+            return conjuncts(a) + conjuncts(b)
+        case Op("not", (Op("or", (a, b)),)):
+            return conjuncts(op("not", a)) + conjuncts(op("not", b))
+    return [condition]
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
@@ -236,7 +272,9 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     match expr:
         case Op():
-            return Op(expr.name, tuple(map(change, expr.args)), expr.dtype)
+            args = tuple(map(change, expr.args))
+            # An unchanged node is kept, with what it remembers.
+            return expr if all(map(operator.is_, args, expr.args)) else Op(expr.name, args, expr.dtype)
         case Var() | Const():
             return expr
         case Load():
@@ -255,20 +293,21 @@ def walk(expr: Expr) -> Iterator[Expr]:
     while pending:
         node = pending.pop()
         yield node
-        pending.extend(reversed(children(node)))
+        if not isinstance(node, _LEAVES):
+            pending += children(node)[::-1]
 
 
 def rewrite(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """Apply `change` to every node, children first."""
 
     def visit(node: Expr) -> Expr:
-        return change(map_children(node, visit))
+        return change(node if isinstance(node, _LEAVES) else map_children(node, visit))
 
     return visit(expr)
 
 
 def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
-    return rewrite(expr, lambda node: values.get(node, node) if isinstance(node, Var) else node)
+    return rewrite(expr, lambda node: values.get(node, node) if isinstance(node, Var) else node) if values else expr
 
 
 def variables(expr: Expr) -> list[Var]:
@@ -290,3 +329,18 @@ def walk_with_conditions(expr: Expr, conditions: tuple[Expr, ...] = ()) -> Itera
     else:
         for child in children(expr):
             yield from walk_with_conditions(child, conditions)
+
+
+def take_apart(value: Expr) -> tuple[Reduce, Callable[[Expr], Expr]]:
+    """The reduction in `value`, and the function that gives `value` from its result."""
+    uses = [(node, conditions) for node, conditions in walk_with_conditions(value) if isinstance(node, Reduce)]
+    reduction = uses[0][0]
+    # A reduction under `where` runs before the choice is made, so its loads take the condition along.
+    paths = [[c for c in conditions if not any(isinstance(n, Reduce) for n in walk(c))] for _, conditions in uses]
+    if all(paths):
+        is_used = reduce(lambda a, b: op("or", a, b), map(all_of, paths))
+        if not (isinstance(reduction.source, Select) and reduction.source.condition == is_used):
+            reduction = Reduce(
+                reduction.combiner, Select(is_used, reduction.source, reduction.identity), reduction.axes
+            )
+    return reduction, lambda total: rewrite(value, lambda node: total if isinstance(node, Reduce) else node)

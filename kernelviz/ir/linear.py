@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kernelviz.ir.dtypes import INDEX
-from kernelviz.ir.expr import Const, Expr, Op, op
+from kernelviz.ir.expr import Const, Expr, Extent, Op, op
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sum:
     """`constant` plus each term times its coefficient. No term is itself a sum or a multiple."""
 
@@ -17,19 +17,22 @@ class Sum:
 
     @staticmethod
     def of(expr: Expr) -> Sum:
-        if isinstance(expr, Const):
-            return Sum({}, int(expr.value))
-        if isinstance(expr, Op) and expr.dtype is INDEX:
-            match expr.name, expr.args:
-                case "+", (a, b):
-                    return Sum.of(a) + Sum.of(b)
-                case "-", (a, b):
-                    return Sum.of(a) - Sum.of(b)
-                case "neg", (a,):
-                    return Sum.of(a) * -1
-                case ("*", (a, Const(factor))) | ("*", (Const(factor), a)):
-                    return Sum.of(a) * int(factor)
-        return Sum({expr: 1})
+        if type(expr) is Op and expr.dtype is INDEX:
+            if expr.as_sum is None:
+                object.__setattr__(expr, "as_sum", Sum._of_operation(expr))
+            return expr.as_sum  # type: ignore[no-any-return]
+        return Sum({}, int(expr.value)) if type(expr) is Const else Sum({expr: 1})
+
+    @staticmethod
+    def _of_operation(expr: Op) -> Sum:
+        name, a, b = expr.name, expr.args[0], expr.args[-1]
+        if name in ("+", "-"):
+            return Sum.of(a) + Sum.of(b) if name == "+" else Sum.of(a) - Sum.of(b)
+        if name == "neg":
+            return Sum.of(a) * -1
+        if name == "*" and isinstance(b, Const):
+            return Sum.of(a) * int(b.value)
+        return Sum.of(b) * int(a.value) if name == "*" and isinstance(a, Const) else Sum({expr: 1})
 
     def __add__(self, other: Sum | int) -> Sum:
         if isinstance(other, int):
@@ -55,9 +58,11 @@ class Sum:
 
     def to_expr(self) -> Expr:
         """The sum as people write it: largest stride first, subtractions last."""
+        if not self.constant and list(self.terms.values()) == [1]:
+            return next(iter(self.terms))
         ordered = sorted(self.terms.items(), key=lambda item: (item[1] < 0, -abs(item[1])))
         parts: list[tuple[Expr, bool]] = [
-            (term if abs(c) == 1 else op("*", term, abs(c)), c > 0) for term, c in ordered
+            (term if abs(c) == 1 else Op("*", (term, Const(abs(c))), INDEX), c > 0) for term, c in ordered
         ]
         if not parts:
             return Const(self.constant)
@@ -66,13 +71,27 @@ class Sum:
             parts.insert(0 if leads else len(parts), (Const(abs(self.constant)), self.constant > 0))
         result = parts[0][0] if parts[0][1] else op("neg", parts[0][0])
         for part, is_added in parts[1:]:
-            result = op("+" if is_added else "-", result, part)
+            result = Op("+" if is_added else "-", (result, part), INDEX)
+        object.__setattr__(result, "as_sum", self)
         return result
 
 
-def row_major(indices: tuple[Expr, ...], shape: tuple[int, ...]) -> Expr:
+def row_major(indices: tuple[Expr, ...], shape: tuple[Extent, ...]) -> Expr:
     """The flat position of `indices` in an array of `shape`."""
     position = Sum({})
     for index, extent in zip(indices, shape, strict=True):
-        position = position * extent + Sum.of(index)
+        if isinstance(extent, int):
+            position = position * extent
+        elif position != Sum({}):
+            position = Sum.of(op("*", position.to_expr(), extent))
+        position += Sum.of(index)
     return position.to_expr()
+
+
+def unflatten(position: Expr, shape: tuple[Extent, ...]) -> tuple[Expr, ...]:
+    """The indices at a flat position. The first does not wrap around, so that an overshoot shows in it."""
+    indices = []
+    for extent in reversed(shape[1:]):
+        indices.append(op("%", position, extent))
+        position = op("//", position, extent)
+    return (position, *reversed(indices))[: len(shape)]

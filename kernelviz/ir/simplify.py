@@ -10,18 +10,33 @@ from kernelviz.ir.expr import COMPARISONS, FALSE, TRUE, Const, Expr, Op, Select,
 from kernelviz.ir.linear import Sum
 from kernelviz.ir.operations import evaluate
 
+_NO_FACTS = Facts()
 
-def simplify(expr: Expr, facts: Facts | None = None) -> Expr:
+
+def simplify(expr: Expr, facts: Facts = _NO_FACTS) -> Expr:
     """An expression with the same value wherever `facts` hold."""
-    known = facts or Facts()
     if isinstance(expr, Const):
         return expr
+    if isinstance(expr, Var):
+        # Only its own bounds: under `if (i == 0)`, `i` still reads better than 0.
+        is_fixed = expr.dtype is INDEX and expr.bounds and expr.bounds.low == expr.bounds.high
+        return Const(expr.bounds.low) if is_fixed and expr.bounds else expr
     if isinstance(expr, Select):
-        return _select(expr, known)
-    expr = map_children(expr, lambda child: simplify(child, known))
+        return _select(expr, facts)
     if expr.dtype is INDEX:
-        return _index(expr, known)
-    return _fold(expr, known) if isinstance(expr, Op) else expr
+        return _simplified_sum(expr, facts).to_expr()
+    expr = map_children(expr, lambda child: simplify(child, facts))
+    return _fold(expr, facts) if isinstance(expr, Op) else expr
+
+
+def _simplified_sum(expr: Expr, facts: Facts) -> Sum:
+    given = total = Sum.of(expr)
+    for term, coefficient in given.terms.items():
+        if (simpler := _term(term, facts) if isinstance(term, Op) else Sum.of(simplify(term, facts))).terms != {
+            term: 1
+        } or simpler.constant:
+            total = total - Sum({term: coefficient}) + simpler * coefficient
+    return _rejoin(total)
 
 
 def _select(expr: Select, facts: Facts) -> Expr:
@@ -46,22 +61,20 @@ def _fold(expr: Op, facts: Facts) -> Expr:
     return expr
 
 
-def _index(expr: Expr, facts: Facts) -> Expr:
+def _term(term: Op, facts: Facts) -> Sum:
+    """A term that is neither a sum nor a multiple."""
+    if term.name in ("//", "%") and isinstance(divisor := simplify(term.args[1], facts), Const) and divisor.value > 0:
+        return _divide(_simplified_sum(term.args[0], facts), int(divisor.value), facts)[term.name == "%"]
+    expr = map_children(term, lambda child: simplify(child, facts))
     match expr:
-        case Var(bounds=bounds):
-            # Only its own bounds: under `if (i == 0)`, `i` still reads better than 0.
-            return Const(bounds.low) if bounds and bounds.low == bounds.high else expr
-        case Op("//" | "%" as name, (a, Const(divisor))) if divisor > 0:
-            quotient, remainder = _divide(Sum.of(a), int(divisor), facts)
-            return (quotient if name == "//" else remainder).to_expr()
         case Op(_, args) if all(isinstance(arg, Const) for arg in args):
-            return Const(int(evaluate(expr, {})))
+            return Sum({}, int(evaluate(expr, {})))
         case Op("min" | "max" as name, (a, b)):
             if facts.decide("<=", a, b):
-                return a if name == "min" else b
+                return Sum.of(a if name == "min" else b)
             if facts.decide(">=", a, b):
-                return b if name == "min" else a
-    return _rejoin(Sum.of(expr)).to_expr()
+                return Sum.of(b if name == "min" else a)
+    return Sum.of(expr)
 
 
 def _divide(total: Sum, divisor: int, facts: Facts) -> tuple[Sum, Sum]:
@@ -94,6 +107,8 @@ def _rejoin(total: Sum) -> Sum:
     """x // c * c + x % c is x."""
     for term, coefficient in total.terms.items():
         match term:
+            case Var():
+                continue
             case Op("%", (x, Const(divisor))) if divisor:
                 partner = op("//", x, int(divisor))
                 if total.terms.get(partner) == coefficient * divisor:

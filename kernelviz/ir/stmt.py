@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, Dim3
-from kernelviz.ir.expr import Buffer, Expr, Var
+from kernelviz.ir.expr import Buffer, Expr, Extent, Size, Var
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,6 +28,7 @@ class Allocate:
 
     buffer: Buffer
     initial: Expr | None = None
+    dynamic_offset: int | None = None  # bytes into dynamic shared memory
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,6 +36,23 @@ class Store:
     buffer: Buffer
     indices: tuple[Expr, ...]
     value: Expr
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class VectorLoad:
+    """Declares the local array `target`, and fills it in one access from `index` on: with zeros unless `condition`."""
+
+    target: Buffer
+    buffer: Buffer
+    index: Expr
+    condition: Expr
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class VectorStore:
+    buffer: Buffer
+    index: Expr
+    values: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,12 +64,14 @@ class For:
     stop: Expr
     body: Body
     unroll: int | None = None  # 0 unrolls it whole; None leaves it to the compiler
+    is_vector: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class If:
     condition: Expr
     body: Body
+    otherwise: Body = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,7 +86,7 @@ class Comment:
     text: str
 
 
-Stmt: TypeAlias = Let | Allocate | Store | For | If | Barrier | Comment
+Stmt: TypeAlias = Let | Allocate | Store | VectorLoad | VectorStore | For | If | Barrier | Comment
 Body: TypeAlias = tuple[Stmt, ...]
 
 
@@ -75,7 +95,7 @@ class Binding:
     """The loop that a launch axis stands for."""
 
     loop: str
-    extent: int
+    extent: Extent
     is_reduction: bool
 
 
@@ -87,6 +107,9 @@ class Function:
     parameters: tuple[Buffer, ...]
     bindings: Mapping[str, Binding]
     body: Body
+    sizes: tuple[Size, ...] = ()  # further parameters, after the buffers
+    private: frozenset[Buffer] = frozenset()  # shared buffers of which each thread reads only what it wrote
+    dynamic_shared_bytes: int = 0
 
     @property
     def output(self) -> Buffer:
@@ -117,7 +140,21 @@ def statements(body: Body) -> Iterator[Stmt]:
     for stmt in body:
         yield stmt
         if isinstance(stmt, For | If):
-            yield from statements(stmt.body)
+            yield from statements(nested(stmt))
+
+
+def nested(stmt: For | If) -> Body:
+    return stmt.body + stmt.otherwise if isinstance(stmt, If) else stmt.body
+
+
+def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
+    if isinstance(stmt, If):
+        return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
+    return (
+        For(stmt.var, stmt.start, stmt.stop, change(stmt.body), stmt.unroll, stmt.is_vector)
+        if isinstance(stmt, For)
+        else stmt
+    )
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
@@ -127,6 +164,10 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.value,)
         case Store():
             return (*stmt.indices, stmt.value)
+        case VectorLoad():
+            return stmt.index, stmt.condition
+        case VectorStore():
+            return (stmt.index, *stmt.values)
         case For():
             return stmt.start, stmt.stop
         case If():
@@ -142,18 +183,19 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return Let(stmt.var, change(stmt.value))
         case Store():
             return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value))
+        case VectorLoad():
+            return VectorLoad(stmt.target, stmt.buffer, change(stmt.index), change(stmt.condition))
+        case VectorStore():
+            return VectorStore(stmt.buffer, change(stmt.index), tuple(map(change, stmt.values)))
         case For():
-            return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
+            return For(stmt.var, change(stmt.start), change(stmt.stop), stmt.body, stmt.unroll, stmt.is_vector)
         case If():
-            return If(change(stmt.condition), stmt.body)
+            return If(change(stmt.condition), stmt.body, stmt.otherwise)
         case Allocate(initial=initial) if initial is not None:
-            return Allocate(stmt.buffer, change(initial))
+            return replace(stmt, initial=change(initial))
     return stmt
 
 
 def map_statements(body: Body, change: Callable[[Stmt], Stmt]) -> Body:
     """Apply `change` to every statement, children first."""
-    return tuple(
-        change(replace(stmt, body=map_statements(stmt.body, change)) if isinstance(stmt, For | If) else stmt)
-        for stmt in body
-    )
+    return tuple(change(map_bodies(stmt, lambda inner: map_statements(inner, change))) for stmt in body)

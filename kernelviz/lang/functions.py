@@ -7,7 +7,9 @@ from typing import Any
 
 from kernelviz.errors import AlgorithmError, whole_number
 from kernelviz.ir.dtypes import FLOAT32, INT32, INT64, as_dtype
-from kernelviz.ir.expr import Axis, Combiner, Reduce, Select, walk
+from kernelviz.ir.expr import Combiner, Reduce, Select, op, walk
+from kernelviz.ir.extents import as_extent, is_constant, new_axis
+from kernelviz.lang.sizes import extent_of
 from kernelviz.lang.typing_rules import as_condition, as_data, check_size, common_type, convert
 from kernelviz.lang.value import Operand, ReduceAxis, Value, apply, term_of
 
@@ -86,7 +88,7 @@ isnan = _unary("isnan", "Whether x is NaN.")
 isinf = _unary("isinf", "Whether x is infinite.")
 
 
-def reduce_axis(extent: int | tuple[int, int], name: str = "k") -> ReduceAxis:
+def reduce_axis(extent: Any, name: str = "k") -> ReduceAxis:
     """A variable to reduce over: 0 to `extent` - 1, or `start` to `stop` - 1 when given (start, stop)."""
     if not isinstance(name, str) or not name.isidentifier():
         raise AlgorithmError(
@@ -95,10 +97,11 @@ def reduce_axis(extent: int | tuple[int, int], name: str = "k") -> ReduceAxis:
     ends = tuple(extent) if isinstance(extent, tuple | list) else (0, extent)
     if len(ends) != 2:
         raise AlgorithmError(f"reduce_axis takes an extent or (start, stop), not {extent!r}.")
-    start, stop = (whole_number(end, f"The range of reduce axis {name!r}", AlgorithmError, None) for end in ends)
-    if stop <= start or not INT64.holds(start, stop):
+    what = f"The range of reduce axis {name!r}"
+    start, stop = whole_number(ends[0], what, AlgorithmError, None), extent_of(ends[1], what, None)
+    if is_constant(stop) and (stop <= start or not INT64.holds(start, stop)):
         raise AlgorithmError(f"Reduce axis {name!r} runs from {start} to {stop}: it needs 1 to 2**63 - 1 values.")
-    return ReduceAxis(Axis.named(name, stop - start, start))
+    return ReduceAxis(new_axis(name, as_extent(op("-", stop, start)), start))
 
 
 def sum(expr: Operand, axis: ReduceAxis | Sequence[ReduceAxis], dtype: Any = None) -> Value:

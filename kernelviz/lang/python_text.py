@@ -12,7 +12,22 @@ from collections.abc import Iterable, Mapping
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.algorithm import Algorithm, definition_of, unused_name
 from kernelviz.ir.dtypes import INDEX
-from kernelviz.ir.expr import COMPARISONS, Axis, Buffer, Const, Expr, Load, Op, Reduce, Select, Var, walk
+from kernelviz.ir.expr import (
+    COMPARISONS,
+    Axis,
+    Buffer,
+    Const,
+    Definition,
+    Expr,
+    Load,
+    Op,
+    Reduce,
+    Select,
+    Var,
+    op,
+    walk,
+)
+from kernelviz.ir.extents import as_expr, as_extent
 from kernelviz.lang.typing_rules import Term, common_type, data_type, operand_type
 
 _PRECEDENCE = {
@@ -51,12 +66,19 @@ def expression_text(expr: Expr, names: Names | None = None) -> str:
 def tensor_text(buffer: Buffer) -> str:
     """A tensor's type and, if it is computed, its formula."""
     name = buffer.name or "tensor"
-    lines = [f"{name}: {buffer.dtype}[{', '.join(map(str, buffer.shape))}]"]
-    if buffer.definition:
-        indices = ", ".join(axis.var.name for axis in buffer.definition.axes) or "()"
-        ranges = ", ".join(f"{a.start} <= {a.var.name} < {a.start + a.extent}" for a in _reduce_axes([buffer]))
-        lines.append(f"{name}[{indices}] = {expression_text(buffer.definition.body)}" + (ranges and f"  # {ranges}"))
-    return "\n".join(lines)
+    head = f"{name}: {buffer.dtype}[{', '.join(expression_text(as_expr(extent)) for extent in buffer.shape)}]"
+    return f"{head}\n{formula_text(name, buffer.definition)}" if buffer.definition else head
+
+
+def formula_text(name: str, definition: Definition) -> str:
+    indices = ", ".join(axis.var.name for axis in definition.axes) or "()"
+    reduce_axes = definition.all_axes[len(definition.axes) :]
+    ranges = ", ".join(f"{axis.start} <= {axis.var.name} < {expression_text(_stop(axis))}" for axis in reduce_axes)
+    return f"{name}[{indices}] = {expression_text(definition.body)}" + (ranges and f"  # {ranges}")
+
+
+def _stop(axis: Axis) -> Expr:
+    return as_expr(as_extent(op("+", axis.extent, axis.start)))
 
 
 def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
@@ -68,23 +90,36 @@ def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
     aliases = {name: unused_name(name, {var.name for var in spatial}) for name in ("kv", "float")}
     taken |= {*aliases.values(), *(var.name for var in spatial)}
     reduce_axes = _reduce_axes(algorithm.computed)
-    items: list[Buffer | Var] = [*algorithm.inputs, *algorithm.computed, *(axis.var for axis in reduce_axes)]
+    items: list[Buffer | Var] = [
+        *algorithm.sizes,
+        *algorithm.inputs,
+        *algorithm.computed,
+        *(axis.var for axis in reduce_axes),
+    ]
     for item in items:
         word = re.sub(r"\W", "_", unicodedata.normalize("NFKC", item.name), flags=re.ASCII).strip("_")
         names[item] = unused_name(word if word.isidentifier() else f"t{word}", taken)
         taken.add(names[item])
 
     lines = ["import kernelviz as kv", *(f"{alias} = {name}" for name, alias in aliases.items() if alias != name), ""]
+    writer = _Writer(names, aliases["kv"], aliases["float"])
+
+    def shape(buffer: Buffer) -> str:
+        return f"({', '.join(writer.text(as_expr(extent)) for extent in buffer.shape)}{',' * (len(buffer.shape) == 1)})"
+
+    lines += [f"{names[size]} = kv.size({literal(size.name)})" for size in algorithm.sizes]
     for buffer in algorithm.inputs:
-        lines.append(f'{names[buffer]} = kv.placeholder({buffer.shape}, "{buffer.dtype}", name={literal(buffer.name)})')
+        lines.append(
+            f'{names[buffer]} = kv.placeholder({shape(buffer)}, "{buffer.dtype}", name={literal(buffer.name)})'
+        )
     for axis in reduce_axes:
-        extent = (axis.start, axis.start + axis.extent) if axis.start else axis.extent
+        extent = f"({axis.start}, {writer.text(_stop(axis))})" if axis.start else writer.text(_stop(axis))
         lines.append(f"{names[axis.var]} = kv.reduce_axis({extent}, name={literal(axis.var.name)})")
     for buffer in algorithm.computed:
         definition = definition_of(buffer)
         head = f"lambda {', '.join(axis.var.name for axis in definition.axes)}".strip()
-        body = _Writer(names, aliases["kv"], aliases["float"]).stored(definition.body)
-        lines.append(f"{names[buffer]} = kv.compute({buffer.shape}, {head}: {body}, name={literal(buffer.name)})")
+        body = writer.stored(definition.body)
+        lines.append(f"{names[buffer]} = kv.compute({shape(buffer)}, {head}: {body}, name={literal(buffer.name)})")
     return lines, names
 
 

@@ -4,20 +4,54 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from kernelviz.errors import AlgorithmError
+from kernelviz.ir.algorithm import definition_of
 from kernelviz.ir.bounds import Facts
-from kernelviz.ir.expr import Axis, Expr, Load, Op, Reduce, Var, all_of, op, variables, walk, walk_with_conditions
+from kernelviz.ir.expr import (
+    Axis,
+    Buffer,
+    Expr,
+    Load,
+    Reduce,
+    Var,
+    all_of,
+    conjuncts,
+    loads,
+    op,
+    variables,
+    walk,
+    walk_with_conditions,
+)
+from kernelviz.ir.extents import sizes_in
 from kernelviz.ir.operations import evaluate
+from kernelviz.ir.specialize import Specializer
 from kernelviz.lang.python_text import expression_text
 
 _MAX_POINTS = 2**20
+_TRIAL_SIZE = 10_000_019
 
 
-def check_reads(name: str, body: Expr, axes: Sequence[Axis]) -> None:
+def check_tensor(name: str, buffer: Buffer) -> None:
+    """With symbolic sizes, try large ones in both orders. Each call checks its own sizes too."""
+    definition = definition_of(buffer)
+    extents = [extent for load in loads(definition.body) for extent in load.buffer.shape]
+    sizes = sizes_in([*extents, definition.body, *(axis.extent for axis in definition.all_axes)])
+    if not sizes:
+        _check_reads(name, definition.body, definition.all_axes)
+    for ordered in (sizes, sizes[::-1])[: len(sizes)]:
+        values = {size.name: _TRIAL_SIZE + 1000 * position for position, size in enumerate(ordered)}
+        trial = definition_of(Specializer(defaultdict(lambda: _TRIAL_SIZE, values)).buffer(buffer))
+        if all(axis.extent > 0 for axis in trial.all_axes):
+            with_values = ", ".join(f"{size} = {value}" for size, value in values.items())
+            _check_reads(f"With {with_values}, {name}", trial.body, trial.all_axes)
+
+
+def _check_reads(name: str, body: Expr, axes: Sequence[Axis]) -> None:
     """Raise AlgorithmError on a point that reads out of bounds.
 
     Ranges prove most reads safe. For the rest we look for such a point, so that a refusal is never a guess.
@@ -26,7 +60,7 @@ def check_reads(name: str, body: Expr, axes: Sequence[Axis]) -> None:
     for node, conditions in walk_with_conditions(body):
         if not isinstance(node, Load):
             continue
-        guard = all_of([part for condition in conditions for part in _conjuncts(condition) if _is_static(part)])
+        guard = all_of([part for condition in conditions for part in conjuncts(condition) if _is_static(part)])
         facts = Facts().assuming(guard)
         for dimension, (index, extent) in enumerate(zip(node.indices, node.buffer.shape, strict=True)):
             if not _is_static(index) or facts.bounds(index).within(0, extent - 1):
@@ -43,15 +77,6 @@ def check_reads(name: str, body: Expr, axes: Sequence[Axis]) -> None:
 
 def _is_static(expr: Expr) -> bool:
     return not any(isinstance(node, Load | Reduce) for node in walk(expr))
-
-
-def _conjuncts(condition: Expr) -> list[Expr]:
-    match condition:
-        case Op("and", (a, b)):
-            return _conjuncts(a) + _conjuncts(b)
-        case Op("not", (Op("or", (a, b)),)):
-            return _conjuncts(op("not", a)) + _conjuncts(op("not", b))
-    return [condition]
 
 
 def _find_point(condition: Expr, axes: Sequence[Axis]) -> dict[Var, np.int64] | None:

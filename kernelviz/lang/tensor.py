@@ -5,15 +5,17 @@ from __future__ import annotations
 import inspect
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from kernelviz.errors import AlgorithmError, counted, whole_number
 from kernelviz.ir.dtypes import INDEX, as_dtype
-from kernelviz.ir.expr import Axis, Buffer, Definition, Expr, Load, Reduce, Var, all_of, children, op, walk
+from kernelviz.ir.expr import Buffer, Definition, Expr, Load, Reduce, Size, Var, all_of, children, op, walk
+from kernelviz.ir.extents import as_extent, is_constant, new_axis
 from kernelviz.lang.functions import where
 from kernelviz.lang.python_text import tensor_text
-from kernelviz.lang.reads import check_reads
+from kernelviz.lang.reads import check_tensor
+from kernelviz.lang.sizes import extent_of, shown
 from kernelviz.lang.typing_rules import as_data, check_index_arithmetic, check_size, common_type, convert
 from kernelviz.lang.value import Operand, Value, term_of
 
@@ -33,8 +35,9 @@ class Tensor:
         return self._buffer.name
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self._buffer.shape
+    def shape(self) -> tuple[Any, ...]:
+        """Ints, or expressions of `kv.size`."""
+        return shown(self._buffer.shape)
 
     @property
     def ndim(self) -> int:
@@ -73,16 +76,16 @@ class Tensor:
         return code_html(repr(self), "python")
 
 
-def placeholder(shape: int | Sequence[int], dtype: Any = "float32", name: str | None = None) -> Tensor:
+def placeholder(shape: Any, dtype: Any = "float32", name: str | None = None) -> Tensor:
     """An input of the kernel."""
     return Tensor(Buffer(_as_name(name), as_dtype(dtype), _as_shape(shape)))
 
 
-def compute(shape: int | Sequence[int], function: Callable[..., Operand], name: str | None = None) -> Tensor:
+def compute(shape: Any, function: Callable[..., Operand], name: str | None = None) -> Tensor:
     """The tensor that holds `function(i, j, ...)` at each point. The function's arguments name the loops."""
     label, extents = _as_name(name), _as_shape(shape)
     who = label or "compute"
-    axes = tuple(Axis.named(loop, e) for loop, e in zip(_loop_names(function, extents, who), extents, strict=True))
+    axes = tuple(new_axis(loop, e) for loop, e in zip(_loop_names(function, shown(extents), who), extents, strict=True))
     body = as_data(term_of(function(*(Value(axis.var) for axis in axes))))
     check_size(body)
     reductions = {node for node in walk(body) if isinstance(node, Reduce)}
@@ -94,8 +97,9 @@ def compute(shape: int | Sequence[int], function: Callable[..., Operand], name: 
             raise AlgorithmError(f"{who} has two loops called {loop!r}. Rename one: kv.reduce_axis(n, name=...).")
     _check_variables(body, {axis.var for axis in axes}, who)
     check_index_arithmetic(body)
-    check_reads(who, body, every_axis)
-    return Tensor(Buffer(label, body.dtype, extents, definition=Definition(axes, body)))
+    buffer = Buffer(label, body.dtype, extents, definition=Definition(axes, body))
+    check_tensor(who, buffer)
+    return Tensor(buffer)
 
 
 def pad(tensor: Tensor, widths: Any, value: float = 0, name: str | None = None) -> Tensor:
@@ -120,9 +124,9 @@ def pad(tensor: Tensor, widths: Any, value: float = 0, name: str | None = None) 
 
     def element(*indices: Value) -> Value:
         inside: list[Expr] = []
-        for index, (before, after), extent in zip(indices, sides, tensor.shape, strict=True):
+        for index, (before, after), extent in zip(indices, sides, tensor._buffer.shape, strict=True):
             inside += [op(">=", index._expr, before)] if before else []
-            inside += [op("<", index._expr, extent + before)] if after else []
+            inside += [op("<", index._expr, as_extent(op("+", extent, before)))] if after else []
         source = tensor[tuple(i - before if before else i for i, (before, _) in zip(indices, sides, strict=True))]
         return where(Value(all_of(inside)), source, Value(convert(fill, tensor._buffer.dtype)))
 
@@ -136,10 +140,10 @@ def _as_name(name: str | None) -> str:
     return name or ""
 
 
-def _as_shape(shape: Any) -> tuple[int, ...]:
+def _as_shape(shape: Any) -> tuple[Any, ...]:
     given = list(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
-    extents = tuple(whole_number(extent, f"Each extent of shape {shape!r}", AlgorithmError) for extent in given)
-    if len(extents) > MAX_DIMENSIONS or math.prod(extents) > MAX_ELEMENTS:
+    extents = tuple(extent_of(extent, f"Each extent of shape {shape!r}") for extent in given)
+    if len(extents) > MAX_DIMENSIONS or math.prod(filter(is_constant, extents)) > MAX_ELEMENTS:
         raise AlgorithmError(f"Shape {extents} is past the limits of {MAX_DIMENSIONS} dimensions and 2**60 elements.")
     return extents
 
@@ -174,7 +178,7 @@ def _loop_names(function: object, shape: tuple[int, ...], who: str) -> list[str]
 
 
 def _check_variables(expr: Expr, in_scope: set[Var], who: str) -> None:
-    if isinstance(expr, Var) and expr not in in_scope:
+    if isinstance(expr, Var) and not isinstance(expr, Size) and expr not in in_scope:
         raise AlgorithmError(
             f"{who} uses {expr.name!r}, which is not one of its loops. "
             f"A reduce axis belongs inside its reduction: kv.sum(..., axis={expr.name})."

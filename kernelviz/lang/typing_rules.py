@@ -8,7 +8,21 @@ from typing import TypeAlias
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.bounds import Facts, integer_type
 from kernelviz.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, INT64, DType, promote
-from kernelviz.ir.expr import COMPARISONS, Const, Expr, Interval, Op, cast, children, constant, op, walk
+from kernelviz.ir.expr import (
+    COMPARISONS,
+    MAX_SIZE,
+    Const,
+    Expr,
+    Interval,
+    Op,
+    Var,
+    cast,
+    children,
+    constant,
+    op,
+    variables,
+    walk,
+)
 from kernelviz.ir.operations import MATH
 
 # A Python number takes its type from the expression beside it.
@@ -55,12 +69,17 @@ def check_index_arithmetic(expr: Expr) -> None:
 
 def _checked_bounds(index: Expr) -> Interval:
     bounds = Facts().bounds(index)
-    if not INT64.holds(*bounds):
+    if not INT64.holds(*bounds) and not any(_depends_on_size(var) for var in variables(index)):
         raise AlgorithmError(
             "This arithmetic on loop variables can exceed 64 bits. "
             'For arithmetic that wraps around, convert first: i.astype("uint32").'
         )
     return bounds
+
+
+def _depends_on_size(var: Var) -> bool:
+    """Its bounds are then only nominal: no array is that large."""
+    return var.bounds is not None and var.bounds.high >= MAX_SIZE // 2**20
 
 
 def as_data(term: Term) -> Expr:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from dataclasses import dataclass, replace
 
 from kernelviz.ir.expr import Buffer, loads
-from kernelviz.ir.stmt import Barrier, Body, For, Function, Stmt, Store, expressions, statements
+from kernelviz.ir.stmt import Barrier, Body, Comment, For, Function, If, Stmt, Store, expressions, nested, statements
 
 
 @dataclass(frozen=True)
@@ -22,43 +25,51 @@ class _Accesses:
 
 
 def place_barriers(function: Function) -> Function:
-    if not function.allocations("shared") or function.threads == 1:
+    watched = frozenset(function.allocations("shared")) - function.private
+    if not watched or function.threads == 1:
         return function
-    return replace(function, body=_place(function.body, _Accesses())[0])
+    return replace(function, body=_Placer(watched).place(function.body, _Accesses())[0])
 
 
-def _place(body: Body, pending: _Accesses) -> tuple[Body, _Accesses]:
-    """`body` with its barriers, and the accesses made since the last of them."""
-    placed: list[Stmt] = []
-    for stmt in body:
-        own = _shared_accesses(stmt)
-        if isinstance(stmt, For) and own.conflicts_with(own):
-            loop_body, pending = _place_in_loop(stmt.body, pending)
-            placed.append(replace(stmt, body=loop_body))
-            continue
-        if pending.conflicts_with(own):
-            placed.append(Barrier())
-            pending = _Accesses()
-        placed.append(stmt)
-        pending |= own
-    return tuple(placed), pending
+class _Placer:
+    def __init__(self, watched: frozenset[Buffer]) -> None:
+        self._watched = watched
+        self._accesses: dict[Stmt, _Accesses] = {}
 
+    def place(self, body: Body, pending: _Accesses) -> tuple[Body, _Accesses]:
+        """`body` with its barriers, and the accesses made since the last of them."""
+        placed: list[Stmt] = []
+        for stmt in body:
+            own = self._accesses_of(stmt)
+            if isinstance(stmt, For) and own.conflicts_with(own):
+                inside, at_end = self.place(stmt.body, _Accesses())
+                first = self._until_barrier(inside)
+                placed += [Barrier()] * pending.conflicts_with(first)
+                # The next turn must not overwrite what this one still reads.
+                wraps = at_end.conflicts_with(first)
+                placed.append(replace(stmt, body=(*inside, *[Barrier()] * wraps)))
+                pending = _Accesses() if wraps else at_end
+                continue
+            if pending.conflicts_with(own):
+                # Before the comment that introduces the statement, if it has one.
+                placed.insert(len(placed) - (bool(placed) and isinstance(placed[-1], Comment)), Barrier())
+                pending = _Accesses()
+            placed.append(stmt)
+            pending |= own
+        return tuple(placed), pending
 
-def _place_in_loop(body: Body, pending: _Accesses) -> tuple[Body, _Accesses]:
-    placed, at_end = _place(body, pending)
-    next_time, _ = _place(body, pending | at_end)
-    if _barrier_count(next_time) > _barrier_count(placed):
-        # The next iteration would overwrite what this one still reads.
-        return (*placed, Barrier()), _Accesses()
-    return next_time, at_end
+    def _until_barrier(self, body: Body) -> _Accesses:
+        before = itertools.takewhile(lambda stmt: not isinstance(stmt, Barrier), statements(body))
+        return functools.reduce(operator.or_, map(self._own_accesses, before), _Accesses())
 
+    def _accesses_of(self, stmt: Stmt) -> _Accesses:
+        if stmt not in self._accesses:
+            inner = nested(stmt) if isinstance(stmt, For | If) else ()
+            self._accesses[stmt] = functools.reduce(
+                operator.or_, map(self._accesses_of, inner), self._own_accesses(stmt)
+            )
+        return self._accesses[stmt]
 
-def _barrier_count(body: Body) -> int:
-    return sum(isinstance(stmt, Barrier) for stmt in statements(body))
-
-
-def _shared_accesses(stmt: Stmt) -> _Accesses:
-    inside = list(statements((stmt,)))
-    reads = {load.buffer for s in inside for expr in expressions(s) for load in loads(expr)}
-    writes = {s.buffer for s in inside if isinstance(s, Store)}
-    return _Accesses(*(frozenset(b for b in buffers if b.scope == "shared") for buffers in (reads, writes)))
+    def _own_accesses(self, stmt: Stmt) -> _Accesses:
+        reads = self._watched.intersection(load.buffer for expr in expressions(stmt) for load in loads(expr))
+        return _Accesses(reads, self._watched & {stmt.buffer} if isinstance(stmt, Store) else frozenset())

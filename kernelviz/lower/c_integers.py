@@ -42,7 +42,8 @@ class _Converter:
         converted = map_own_expressions(stmt, partial(self._expr, facts=facts))
         match stmt, converted:
             case If(condition), If():
-                return If(converted.condition, self.body(converted.body, facts.assuming(condition)))
+                body = self.body(converted.body, facts.assuming(condition))
+                return If(converted.condition, body, self.body(converted.otherwise, facts))
             case _, For():
                 var = self._var(converted.var)
                 return replace(converted, var=var, body=self.body(converted.body, facts))
@@ -89,10 +90,10 @@ class _Converter:
                 turns = -(lowest // int(divisor.value))
                 shifted = op(name, (Sum.of(dividend) + turns * int(divisor.value)).to_expr(), divisor)
                 return self._expr(op("-", shifted, turns) if name == "//" else shifted, facts)
-        args = tuple(self._expr(arg, facts) for arg in expr.args)
+        args = tuple([self._expr(arg, facts) for arg in expr.args])
         dtype = _widest(args, integer_type(facts.bounds(expr)) if expr.dtype is INDEX else INT32)
         if name in ("<<", ">>") and facts.bounds(expr.args[1]).high >= 32:
             dtype = INT64
         if name == "+" and dtype is INT64:
-            args = tuple(map(_widened_first, expr.args, args))
+            args = (_widened_first(expr.args[0], args[0]), args[1])
         return op(name, *(_to(arg, dtype) for arg in args))

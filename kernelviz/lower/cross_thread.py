@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import math
 from dataclasses import dataclass
 
-from kernelviz.hardware.limits import THREAD_AXES
-from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
+from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE, ShuffleMode
 from kernelviz.ir.dtypes import INDEX, UINT32
 from kernelviz.ir.expr import Buffer, Const, Expr, Interval, Load, Reduce, Select, Shuffle, Var, all_of, op
-from kernelviz.ir.linear import row_major
-from kernelviz.ir.stmt import Allocate, Body, Comment, For, If, Let, Stmt, Store
-from kernelviz.lower.indices import LoopIndices
-from kernelviz.schedule.plan import Loop, Stage
+from kernelviz.ir.stmt import Allocate, Body, Comment, For, If, Stmt, Store
+from kernelviz.lower.indices import name_prefix
+from kernelviz.lower.threads import LaunchAxes
+from kernelviz.schedule.plan import Stage
+
+_WHAT_A_STEP_DOES = {"down": "every step halves the lanes that matter", "xor": "every lane ends with the result"}
 
 
 @dataclass(frozen=True)
@@ -55,72 +55,80 @@ class _Groups:
 
 
 class ThreadReduction:
-    """The statements that leave each group's result with its leader, the thread at position 0."""
+    """The statements that leave each group's result with its leader, the thread at position 0, or with all of it."""
 
-    def __init__(self, stage: Stage, indices: LoopIndices, reduction: Reduce) -> None:
-        self._reduction = reduction
-        self._indices = indices
-        bound = [loop for axis in THREAD_AXES for loop in stage.loops if loop.binding == axis and loop.extent > 1]
-        self._threads = math.prod(loop.extent for loop in bound)
-        self._thread = self._number(bound)
-        self._lane = Var("lane", INDEX, Interval(0, min(self._threads, WARP_SIZE) - 1))
-        self._mask: Expr = Const(2 ** min(self._threads, WARP_SIZE) - 1, UINT32)
+    def __init__(self, stage: Stage, reduction: Reduce, axes: LaunchAxes, narrow_shuffles: bool) -> None:
+        self._reduction, self._axes, self._narrow = reduction, axes, narrow_shuffles
+        self._thread = axes.number(axes.thread_axes)
+        self._lane = axes.lane
+        reducing = {loop.binding for loop in stage.loops if loop.is_reduction}
+        self._other_axes = [axis for axis in axes.thread_axes if axis not in reducing]
         self._runs: list[_Groups] = []
         first = 0
-        for is_reduction, run in itertools.groupby(bound, lambda loop: loop.is_reduction):
+        for is_reduction, run in itertools.groupby(axes.thread_axes, reducing.__contains__):
             last = first + len(list(run))
             if is_reduction:
-                sides = bound[:first], bound[first:last], bound[last:]
-                inner, position, outer = map(self._number, sides)
-                self._runs.append(_Groups(inner, position, outer, *(math.prod(x.extent for x in s) for s in sides)))
+                sides = axes.thread_axes[:first], axes.thread_axes[first:last], axes.thread_axes[last:]
+                inner, position, outer = map(axes.number, sides)
+                self._runs.append(_Groups(inner, position, outer, *map(axes.count, sides)))
             first = last
+        self._name = name_prefix(stage)
         self._shared = {
-            groups: Buffer("partials", reduction.dtype, (groups.count, groups.partials, groups.stride), "shared")
+            groups: Buffer(
+                f"{self._name}partials", reduction.dtype, (groups.count, groups.partials, groups.stride), "shared"
+            )
             for groups in self._runs
             if groups.partials > 1
         }
+        self.allocations = [Allocate(buffer) for buffer in self._shared.values()]
 
     @property
     def is_needed(self) -> bool:
         return bool(self._runs)
 
     @property
-    def allocations(self) -> Body:
-        return tuple(Allocate(buffer) for buffer in self._shared.values())
-
-    @property
     def is_leader(self) -> Expr:
         return all_of([op("==", groups.position, 0) for groups in self._runs])
 
-    def combine(self, total: Load) -> Body:
-        body: list[Stmt] = [Let(self._lane, op("%", self._thread, WARP_SIZE))]
-        mask = self._mask
-        if self._threads > WARP_SIZE and (last_lanes := self._threads % WARP_SIZE):
-            in_full_warp = op("<", self._thread, self._threads - last_lanes)
-            mask = Var("mask", UINT32)
-            body.append(Let(mask, Select(in_full_warp, Const(FULL_MASK, UINT32), Const(2**last_lanes - 1, UINT32))))
+    def combine(self, total: Load, to_every_thread: bool) -> Body:
+        body: list[Stmt] = []
+        mask = self._axes.present_lanes
+        # Exchanging in pairs, rather than passing down, leaves the result in every lane.
+        is_butterfly = to_every_thread and not self._shared and all(groups.is_aligned for groups in self._runs)
         for groups in self._runs:
-            body += self._within_warps(groups, total, mask)
+            body += self._within_warps(groups, total, mask, "xor" if is_butterfly else "down")
             if groups in self._shared:
                 body += self._between_warps(groups, total)
+        if to_every_thread and not is_butterfly:
+            body += [Comment("Hand the result to every thread."), *self._broadcast(total, mask)]
         return tuple(body)
 
-    def _number(self, loops: list[Loop]) -> Expr:
-        """The linear number over thread loops, given x first."""
-        coordinates = tuple(self._indices.loop_vars[loop.name] for loop in reversed(loops))
-        return row_major(coordinates, tuple(loop.extent for loop in reversed(loops)))
+    def _broadcast(self, total: Load, mask: Expr) -> list[Stmt]:
+        if not self._shared:
+            leader: Expr = self._lane
+            for groups in self._runs:
+                leader = op("-", leader, op("*", groups.position, groups.stride))
+            return [Store(total.buffer, total.indices, Shuffle("index", mask, total, leader, WARP_SIZE))]
+        results = Buffer(f"{self._name}result", total.dtype, (self._axes.count(self._other_axes),), "shared")
+        self.allocations.append(Allocate(results))
+        own = (self._axes.number(self._other_axes),)
+        return [
+            If(self.is_leader, (Store(results, own, total),)),
+            Store(total.buffer, total.indices, Load(results, own)),
+        ]
 
     def _add(self, total: Load, value: Expr) -> Store:
         return Store(total.buffer, total.indices, self._reduction.combine(total, value))
 
-    def _within_warps(self, groups: _Groups, total: Load, mask: Expr) -> list[Stmt]:
+    def _within_warps(self, groups: _Groups, total: Load, mask: Expr, mode: ShuffleMode) -> list[Stmt]:
         offsets = _halving_offsets(min(groups.members, -(-WARP_SIZE // groups.stride)))
-        body: list[Stmt] = [Comment("Combine within each warp: every step halves the lanes that matter.")]
-        other = Buffer("other", total.dtype, (), "local")
+        body: list[Stmt] = [Comment(f"Combine within each warp: {_WHAT_A_STEP_DOES[mode]}.")]
+        other = Buffer(f"{self._name}other", total.dtype, (), "local")
         for offset in offsets:
             lanes = offset * groups.stride
             if groups.is_aligned:
-                body.append(self._add(total, Shuffle("down", mask, total, Const(lanes), min(groups.span, WARP_SIZE))))
+                width = min(groups.span, WARP_SIZE) if self._narrow else WARP_SIZE
+                body.append(self._add(total, Shuffle(mode, mask, total, Const(lanes), width)))
                 continue
             # Every lane shuffles; only those whose partner is in their own group and warp use the value.
             shuffled = Shuffle("down", mask, total, Const(lanes), WARP_SIZE)

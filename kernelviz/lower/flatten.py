@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kernelviz.ir.expr import Buffer, Expr, Load, rewrite
+from kernelviz.ir.expr import Buffer, Expr, Load, map_children
 from kernelviz.ir.linear import row_major
 from kernelviz.ir.stmt import Function, Stmt, Store, map_own_expressions, map_statements
 
@@ -18,10 +18,11 @@ def _position(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
     return () if is_variable else (row_major(indices, buffer.shape),)
 
 
-def _flatten_load(node: Expr) -> Expr:
+def _flatten_loads(expr: Expr) -> Expr:
+    node = map_children(expr, _flatten_loads)
     return Load(node.buffer, _position(node.buffer, node.indices)) if isinstance(node, Load) else node
 
 
 def _flatten_statement(stmt: Stmt) -> Stmt:
-    stmt = map_own_expressions(stmt, lambda expr: rewrite(expr, _flatten_load))
+    stmt = map_own_expressions(stmt, _flatten_loads)
     return replace(stmt, indices=_position(stmt.buffer, stmt.indices)) if isinstance(stmt, Store) else stmt

@@ -1,101 +1,149 @@
-"""The first step of lowering: a stage becomes a function of loops, guards and stores."""
+"""One stage's loops, guards and stores."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 
 from kernelviz.errors import ScheduleError
-from kernelviz.hardware.devices import LOCAL_BYTES_PER_THREAD
-from kernelviz.ir.algorithm import buffers_read
-from kernelviz.ir.expr import (
-    Buffer,
-    Expr,
-    Load,
-    Reduce,
-    Select,
-    all_of,
-    op,
-    rewrite,
-    substitute,
-    walk,
-    walk_with_conditions,
-)
-from kernelviz.ir.stmt import Allocate, Binding, Body, Function, If, Store
+from kernelviz.ir.expr import Expr, Load, Reduce, take_apart
+from kernelviz.ir.extents import is_constant
+from kernelviz.ir.stmt import Allocate, Body, If, Store
 from kernelviz.lower.cross_thread import ThreadReduction
-from kernelviz.lower.indices import LoopIndices
-from kernelviz.schedule.plan import Plan, Stage
+from kernelviz.lower.indices import Insertions, Place, name_prefix
+from kernelviz.lower.placement import Placed, unrolled, zero_outside
+from kernelviz.lower.storage import local_buffer
+from kernelviz.lower.threads import LaunchAxes
+from kernelviz.schedule.plan import Loop
 
 
-def build_function(plan: Plan, stage: Stage) -> Function:
-    indices = LoopIndices(stage)
-    value = substitute(stage.definition.body, indices.axis_values)
-    element = Load(stage.output, tuple(indices.axis_values[axis.var] for axis in stage.definition.axes))
-    if stage.definition.reduction:
-        body = _reduction_nest(stage, indices, element, value)
-    else:
-        body = indices.nest(indices.top, stage.loops, (_store(element, value),))
-    reads = buffers_read(stage.output)
-    parameters = [buffer for buffer in (*plan.algorithm.inputs, *plan.algorithm.computed) if buffer in reads]
-    bindings = {
-        loop.binding: Binding(plan.loop_name(stage, loop.name), loop.extent, loop.is_reduction)
-        for loop in stage.loops
-        if loop.binding
-    }
-    return Function(f"{stage.name}_kernel", (*parameters, stage.output), bindings, body)
+def stage_nest(
+    placed: Placed,
+    value: Expr,
+    shuffles: Body,
+    insertions: Insertions,
+    axes: LaunchAxes,
+    narrow_shuffles: bool,
+    reads_only_copies: bool,
+) -> tuple[Body, bool]:
+    """The statements, and whether every thread must go through them. `shuffles` go before each use of `value`."""
+    nest = _Nest(placed, shuffles, insertions, reads_only_copies)
+    scope = placed.storage.scope if placed.storage else "global"
+    own = (Allocate(placed.target.buffer),) if scope in ("local", "warp") else ()
+    needs_all = bool(shuffles) or scope in ("shared", "warp")
+    if not placed.stage.definition.reduction:
+        return own + nest.elementwise(value if reads_only_copies else zero_outside(placed, value)), needs_all
+    across = ThreadReduction(placed.stage, take_apart(value)[0], axes, narrow_shuffles)
+    code = nest.reduction(value, across, to_every_thread=scope == "local")
+    return (
+        *across.allocations,
+        *(() if nest.accumulates_in_target(value) else own),
+        *code,
+    ), needs_all or across.is_needed
 
 
 def _store(target: Load, value: Expr) -> Store:
     return Store(target.buffer, target.indices, value)
 
 
-def _reduction_nest(stage: Stage, indices: LoopIndices, element: Load, value: Expr) -> Body:
-    reduction, finish = _take_apart(value)
-    serial = [loop for loop in stage.loops if not loop.binding and loop.extent > 1]
-    outer = list(itertools.takewhile(lambda loop: not loop.is_reduction, serial))
-    inner = serial[len(outer) :]
-    tile = [loop for loop in inner if not loop.is_reduction]  # results that are in progress together
-    across = ThreadReduction(stage, indices, reduction)
-    guard_outside = not across.is_needed
-    place = indices.inside(indices.top, outer, guard=guard_outside)
+class _Nest:
+    def __init__(self, placed: Placed, shuffles: Body, insertions: Insertions, reads_only_copies: bool) -> None:
+        self._placed, self._indices, self._target = placed, placed.indices, placed.target
+        self._shuffles, self._insertions, self._reads_only_copies = shuffles, insertions, reads_only_copies
 
-    body: Body
-    if tile and not across.is_needed and reduction.dtype is element.dtype:
-        total = element
-        body = indices.nest(place, tile, (_store(total, reduction.identity),))
-    else:
-        accumulator = Buffer("acc", reduction.dtype, tuple(loop.extent for loop in tile), "local")
-        _check_fits_a_thread(accumulator, stage)
-        total = Load(accumulator, tuple(indices.loop_vars[loop.name] for loop in tile))
-        clear = indices.nest(place, tile, (_store(total, reduction.identity),), guard=False)
-        body = (Allocate(accumulator), *clear) if tile else (Allocate(accumulator, reduction.identity),)
-
-    body += indices.nest(place, inner, (_store(total, reduction.combine(total, reduction.source)),))
-    write_back: Body = () if finish(total) == element else (_store(element, finish(total)),)
-    if across.is_needed:
-        by_leader = indices.nest(indices.after_reduction(indices.inside(place, tile, guard=False)), (), write_back)
-        body += indices.nest(place, tile, (*across.combine(total), If(across.is_leader, by_leader)), guard=False)
-    elif write_back:
-        body += indices.nest(place, tile, write_back)
-    return (*across.allocations, *indices.nest(indices.top, outer, body, guard=guard_outside))
-
-
-def _take_apart(value: Expr) -> tuple[Reduce, Callable[[Expr], Expr]]:
-    """The reduction in `value`, and the function that gives `value` from its result."""
-    uses = [(node, conditions) for node, conditions in walk_with_conditions(value) if isinstance(node, Reduce)]
-    reduction = uses[0][0]
-    # A reduction under `where` runs before the choice is made, so its loads take the condition along.
-    paths = [[c for c in conditions if not any(isinstance(n, Reduce) for n in walk(c))] for _, conditions in uses]
-    if all(paths):
-        is_used = functools.reduce(lambda a, b: op("or", a, b), map(all_of, paths))
-        reduction = Reduce(reduction.combiner, Select(is_used, reduction.source, reduction.identity), reduction.axes)
-    return reduction, lambda total: rewrite(value, lambda node: total if isinstance(node, Reduce) else node)
-
-
-def _check_fits_a_thread(accumulator: Buffer, stage: Stage) -> None:
-    if accumulator.nbytes > LOCAL_BYTES_PER_THREAD:
-        raise ScheduleError(
-            f"Each thread of {stage.name} would keep {accumulator.size:,} partial results ({accumulator.nbytes:,} "
-            f"bytes), above the limit of {LOCAL_BYTES_PER_THREAD:,} bytes. Move the reduce loops further in."
+    def accumulates_in_target(self, value: Expr) -> bool:
+        """Whether the result is one local variable, with nothing left to do once it is reduced."""
+        return (
+            self._target.buffer.scope == "local"
+            and not self._target.buffer.shape
+            and isinstance(value, Reduce)
+            and not self._placed.stage.write_back_at
+            and all(loop.is_reduction for loop in self._placed.serial_loops)
         )
+
+    def elementwise(self, value: Expr) -> Body:
+        indices, serial = self._indices, self._placed.serial_loops
+        if not self._placed.stage.write_back_at:
+            return self._innermost(indices.top, serial, _store(self._target, value), opens=None)
+        outer, tile = self._divide_at_write_back()
+        tile, kept = self._registers(f"{self._placed.stage.name}_local", value, tile)
+        guard = self._may_guard_outside(tile)
+        place = indices.inside(indices.top, outer, guard=guard)
+        body = (
+            Allocate(kept.buffer),
+            *self._innermost(place, tile, _store(kept, value), into_registers=True),
+            *indices.nest(place, tile, (_store(self._target, kept),)),
+        )
+        return indices.nest(indices.top, outer, body, guard=guard, insertions=self._insertions, opens=None)
+
+    def reduction(self, value: Expr, across: ThreadReduction, to_every_thread: bool) -> Body:
+        indices, stage, target = self._indices, self._placed.stage, self._target
+        reduction, finish = take_apart(value)
+        outer, inner = self._divide_at_write_back()
+        tile = [loop for loop in inner if not loop.is_reduction]  # results that are in progress together
+        guard = self._may_guard_outside(inner) and not across.is_needed and not self.accumulates_in_target(value)
+        place = indices.inside(indices.top, outer, guard=guard)
+
+        is_plain_output = not self._placed.storage and not stage.write_back_at and reduction.dtype is target.dtype
+        body: Body
+        in_registers = not (tile and is_plain_output and not across.is_needed)
+        if self.accumulates_in_target(value):
+            total, body = target, (Allocate(target.buffer, reduction.identity),)
+        elif in_registers:
+            tile, total = self._registers(
+                f"{stage.name}_local" if stage.write_back_at else f"{name_prefix(stage)}acc", reduction, tile
+            )
+            inner = [next((own for own in tile if own.name == loop.name), loop) for loop in inner]
+            clear = indices.nest(place, tile, (_store(total, reduction.identity),), guard=False)
+            body = (Allocate(total.buffer), *clear) if tile else (Allocate(total.buffer, reduction.identity),)
+        else:
+            total, body = target, indices.nest(place, tile, (_store(target, reduction.identity),))
+
+        update = _store(total, reduction.combine(total, reduction.source))
+        body += self._innermost(place, inner, update, into_registers=in_registers)
+        write_back: Body = () if finish(total) == target else (_store(target, finish(total)),)
+        if across.is_needed:
+            after = indices.ignoring(indices.inside(place, tile, guard=False), reduce_guards=True)
+            write_back = indices.nest(after, (), write_back)
+            write_back = (
+                *across.combine(total, to_every_thread),
+                *(write_back if to_every_thread else [If(across.is_leader, write_back)]),
+            )
+        if write_back:
+            body += indices.nest(place, tile, write_back, guard=not across.is_needed)
+        return indices.nest(indices.top, outer, body, guard=guard, insertions=self._insertions, opens=None)
+
+    def _innermost(
+        self, place: Place, loops: Sequence[Loop], store: Store, *, opens: str | None = "", into_registers: bool = False
+    ) -> Body:
+        indices = self._indices
+        if into_registers and self._reads_only_copies:
+            place = indices.ignoring(place, reduce_guards=False)  # the write-back drops what lies outside
+        body: Body = (store,)
+        if self._shuffles:
+            body = (*self._shuffles, *indices.nest(indices.inside(place, loops, guard=False), (), body))
+        return indices.nest(place, loops, body, guard=not self._shuffles, insertions=self._insertions, opens=opens)
+
+    def _may_guard_outside(self, inner: Sequence[Loop]) -> bool:
+        return not self._shuffles and not any(loop.name in self._insertions.by_all_threads for loop in inner)
+
+    def _divide_at_write_back(self) -> tuple[list[Loop], list[Loop]]:
+        """The serial loops outside the point where results are complete, and those inside."""
+        stage, serial, depth = self._placed.stage, self._placed.serial_loops, self._placed.write_back_depth
+        if unfinished := [loop.name for loop in serial[:depth] if loop.is_reduction]:
+            raise ScheduleError(
+                f"cache_write of {stage.name} at {stage.write_back_at!r} would write back before reduce loop "
+                f"{unfinished[0]!r} is done. Choose a loop outside it."
+            )
+        return serial[:depth], serial[depth:]
+
+    def _registers(self, name: str, like: Expr, tile: list[Loop]) -> tuple[list[Loop], Load]:
+        """A local array with an element for each turn of `tile`, and those loops unrolled."""
+        if unknown := [loop.name for loop in tile if not is_constant(loop.extent)]:
+            raise ScheduleError(
+                f"Each thread of {self._placed.stage.name} would keep a result for every turn of loop {unknown[0]!r}, "
+                "whose extent is not a constant. Move that loop further out."
+            )
+        shape = tuple(loop.extent for loop in tile)
+        element = Load(local_buffer(name, like, shape), tuple(self._indices.loop_vars[loop.name] for loop in tile))
+        return [unrolled(loop, math.prod(shape)) for loop in tile], element

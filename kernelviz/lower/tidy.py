@@ -8,11 +8,15 @@ from functools import partial
 from kernelviz.ir.bounds import Facts
 from kernelviz.ir.expr import FALSE, TRUE, Var, op, variables
 from kernelviz.ir.simplify import simplify
-from kernelviz.ir.stmt import Body, For, Function, If, Let, Stmt, expressions, map_own_expressions
+from kernelviz.ir.stmt import Body, For, Function, If, Let, Stmt, expressions, map_bodies, map_own_expressions
 
 
-def tidy(function: Function) -> Function:
-    return replace(function, body=_without_unused(_simplified(function.body, Facts()), set()))
+def simplify_statements(function: Function) -> Function:
+    return replace(function, body=_simplified(function.body, Facts()))
+
+
+def drop_unused_indices(function: Function) -> Function:
+    return replace(function, body=_without_unused(function.body, set()))
 
 
 def _simplified(body: Body, facts: Facts) -> Body:
@@ -43,9 +47,14 @@ def _without_unused(body: Body, used: set[Var]) -> Body:
                 continue
             used.remove(stmt.var)
         elif isinstance(stmt, For | If):
-            used_inside: set[Var] = set()
-            stmt = replace(stmt, body=_without_unused(stmt.body, used_inside))  # noqa: PLW2901
-            used |= used_inside
+            stmt = map_bodies(stmt, partial(_without_unused_inside, used=used))  # noqa: PLW2901
         used.update(var for expr in expressions(stmt) for var in variables(expr))
         kept.append(stmt)
     return tuple(reversed(kept))
+
+
+def _without_unused_inside(body: Body, used: set[Var]) -> Body:
+    inside: set[Var] = set()
+    kept = _without_unused(body, inside)
+    used |= inside
+    return kept

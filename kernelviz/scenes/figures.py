@@ -152,7 +152,7 @@ def _draw(panels: Sequence[Panel]) -> Figure:
 def _as_kernel(source: object, who: str) -> Kernel:
     if not isinstance(source, Kernel | Schedule):
         raise ArgumentError(f"{who} takes a kernel or a schedule, not {type(source).__name__}.")
-    return source.build() if isinstance(source, Schedule) else source
+    return (source.build() if isinstance(source, Schedule) else source)._with_example_sizes()
 
 
 def _timed_runs(timings: Any) -> list[TimedRun]:

@@ -9,10 +9,12 @@ from dataclasses import replace
 from kernelviz.errors import ScheduleError, suggest, whole_number
 from kernelviz.hardware.limits import AXES, BLOCK_AXES
 from kernelviz.ir.dtypes import INT64
-from kernelviz.schedule.plan import Fuse, Loop, Plan, Split, Stage
+from kernelviz.ir.extents import c_text, is_constant, sizes_in
+from kernelviz.schedule.plan import AS_NEEDED, Fuse, Loop, Plan, Split, Stage
 
 MAX_UNROLL = 4096
 MAX_LOOPS = 64
+MAX_VECTOR_LANES = 64
 
 
 def split_factors(factors: object) -> tuple[int | None, ...]:
@@ -29,19 +31,12 @@ def split_factors(factors: object) -> tuple[int | None, ...]:
 
 
 def split(plan: Plan, name: str, factors: tuple[int | None, ...]) -> Plan:
-    stage, loop = plan.find(name)
-    _check_plain(loop, "split")
-    given = math.prod(factor for factor in factors if factor)
-    if None not in factors and given < loop.extent:
-        raise ScheduleError(
-            f"The factors {list(factors)} cover {given} of the {loop.extent} iterations of loop {name!r}. "
-            "Raise one, or put None for one and it is worked out."
-        )
-    parts = tuple(
-        Loop(f"{loop.name}_{position}", factor or -(-loop.extent // given), loop.is_reduction)
-        for position, factor in enumerate(factors)
-    )
-    return plan.with_stage(_replace_loops(stage, (loop,), parts, Split(loop, parts)))
+    stage, loop = _find_free(plan, name)
+    _check_can_reshape(plan, stage, loop, "split")
+    relation = Split.of(loop, factors)
+    if AS_NEEDED not in sizes_in([loop.extent]):
+        relation.check_covers(name)
+    return plan.with_stage(_with_relation(stage, relation, relation.parts))
 
 
 def fuse(plan: Plan, *names: str) -> Plan:
@@ -59,9 +54,9 @@ def fuse(plan: Plan, *names: str) -> Plan:
             f"Cannot fuse {' and '.join(map(repr, names))}: a reduce loop fuses only with other reduce loops."
         )
     for loop in parts:
-        _check_plain(loop, "fuse")
-    whole = Loop("_".join(loop.name for loop in parts), math.prod(loop.extent for loop in parts), parts[0].is_reduction)
-    return plan.with_stage(_replace_loops(stage, parts, (whole,), Fuse(parts, whole)))
+        _check_can_reshape(plan, stage, loop, "fuse")
+    relation = Fuse.of(parts)
+    return plan.with_stage(_with_relation(stage, relation, (relation.whole,)))
 
 
 def reorder(plan: Plan, *names: str) -> Plan:
@@ -82,7 +77,7 @@ def launch_axis(axis: object) -> str:
 
 
 def bind(plan: Plan, name: str, axis: str) -> Plan:
-    stage, loop = plan.find(name)
+    stage, loop = _find_free(plan, name)
     _check_plain(loop, "bind")
     if loop.is_reduction and axis in BLOCK_AXES:
         raise ScheduleError(
@@ -90,6 +85,7 @@ def bind(plan: Plan, name: str, axis: str) -> Plan:
             f"each other's results. Bind it to a thread axis, or use rfactor({name!r}) to give each block a partial "
             "result that a second launch combines."
         )
+    _check_can_share_axis(stage, loop, name, axis)
     if holder := next((other for other in stage.loops if other.binding == axis), None):
         raise ScheduleError(
             f"Cannot bind {name!r} to {axis}, which loop {holder.name!r} already has: the two would always be equal, "
@@ -99,10 +95,17 @@ def bind(plan: Plan, name: str, axis: str) -> Plan:
 
 
 def unroll(plan: Plan, name: str, count: int | None = None) -> Plan:
-    stage, loop = plan.find(name)
+    stage, loop = _find_free(plan, name)
     if loop.binding:
         raise ScheduleError(f"Cannot unroll loop {name!r}: it is bound to {loop.binding}, so it is not a serial loop.")
-    if (copies := min(count or loop.extent, loop.extent)) > MAX_UNROLL:
+    if loop.is_vector:
+        raise ScheduleError(f"Cannot unroll loop {name!r}: it is already vectorized. Remove that step.")
+    if not count and _is_symbolic(loop):
+        raise ScheduleError(
+            f"Cannot unroll all of loop {name!r}: its extent is not a constant. Give a count, or split it."
+        )
+    copies = min(count or loop.extent, loop.extent) if is_constant(loop.extent) else count or 1
+    if copies > MAX_UNROLL:
         raise ScheduleError(
             f"Unrolling loop {name!r} would copy its body {copies} times, above the limit of {MAX_UNROLL}. "
             f"Give a count, as in unroll({name!r}, 8), or split it first."
@@ -110,10 +113,70 @@ def unroll(plan: Plan, name: str, count: int | None = None) -> Plan:
     return plan.with_stage(stage.with_loop(loop, replace(loop, unroll=min(count or 0, MAX_UNROLL))))
 
 
+def vectorize(plan: Plan, name: str) -> Plan:
+    stage, loop = _find_free(plan, name)
+    _check_plain(loop, "vectorize")
+    if _is_symbolic(loop) or (is_constant(loop.extent) and loop.extent > MAX_VECTOR_LANES):
+        raise ScheduleError(
+            f"Cannot vectorize loop {name!r}: its extent must be a constant of at most {MAX_VECTOR_LANES}, and one "
+            f"access moves 16 bytes. Use split({name!r}, 4), and vectorize the inner part."
+        )
+    return plan.with_stage(stage.with_loop(loop, replace(loop, is_vector=True)))
+
+
+def require_threads(plan: Plan, low: int, high: int) -> Plan:
+    if low > high:
+        raise ScheduleError(
+            f"require_threads takes the least and then the most threads in a block; it got {low}, {high}."
+        )
+    return replace(plan, thread_range=(low, high))
+
+
+def _find_free(plan: Plan, name: str) -> tuple[Stage, Loop]:
+    stage, loop = plan.find(name)
+    if stage.cache and stage.cache.scope == "warp":
+        raise ScheduleError(f"Loop {name!r} cannot be scheduled: a warp copy always deals element e to lane e % lanes.")
+    if stage.cache and stage.cache.vector > 1:
+        raise ScheduleError(
+            f"Loop {name!r} is already scheduled by vector=. Leave that out, and use split and vectorize."
+        )
+    return stage, loop
+
+
+def _is_symbolic(loop: Loop) -> bool:
+    return any(size != AS_NEEDED for size in sizes_in([loop.extent]))
+
+
+def _check_can_share_axis(stage: Stage, loop: Loop, name: str, axis: str) -> None:
+    if axis not in BLOCK_AXES and _is_symbolic(loop):
+        raise ScheduleError(
+            f"Cannot bind {name!r} to {axis}: a block's size must be a constant, and this loop's extent is "
+            f"{c_text(loop.extent)}. Use split({name!r}, 128), and bind the inner part."
+        )
+    if stage.attachment and axis in BLOCK_AXES:
+        raise ScheduleError(
+            f"Cannot bind {name!r} to {axis}: {stage.name} is computed inside one block. Use a thread axis."
+        )
+    if stage.cache and stage.cache.scope != "shared":
+        raise ScheduleError(f"Cannot bind {name!r}: each thread fills its own part of a {stage.cache.scope} copy.")
+
+
+def _check_can_reshape(plan: Plan, stage: Stage, loop: Loop, action: str) -> None:
+    _check_plain(loop, action)
+    attached = [s.name for s in plan.attached_to(stage) if s.attachment and s.attachment.loop == loop.name]
+    if attached or stage.write_back_at == loop.name:
+        what = attached[0] if attached else "a cache_write"
+        raise ScheduleError(
+            f"Cannot {action} loop {loop.name!r}: {what} is attached to it. Move the {action} before that step."
+        )
+
+
 def _check_plain(loop: Loop, action: str) -> None:
-    if loop.binding or loop.unroll is not None:
-        state = f"bound to {loop.binding}" if loop.binding else "marked for unrolling"
-        way_out = "Remove that step." if action == "bind" else f"Move the {action} before that step."
+    if loop.binding or loop.unroll is not None or loop.is_vector:
+        state = (
+            f"bound to {loop.binding}" if loop.binding else "vectorized" if loop.is_vector else "marked for unrolling"
+        )
+        way_out = "Remove that step." if action in ("bind", "vectorize") else f"Move the {action} before that step."
         raise ScheduleError(f"Cannot {action} loop {loop.name!r}: it is already {state}. {way_out}")
 
 
@@ -127,7 +190,7 @@ def _find_in_one_stage(plan: Plan, names: tuple[str, ...], action: str) -> tuple
     return stages[0], loops
 
 
-def _replace_loops(stage: Stage, old: tuple[Loop, ...], new: tuple[Loop, ...], relation: Split | Fuse) -> Stage:
+def _with_relation(stage: Stage, relation: Split | Fuse, new: tuple[Loop, ...]) -> Stage:
     taken = {loop.name for loop in stage.loops}
     taken |= {loop.name for earlier in stage.relations for loop in (earlier.whole, *earlier.parts)}
     if clashes := [loop.name for loop in new if loop.name in taken]:
@@ -135,8 +198,8 @@ def _replace_loops(stage: Stage, old: tuple[Loop, ...], new: tuple[Loop, ...], r
             f"This would make a loop {clashes[0]!r}, but {stage.name} already has that name. Rename the lambda's "
             "arguments or the reduce axes so that none is another's name plus a suffix."
         )
-    first = stage.loops.index(old[0])
-    loops = stage.loops[:first] + new + stage.loops[first + len(old) :]
-    if len(loops) > MAX_LOOPS or not INT64.holds(0, math.prod(loop.extent for loop in loops)):
+    stage = stage.with_relation(relation)
+    iterations = math.prod(loop.extent for loop in stage.loops if is_constant(loop.extent))
+    if len(stage.loops) > MAX_LOOPS or not INT64.holds(0, iterations):
         raise ScheduleError(f"{stage.name} would pass the limits of {MAX_LOOPS} loops and 2**63 iterations in all.")
-    return replace(stage, loops=loops, relations=(*stage.relations, relation))
+    return stage

@@ -1,24 +1,48 @@
-"""A plan as text: each stage's loop nest, with its formula inside."""
+"""A plan as text: each launch's loop nest, with its formulas inside."""
 
 from __future__ import annotations
 
-from kernelviz.lang.python_text import tensor_text
-from kernelviz.schedule.plan import Loop, Plan
+from kernelviz.ir.expr import Extent
+from kernelviz.ir.extents import as_expr, sizes_in
+from kernelviz.lang.python_text import expression_text, formula_text
+from kernelviz.schedule.plan import AS_NEEDED, Loop, Plan, Stage
+
+
+def extent_text(extent: Extent) -> str:
+    return "..." if AS_NEEDED in sizes_in([extent]) else expression_text(as_expr(extent))
 
 
 def outline(plan: Plan) -> str:
     nests = []
     for stage in plan.stages:
-        heads = [f"{'  ' * depth}for {loop.name} in range({loop.extent}):" for depth, loop in enumerate(stage.loops)]
-        width = max(map(len, heads), default=0)
-        lines = [
-            f"{head:{width}}  # {note}" if (note := _note(x)) else head
-            for head, x in zip(heads, stage.loops, strict=True)
-        ]
-        nests.append("\n".join([*lines, "  " * len(heads) + tensor_text(stage.output).splitlines()[-1]]))
+        if not stage.attachment:
+            lines = _nest(plan, stage, 0)
+            width = max((len(text) for text, note in lines if text.endswith(":")), default=0)
+            nests.append("\n".join(f"{text:{width}}  # {note}" if note else text for text, note in lines))
     return "\n\n".join(nests)
 
 
-def _note(loop: Loop) -> str:
-    unroll = {None: "", 0: "unrolled", 1: "never unrolled"}.get(loop.unroll, f"unrolled by {loop.unroll}")
-    return ", ".join(note for note in ("reduce" if loop.is_reduction else "", loop.binding, unroll) if note)
+def _nest(plan: Plan, stage: Stage, depth: int) -> list[tuple[str, str]]:
+    lines = []
+    for loop in stage.loops:
+        name = plan.loop_name(stage, loop.name) if stage.attachment else loop.name
+        lines.append((f"{'  ' * depth}for {name} in range({extent_text(loop.extent)}):", _note(stage, loop)))
+        depth += 1
+        for inner in plan.attached_to(stage):
+            if inner.attachment and inner.attachment.loop == loop.name:
+                lines += _nest(plan, inner, depth)
+    if stage.cache:
+        formula = f"{stage.name}[...] = {' and '.join(buffer.name for buffer in stage.reads)}[...]"
+        return [*lines, ("  " * depth + formula, f"a {stage.cache.scope} copy")]
+    return [*lines, ("  " * depth + formula_text(stage.name, stage.definition), "")]
+
+
+def _note(stage: Stage, loop: Loop) -> str:
+    notes = (
+        "reduce" if loop.is_reduction else "",
+        loop.binding,
+        {None: "", 0: "unrolled", 1: "never unrolled"}.get(loop.unroll, f"unrolled by {loop.unroll}"),
+        "vectorized" if loop.is_vector else "",
+        f"{stage.name} is in registers below" if stage.write_back_at == loop.name else "",
+    )
+    return ", ".join(note for note in notes if note)

@@ -1,28 +1,55 @@
-"""A plan: each stage's loops, and how they came from the algorithm's axes."""
+"""A plan: each stage's loops, how they came from the algorithm's axes, and where the stage is computed."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import cached_property
+from typing import Literal, TypeAlias
 
 from kernelviz.errors import ScheduleError, suggest
 from kernelviz.ir.algorithm import Algorithm, definition_of
-from kernelviz.ir.expr import Axis, Buffer, Definition
+from kernelviz.ir.expr import Buffer, Definition, Extent, Size, loads
+from kernelviz.ir.extents import ceil_div, is_constant, product
+
+# The extent of an attached stage's loops is what its readers need, which only lowering knows.
+AS_NEEDED = Size.named("needed")
+
+CacheScope = Literal["shared", "local", "warp"]
 
 
 @dataclass(frozen=True)
 class Loop:
     name: str
-    extent: int
+    extent: Extent
     is_reduction: bool
     binding: str | None = None
     unroll: int | None = None  # 0 unrolls it whole
+    is_vector: bool = False
 
 
 @dataclass(frozen=True)
 class Split:
     whole: Loop
     parts: tuple[Loop, ...]
+    factors: tuple[int | None, ...]
+
+    @classmethod
+    def of(cls, whole: Loop, factors: tuple[int | None, ...]) -> Split:
+        rest = ceil_div(whole.extent, product(factor for factor in factors if factor))
+        parts = (Loop(f"{whole.name}_{n}", factor or rest, whole.is_reduction) for n, factor in enumerate(factors))
+        return cls(whole, tuple(parts), factors)
+
+    def check_covers(self, name: str) -> None:
+        if None in self.factors:
+            return
+        given = product(self.factors)
+        if not is_constant(self.whole.extent) or given < self.whole.extent:
+            iterations = f"the {self.whole.extent}" if is_constant(self.whole.extent) else "an unknown number of"
+            raise ScheduleError(
+                f"The factors {list(self.factors)} cover {given} of {iterations} iterations of loop {name!r}. "
+                "Raise one, or put None for one and it is worked out."
+            )
 
 
 @dataclass(frozen=True)
@@ -30,46 +57,93 @@ class Fuse:
     parts: tuple[Loop, ...]
     whole: Loop
 
+    @classmethod
+    def of(cls, parts: tuple[Loop, ...]) -> Fuse:
+        name = "_".join(loop.name for loop in parts)
+        return cls(parts, Loop(name, product(loop.extent for loop in parts), parts[0].is_reduction))
+
 
 Relation: TypeAlias = Split | Fuse
 
 
+@dataclass(frozen=True)
+class Attachment:
+    """Under a loop of the stage that computes `parent`."""
+
+    parent: Buffer
+    loop: str
+
+
+@dataclass(frozen=True)
+class Cache:
+    scope: CacheScope
+    pad: int = 0
+    vector: int = 1
+    order: tuple[int, ...] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """The loop nest that computes one tensor."""
+    """The loop nest that computes one tensor. One that is not attached is a `__global__` function."""
 
     output: Buffer
+    definition: Definition  # as caching, inlining and rfactor have rewritten it
+    roots: tuple[Loop, ...]  # the loops before any split or fuse
     loops: tuple[Loop, ...]  # outermost first
     relations: tuple[Relation, ...] = ()  # oldest first
+    attachment: Attachment | None = None
+    cache: Cache | None = None  # for a copy, whose one root is "fetch"
+    write_back_at: str | None = None
 
     @classmethod
     def unscheduled(cls, output: Buffer) -> Stage:
-        stage = cls(output, ())
-        spatial = stage.definition.axes
-        return cls(output, tuple(Loop(a.var.name, a.extent, a not in spatial) for a in stage.axes))
+        definition = definition_of(output)
+        loops = tuple(Loop(a.var.name, a.extent, a not in definition.axes) for a in definition.all_axes)
+        return cls(output, definition, loops, loops)
 
     @property
     def name(self) -> str:
         return self.output.name
 
-    @property
-    def definition(self) -> Definition:
-        return definition_of(self.output)
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(load.buffer for load in loads(self.definition.body)))
 
-    @property
-    def axes(self) -> tuple[Axis, ...]:
-        """The algorithm's axes: spatial, then reduce."""
-        reduction = self.definition.reduction
-        return self.definition.axes + (reduction.axes if reduction else ())
+    def position(self, loop: str) -> int:
+        return [other.name for other in self.loops].index(loop)
 
     def with_loop(self, old: Loop, new: Loop) -> Stage:
         return replace(self, loops=tuple(new if loop == old else loop for loop in self.loops))
+
+    def with_relation(self, relation: Relation) -> Stage:
+        old, new = (
+            ((relation.whole,), relation.parts) if isinstance(relation, Split) else (relation.parts, (relation.whole,))
+        )
+        first = self.position(old[0].name)
+        loops = self.loops[:first] + new + self.loops[first + len(old) :]
+        return replace(self, loops=loops, relations=(*self.relations, relation))
+
+    def resized(self, extents: Sequence[Extent]) -> Stage:
+        """The same steps, on spatial roots with these extents."""
+        given = iter(extents)
+        roots = tuple(root if root.is_reduction else replace(root, extent=next(given)) for root in self.roots)
+        known = {loop.name: loop for loop in roots}
+        relations: list[Relation] = []
+        for old in self.relations:
+            if isinstance(old, Split):
+                relations.append(Split.of(known[old.whole.name], old.factors))
+            else:
+                relations.append(Fuse.of(tuple(known[part.name] for part in old.parts)))
+            known.update({loop.name: loop for loop in (relations[-1].whole, *relations[-1].parts)})
+        loops = tuple(replace(loop, extent=known[loop.name].extent) for loop in self.loops)
+        return replace(self, roots=roots, loops=loops, relations=tuple(relations))
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     algorithm: Algorithm
-    stages: tuple[Stage, ...]  # in the order that they run
+    stages: tuple[Stage, ...]  # producers before their readers
+    thread_range: tuple[int, int] | None = None
 
     @classmethod
     def unscheduled(cls, algorithm: Algorithm) -> Plan:
@@ -83,6 +157,25 @@ class Plan:
     def loops(self) -> dict[str, tuple[Stage, Loop]]:
         return {self.loop_name(stage, loop.name): (stage, loop) for stage in self.stages for loop in stage.loops}
 
+    @property
+    def tensors(self) -> dict[str, Buffer]:
+        return {buffer.name: buffer for buffer in (*self.algorithm.inputs, *(stage.output for stage in self.stages))}
+
+    def stage_of(self, buffer: Buffer) -> Stage | None:
+        return next((stage for stage in self.stages if stage.output is buffer), None)
+
+    def ancestors(self, stage: Stage) -> Iterator[tuple[Stage, str]]:
+        """The stage that `stage` is attached to and the loop, then that stage's, and so on."""
+        while stage.attachment and (parent := self.stage_of(stage.attachment.parent)):
+            yield parent, stage.attachment.loop
+            stage = parent
+
+    def root_of(self, stage: Stage) -> Stage:
+        return [stage, *(parent for parent, _ in self.ancestors(stage))][-1]
+
+    def attached_to(self, parent: Stage) -> list[Stage]:
+        return [stage for stage in self.stages if stage.attachment and stage.attachment.parent is parent.output]
+
     def find(self, name: object) -> tuple[Stage, Loop]:
         if not isinstance(name, str):
             raise ScheduleError(
@@ -94,11 +187,22 @@ class Plan:
                     return stage, loop
         raise ScheduleError(self._why_unknown(name))
 
+    def find_tensor(self, name: str) -> Buffer:
+        if buffer := self.tensors.get(name) or self.tensors.get(name.strip()):
+            return buffer
+        if any(buffer.name == name for buffer in self.algorithm.computed):
+            raise ScheduleError(f"{name} was inlined, so it is no longer a tensor of its own.")
+        raise ScheduleError(f"Unknown tensor {name!r}. {suggest(name, self.tensors, 'tensors')}")
+
     def with_stage(self, stage: Stage) -> Plan:
         return replace(self, stages=tuple(stage if old.output is stage.output else old for old in self.stages))
 
     def _names(self, name: str, stage: Stage, loop: Loop) -> bool:
-        return name.strip() in (f"{stage.name}.{loop.name}".strip(), self.loop_name(stage, loop.name))
+        name = name.strip()
+        return name.endswith(loop.name) and name in (
+            f"{stage.name}.{loop.name}".strip(),
+            self.loop_name(stage, loop.name),
+        )
 
     def _why_unknown(self, name: str) -> str:
         listing = f"The loops are: {', '.join(self.loops)}."

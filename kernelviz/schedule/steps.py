@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelviz.lang.python_text import literal
-from kernelviz.schedule import loops
+from kernelviz.schedule import loops, rfactor, storage
 from kernelviz.schedule.plan import Plan
 
 PRIMITIVES: dict[str, Callable[..., Plan]] = {
@@ -16,6 +16,13 @@ PRIMITIVES: dict[str, Callable[..., Plan]] = {
     "reorder": loops.reorder,
     "bind": loops.bind,
     "unroll": loops.unroll,
+    "vectorize": loops.vectorize,
+    "require_threads": loops.require_threads,
+    "cache_read": storage.cache_read,
+    "cache_write": storage.cache_write,
+    "inline": storage.inline,
+    "compute_at": storage.compute_at,
+    "rfactor": rfactor.rfactor,
 }
 
 
@@ -25,12 +32,14 @@ class Step:
 
     method: str
     args: tuple[Any, ...]
+    options: tuple[tuple[str, Any], ...] = ()
 
     def apply(self, plan: Plan) -> Plan:
-        return PRIMITIVES[self.method](plan, *self.args)
+        return PRIMITIVES[self.method](plan, *self.args, **dict(self.options))
 
     def __str__(self) -> str:
         args = self.args
         if self.method == "split" and len(args[1]) == 2 and args[1][0] is None:
             args = (args[0], args[1][1])
-        return f"{self.method}({', '.join(map(literal, args))})"
+        parts = [*map(literal, args), *(f"{name}={literal(value)}" for name, value in self.options)]
+        return f"{self.method}({', '.join(parts)})"

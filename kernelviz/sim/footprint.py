@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.ir.expr import Expr, LaunchIndex, Var, loads, variables
+from kernelviz.ir.expr import Const, Expr, LaunchIndex, Load, Var, loads, op, variables, walk_with_conditions
 from kernelviz.ir.operations import evaluate
-from kernelviz.ir.stmt import Body, For, Function, If, Let, Store
+from kernelviz.ir.stmt import Body, For, Function, If, Let, Store, VectorLoad, VectorStore
+from kernelviz.sim.ir_engine import trip_count
 from kernelviz.sim.lanes import Array, Batch
 
 _MAX_POINTS = 2**17
@@ -39,34 +40,46 @@ class _Site:
 def block_footprint(function: Function, launch: Launch, block: int) -> Footprint:
     batch = Batch(launch.grid, launch.block, np.array([block]))
     sites = list(_sites(function.body, (), (), ()))
-    threads, elements, is_complete = _points(
-        next(s for s in reversed(sites) if s.store.buffer is function.output), batch
-    )
+    found = [_points(site, batch) for site in sites if site.store.buffer is function.output]
+    elements, first = np.unique(np.concatenate([points[1] for points in found]), return_index=True)
+    threads = np.concatenate([points[0] for points in found])[first]
     busy = np.zeros(launch.threads, bool)
     busy[threads] = True
-    # In a reduction across threads, those that add a term are busy too. It is the first store that reads its target.
-    for site in sites:
-        if any(binding.is_reduction for binding in function.bindings.values()) and _accumulates(site.store):
-            busy[_points(site, batch)[0]] = True
-            break
-    return Footprint(function.output.name, function.output.shape, threads, elements, busy, is_complete)
-
-
-def _accumulates(store: Store) -> bool:
-    return any(load.buffer is store.buffer for load in loads(store.value))
+    # A thread that owns nothing is busy all the same if it reads global memory for the others.
+    for site in sites if not busy.all() else ():
+        for node, conditions in walk_with_conditions(site.store.value):
+            if isinstance(node, Load) and node.buffer.scope == "global":
+                reading = replace(
+                    site, conditions=(*site.conditions, *conditions), store=replace(site.store, indices=())
+                )
+                busy[_points(reading, batch)[0]] = True
+    return Footprint(function.output.name, function.output.shape, threads, elements, busy, all(p[2] for p in found))
 
 
 def _sites(body: Body, lets: tuple[Let, ...], loops: tuple[For, ...], conditions: tuple[Expr, ...]) -> Iterator[_Site]:
     for stmt in body:
         match stmt:
-            case Let():
+            case Let() if _is_known(stmt.value):
                 lets = (*lets, stmt)
             case For():
                 yield from _sites(stmt.body, lets, (*loops, stmt), conditions)
             case If():
                 yield from _sites(stmt.body, lets, loops, (*conditions, stmt.condition))
+                yield from _sites(stmt.otherwise, lets, loops, (*conditions, op("not", stmt.condition)))
             case Store():
                 yield _Site(stmt, lets, loops, conditions)
+            case VectorLoad():
+                read = Store(stmt.target, (), Load(stmt.buffer, (stmt.index,)))
+                yield _Site(read, lets, loops, (*conditions, stmt.condition))
+            case VectorStore():
+                for lane, value in enumerate(stmt.values):
+                    index = op("+", stmt.index, Const(lane, stmt.index.dtype))
+                    yield _Site(Store(stmt.buffer, (index,), value), lets, loops, conditions)
+
+
+def _is_known(expr: Expr) -> bool:
+    """Whether it follows from indices alone."""
+    return not loads(expr) and all(var.bounds for var in variables(expr))
 
 
 def _points(site: _Site, batch: Batch) -> tuple[Array, Array, bool]:
@@ -79,7 +92,7 @@ def _points(site: _Site, batch: Batch) -> tuple[Array, Array, bool]:
     points, is_complete = 1, True
     for loop in reversed(site.loops):
         assert loop.var.bounds is not None
-        wanted = loop.var.bounds.high - loop.var.bounds.low + 1 if loop.var in moving else 1
+        wanted = trip_count(loop) if loop.var in moving else 1
         count = min(wanted, max(1, _MAX_POINTS // (points * batch.threads)))
         is_complete &= count == wanted
         values = {var: np.tile(column, (count, 1)) for var, column in values.items()}
@@ -92,7 +105,7 @@ def _points(site: _Site, batch: Batch) -> tuple[Array, Array, bool]:
     for let in site.lets:
         values[let.var] = evaluate(let.value, values)
     active = np.ones((points, batch.threads), bool)
-    for condition in site.conditions:
+    for condition in filter(_is_known, site.conditions):
         active &= evaluate(condition, values)
     element = evaluate(site.store.indices[0], values) if site.store.indices else 0
     return np.nonzero(active)[1], np.broadcast_to(element, active.shape)[active].astype(np.int64), is_complete

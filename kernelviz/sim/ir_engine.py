@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS
+from kernelviz.ir.bounds import Facts
 from kernelviz.ir.expr import (
     FALSE,
     TRUE,
@@ -21,9 +22,10 @@ from kernelviz.ir.expr import (
     Shuffle,
     Var,
     loads,
+    variables,
     walk,
 )
-from kernelviz.ir.operations import OPERATIONS, convert
+from kernelviz.ir.operations import OPERATIONS, convert, evaluate
 from kernelviz.ir.stmt import (
     Allocate,
     Barrier,
@@ -35,7 +37,10 @@ from kernelviz.ir.stmt import (
     Let,
     Stmt,
     Store,
+    VectorLoad,
+    VectorStore,
     expressions,
+    nested,
     statements,
 )
 from kernelviz.sim import poison, warp_calls
@@ -54,18 +59,26 @@ _NO_OFFSET = np.intp(0)
 def count_steps(body: Body) -> int:
     """The most steps that one thread takes through `body`."""
     return sum(
-        _own_steps(stmt) + (_trips(stmt) * count_steps(stmt.body) if isinstance(stmt, For | If) else 0) for stmt in body
+        _own_steps(stmt) + (trip_count(stmt) * count_steps(nested(stmt)) if isinstance(stmt, For | If) else 0)
+        for stmt in body
     )
 
 
-def _trips(stmt: For | If) -> int:
-    return stmt.var.bounds.high - stmt.var.bounds.low + 1 if isinstance(stmt, For) and stmt.var.bounds else 1
+def trip_count(stmt: For | If) -> int:
+    """The most times that its body runs."""
+    if isinstance(stmt, If):
+        return 1
+    if not variables(stmt.start) and not variables(stmt.stop):
+        return int(evaluate(stmt.stop, {}) - evaluate(stmt.start, {}))
+    return Facts().bounds(stmt.var).high - Facts().bounds(stmt.var).low + 1
 
 
 def _own_steps(stmt: Stmt) -> int:
     def cost(node: Expr | Stmt) -> int:
-        if isinstance(node, Load | Store):
-            return 2 if node.buffer.scope == "local" else ACCESS_STEPS * (2 if isinstance(node, Load) else 4)
+        if isinstance(node, Load | Store | VectorLoad | VectorStore):
+            return (
+                2 if node.buffer.scope == "local" else ACCESS_STEPS * (2 if isinstance(node, Load | VectorLoad) else 4)
+            )
         return 8 * ACCESS_STEPS if isinstance(node, Shuffle) else int(not isinstance(node, Const | Var))
 
     return cost(stmt) + sum(cost(node) for expr in expressions(stmt) for node in walk(expr))
@@ -83,6 +96,7 @@ class IrEngine:
         self._values: dict[Var, Lanes] = {}
         self._buffers: dict[Buffer, Any] = {buffer: arguments[buffer.name] for buffer in function.parameters}
         self._owners: dict[Buffer, Mask] = {}
+        self._vectors: dict[Buffer, list[Lanes]] = {}
         self._axes: set[LaunchIndex] = set()
         self._shared = function.allocations("shared")
         self._body = self._block(function.body)
@@ -112,6 +126,13 @@ class IrEngine:
                 return self._allocate(stmt, line)
             case Store():
                 return self._store(stmt, line)
+            case VectorLoad():
+                return self._vector_load(stmt, line)
+            case VectorStore(buffer, index, exprs):
+                position, values = self._expr(index, line), [self._expr(expr, line) for expr in exprs]
+                return lambda mask: self._machine.store(
+                    self._buffers[buffer], position(mask), [v(mask) for v in values], mask, line
+                )
             case For():
                 return self._loop(stmt, line)
             case If():
@@ -150,6 +171,20 @@ class IrEngine:
             )
         return lambda mask: self._machine.store(buffers[buffer], position(mask), [value(mask)], mask, line)
 
+    def _vector_load(self, stmt: VectorLoad, line: int) -> _Execute:
+        position, condition = self._expr(stmt.index, line), self._expr(stmt.condition, line)
+        dtype, count = stmt.target.dtype.numpy, stmt.target.size
+        self._vectors[stmt.target] = []
+
+        def run(mask: Mask) -> None:
+            verdict, values = condition(mask), [dtype.type(0)] * count
+            if (taken := narrowed(mask, verdict)) is not False:
+                loaded = self._machine.load(self._buffers[stmt.buffer], position(taken), dtype, taken, line, count)
+                values = loaded if taken is mask else [poison.select(verdict, value, values[0]) for value in loaded]
+            self._vectors[stmt.target] = values
+
+        return run
+
     def _loop(self, stmt: For, line: int) -> _Execute:
         machine, var, values = self._machine, stmt.var, self._values
         start, stop, body = self._expr(stmt.start, line), self._expr(stmt.stop, line), self._block(stmt.body)
@@ -167,8 +202,8 @@ class IrEngine:
 
     def _branch(self, stmt: If, line: int) -> _Execute:
         condition, body = self._expr(stmt.condition, line), self._block(stmt.body)
-        inside = list(statements(stmt.body))
-        assigned = {inner.buffer for inner in inside if isinstance(inner, Store)}
+        otherwise, inside = self._block(stmt.otherwise), list(statements(nested(stmt)))
+        assigned = {inner.buffer for inner in inside if isinstance(inner, Store | VectorStore)}
         has_effects = (
             any(buffer.scope != "local" for buffer in assigned)
             or any(isinstance(inner, Barrier) for inner in inside)
@@ -181,6 +216,8 @@ class IrEngine:
                 verdict = self._machine.defined(verdict, mask, "decides a store, barrier or shuffle with", line)
             if (taken := narrowed(mask, poison.plain(verdict))) is not False:
                 body(taken)
+            if stmt.otherwise and (taken := narrowed(mask, ~poison.plain(verdict))) is not False:
+                otherwise(taken)
             if type(verdict) is Poisoned:
                 for buffer in assigned & self._buffers.keys():
                     self._buffers[buffer].taint(verdict.origin if mask is None else np.where(mask, verdict.origin, 0))
@@ -234,6 +271,9 @@ class IrEngine:
     def _load(self, expr: Load, line: int) -> _Evaluate:
         buffer, buffers, dtype = expr.buffer, self._buffers, expr.dtype.numpy
         position = self._position(buffer, expr.indices, line)
+        if buffer in self._vectors:
+            lane = int(evaluate(expr.indices[0], {}))
+            return lambda _: self._vectors[buffer][lane]
         if buffer.scope == "local":
             return lambda mask: buffers[buffer].load(position(mask), dtype, mask, line)
         return lambda mask: self._machine.load(buffers[buffer], position(mask), dtype, mask, line)[0]

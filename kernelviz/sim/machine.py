@@ -194,8 +194,11 @@ class Machine:
                 self.reporter.misaligned(region, index * item, size, op, wrong, line)
                 mask = both(mask, ~wrong)
             index = index // count
-        if _is_outside(index, region.nbytes // size):
-            inside = (index >= 0) & (index < region.nbytes // size)
+        # The optimiser widens a load into the padding after an aligned shared array, and drops the spare values.
+        may_overhang = op == "load" and region.space == "shared" and not self.options.check
+        room = -(-region.nbytes // size) if may_overhang else region.nbytes // size
+        if _is_outside(index, room):
+            inside = (index >= 0) & (index < room)
             if (outside := both(mask, ~inside)).any():
                 length = region.nbytes // region.dtype.itemsize
                 element = index * size // region.dtype.itemsize

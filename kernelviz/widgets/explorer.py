@@ -84,7 +84,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         """Press Run: check the kernel in the background and, on a GPU, time it."""
         with self._worker.lock:
             if self.kernel and not self.error:
-                self._run.start(self.kernel, {name: control.value for name, control in self.controls.items()})
+                self._run.start(self._sized, {name: control.value for name, control in self.controls.items()})
 
     def wait(self) -> None:
         """Return when background work has settled, and raise its error if it failed."""
@@ -130,13 +130,13 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         schedule = made if isinstance(made, Schedule) else None
         if schedule:
             self._subject.show(schedule)
-        self.kernel = made.build(self._subject.device) if isinstance(made, Schedule) else made
-        self.schedule = schedule
+        kernel = made.build(self._subject.device) if isinstance(made, Schedule) else made
+        self.kernel, self.schedule, self._sized = kernel, schedule, kernel._with_example_sizes()
         self._set_error(None)
         self._findings = {}
         self._show_code()
-        self._pictures.show(self.kernel)
-        self._run.run_button.disabled = bool(inspection.obstacle(self.kernel))
+        self._pictures.show(self._sized)
+        self._run.run_button.disabled = bool(inspection.obstacle(self._sized))
 
     def _set_findings(self, origin: str, findings: Sequence[Finding]) -> None:
         if findings or self._findings.get(origin):

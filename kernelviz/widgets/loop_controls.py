@@ -11,8 +11,10 @@ import traitlets
 
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ScheduleError, whole_number
-from kernelviz.hardware.limits import AXES
+from kernelviz.hardware.limits import AXES, THREAD_AXES
+from kernelviz.ir.extents import is_constant, largest
 from kernelviz.schedule.loops import split_factors
+from kernelviz.schedule.outline import extent_text
 from kernelviz.schedule.plan import Plan
 from kernelviz.schedule.steps import Step
 
@@ -63,18 +65,28 @@ class LoopControls:
         for step in schedule._steps:
             if step.method in ("split", "bind"):
                 stage, loop = plan.find(step.args[0])
-                self._add_step(step, plan.loop_name(stage, loop.name), loop.extent)
+                self._add_step(step, plan.loop_name(stage, loop.name), min(largest(loop.extent), _STOPS[-1]))
+            elif step.method == "rfactor":  # it copies and renames loops, so their bindings are made afresh at the end
+                self._bound_loop = dict.fromkeys(self._bound_loop, "")
             plan = step.apply(plan)
         loops = plan.loops
-        for name, (_, loop) in loops.items():
-            self.controls[f"bind {name}"] = ipywidgets.Dropdown(options=[*AXES, SERIAL], value=loop.binding or SERIAL)
-        self._stage_of = {f"bind {name}": stage.name for name, (stage, _) in loops.items()}
+        self._stage_of: dict[str, str] = {}
+        self._launch_of: dict[str, str] = {}
+        for name, (stage, loop) in loops.items():
+            if not stage.cache or stage.loops != stage.roots:  # the whole block does a fetch that is left alone
+                key = f"bind {name}"
+                self.controls[key] = ipywidgets.Dropdown(options=[*AXES, SERIAL], value=loop.binding or SERIAL)
+                self._stage_of[key], self._launch_of[key] = stage.name, plan.root_of(stage).name
         # A factor whose loop was split again or fused has no place in the nest, so it comes first.
         earlier = [name for name in self.controls if name not in loops and name not in self._stage_of]
         self.rows = [
             ipywidgets.HTML('<div class="kv-columns"><span>loop</span><span>extent</span><span>runs on</span></div>')
         ]
-        self.rows += [self._row(name, name in loops and loops[name][1].is_reduction) for name in (*earlier, *loops)]
+        self.rows += [
+            self._row(name, name in loops and loops[name][1].is_reduction)
+            for name in (*earlier, *loops)
+            if name in self.controls or f"bind {name}" in self.controls
+        ]
 
     def schedule(self) -> Schedule:
         """The original steps, with the controls' values in them."""
@@ -86,22 +98,39 @@ class LoopControls:
                 steps.append(replace(step, args=(step.args[0], split_factors(factors))))
             elif step not in self._bound_loop:
                 steps.append(step)
-            elif (axis := axes.pop(self._bound_loop[step])) != SERIAL:
+            elif (axis := axes.pop(self._bound_loop[step], SERIAL)) != SERIAL:
                 steps.append(replace(step, args=(step.args[0], axis)))
         steps += [Step("bind", (loop, axis)) for loop, axis in axes.items() if axis != SERIAL]
         return self._original._with_steps(steps)
 
-    def swap_if_taken(self, name: str, old: Any) -> None:
-        axis = self.controls[name].value
-        if name in self._stage_of and axis != SERIAL:
-            for other, stage in self._stage_of.items():
-                if other != name and stage == self._stage_of[name] and self.controls[other].value == axis:
+    def follow(self, name: str, old: Any) -> None:
+        """Control `name` has changed from `old`. Within a launch, loops on one thread axis are the same threads."""
+        new, binding = self.controls[name].value, name if name in self._stage_of else f"bind {name}"
+        if binding not in self._stage_of:
+            return
+        axes = {
+            key: self.controls[key].value
+            for key, launch in self._launch_of.items()
+            if launch == self._launch_of[binding] and key != binding
+        }
+        if name != binding:
+            axis = self.controls[binding].value
+            for other in (key.removeprefix("bind ") for key in axes if axes[key] == axis != SERIAL):
+                if other in self.controls:
+                    self.controls[other].value = new
+        elif new != SERIAL:
+            moves_all = old in THREAD_AXES and new in THREAD_AXES
+            for other, axis in axes.items():
+                if axis == new and (moves_all or self._stage_of[other] == self._stage_of[name]):
                     self.controls[other].value = old
+                elif axis == old and moves_all:
+                    self.controls[other].value = new
 
     def show_extents(self, schedule: Schedule) -> None:
         loops = schedule._plan.loops
         for name, label in self._extents.items():
-            label.value = f"{loops[name][1].extent:,}"
+            extent = loops[name][1].extent
+            label.value = f"{extent:,}" if is_constant(extent) else extent_text(extent)
 
     def _add_step(self, step: Step, loop: str, extent: int) -> None:
         if step.method == "bind":

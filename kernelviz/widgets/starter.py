@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 from kernelviz.api.schedule import Schedule
 from kernelviz.hardware.limits import AXIS_LIMITS
+from kernelviz.ir.extents import is_constant, product
 from kernelviz.lang.tensor import Tensor
 from kernelviz.schedule.plan import Stage
 
@@ -39,7 +38,8 @@ def _spread_over_threads(schedule: Schedule, stage: Stage) -> Schedule:
         if spatial:
             tile(name(spatial[0]), 4, "blockIdx.x", "threadIdx.y")
         return schedule.split(across, 32).bind(f"{across}_1", "threadIdx.x")
-    if len(spatial) > 1 and math.prod(stage.output.shape[:-1]) <= 8 * AXIS_LIMITS["blockIdx.y"]:
+    rows = product(stage.output.shape[:-1])
+    if len(spatial) > 1 and is_constant(rows) and rows <= 8 * AXIS_LIMITS["blockIdx.y"]:
         tile(fused(spatial[:-1]), 8, "blockIdx.y", "threadIdx.y")
         tile(name(spatial[-1]), 32, "blockIdx.x", "threadIdx.x")
     elif spatial:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -45,7 +46,7 @@ class _ScheduleSubject(Subject):
         self.controls, self.rows = self._loops.controls, self._loops.rows
 
     def adjust(self, name: str, old: Any) -> None:
-        self._loops.swap_if_taken(name, old)
+        self._loops.follow(name, old)
 
     def make(self) -> Schedule:
         return self._loops.schedule()
@@ -72,6 +73,8 @@ class _FunctionSubject(Subject):
                 self._add(name, knobs[name], default)
             elif default is inspect.Parameter.empty:
                 raise ArgumentError(f"The function needs a knob for {name!r}, such as {name}=[8, 16, 32].")
+            elif choices := _annotated_choices(function, name):
+                self._add(name, choices if default in choices else sorted([*choices, default]), default)
             elif isinstance(default, int | float | str):
                 self._add(name, default, default)
 
@@ -98,6 +101,13 @@ class _FunctionSubject(Subject):
         if not isinstance(made, Tensor | Schedule | Kernel):
             raise ArgumentError(f"The function must return a schedule or a kernel, but returned {type(made).__name__}.")
         return starter_schedule(made) if isinstance(made, Tensor) else made
+
+
+def _annotated_choices(function: Callable[..., Any], name: str) -> list[Any]:
+    """The examples list a knob's values in its annotation: `threads: Annotated[int, (128, 256)]`."""
+    if not getattr(function, "__module__", "").startswith("kernelviz.examples"):
+        return []
+    return list(getattr(typing.get_type_hints(function, include_extras=True)[name], "__metadata__", [()])[0])
 
 
 def subject_for(subject: Any, options: Mapping[str, Any]) -> Subject:

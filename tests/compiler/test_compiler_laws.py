@@ -11,12 +11,13 @@ from strategies import DTYPES, expressions, schedules
 
 import kernelviz as kv
 from kernelviz.ir.bounds import Facts
-from kernelviz.ir.expr import Axis, Const, Select, op
+from kernelviz.ir.expr import Const, Select, op
+from kernelviz.ir.extents import new_axis
 from kernelviz.ir.operations import evaluate
 from kernelviz.ir.simplify import simplify
 
 SCALE = int(os.environ.get("KERNELVIZ_FUZZ", "1"))
-VARIABLES = [Axis.named("a", 8).var, Axis.named("b", 4).var, Axis.named("c", 9, start=-4).var]
+VARIABLES = [new_axis("a", 8).var, new_axis("b", 4).var, new_axis("c", 9, start=-4).var]
 POINTS = dict(zip(VARIABLES, np.array(list(itertools.product(range(8), range(4), range(-4, 5)))).T, strict=True))
 
 

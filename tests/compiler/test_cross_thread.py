@@ -89,7 +89,7 @@ def test_rows_in_turn_need_a_second_barrier():
 def test_without_that_barrier_they_race(monkeypatch):
     from kernelviz.lower import barriers
 
-    monkeypatch.setattr(barriers, "_place_in_loop", barriers._place)
+    monkeypatch.setattr(barriers._Placer, "_until_barrier", lambda *_: barriers._Accesses())
     kernel = rows(4, 128).bind("k", "threadIdx.x").build()
     assert {finding.kind for finding in kernel.simulate(strict=False).findings} == {"race"}
 

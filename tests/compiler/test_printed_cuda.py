@@ -49,6 +49,7 @@ extern "C" __global__ void __launch_bounds__(128) S_kernel(const float* __restri
   // [thread_extent] blockIdx.x = 3
   // [thread_extent] threadIdx.x = 128
   __shared__ __align__(16) float partials[4];
+  const int lane = threadIdx.x % 32;
   const int i = blockIdx.x;
   float acc = 0.0f;
   for (int k_0 = 0; k_0 < 3; ++k_0) {
@@ -57,7 +58,6 @@ extern "C" __global__ void __launch_bounds__(128) S_kernel(const float* __restri
       acc += A[i * 300 + k];
     }
   }
-  const int lane = threadIdx.x % 32;
   // Combine within each warp: every step halves the lanes that matter.
   acc += __shfl_down_sync(0xffffffff, acc, 16);
   acc += __shfl_down_sync(0xffffffff, acc, 8);

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import kernelviz as kv
-from kernelviz.api.program import BuiltProgram
+from kernelviz.api.built import BuiltProgram
 from kernelviz.errors import ArgumentError, WrongResultError
 
 SHAPE = (5, 12)

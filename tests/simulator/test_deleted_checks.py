@@ -11,7 +11,7 @@ from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
 import kernelviz as kv
-from kernelviz.api.program import BuiltProgram
+from kernelviz.api.built import BuiltProgram
 from kernelviz.cuda.printer import print_module
 from kernelviz.ir.expr import TRUE
 from kernelviz.ir.stmt import Barrier, Comment, If, map_statements, statements

@@ -1,0 +1,14 @@
+"""Ready schedules to explore. Each function's arguments are its knobs: `kv.explore(kv.examples.matmul)`.
+
+Transpose, reduction and matmul are ladders: `step` names a rung, and `LADDERS` lists them from naive to tuned.
+"""
+
+from kernelviz.examples._elementwise import vector_add
+from kernelviz.examples._matmul import MATMUL_STEPS, matmul
+from kernelviz.examples._reduction import REDUCTION_STEPS, reduction
+from kernelviz.examples._stages import convolution, softmax
+from kernelviz.examples._transpose import TRANSPOSE_STEPS, transpose
+
+LADDERS = {"transpose": TRANSPOSE_STEPS, "reduction": REDUCTION_STEPS, "matmul": MATMUL_STEPS}
+
+__all__ = ["LADDERS", "convolution", "matmul", "reduction", "softmax", "transpose", "vector_add"]

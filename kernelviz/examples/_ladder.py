@@ -1,0 +1,31 @@
+"""What the examples share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from kernelviz.api.schedule import Schedule
+from kernelviz.errors import ArgumentError, suggest
+
+# The explorer offers these values for a knob.
+Length = Annotated[Any, (11, 100, 1000, 1024, 4096, 5000)]  # an int or a `kv.size`
+LongLength = Annotated[Any, (1000, 2**16, 10**6, 2**22, 2**26)]
+Threads = Annotated[int, (32, 64, 128, 256, 512, 1024)]
+Factor = Annotated[int, (1, 2, 4, 8, 16, 32, 64)]
+
+
+def rung(step: str, steps: Sequence[str]) -> str:
+    name = str(step).strip().lower().replace("_", " ").replace("-", " ").replace("ized", "ised")
+    if name not in steps:
+        raise ArgumentError(f"Unknown step {step!r}. {suggest(step, steps, 'steps')}")
+    return name
+
+
+def on_2d_grid(schedule: Schedule, x: str = "j", y: str = "i") -> Schedule:
+    """Bind the first parts of two split loops to blocks and the second to threads, with any further parts inside."""
+    bound = {f"{y}_0": "blockIdx.y", f"{x}_0": "blockIdx.x", f"{y}_1": "threadIdx.y", f"{x}_1": "threadIdx.x"}
+    schedule = schedule.reorder(*bound, *(loop for loop in schedule.loops if loop not in bound and "." not in loop))
+    for loop, axis in bound.items():
+        schedule = schedule.bind(loop, axis)
+    return schedule

@@ -1,0 +1,74 @@
+"""Matrix multiplication, from one element a thread to warp tiles."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from kernelviz.api.schedule import Schedule
+from kernelviz.examples._ladder import Factor, Length, on_2d_grid, rung
+from kernelviz.lang import functions
+from kernelviz.lang.tensor import compute, placeholder
+
+MATMUL_STEPS = ("naive", "coalesced", "shared", "register tile", "vectorised", "warp tile")
+
+
+def matmul(
+    step: Annotated[str, MATMUL_STEPS] = "warp tile",
+    m: Length = 1024,
+    n: Length = 1024,
+    k: Length = 1024,
+    depth: Factor = 16,
+) -> Schedule:
+    """C = A @ B, for A of shape (m, k) and B of shape (k, n). Shared tiles are `depth` long along k.
+
+    - naive: a warp runs down a column of C, so it reads A with a stride.
+    - coalesced: a warp runs along a row.
+    - shared: a block loads each tile of A and B once, and reuses it.
+    - register tile: a thread keeps 8 × 8 results, so each shared load feeds eight multiplications.
+    - vectorised: 128-bit loads and stores. A's tile is kept transposed, so that its column is adjacent.
+    - warp tile: a warp's threads cover a compact patch, which removes the bank conflicts of their loads.
+    """
+    step = rung(step, MATMUL_STEPS)
+    A, B, r = placeholder((m, k), name="A"), placeholder((k, n), name="B"), functions.reduce_axis(k, name="k")
+    schedule = Schedule(compute((m, n), lambda i, j: functions.sum(A[i, r] * B[r, j], axis=r), name="C"))
+    if step == "naive":
+        return on_2d_grid(schedule.split("i", 32).split("j", 8), x="i", y="j")
+    if step == "coalesced":
+        return on_2d_grid(schedule.split("i", 8).split("j", 32))
+    schedule = schedule.split("k", depth)
+    if step == "shared":
+        schedule = on_2d_grid(schedule.split("i", 16).split("j", 32))
+        return schedule.cache_read(A, "shared", at="k_0").cache_read(B, "shared", at="k_0")
+    if step == "warp tile":
+        return _in_registers(_warp_tiles(schedule), at="i_3_j_3", is_vectorised=True, columns="j_4")
+    schedule = on_2d_grid(schedule.split("i", [None, 16, 8]).split("j", [None, 16, 8]))
+    return _in_registers(schedule.reorder("k_0", "k_1", "i_2", "j_2"), "j_1", step == "vectorised", columns="j_2")
+
+
+def _warp_tiles(schedule: Schedule) -> Schedule:
+    """4 × 2 warps of 4 × 8 lanes. Each lane has 2 × 2 patches of 4 × 4 results."""
+    return (
+        schedule.split("i", [None, 4, 2, 4, 4])
+        .split("j", [None, 2, 2, 8, 4])
+        .reorder("i_0", "j_0", "i_1", "j_1", "i_3", "j_3", "k_0", "k_1", "i_2", "j_2", "i_4", "j_4")
+        .fuse("i_1", "j_1")
+        .fuse("i_3", "j_3")
+        .bind("i_0", "blockIdx.y")
+        .bind("j_0", "blockIdx.x")
+        .bind("i_1_j_1", "threadIdx.y")
+        .bind("i_3_j_3", "threadIdx.x")
+    )
+
+
+def _in_registers(schedule: Schedule, at: str, is_vectorised: bool, columns: str) -> Schedule:
+    schedule = schedule.unroll("k_1").cache_write("C", "local", at=at)
+    if not is_vectorised:
+        schedule = schedule.cache_read("A", "shared", at="k_0").cache_read("B", "shared", at="k_0")
+        return schedule.cache_read("A", "local", at="k_1").cache_read("B", "local", at="k_1")
+    return (
+        schedule.cache_read("A", "shared", at="k_0", vector=4, order=(1, 0), pad=4)
+        .cache_read("B", "shared", at="k_0", vector=4)
+        .cache_read("A", "local", at="k_1", vector=4)
+        .cache_read("B", "local", at="k_1", vector=4)
+        .vectorize(columns)
+    )

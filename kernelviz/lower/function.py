@@ -1,0 +1,169 @@
+"""The first step of lowering: a root stage, and those attached inside it, become one function."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+from kernelviz.errors import ScheduleError
+from kernelviz.ir.expr import Buffer, Expr, Load, Var, loads, map_children, rewrite, substitute, take_apart
+from kernelviz.ir.extents import sizes_in
+from kernelviz.ir.stmt import Allocate, Body, Function, Let
+from kernelviz.lower.indices import Insertions
+from kernelviz.lower.loop_nest import stage_nest
+from kernelviz.lower.placement import Placed, place_attached, place_root
+from kernelviz.lower.storage import is_private, plan_storage
+from kernelviz.lower.threads import LaunchAxes
+from kernelviz.lower.warp_memory import read_warp_copy
+from kernelviz.schedule.plan import Plan, Stage
+
+
+def build_function(plan: Plan, root: Stage, narrow_shuffles: bool) -> Function:
+    return _Builder(plan, root, narrow_shuffles).function()
+
+
+class _Builder:
+    """Readers are placed before what they read, since they decide its size. Then code is built from the inside out."""
+
+    def __init__(self, plan: Plan, root: Stage, narrow_shuffles: bool) -> None:
+        self._plan, self._root, self._narrow = plan, root, narrow_shuffles
+        stages = [stage for stage in reversed(plan.stages) if plan.root_of(stage) is root]
+        self._axes = LaunchAxes(plan, stages)
+        self._placed: dict[Buffer, Placed] = {root.output: place_root(root, self._axes)}
+        self._private: set[Buffer] = set()
+        for stage in stages[1:]:
+            self._place(stage)
+
+    def function(self) -> Function:
+        root, placed = self._root, list(self._placed.values())
+        shared = [Allocate(p.storage.buffer) for p in reversed(placed) if p.storage and p.storage.scope == "shared"]
+        body, _ = self._code(self._placed[root.output])
+        declarations = list(
+            itertools.takewhile(lambda stmt: isinstance(stmt, Allocate) and stmt.buffer.scope == "shared", body)
+        )
+        rest = body[len(declarations) :]
+        read = {load.buffer for p in placed for load in loads(p.value)} - self._placed.keys()
+        parameters = (*(buffer for buffer in self._plan.tensors.values() if buffer in read), root.output)
+        extents = [extent for buffer in parameters for extent in buffer.shape]
+        extents += [x for p in placed for x in (p.value, *p.stage.output.shape, *(r.extent for r in p.stage.roots))]
+        sizes = tuple(size for size in self._plan.algorithm.sizes if size in sizes_in(extents))
+        return Function(
+            f"{root.name}_kernel",
+            parameters,
+            self._axes.bindings,
+            (*shared, *declarations, *self._axes.preamble, *rest),
+            sizes,
+            frozenset(self._private),
+        )
+
+    def _place(self, stage: Stage) -> None:
+        assert stage.attachment
+        parent, at = self._placed[stage.attachment.parent], stage.attachment.loop
+        hook = parent.hook_for(at)
+        if parent.depth_of(hook) > parent.write_back_depth or (stage.cache and stage.cache.scope == "warp"):
+            self._keep_out_of_epilogues(stage, parent)
+        reads = [
+            tuple(map(reader.indices.expanded, load.indices))
+            for reader in self._readers(stage, parent, hook)
+            for load in loads(reader.value)
+            if load.buffer is stage.output
+        ]
+        if not reads:
+            raise ScheduleError(
+                f"Nothing under loop {self._plan.loop_name(parent.stage, at)!r} reads {stage.name}, which is only used "
+                f"once the reduction of {parent.stage.name} is done. "
+                "Attach it outside the reduce loops and any cache_write."
+            )
+        inner_axes = [loop.binding for loop in parent.stage.loops[parent.position_of(at) + 1 :] if loop.binding]
+        inner_axes = [axis for axis in self._axes.thread_axes if axis in inner_axes]
+        enclosing = parent.enclosing_loops(hook)
+        storage = plan_storage(stage, reads, enclosing, inner_axes, self._axes)
+        placed = self._placed[stage.output] = place_attached(stage, storage, enclosing, self._axes, self._plan)
+        placed.hook = hook
+        if (
+            placed.is_spread
+            and storage.scope == "shared"
+            and is_private(storage, reads, self._axes, stage.cache.vector if stage.cache else 1)
+        ):
+            self._private.add(storage.buffer)
+
+    def _keep_out_of_epilogues(self, stage: Stage, parent: Placed) -> None:
+        """What follows a reduction reads the tensor itself, not a copy that lives inside its loops."""
+
+        def uncached(node: Expr) -> Expr:
+            if not isinstance(node, Load) or node.buffer is not stage.output:
+                return node
+            if not stage.cache:
+                raise ScheduleError(
+                    f"{parent.stage.name} reads {stage.name} after its reduction, but {stage.name} is computed inside "
+                    "the reduce loops. Attach it outside them."
+                )
+            return substitute(
+                stage.definition.body, {a.var: i for a, i in zip(stage.definition.axes, node.indices, strict=True)}
+            )
+
+        for reader in self._placed.values() if stage.cache and stage.cache.scope == "warp" else [parent]:
+            if reader.stage.definition.reduction:
+                reduction, finish = take_apart(reader.value)
+                total = Var("total", reduction.dtype)
+                reader.value = substitute(rewrite(finish(total), uncached), {total: reduction})
+
+    def _readers(self, stage: Stage, parent: Placed, hook: str | None) -> list[Placed]:
+        readers = []
+        for other in self._plan.stages:
+            placed = self._placed.get(other.output)
+            if not any(
+                load.buffer is stage.output for load in loads(placed.value if placed else other.definition.body)
+            ):
+                continue
+            chain = [other, *(owner for owner, _ in self._plan.ancestors(other))]
+            child = next((s for s in chain if s.attachment and s.attachment.parent is parent.stage.output), None)
+            is_under = child and parent.depth_of(self._placed[child.output].hook) >= parent.depth_of(hook)
+            if placed is None or not (placed is parent or is_under):
+                assert stage.attachment
+                at = self._plan.loop_name(parent.stage, stage.attachment.loop)
+                raise ScheduleError(
+                    f"{stage.name} is computed under loop {at!r}, but {other.name} reads it outside that loop. "
+                    f"Attach {stage.name} further out, or {other.name} further in."
+                )
+            readers.append(placed)
+        return readers
+
+    def _code(self, placed: Placed) -> tuple[Body, bool]:
+        """The stage's statements, and whether every thread must go through them."""
+        insertions = Insertions()
+        for stage in self._plan.attached_to(placed.stage):
+            inner = self._placed[stage.output]
+            code, needs_all = self._code(inner)
+            insertions.code[inner.hook] = insertions.code.get(inner.hook, ()) + code
+            if needs_all:
+                insertions.by_all_threads.add(inner.hook)
+
+        shuffles: dict[Load, tuple[list[Let], Expr]] = {}
+        sources = [self._placed.get(load.buffer) for load in loads(placed.summand)]
+
+        def from_storage(node: Expr) -> Expr:
+            if not isinstance(node, Load) or node.buffer not in self._placed:
+                return node
+            storage = self._placed[node.buffer].storage
+            assert storage
+            slot = storage.region.slot_of(tuple(map(placed.indices.expanded, node.indices)))
+            if storage.scope != "warp":
+                return storage.element(slot)
+            if node not in shuffles:
+                shuffles[node] = read_warp_copy(
+                    storage.buffer, storage.position(slot), storage.lane_axes, self._axes, self._narrow
+                )
+            return shuffles[node][1]
+
+        value = _rewrite_outermost(placed.value, from_storage)
+        prologue = tuple(let for lets, _ in shuffles.values() for let in lets)
+        # Copies hold zeros past the tensor's end, so work that reads only them needs no guard.
+        reads_only_copies = bool(sources) and all(p and p.is_zero_filled for p in sources)
+        code, needs_all = stage_nest(placed, value, prologue, insertions, self._axes, self._narrow, reads_only_copies)
+        return code, needs_all or bool(insertions.by_all_threads)
+
+
+def _rewrite_outermost(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Apply `change` from the top down, so that a load is looked up before the loads in its indices are replaced."""
+    return map_children(change(expr), lambda child: _rewrite_outermost(child, change))

@@ -1,0 +1,156 @@
+"""A stage with its extents known: its loops, the element that it stores, and the value."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field, replace
+
+from kernelviz.ir.expr import TRUE, Expr, Load, Select, Var, all_of, constant, op, substitute, take_apart
+from kernelviz.ir.linear import unflatten
+from kernelviz.ir.simplify import simplify
+from kernelviz.lower.indices import LoopIndices, is_serial
+from kernelviz.lower.storage import Storage
+from kernelviz.lower.threads import LaunchAxes
+from kernelviz.schedule.plan import Loop, Plan, Split, Stage
+
+_MAX_UNROLLED_REGISTERS = 256
+_MAX_UNROLLED_FETCHES = 8
+
+
+@dataclass(eq=False)
+class Placed:
+    stage: Stage
+    indices: LoopIndices
+    target: Load
+    value: Expr  # still reads tensors, not their storage
+    storage: Storage | None = None
+    enclosing: set[Var] = field(default_factory=set)  # the serial loops of other stages round it
+    inside_tensor: Expr = TRUE  # for a copy, which stores zero elsewhere
+    is_spread: bool = False  # over threads by us, not by the user
+    hook: str | None = None  # the parent's serial loop that it opens
+
+    @property
+    def serial_loops(self) -> list[Loop]:
+        return list(filter(is_serial, self.stage.loops))
+
+    @property
+    def summand(self) -> Expr:
+        """What the innermost loop evaluates."""
+        return take_apart(self.value)[0].source if self.stage.definition.reduction else self.value
+
+    @property
+    def is_zero_filled(self) -> bool:
+        return bool(self.stage.cache and self.storage and self.storage.region.is_exact)
+
+    def position_of(self, loop: str) -> int:
+        return self.stage.position(loop)
+
+    def hook_for(self, loop: str) -> str | None:
+        """A loop that is bound, or has one turn, has no body of its own: use the serial loop before it."""
+        return next((x.name for x in reversed(self.stage.loops[: self.position_of(loop) + 1]) if is_serial(x)), None)
+
+    def depth_of(self, hook: str | None) -> int:
+        return 0 if hook is None else [loop.name for loop in self.serial_loops].index(hook) + 1
+
+    @property
+    def write_back_depth(self) -> int:
+        """How many serial loops enclose the point where results are complete."""
+        if self.stage.write_back_at:
+            return self.depth_of(self.hook_for(self.stage.write_back_at))
+        return len(list(itertools.takewhile(lambda loop: not loop.is_reduction, self.serial_loops)))
+
+    def enclosing_loops(self, hook: str | None) -> set[Var]:
+        return self.enclosing | {self.indices.loop_vars[loop.name] for loop in self.serial_loops[: self.depth_of(hook)]}
+
+
+def place_root(stage: Stage, axes: LaunchAxes) -> Placed:
+    stage, indices = _with_indices(stage, axes, is_per_thread=False)
+    values = {
+        a.var: op("+", indices.named(a.var.name, indices.root_values[a.var.name]), a.start)
+        for a in stage.definition.all_axes
+    }
+    indices.declare_in_order([axis.var.name for axis in stage.definition.all_axes])
+    target = Load(stage.output, tuple(values[axis.var] for axis in stage.definition.axes))
+    return Placed(stage, indices, target, substitute(stage.definition.body, values))
+
+
+def place_attached(stage: Stage, storage: Storage, enclosing: set[Var], axes: LaunchAxes, plan: Plan) -> Placed:
+    region, definition = storage.region, stage.definition
+    stage, is_spread = _sized_and_spread(stage, storage, axes, plan)
+    stage, indices = _with_indices(stage, axes, is_per_thread=storage.scope != "shared")
+    if stage.cache:
+        position = indices.root_values["fetch"]
+        if storage.scope == "shared":
+            position = indices.named("fetch", position)
+        slot = unflatten(position, region.extents)
+        names = {1: ["index"], 2: ["row", "column"]}.get(len(slot), [axis.var.name for axis in definition.axes])
+    else:
+        slot = tuple(indices.root_values[axis.var.name] for axis in definition.axes)
+        names = [axis.var.name for axis in definition.axes]
+    element = [indices.named(name, span.index_of(at)) for name, span, at in zip(names, region.spans, slot, strict=True)]
+    inside = [
+        simplify(op(comparison, index, limit))
+        for index, end in zip(element, region.limits, strict=True)
+        for comparison, limit in ((">=", 0), ("<", end))
+    ]
+    coordinates = unflatten(element[0], region.shape) if region.is_flat else element
+    values: dict[Var, Expr] = {axis.var: at for axis, at in zip(definition.axes, coordinates, strict=True)}
+    for axis in definition.all_axes[len(definition.axes) :]:
+        values[axis.var] = op("+", indices.named(axis.var.name, indices.root_values[axis.var.name]), axis.start)
+
+    target = storage.element(slot)
+    if storage.scope == "warp" and storage.buffer.shape:
+        target = Load(storage.buffer, (indices.expanded(op("//", position, axes.count(storage.lane_axes))),))
+    if not stage.cache:
+        for condition in inside:
+            indices.require(condition)
+    inside_tensor = simplify(all_of(inside)) if stage.cache else TRUE
+    return Placed(
+        stage, indices, target, substitute(definition.body, values), storage, enclosing, inside_tensor, is_spread
+    )
+
+
+def zero_outside(placed: Placed, value: Expr) -> Expr:
+    return value if placed.inside_tensor == TRUE else Select(placed.inside_tensor, value, constant(0, value.dtype))
+
+
+def unrolled(loop: Loop, registers: int) -> Loop:
+    """An array stays in registers only if the loops that index it are unrolled."""
+    is_free = loop.unroll is None and not loop.is_vector
+    return replace(loop, unroll=0) if is_free and registers <= _MAX_UNROLLED_REGISTERS else loop
+
+
+def _sized_and_spread(stage: Stage, storage: Storage, axes: LaunchAxes, plan: Plan) -> tuple[Stage, bool]:
+    extents = [storage.region.size] if stage.cache else list(storage.region.extents)
+    if storage.scope == "warp":
+        extents = [storage.buffer.size * axes.count(storage.lane_axes)]
+    stage = stage.resized(extents)
+    for relation in stage.relations:
+        if isinstance(relation, Split):
+            relation.check_covers(plan.loop_name(stage, relation.whole.name))
+    axes.check_agreement(stage)
+
+    spatial, roots = ([loop for loop in loops if not loop.is_reduction] for loops in (stage.loops, stage.roots))
+    is_untouched = spatial == roots and not any(loop.binding for loop in stage.loops)
+    vector = stage.cache.vector if stage.cache else 1
+    is_spread = is_untouched and not stage.write_back_at and not plan.attached_to(stage)
+    is_spread &= storage.scope != "local" or vector > 1
+    if is_spread:
+        sharing = {"shared": axes.thread_axes, "warp": storage.lane_axes, "local": ()}[storage.scope]
+        stage = axes.spread(stage, sharing, vector)
+    if storage.scope != "shared" or (is_spread and stage.cache and stage.loops[0].extent <= _MAX_UNROLLED_FETCHES):
+        registers = storage.buffer.size if storage.scope != "shared" else 0
+        stage = replace(
+            stage, loops=tuple(x if x.is_reduction or x.binding else unrolled(x, registers) for x in stage.loops)
+        )
+    return stage, is_spread
+
+
+def _with_indices(stage: Stage, axes: LaunchAxes, is_per_thread: bool) -> tuple[Stage, LoopIndices]:
+    """Along a thread axis that the stage does not bind, one thread does the work, unless each needs its own result."""
+    spare = axes.unused_by(stage)
+    stage = replace(stage, loops=(*stage.loops, *spare))
+    indices = LoopIndices(stage, axes.vars)
+    for loop in () if is_per_thread else spare:
+        indices.require(op("==", indices.loop_vars[loop.name], 0))
+    return stage, indices

@@ -1,0 +1,111 @@
+"""Where an attached stage's results are kept: the scope, the size and the layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernelviz.errors import ScheduleError
+from kernelviz.hardware.devices import LOCAL_BYTES_PER_THREAD
+from kernelviz.ir.expr import Buffer, Expr, Load, Var, op, variables
+from kernelviz.ir.linear import Sum, row_major
+from kernelviz.ir.simplify import simplify
+from kernelviz.lower.region import Indices, Region, infer_region
+from kernelviz.lower.threads import LaunchAxes
+from kernelviz.schedule.plan import Cache, CacheScope, Stage
+
+RegionFor = Callable[[Sequence[str], bool], Region]
+
+_UNBOUNDED = 2**40
+
+
+@dataclass(frozen=True)
+class Storage:
+    scope: CacheScope
+    region: Region
+    buffer: Buffer
+    order: tuple[int, ...]  # the region's spans, as the buffer lays them out
+    lane_axes: tuple[str, ...] = ()  # those that a warp copy is dealt to
+
+    def element(self, slot: Indices) -> Load:
+        return Load(self.buffer, tuple(slot[span] for span in self.order) if self.buffer.shape else ())
+
+    def position(self, slot: Indices) -> Expr:
+        """A slot's place in the order of fetching."""
+        return row_major(slot, self.region.extents)
+
+
+def plan_storage(
+    stage: Stage, reads: Sequence[Indices], enclosing: set[Var], inner_axes: Sequence[str], axes: LaunchAxes
+) -> Storage:
+    """`enclosing` are the serial loops round the stage, and `inner_axes` the thread axes bound inside its loop."""
+
+    def region_for(sharing_axes: Sequence[str], may_flatten: bool) -> Region:
+        fixed = {axes.vars[axis] for axis in axes.thread_axes if axis not in sharing_axes}
+        return infer_region(stage.output.shape, reads, enclosing | axes.block_vars | fixed, may_flatten)
+
+    cache = stage.cache or Cache(_scope_for_readers(stage, reads, inner_axes, axes, region_for))
+    sharing = {"local": [], "warp": inner_axes, "shared": axes.thread_axes}[cache.scope]
+    region = region_for(sharing, stage.cache is not None and cache.order is None)
+    if region.size > _UNBOUNDED:
+        raise ScheduleError(
+            f"The part of {stage.name} that is read under its loop depends on a symbolic size or on data, so it has "
+            "no fixed size. Split the loops that read it, and attach it at the outer part."
+        )
+    order = cache.order or tuple(range(len(region.spans)))
+    shape = tuple(region.extents[span] for span in order)
+    if cache.scope == "shared":
+        padded = (*shape[:-1], shape[-1] + cache.pad) if len(shape) > 1 else shape
+        return Storage("shared", region, Buffer(stage.name, stage.output.dtype, padded, "shared"), order)
+    if cache.scope == "warp":
+        _check_warp_copy(stage, region, inner_axes)
+        shape = (-(-region.size // axes.count(inner_axes)),)
+    buffer = local_buffer(stage.name, stage.output, shape)
+    return Storage(cache.scope, region, buffer, order, tuple(inner_axes) if cache.scope == "warp" else ())
+
+
+def local_buffer(name: str, like: Buffer | Expr, shape: tuple[int, ...]) -> Buffer:
+    buffer = Buffer(name, like.dtype, shape, "local")
+    if buffer.nbytes > LOCAL_BYTES_PER_THREAD:
+        raise ScheduleError(
+            f"Each thread would keep {buffer.size:,} partial results or copies in {name} ({buffer.nbytes:,} bytes), "
+            f"above the limit of {LOCAL_BYTES_PER_THREAD:,} bytes. Move the reduce loops further in, or attach it "
+            "further in."
+        )
+    return buffer if buffer.size > 1 else Buffer(name, like.dtype, (), "local")
+
+
+def is_private(storage: Storage, reads: Sequence[Indices], axes: LaunchAxes, vector: int) -> bool:
+    """Whether each thread reads only what it fetched itself, when the whole block fetches."""
+    if not _variables_in(reads).issuperset(axes.vars[axis] for axis in axes.thread_axes):
+        return False
+    thread = Sum.of(simplify(axes.number(axes.thread_axes)))
+    positions = (storage.position(storage.region.slot_of(read)) for read in reads)
+    return all(Sum.of(simplify(op("%", op("//", position, vector), axes.threads))) == thread for position in positions)
+
+
+def _variables_in(reads: Sequence[Indices]) -> set[Var]:
+    return {var for read in reads for index in read for var in variables(index)}
+
+
+def _scope_for_readers(
+    stage: Stage, reads: Sequence[Indices], inner_axes: Sequence[str], axes: LaunchAxes, region_for: RegionFor
+) -> CacheScope:
+    """Registers, unless threads would repeat each other's work or need each other's results."""
+    if any(loop.binding and not loop.is_reduction for loop in stage.loops):
+        return "shared"
+    reducing = [loop.binding for loop in stage.loops if loop.binding]
+    if _variables_in(reads).intersection(axes.vars.get(axis) for axis in reducing):
+        return "shared"
+    others = [axis for axis in inner_axes if axis not in reducing]
+    return "local" if region_for([], False).size * axes.count(others) <= region_for(others, False).size else "shared"
+
+
+def _check_warp_copy(stage: Stage, region: Region, lane_axes: Sequence[str]) -> None:
+    if not lane_axes:
+        raise ScheduleError(
+            f"{stage.name} is dealt to the thread loops inside its loop, but there are none. "
+            'Attach it further out, or use a "local" copy.'
+        )
+    if not region.is_exact:
+        raise ScheduleError(f'Cannot tell which lane holds each element of {stage.name}. Use a "shared" copy.')

@@ -1,0 +1,247 @@
+"""Turn vectorized loops into wide loads and stores, wherever their alignment can be proven."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from kernelviz.ir.bounds import Facts
+from kernelviz.ir.dtypes import INDEX
+from kernelviz.ir.expr import (
+    TRUE,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Shuffle,
+    Var,
+    all_of,
+    conjuncts,
+    constant,
+    loads,
+    map_children,
+    op,
+    substitute,
+    variables,
+    walk,
+    walk_with_conditions,
+)
+from kernelviz.ir.linear import Sum
+from kernelviz.ir.simplify import simplify
+from kernelviz.ir.stmt import Body, Comment, For, Function, If, Let, Stmt, Store, VectorLoad, VectorStore, statements
+from kernelviz.schedule.loops import MAX_VECTOR_LANES
+
+_WIDEST_BYTES = 16
+
+
+def vectorize(function: Function) -> Function:
+    has_any = any(isinstance(stmt, For) and stmt.is_vector for stmt in statements(function.body))
+    return replace(function, body=_visit(function.body, {})) if has_any else function
+
+
+def _visit(body: Body, lets: dict[Var, Expr]) -> Body:
+    result: list[Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, Let):
+            lets[stmt.var] = stmt.value
+        if isinstance(stmt, For) and stmt.is_vector:
+            result += _VectorLoop(stmt, lets).lowered()
+        else:
+            result.append(replace(stmt, body=_visit(stmt.body, lets)) if isinstance(stmt, For | If) else stmt)
+    return tuple(result)
+
+
+class _VectorLoop:
+    """`lets` are the indices named outside the loop. In vector code, one named inside has its first lane's value."""
+
+    def __init__(self, loop: For, lets: dict[Var, Expr]) -> None:
+        self._loop, self._lets = loop, lets
+        self._lanes = int(loop.stop.value) if isinstance(loop.stop, Const) else MAX_VECTOR_LANES + 1
+        self._notes: dict[str, None] = {}
+        self._inner: dict[Var, Expr] = {}  # the indices that are named inside, written out
+        self._written_out = functools.cache(self._write_out)
+
+    def lowered(self) -> Body:
+        is_short = self._lanes <= MAX_VECTOR_LANES
+        scalar = replace(
+            self._loop, is_vector=False, unroll=0 if is_short else None, body=_visit(self._loop.body, self._lets)
+        )
+        if not is_short or not (found := _single_store(self._loop.body)):
+            why = "it holds other loops or shuffles" if is_short else f"it has more than {MAX_VECTOR_LANES} turns"
+            return Comment(f"This loop is not vectorized: {why}."), scalar
+        lets, guards, store = found
+        if all(access.buffer.scope == "local" for access in (Load(store.buffer, ()), *loads(store.value))):
+            return (scalar,)
+        for let in lets:
+            self._inner[let.var] = substitute(let.value, self._inner)
+        # Conditions that differ between lanes choose between the vector and, at the edge, the plain loop.
+        varying: list[Expr] = []
+        same = self._settle(guards, varying)
+        body = self._accesses(replace(store, value=self._settle_selects(store.value, varying)))
+        notes = tuple(Comment(note) for note in self._notes)
+        if not any(isinstance(stmt, VectorLoad | VectorStore) for stmt in body):
+            return *notes, scalar
+        if same != TRUE:
+            body = (If(self._at(same, 0), body),)
+        if varying:
+            body = (If(self._in_every_lane(varying), body, (scalar,)),)
+        return *notes, *(Let(let.var, self._at(let.value, 0)) for let in lets), *body
+
+    def _write_out(self, expr: Expr, lane: int) -> Expr:
+        return simplify(substitute(substitute(expr, self._inner), {self._loop.var: Const(lane)}))
+
+    def _varies(self, expr: Expr) -> bool:
+        return self._loop.var in variables(substitute(expr, self._inner))
+
+    def _at(self, expr: Expr, lane: int) -> Expr:
+        """`expr` in one lane, keeping the names of indices where it can."""
+        if expr.dtype is not INDEX or loads(expr):
+            return map_children(expr, lambda child: self._at(child, lane))
+        step = Sum.of(self._written_out(expr, lane)) - Sum.of(self._written_out(expr, 0))
+        if step.terms:
+            return self._written_out(expr, lane)
+        return (Sum.of(simplify(substitute(expr, {self._loop.var: Const(0)}))) + step).to_expr()
+
+    def _settle(self, conditions: list[Expr], varying: list[Expr]) -> Expr:
+        """What is the same in every lane. The rest goes to `varying`."""
+        varying += [condition for condition in conditions if not self._is_uniform(condition)]
+        return all_of([condition for condition in conditions if condition not in varying])
+
+    def _is_uniform(self, condition: Expr) -> bool:
+        match condition:
+            case Op("and", sides):
+                return all(map(self._is_uniform, sides))
+            case _ if loads(condition):
+                return False
+            case Op("<" | ">=", (a, b)) if (
+                a.dtype is INDEX and self._run_length(op("-", a, b), self._lanes) == self._lanes
+            ):
+                return True  # the lanes start at a multiple of their number, and so does the limit
+        return len({self._written_out(condition, lane) for lane in range(self._lanes)}) == 1
+
+    def _settle_selects(self, expr: Expr, varying: list[Expr]) -> Expr:
+        if isinstance(expr, Select) and not loads(expr.condition) and loads(expr.if_true) and not loads(expr.if_false):
+            condition = self._settle(conjuncts(expr.condition), varying)
+            if_true = self._settle_selects(expr.if_true, varying)
+            return if_true if condition == TRUE else Select(condition, if_true, expr.if_false)
+        return map_children(expr, lambda child: self._settle_selects(child, varying))
+
+    def _in_every_lane(self, conditions: list[Expr]) -> Expr:
+        facts, needed = Facts(), []
+        for condition in conditions:
+            ends = (
+                [self._lanes - 1, 0] if isinstance(condition, Op) and condition.name[0] == "<" else [0, self._lanes - 1]
+            )
+            for lane in (*ends, *range(1, self._lanes - 1)):
+                if (check := simplify(self._at(condition, lane), facts)) != TRUE and check not in needed:
+                    needed.append(check)
+                    facts = facts.assuming(check)
+        return all_of(needed)
+
+    def _is_contiguous(self, index: Expr, width: int) -> bool:
+        def position(lane: int) -> Sum:
+            return Sum.of(self._written_out(index, lane))
+
+        return all(position(lane) == position(lane - lane % width) + lane % width for lane in range(1, self._lanes))
+
+    def _run_length(self, index: Expr, width: int) -> int:
+        """The widest run, of `width` or a half, a quarter... of it, in which `index` counts up from a multiple."""
+        while width > 1 and not (
+            self._lanes % width == 0
+            and self._is_contiguous(index, width)
+            and all(_is_multiple(self._written_out(index, n), width, self._lets) for n in range(0, self._lanes, width))
+        ):
+            width //= 2
+        return width
+
+    def _width(self, access: Load, verb: str) -> int:
+        if access.buffer.scope == "local" or loads(index := access.indices[0]) or not self._varies(index):
+            return 1
+        wanted = min(self._lanes & -self._lanes, _WIDEST_BYTES // access.dtype.itemsize)
+        if (width := self._run_length(index, wanted)) < wanted or wanted == 1:
+            if wanted == 1:
+                why = f"the loop's {self._lanes} turns are an odd number"
+            elif self._is_contiguous(index, wanted):
+                why = f"its address is not provably aligned to {wanted * access.dtype.itemsize} bytes"
+            else:
+                why = "its elements are not adjacent"
+            name = "".join(c if c.isalnum() and c.isascii() else "_" for c in access.buffer.name)
+            self._notes[
+                f"{name} is {verb} {'one element' if width == 1 else f'{width} elements'} at a time: {why}."
+            ] = None
+        return width
+
+    def _accesses(self, store: Store) -> Body:
+        target = Load(store.buffer, store.indices)
+        store_width = self._width(target, "written")
+        paths: dict[Load, set[Expr]] = {}
+        for node, conditions in walk_with_conditions(store.value):
+            if isinstance(node, Load):
+                paths.setdefault(node, set()).add(all_of(list(conditions)))
+        body: list[Stmt] = []
+        by_lane: list[dict[Expr, Expr]] = [{} for _ in range(self._lanes)]
+        for load, (condition, *others) in paths.items():
+            is_unconditional = TRUE in (condition, *others)
+            if not is_unconditional and (others or not self._is_uniform(condition)):
+                continue
+            or_zero = load if is_unconditional else Select(condition, load, constant(0, load.dtype))
+            width = store_width if load == target else self._width(load, "read")
+            for first in range(0, self._lanes, width) if width > 1 else ():
+                vector = Buffer(f"{load.buffer.name}_vector", load.dtype, (width,), "local")
+                body.append(
+                    VectorLoad(
+                        vector,
+                        load.buffer,
+                        self._at(load.indices[0], first),
+                        TRUE if is_unconditional else self._at(condition, 0),
+                    )
+                )
+                for lane in range(width):
+                    by_lane[first + lane][load] = by_lane[first + lane][or_zero] = Load(vector, (Const(lane),))
+        values = [self._at(_replaced(store.value, elements), lane) for lane, elements in enumerate(by_lane)]
+        for first in range(0, self._lanes, store_width):
+            indices = tuple(self._at(index, first) for index in store.indices)
+            run = tuple(values[first : first + store_width])
+            body.append(
+                VectorStore(store.buffer, indices[0], run) if store_width > 1 else Store(store.buffer, indices, run[0])
+            )
+        return tuple(body)
+
+
+def _replaced(expr: Expr, elements: Mapping[Expr, Expr]) -> Expr:
+    if isinstance(expr, Load | Select) and expr in elements:
+        return elements[expr]
+    return map_children(expr, lambda child: _replaced(child, elements))
+
+
+def _single_store(body: Body) -> tuple[list[Let], list[Expr], Store] | None:
+    """The indices, the guards and the one store that are all of `body`."""
+    *first, last = body
+    lets = [stmt for stmt in first if isinstance(stmt, Let) and stmt.var.dtype is INDEX]
+    if len(lets) < len(first) or not isinstance(last, If | Store):
+        return None
+    if isinstance(last, Store):
+        return None if any(isinstance(node, Shuffle) for node in walk(last.value)) else (lets, [], last)
+    inner = _single_store(last.body)
+    return inner and (lets + inner[0], conjuncts(last.condition) + inner[1], inner[2])
+
+
+def _is_multiple(index: Expr, of: int, lets: Mapping[Var, Expr]) -> bool:
+    def divides(term: Expr, factor: int) -> bool:
+        match term:
+            case Var() if term in lets:
+                return _is_multiple(lets[term], factor, lets)
+            case Op("*", args):
+                return any(_is_multiple(arg, factor, lets) for arg in args)
+            case Op("%", args):
+                return all(_is_multiple(arg, factor, lets) for arg in args)
+        return False
+
+    total = Sum.of(index)
+    return total.constant % of == 0 and all(
+        c % of == 0 or divides(term, of // math.gcd(c, of)) for term, c in total.terms.items()
+    )

@@ -1,0 +1,45 @@
+"""Undo splits and fuses: the original loops' values, and the guards that ragged splits need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from kernelviz.ir.expr import Expr, op
+from kernelviz.ir.extents import product
+from kernelviz.ir.linear import row_major, unflatten
+from kernelviz.schedule.plan import Fuse, Relation, Split
+
+
+def root_values(
+    relations: Sequence[Relation], leaves: Mapping[str, Expr], named: Callable[[str, Expr], Expr]
+) -> tuple[dict[str, Expr], list[Expr]]:
+    """Every loop's value from the leaves'. `named(loop, value)` may give a variable for a value that is used twice."""
+    values, guards, guarded = dict(leaves), [], _loops_to_guard(relations)
+    for relation in reversed(relations):
+        whole, extents = relation.whole, tuple(part.extent for part in relation.parts)
+        if isinstance(relation, Split):
+            values[whole.name] = row_major(tuple(values[part.name] for part in relation.parts), extents)
+            if whole.name in guarded:
+                values[whole.name] = named(whole.name, values[whole.name])
+                guards.append(op("<", values[whole.name], whole.extent))
+        else:
+            parts = unflatten(named(whole.name, values[whole.name]), extents)
+            values.update({part.name: value for part, value in zip(relation.parts, parts, strict=True)})
+    return values, list(guards)
+
+
+def _loops_to_guard(relations: Sequence[Relation]) -> set[str]:
+    """The loops whose split overshoots them, unless the guard of an earlier split catches that."""
+    guarded: set[str] = set()
+    caught: set[str] = set()
+    for relation in relations:
+        whole, outermost = relation.whole.name, relation.parts[0].name
+        if isinstance(relation, Fuse):
+            if outermost in caught:
+                caught.add(whole)
+            continue
+        if whole not in caught and product(part.extent for part in relation.parts) != relation.whole.extent:
+            guarded.add(whole)
+        if whole in caught or whole in guarded:
+            caught.add(outermost)
+    return guarded

@@ -1,0 +1,60 @@
+"""`rfactor`: divide a reduction into partial results, and a second reduction that combines them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kernelviz.errors import ScheduleError
+from kernelviz.ir.algorithm import unused_name
+from kernelviz.ir.expr import Buffer, Definition, Expr, Load, Reduce, Select, all_of, op, substitute, take_apart
+from kernelviz.ir.extents import new_axis
+from kernelviz.ir.simplify import simplify
+from kernelviz.schedule.plan import Loop, Plan, Stage
+from kernelviz.schedule.relations import root_values
+from kernelviz.schedule.storage import with_new_stage
+
+
+def rfactor(plan: Plan, name: str) -> Plan:
+    stage, factored = plan.find(name)
+    if not factored.is_reduction:
+        reduce_loops = ", ".join(plan.loop_name(stage, loop.name) for loop in stage.loops if loop.is_reduction)
+        raise ScheduleError(
+            f"rfactor takes a reduce loop, and {name!r} is not one. {stage.name} has: {reduce_loops or 'none'}."
+        )
+    if stage.attachment or stage.write_back_at or plan.attached_to(stage):
+        raise ScheduleError(
+            f"Cannot rfactor {stage.name} once it has caches or is attached. Move the rfactor before those steps."
+        )
+
+    reduction, finish = take_apart(stage.definition.body)
+    axes = {loop.name: new_axis(loop.name, loop.extent) for loop in stage.loops if loop.is_reduction}
+    relations = tuple(relation for relation in stage.relations if relation.whole.is_reduction)
+    values, guards = root_values(relations, {loop: axis.var for loop, axis in axes.items()}, lambda _, value: value)
+    term = substitute(reduction.source, {a.var: op("+", values[a.var.name], a.start) for a in reduction.axes})
+    term = simplify(Select(all_of(guards), term, reduction.identity))
+    kept = axes.pop(factored.name)
+
+    spatial = stage.definition.axes
+    definition = Definition((*spatial, kept), Reduce(reduction.combiner, term, tuple(axes.values())) if axes else term)
+    shape = (*stage.output.shape, kept.extent)
+    partial = Buffer(unused_name(f"{stage.name}_rf", plan.tensors), reduction.dtype, shape, definition=definition)
+    freed = replace(factored, is_reduction=False)
+    first = _with_reduce_loops(stage, partial, definition, lambda loop: freed if loop == factored else loop)
+
+    again = new_axis(factored.name, factored.extent)
+    total: Expr = Reduce(reduction.combiner, Load(partial, (*(axis.var for axis in spatial), again.var)), (again,))
+    plain = Loop(factored.name, factored.extent, is_reduction=True)
+    second = _with_reduce_loops(
+        stage, stage.output, Definition(spatial, finish(total)), lambda loop: plain if loop == factored else None
+    )
+    return with_new_stage(plan.with_stage(second), first, plan.stages.index(stage))
+
+
+def _with_reduce_loops(
+    stage: Stage, output: Buffer, definition: Definition, change: Callable[[Loop], Loop | None]
+) -> Stage:
+    """A stage with the spatial loops of `stage` as they are, and its reduce loops changed into new roots."""
+    loops = tuple(new for loop in stage.loops if (new := change(loop) if loop.is_reduction else loop))
+    roots = tuple(Loop(axis.var.name, axis.extent, axis not in definition.axes) for axis in definition.all_axes)
+    return Stage(output, definition, roots, loops, tuple(r for r in stage.relations if not r.whole.is_reduction))
