@@ -8,7 +8,7 @@ from kernelviz.cuda.names import Names
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE
 from kernelviz.ir import dtypes
 from kernelviz.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
-from kernelviz.ir.expr import COMPARISONS, Buffer, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var, children
+from kernelviz.ir.expr import COMPARISONS, Buffer, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var
 
 C_TYPES = {
     BOOL: "bool",
@@ -111,9 +111,14 @@ class ExpressionPrinter:
         return f"({text})" if precedence < least else text
 
     def _print(self, expr: Expr, unsigned_ok: bool) -> tuple[str, int]:
+        if type(expr) is Op and expr.name != "cast":
+            text, precedence = self._operation(expr, unsigned_ok)
+            if expr.dtype.is_integer and expr.dtype.is_narrow:  # C has widened it to int
+                return f"({self.c_type(expr.dtype)}){text if precedence >= _UNARY else f'({text})'}", _UNARY
+            return text, precedence
+        if type(expr) is Const:
+            return (str(expr.value), _ATOM) if expr.dtype is INT32 and expr.value >= 0 else self._literal(expr)
         match expr:
-            case Const():
-                return self._literal(expr)
             case LaunchIndex():
                 return (expr.name, _ATOM) if unsigned_ok else (f"(int){expr.name}", _UNARY)
             case Var():
@@ -132,11 +137,6 @@ class ExpressionPrinter:
                 return f"{SHUFFLE_INTRINSICS[mode]}({', '.join(arguments)})", _ATOM
             case Op("cast", (arg,)):
                 return self._cast(arg, expr.dtype)
-            case Op():
-                text, precedence = self._operation(expr, unsigned_ok)
-                if expr.dtype.is_integer and expr.dtype.is_narrow:  # C has widened it to int
-                    return f"({self.c_type(expr.dtype)}){text if precedence >= _UNARY else f'({text})'}", _UNARY
-                return text, precedence
         raise AssertionError(f"{type(expr).__name__} should have been lowered")
 
     def _operation(self, expr: Op, unsigned_ok: bool) -> tuple[str, int]:
@@ -230,16 +230,12 @@ def _least_precedence(name: str, operand: Expr, is_right: bool) -> int:
 
 def _stays_non_negative(expr: Expr) -> bool:
     """Whether no part of this integer arithmetic can be negative, so that unsigned gives the same."""
-    match expr:
-        case Const(value):
-            return value >= 0
-        case Var(bounds=bounds):
-            return bounds is not None and bounds.low >= 0
-        case Op("cast", (arg,)):
-            return arg.dtype is INT32 and expr.dtype is INT64 and _stays_non_negative(arg)  # narrowing can wrap
-        case Op(name) if name in _NEVER_NEGATIVE:
-            return all(map(_stays_non_negative, children(expr)))
-    return False
+    if type(expr) is Op:
+        is_widening = expr.name == "cast" and expr.dtype is INT64 and expr.args[0].dtype is INT32  # narrowing can wrap
+        return (expr.name in _NEVER_NEGATIVE or is_widening) and all(map(_stays_non_negative, expr.args))
+    if type(expr) is Const:
+        return expr.value >= 0
+    return isinstance(expr, Var) and expr.bounds is not None and expr.bounds.low >= 0
 
 
 def _without_needless_widening(left: Expr, right: Expr) -> tuple[Expr, Expr]:

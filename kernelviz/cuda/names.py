@@ -30,6 +30,7 @@ _RESERVED = {
 _RESERVED_PATTERN = re.compile(
     r"(cuda|CU|NV|M_|FLT_|DBL_|HUGE_).*[^_]|[A-Z0-9]+_(MAX|MIN|BIT)|(make_)?u?(char|short|int|long|longlong|float|double)\d+"
 )
+_PLAIN = re.compile(r"[A-Za-z](?:_?[A-Za-z0-9])*_?")
 
 
 def _spelled_in_c(name: str) -> str:
@@ -39,7 +40,7 @@ def _spelled_in_c(name: str) -> str:
 
 
 def _is_usable(name: str) -> bool:
-    return name == _spelled_in_c(name) and name not in _RESERVED and not _RESERVED_PATTERN.fullmatch(name)
+    return bool(_PLAIN.fullmatch(name)) and name not in _RESERVED and not _RESERVED_PATTERN.fullmatch(name)
 
 
 class Names:

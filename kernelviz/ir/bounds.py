@@ -21,6 +21,8 @@ class Facts:
         self._known = known or {}
 
     def bounds(self, expr: Expr) -> Interval:
+        if not self._known and isinstance(expr, Var) and expr.bounds:
+            return expr.bounds
         return self.sum_bounds(Sum.of(expr))
 
     def sum_bounds(self, total: Sum) -> Interval:
@@ -30,7 +32,8 @@ class Facts:
             least, greatest = self._narrowed({term: 1}, own) if self._known else own
             low += coefficient * (least if coefficient > 0 else greatest)
             high += coefficient * (greatest if coefficient > 0 else least)
-        low, high = self._narrowed(total.terms, Interval(low, high))
+        if self._known:
+            low, high = self._narrowed(total.terms, Interval(low, high))
         return Interval(low + total.constant, high + total.constant)
 
     def assuming(self, condition: Expr) -> Facts:
@@ -80,7 +83,7 @@ class Facts:
         )
 
     def _narrowed(self, terms: dict[Expr, int], interval: Interval) -> Interval:
-        known = self._known.get(frozenset(terms.items())) if self._known else None
+        known = self._known.get(frozenset(terms.items()))
         if known is None or known.low > interval.high or known.high < interval.low:
             return interval
         return Interval(max(known.low, interval.low), min(known.high, interval.high))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -44,7 +44,7 @@ class Const:
         return isinstance(other, Const) and self.dtype is other.dtype and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.value) if self.value == self.value else 0  # every NaN hashes alike
 
     @property
     def _key(self) -> int | str:
@@ -103,6 +103,7 @@ class Op:
     args: tuple[Expr, ...]
     dtype: DType
     as_sum: Any = field(default=None, init=False, repr=False, compare=False)  # remembered by `linear.Sum`
+    descendants: Any = field(default=None, init=False, repr=False, compare=False)  # remembered by `walk`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op, (self.name, self.args, self.dtype)
@@ -217,7 +218,7 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
 
-_LEAVES = (Var, Const)
+_LEAVES = frozenset((Const, Var, LaunchIndex, Size))
 TRUE = Const(True, BOOL)
 FALSE = Const(False, BOOL)
 
@@ -253,70 +254,82 @@ def conjuncts(condition: Expr) -> list[Expr]:
     return [condition]
 
 
+# Every pass goes through the next few functions. `match` on classes would double the time of a build.
+
+
 def children(expr: Expr) -> tuple[Expr, ...]:
-    match expr:
-        case Op():
-            return expr.args
-        case Var() | Const():
-            return ()
-        case Load():
-            return expr.indices
-        case Select():
-            return expr.condition, expr.if_true, expr.if_false
-        case Reduce():
-            return (expr.source,)
-        case Shuffle():
-            return expr.mask, expr.value, expr.operand
+    if type(expr) is Op:
+        return expr.args
+    if type(expr) is Load:
+        return expr.indices
+    if type(expr) is Select:
+        return expr.condition, expr.if_true, expr.if_false
+    if type(expr) is Reduce:
+        return (expr.source,)
+    return (expr.mask, expr.value, expr.operand) if type(expr) is Shuffle else ()
 
 
 def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    match expr:
-        case Op():
-            args = tuple(map(change, expr.args))
-            # An unchanged node is kept, with what it remembers.
-            return expr if all(map(operator.is_, args, expr.args)) else Op(expr.name, args, expr.dtype)
-        case Var() | Const():
-            return expr
-        case Load():
-            return Load(expr.buffer, tuple(map(change, expr.indices)))
-        case Select():
-            return Select(change(expr.condition), change(expr.if_true), change(expr.if_false))
-        case Reduce():
-            return Reduce(expr.combiner, change(expr.source), expr.axes)
-        case Shuffle():
-            return Shuffle(expr.mode, change(expr.mask), change(expr.value), change(expr.operand), expr.width)
+    """An unchanged node is kept, with what it remembers."""
+    old = children(expr)
+    new = tuple([change(child) for child in old])
+    if all(map(operator.is_, old, new)):
+        return expr
+    if type(expr) is Op:
+        return Op(expr.name, new, expr.dtype)
+    if type(expr) is Load:
+        return Load(expr.buffer, new)
+    if type(expr) is Reduce:
+        return Reduce(expr.combiner, new[0], expr.axes)
+    return Shuffle(expr.mode, new[0], new[1], new[2], expr.width) if type(expr) is Shuffle else Select(*new)
 
 
-def walk(expr: Expr) -> Iterator[Expr]:
+def walk(expr: Expr) -> tuple[Expr, ...]:
     """Every node, parents first, left to right."""
-    pending = [expr]
+    if type(expr) in _LEAVES:
+        return (expr,)
+    if type(expr) is Op and expr.descendants:
+        return (expr, *expr.descendants)
+    found, pending = [], list(children(expr)[::-1])
     while pending:
-        node = pending.pop()
-        yield node
-        if not isinstance(node, _LEAVES):
+        found.append(node := pending.pop())
+        if type(node) is Op:
+            if node.descendants:
+                found += node.descendants
+            else:
+                pending += node.args[::-1]
+        elif type(node) not in _LEAVES:
             pending += children(node)[::-1]
+    if type(expr) is Op:
+        object.__setattr__(expr, "descendants", found)
+    return (expr, *found)
 
 
 def rewrite(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """Apply `change` to every node, children first."""
 
     def visit(node: Expr) -> Expr:
-        return change(node if isinstance(node, _LEAVES) else map_children(node, visit))
+        return change(node if type(node) in _LEAVES else map_children(node, visit))
 
     return visit(expr)
 
 
 def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
-    return rewrite(expr, lambda node: values.get(node, node) if isinstance(node, Var) else node) if values else expr
+    def visit(node: Expr) -> Expr:
+        if isinstance(node, Var):
+            return values.get(node, node)
+        return node if type(node) is Const else map_children(node, visit)
+
+    return visit(expr) if values else expr
 
 
 def variables(expr: Expr) -> list[Var]:
     """The variables in `expr`, in order of first use."""
-    return list(dict.fromkeys(node for node in walk(expr) if isinstance(node, Var)))
+    return list({node: None for node in walk(expr) if isinstance(node, Var)})
 
 
 def loads(expr: Expr) -> list[Load]:
-    return [node for node in walk(expr) if isinstance(node, Load)]
+    return [node for node in walk(expr) if type(node) is Load]
 
 
 def walk_with_conditions(expr: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
@@ -333,6 +346,8 @@ def walk_with_conditions(expr: Expr, conditions: tuple[Expr, ...] = ()) -> Itera
 
 def take_apart(value: Expr) -> tuple[Reduce, Callable[[Expr], Expr]]:
     """The reduction in `value`, and the function that gives `value` from its result."""
+    if type(value) is Reduce:
+        return value, lambda total: total
     uses = [(node, conditions) for node, conditions in walk_with_conditions(value) if isinstance(node, Reduce)]
     reduction = uses[0][0]
     # A reduction under `where` runs before the choice is made, so its loads take the condition along.
@@ -340,7 +355,5 @@ def take_apart(value: Expr) -> tuple[Reduce, Callable[[Expr], Expr]]:
     if all(paths):
         is_used = reduce(lambda a, b: op("or", a, b), map(all_of, paths))
         if not (isinstance(reduction.source, Select) and reduction.source.condition == is_used):
-            reduction = Reduce(
-                reduction.combiner, Select(is_used, reduction.source, reduction.identity), reduction.axes
-            )
+            reduction = replace(reduction, source=Select(is_used, reduction.source, reduction.identity))
     return reduction, lambda total: rewrite(value, lambda node: total if isinstance(node, Reduce) else node)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelviz.ir.dtypes import INDEX
 from kernelviz.ir.expr import Const, Expr, Extent, Op, op
@@ -14,6 +14,7 @@ class Sum:
 
     terms: dict[Expr, int]
     constant: int = 0
+    _written: Expr | None = field(default=None, repr=False, compare=False)
 
     @staticmethod
     def of(expr: Expr) -> Sum:
@@ -58,6 +59,11 @@ class Sum:
 
     def to_expr(self) -> Expr:
         """The sum as people write it: largest stride first, subtractions last."""
+        if self._written is None:
+            self._written = self._write()
+        return self._written
+
+    def _write(self) -> Expr:
         if not self.constant and list(self.terms.values()) == [1]:
             return next(iter(self.terms))
         ordered = sorted(self.terms.items(), key=lambda item: (item[1] < 0, -abs(item[1])))
@@ -78,6 +84,8 @@ class Sum:
 
 def row_major(indices: tuple[Expr, ...], shape: tuple[Extent, ...]) -> Expr:
     """The flat position of `indices` in an array of `shape`."""
+    if len(indices) == 1:
+        return Sum.of(indices[0]).to_expr()
     position = Sum({})
     for index, extent in zip(indices, shape, strict=True):
         if isinstance(extent, int):

@@ -32,6 +32,8 @@ def simplify(expr: Expr, facts: Facts = _NO_FACTS) -> Expr:
 def _simplified_sum(expr: Expr, facts: Facts) -> Sum:
     given = total = Sum.of(expr)
     for term, coefficient in given.terms.items():
+        if isinstance(term, Var) and term.bounds and term.bounds.low < term.bounds.high:
+            continue
         if (simpler := _term(term, facts) if isinstance(term, Op) else Sum.of(simplify(term, facts))).terms != {
             term: 1
         } or simpler.constant:
@@ -106,9 +108,9 @@ def _divide(total: Sum, divisor: int, facts: Facts) -> tuple[Sum, Sum]:
 def _rejoin(total: Sum) -> Sum:
     """x // c * c + x % c is x."""
     for term, coefficient in total.terms.items():
+        if type(term) is not Op:
+            continue
         match term:
-            case Var():
-                continue
             case Op("%", (x, Const(divisor))) if divisor:
                 partner = op("//", x, int(divisor))
                 if total.terms.get(partner) == coefficient * divisor:

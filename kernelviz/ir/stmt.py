@@ -6,7 +6,8 @@ Statements compare by identity, so that each can be mapped to its own line of CU
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -135,12 +136,14 @@ class Function:
         return x, y, z
 
 
-def statements(body: Body) -> Iterator[Stmt]:
+def statements(body: Body) -> list[Stmt]:
     """Every statement, parents first."""
+    found: list[Stmt] = []
     for stmt in body:
-        yield stmt
-        if isinstance(stmt, For | If):
-            yield from statements(nested(stmt))
+        found.append(stmt)
+        if isinstance(stmt, (For, If)):
+            found += statements(nested(stmt))
+    return found
 
 
 def nested(stmt: For | If) -> Body:
@@ -159,43 +162,46 @@ def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
     """The statement's own expressions, without those of its body."""
-    match stmt:
-        case Let():
-            return (stmt.value,)
-        case Store():
-            return (*stmt.indices, stmt.value)
-        case VectorLoad():
-            return stmt.index, stmt.condition
-        case VectorStore():
-            return (stmt.index, *stmt.values)
-        case For():
-            return stmt.start, stmt.stop
-        case If():
-            return (stmt.condition,)
-        case Allocate(initial=initial) if initial is not None:
-            return (initial,)
-    return ()
+    if type(stmt) is Let:
+        return (stmt.value,)
+    if type(stmt) is For:
+        return stmt.start, stmt.stop
+    if type(stmt) is Store:
+        return (*stmt.indices, stmt.value)
+    if type(stmt) is If:
+        return (stmt.condition,)
+    if type(stmt) is VectorLoad:
+        return stmt.index, stmt.condition
+    if type(stmt) is VectorStore:
+        return (stmt.index, *stmt.values)
+    return (stmt.initial,) if type(stmt) is Allocate and stmt.initial else ()
 
 
 def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
-    match stmt:
-        case Let():
-            return Let(stmt.var, change(stmt.value))
-        case Store():
-            return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value))
-        case VectorLoad():
-            return VectorLoad(stmt.target, stmt.buffer, change(stmt.index), change(stmt.condition))
-        case VectorStore():
-            return VectorStore(stmt.buffer, change(stmt.index), tuple(map(change, stmt.values)))
-        case For():
-            return For(stmt.var, change(stmt.start), change(stmt.stop), stmt.body, stmt.unroll, stmt.is_vector)
-        case If():
-            return If(change(stmt.condition), stmt.body, stmt.otherwise)
-        case Allocate(initial=initial) if initial is not None:
-            return replace(stmt, initial=change(initial))
-    return stmt
+    old = expressions(stmt)
+    new = tuple([change(expr) for expr in old])
+    if all(map(operator.is_, old, new)):
+        return stmt
+    if type(stmt) is Let:
+        return Let(stmt.var, new[0])
+    if type(stmt) is For:
+        return For(stmt.var, new[0], new[1], stmt.body, stmt.unroll, stmt.is_vector)
+    if type(stmt) is Store:
+        return Store(stmt.buffer, new[:-1], new[-1])
+    if type(stmt) is If:
+        return If(new[0], stmt.body, stmt.otherwise)
+    if type(stmt) is VectorLoad:
+        return VectorLoad(stmt.target, stmt.buffer, *new)
+    if type(stmt) is VectorStore:
+        return VectorStore(stmt.buffer, new[0], new[1:])
+    assert type(stmt) is Allocate
+    return replace(stmt, initial=new[0])
 
 
 def map_statements(body: Body, change: Callable[[Stmt], Stmt]) -> Body:
     """Apply `change` to every statement, children first."""
-    return tuple(change(map_bodies(stmt, lambda inner: map_statements(inner, change))) for stmt in body)
+
+    def visit(inner: Body) -> Body:
+        return tuple([change(map_bodies(stmt, visit) if isinstance(stmt, (For, If)) else stmt) for stmt in inner])
+
+    return visit(body)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from kernelviz.ir.bounds import Facts, integer_type
 from kernelviz.ir.dtypes import INDEX, INT32, INT64, DType
@@ -32,54 +31,78 @@ def _widest(exprs: tuple[Expr, ...], least: DType = INT32) -> DType:
 
 
 class _Converter:
+    """Every statement comes out as a new object, so that each has its own line even where two were one."""
+
     def __init__(self) -> None:
         self._vars: dict[Var, Var] = {}
 
     def body(self, body: Body, facts: Facts) -> Body:
-        return tuple(self._statement(stmt, facts) for stmt in body)
+        return tuple([self._statement(stmt, facts) for stmt in body])
 
     def _statement(self, stmt: Stmt, facts: Facts) -> Stmt:
-        converted = map_own_expressions(stmt, partial(self._expr, facts=facts))
-        match stmt, converted:
-            case If(condition), If():
-                body = self.body(converted.body, facts.assuming(condition))
-                return If(converted.condition, body, self.body(converted.otherwise, facts))
-            case _, For():
-                var = self._var(converted.var)
-                return replace(converted, var=var, body=self.body(converted.body, facts))
-            case _, Let():
-                var = self._var(converted.var)
-                return Let(var, _to(converted.value, var.dtype))
-        return converted
+        if type(stmt) is Let:
+            var = self._var(stmt.var)
+            return Let(var, _to(self._expr(stmt.value, facts), var.dtype))
+        if type(stmt) is For:
+            start, stop = self._expr(stmt.start, facts), self._expr(stmt.stop, facts)
+            return For(self._var(stmt.var), start, stop, self.body(stmt.body, facts), stmt.unroll)
+        if type(stmt) is If:
+            body = self.body(stmt.body, facts.assuming(stmt.condition))
+            return If(self._expr(stmt.condition, facts), body, self.body(stmt.otherwise, facts))
+        converted = map_own_expressions(stmt, lambda expr: self._expr(expr, facts))
+        return replace(stmt) if converted is stmt else converted
 
     def _var(self, var: Var) -> Var:
         if var.dtype is INDEX and var not in self._vars:
             assert var.bounds is not None
             # A loop counter steps one past its last value.
             counted = Interval(var.bounds.low, var.bounds.high + 1)
-            self._vars[var] = replace(var, dtype=INT32 if isinstance(var, LaunchIndex) else integer_type(counted))
+            self._vars[var] = type(var)(
+                var.name, INT32 if isinstance(var, LaunchIndex) else integer_type(counted), var.bounds
+            )
         return self._vars.get(var, var)
 
     def _expr(self, expr: Expr, facts: Facts) -> Expr:
-        match expr:
-            case Var():
-                return self._var(expr)
-            case Const(value) if expr.dtype is INDEX:
-                return Const(value, integer_type(Interval(int(value), int(value))))
-            case Select(condition, if_true, if_false):
-                a = self._expr(if_true, facts.assuming(condition))
-                b = self._expr(if_false, facts.assuming(op("not", condition)))
-                dtype = _widest((a, b)) if expr.dtype is INDEX else expr.dtype
-                return Select(self._expr(condition, facts), _to(a, dtype), _to(b, dtype))
-            case Op("cast", (arg,)):
-                dtype = integer_type(facts.bounds(expr)) if expr.dtype is INDEX else expr.dtype
-                return cast(self._expr(arg, facts), dtype)
-            case Op(_, (first, *_)) if first.dtype is INDEX:
-                return self._index_operation(expr, facts)
-        return map_children(expr, partial(self._expr, facts=facts))
+        if type(expr) is Const:
+            return (
+                Const(expr.value, INT32 if -(2**31) <= expr.value < 2**31 else INT64) if expr.dtype is INDEX else expr
+            )
+        if isinstance(expr, Var):
+            return self._var(expr)
+        if type(expr) is Op and expr.name == "cast":
+            dtype = integer_type(facts.bounds(expr)) if expr.dtype is INDEX else expr.dtype
+            return cast(self._expr(expr.args[0], facts), dtype)
+        if type(expr) is Op and expr.args[0].dtype is INDEX:
+            return self._index_operation(expr, facts)
+        if type(expr) is Select:
+            a = self._expr(expr.if_true, facts.assuming(expr.condition))
+            b = self._expr(expr.if_false, facts.assuming(op("not", expr.condition)))
+            dtype = _widest((a, b)) if expr.dtype is INDEX else expr.dtype
+            return Select(self._expr(expr.condition, facts), _to(a, dtype), _to(b, dtype))
+        return map_children(expr, lambda child: self._expr(child, facts))
+
+    def _small_sum(self, expr: Expr) -> tuple[Expr, int] | None:
+        """The common case, in one visit: sums and products that plainly fit 32 bits, with their largest magnitude."""
+        if type(expr) is Const:
+            converted: Expr = Const(expr.value, INT32)
+            largest = abs(int(expr.value))
+        elif isinstance(expr, Var) and expr.bounds:
+            converted, largest = self._var(expr), max(-expr.bounds.low, expr.bounds.high + 1)
+        elif (
+            type(expr) is Op
+            and expr.name in ("+", "*")
+            and (a := self._small_sum(expr.args[0]))
+            and (b := self._small_sum(expr.args[1]))
+        ):
+            converted, largest = Op(expr.name, (a[0], b[0]), INT32), a[1] + b[1] if expr.name == "+" else a[1] * b[1]
+        else:
+            return None
+        return (converted, largest) if largest < 2**31 else None
 
     def _index_operation(self, expr: Op, facts: Facts) -> Expr:
         name = expr.name
+        if name in ("+", "*") and (small := self._small_sum(expr)):
+            return small[0]
         if name in ("//", "%"):
             dividend, divisor = expr.args
             lowest = facts.bounds(dividend).low

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kernelviz.ir.expr import Buffer, Expr, Load, map_children
+from kernelviz.ir.expr import Buffer, Expr, Load, loads, map_children
 from kernelviz.ir.linear import row_major
 from kernelviz.ir.stmt import Function, Stmt, Store, map_own_expressions, map_statements
 
@@ -19,10 +19,12 @@ def _position(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
 
 
 def _flatten_loads(expr: Expr) -> Expr:
+    if not loads(expr):
+        return expr
     node = map_children(expr, _flatten_loads)
     return Load(node.buffer, _position(node.buffer, node.indices)) if isinstance(node, Load) else node
 
 
 def _flatten_statement(stmt: Stmt) -> Stmt:
     stmt = map_own_expressions(stmt, _flatten_loads)
-    return replace(stmt, indices=_position(stmt.buffer, stmt.indices)) if isinstance(stmt, Store) else stmt
+    return Store(stmt.buffer, _position(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else stmt

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kernelviz.ir.dtypes import FLOAT32, FLOAT64, DType
-from kernelviz.ir.expr import COMPARISONS, Const, Expr, Op, cast, op, rewrite
-from kernelviz.ir.stmt import Function, map_own_expressions, map_statements
+from kernelviz.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from kernelviz.ir.expr import COMPARISONS, Const, Expr, Op, cast, op, rewrite, walk
+from kernelviz.ir.stmt import Function, expressions, map_own_expressions, map_statements, statements
 
 _NATIVE = {"+", "-", "*", "neg", *COMPARISONS}
 
 
 def widen_narrow_floats(function: Function) -> Function:
+    nodes = [node for stmt in statements(function.body) for expr in expressions(stmt) for node in walk(expr)]
+    if not {node.dtype for node in nodes} & {FLOAT16, BFLOAT16}:
+        return function
     body = map_statements(function.body, lambda stmt: map_own_expressions(stmt, lambda e: rewrite(e, _widen)))
     return replace(function, body=body)
 

@@ -22,9 +22,9 @@ def drop_unused_indices(function: Function) -> Function:
 def _simplified(body: Body, facts: Facts) -> Body:
     result: list[Stmt] = []
     for original in body:
-        stmt = map_own_expressions(original, partial(simplify, facts=facts))
+        stmt = map_own_expressions(original, lambda expr: simplify(expr, facts))
         if isinstance(stmt, For):
-            result.append(replace(stmt, body=_simplified(stmt.body, facts)))
+            result.append(map_bodies(stmt, lambda inner: _simplified(inner, facts)))
         elif not isinstance(stmt, If):
             result.append(stmt)
         elif stmt.condition != FALSE:
@@ -46,7 +46,7 @@ def _without_unused(body: Body, used: set[Var]) -> Body:
             if stmt.var not in used:
                 continue
             used.remove(stmt.var)
-        elif isinstance(stmt, For | If):
+        elif isinstance(stmt, (For, If)):
             stmt = map_bodies(stmt, partial(_without_unused_inside, used=used))  # noqa: PLW2901
         used.update(var for expr in expressions(stmt) for var in variables(expr))
         kept.append(stmt)
