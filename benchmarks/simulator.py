@@ -1,6 +1,6 @@
 """The simulator's speed, as a ratio to Numba's CUDA simulator on the same kernel, and how it scales.
 
-    pip install ".[nvrtc]" numba
+    pip install ".[nvrtc,bench]"
     python benchmarks/simulator.py
 
 These are CPU times. They say nothing about the kernel's speed on a GPU.
@@ -10,7 +10,6 @@ import functools
 import os
 import platform
 import statistics
-import sys
 import time
 import tracemalloc
 
@@ -48,9 +47,21 @@ def seconds(work, repeat=1):
     return statistics.median(times)
 
 
-def written_by_hand(rows):
+def from_source(rows):
     grid = (SIZE // TILE, rows // TILE)
     return kv.from_cuda(MATMUL, grid=grid, block=(TILE, TILE), defines={"SIZE": SIZE, "TILE": TILE})
+
+
+def from_a_schedule(rows):
+    """The same kernel: one result for each thread, and both tiles in shared memory."""
+    A, B = kv.placeholder((rows, SIZE), name="A"), kv.placeholder((SIZE, SIZE), name="B")
+    k = kv.reduce_axis(SIZE)
+    schedule = kv.Schedule(kv.compute((rows, SIZE), lambda i, j: kv.sum(A[i, k] * B[k, j], axis=k), name="C"))
+    for loop, axis in (("i", "y"), ("j", "x")):
+        schedule = (
+            schedule.split(loop, TILE).bind(f"{loop}_0", f"blockIdx.{axis}").bind(f"{loop}_1", f"threadIdx.{axis}")
+        )
+    return schedule.split("k", TILE).cache_read(A, "shared", at="k_0").cache_read(B, "shared", at="k_0").build()
 
 
 def numba_matmul(a, b, c):
@@ -93,9 +104,9 @@ def timed_and_checked(work, arrays, repeat):
 def main():
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {os.cpu_count()} cores, {platform.machine()}")
     arrays = operands(SIZE)
-    peer = timed_and_checked(numba_matmul(*arrays), arrays, 1 if "--quick" in sys.argv else 3)
+    peer = timed_and_checked(numba_matmul(*arrays), arrays, 3)
     print(f"\n{SIZE}x{SIZE}x{SIZE} matmul, all checks and counters on. Numba's simulator: {peer:.2f} s")
-    engines = {"ptx": written_by_hand}
+    engines = {"ir": from_a_schedule, "ptx": from_source}
     for engine, make in engines.items():
         start = time.perf_counter()
         kernel = make(SIZE)
@@ -109,7 +120,7 @@ def main():
 
     print("\nTen times the blocks:")
     for engine, make in engines.items():
-        for rows in (SIZE * 16, SIZE * 160):
+        for rows in (SIZE * 160, SIZE * 1600):
             kernel, arrays = make(rows), operands(rows)
             run = functools.partial(kernel.simulate, *arrays, engine=engine)
             elapsed = timed_and_checked(run, arrays, 3)
