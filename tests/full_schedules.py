@@ -1,6 +1,7 @@
 """A Hypothesis strategy that composes every scheduling primitive, on small ragged algorithms."""
 
 import itertools
+from dataclasses import dataclass
 from random import Random
 
 import numpy as np
@@ -8,6 +9,10 @@ from hypothesis import strategies as st
 from strategies import ALGORITHMS, BLOCK_AXES, THREAD_AXES, Case
 
 import kernelviz as kv
+from kernelviz.ir.expr import Const
+from kernelviz.ir.extents import is_constant
+from kernelviz.ir.stmt import For, If, nested
+from kernelviz.lower.pipeline import lower
 
 
 def padded_stencil(m, n, p):
@@ -66,6 +71,20 @@ def reversed_halves(m, n, _):
 
 ALL_ALGORITHMS = [padded_stencil, convolution, normalised, gram_with_bias, gathered, reversed_halves, *ALGORITHMS]
 _FACTORS = [4, 2, 3, 8, 5, 1, 4, 2]
+_MAX_STEPS = 1500  # of the simulator; a few silly draws would otherwise take most of the time
+
+
+@dataclass(repr=False)
+class SymbolicCase(Case):
+    """The algorithm has `kv.size` extents. Its arrays are those of `fixed`, the same algorithm with numbers."""
+
+    fixed: Case = None
+
+    def arrays(self):
+        return self.fixed.arrays()
+
+    def __repr__(self):
+        return f"{self.fixed.inputs} as {super().__repr__()}"
 
 
 class _Author:
@@ -144,8 +163,18 @@ class _Author:
         if self.add("split", loop, taken.get(axis, 3)):
             self.add("bind", f"{loop}_1", axis)
 
+    def tile_symbolic_loops(self):
+        """Copies need a fixed size, so loops with none usually go outside."""
+        for name, loop in self.loops():
+            if not is_constant(loop.extent):
+                self.add("split", name, self.random.choice(_FACTORS))
+        if isinstance(self.case, SymbolicCase):
+            order = sorted(self.loops(), key=lambda pair: (pair[1].is_reduction, is_constant(pair[1].extent)))
+            self.add("reorder", *(name for name, _ in order))
+
     def write(self):
         pick = self.random.choice
+        self.tile_symbolic_loops()
         for _ in range(4):
             self.reshape(pick(["out", *self.stages(is_attached=False)]))
         for _ in range(3):
@@ -156,7 +185,8 @@ class _Author:
         for _ in range(4):
             self.cache()
         for stage in self.stages(is_attached=True):
-            pick([self.share_threads, self.share_threads, self.reshape, str, str])(stage)
+            choices = [self.share_threads, self.share_threads, self.reshape, str, str]
+            pick(choices + [str] * 10 * stage.endswith("warp"))(stage)  # few schedules of a warp fetch are legal
         for stage in ["out", *self.stages(is_attached=True)]:
             if self.random.random() < 0.4 and self.loops(stage):
                 self.add("vectorize", pick([self.loops(stage)[-1][0], self.any_loop(stage)]))
@@ -164,10 +194,39 @@ class _Author:
         return self.case
 
 
+def _random_algorithm(random):
+    algorithm, p = random.choice(ALL_ALGORITHMS), random.choice([1, 3, 4, 6])
+    extents = [random.choice([5, 8, 3, 7, 4, 12, 1, 2, 16]) for _ in range(2)]
+    fixed = algorithm(*extents, p)
+    if random.random() < 0.7:
+        return fixed
+    names = random.choice(["m", "n", "mn"])
+    symbolic = algorithm(*(kv.size(name) if name in names else e for name, e in zip("mn", extents, strict=True)), p)
+    return SymbolicCase(symbolic.output, symbolic.inputs, fixed.reference, fixed=fixed)
+
+
+def _is_slow(case):
+    try:
+        functions = lower(case.schedule()._plan, None)
+    except kv.KernelvizError:
+        return False
+    return sum(_steps(function.body) for function in functions) > _MAX_STEPS
+
+
+def _steps(body):
+    def turns(stmt):
+        if not isinstance(stmt, For):
+            return 1
+        return stmt.stop.value if isinstance(stmt.stop, Const) else 4
+
+    return sum(turns(stmt) * (1 + _steps(nested(stmt))) if isinstance(stmt, For | If) else 1 for stmt in body)
+
+
 def random_case(seed):
     random = Random(seed)
-    extents = (random.choice([5, 8, 3, 7, 4, 12, 1, 2, 16]) for _ in range(2))
-    return _Author(random.choice(ALL_ALGORITHMS)(*extents, random.choice([1, 3, 4, 6])), random).write()
+    while _is_slow(case := _Author(_random_algorithm(random), random).write()):
+        pass
+    return case
 
 
 def full_schedules():

@@ -80,11 +80,7 @@ class _Builder:
         storage = plan_storage(stage, reads, enclosing, inner_axes, self._axes)
         placed = self._placed[stage.output] = place_attached(stage, storage, enclosing, self._axes, self._plan)
         placed.hook = hook
-        if (
-            placed.is_spread
-            and storage.scope == "shared"
-            and is_private(storage, reads, self._axes, stage.cache.vector if stage.cache else 1)
-        ):
+        if storage.scope == "shared" and is_private(placed.stage, storage, reads, self._axes):
             self._private.add(storage.buffer)
 
     def _keep_out_of_epilogues(self, stage: Stage, parent: Placed) -> None:

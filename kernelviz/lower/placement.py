@@ -5,8 +5,22 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field, replace
 
-from kernelviz.ir.expr import TRUE, Expr, Load, Select, Var, all_of, constant, op, substitute, take_apart
-from kernelviz.ir.linear import unflatten
+from kernelviz.errors import ScheduleError
+from kernelviz.ir.expr import (
+    TRUE,
+    Expr,
+    LaunchIndex,
+    Load,
+    Select,
+    Var,
+    all_of,
+    constant,
+    op,
+    substitute,
+    take_apart,
+    variables,
+)
+from kernelviz.ir.linear import Sum, unflatten
 from kernelviz.ir.simplify import simplify
 from kernelviz.lower.indices import LoopIndices, is_serial
 from kernelviz.lower.storage import Storage
@@ -26,7 +40,6 @@ class Placed:
     storage: Storage | None = None
     enclosing: set[Var] = field(default_factory=set)  # the serial loops of other stages round it
     inside_tensor: Expr = TRUE  # for a copy, which stores zero elsewhere
-    is_spread: bool = False  # over threads by us, not by the user
     hook: str | None = None  # the parent's serial loop that it opens
 
     @property
@@ -76,7 +89,7 @@ def place_root(stage: Stage, axes: LaunchAxes) -> Placed:
 
 def place_attached(stage: Stage, storage: Storage, enclosing: set[Var], axes: LaunchAxes, plan: Plan) -> Placed:
     region, definition = storage.region, stage.definition
-    stage, is_spread = _sized_and_spread(stage, storage, axes, plan)
+    stage = _sized_and_spread(stage, storage, axes, plan)
     stage, indices = _with_indices(stage, axes, is_per_thread=storage.scope != "shared")
     if stage.cache:
         position = indices.root_values["fetch"]
@@ -99,15 +112,13 @@ def place_attached(stage: Stage, storage: Storage, enclosing: set[Var], axes: La
         values[axis.var] = op("+", indices.named(axis.var.name, indices.root_values[axis.var.name]), axis.start)
 
     target = storage.element(slot)
-    if storage.scope == "warp" and storage.buffer.shape:
-        target = Load(storage.buffer, (indices.expanded(op("//", position, axes.count(storage.lane_axes))),))
+    if storage.scope == "warp":
+        target = _warp_register(stage, storage, indices.expanded(position), axes)
     if not stage.cache:
         for condition in inside:
             indices.require(condition)
     inside_tensor = simplify(all_of(inside)) if stage.cache else TRUE
-    return Placed(
-        stage, indices, target, substitute(definition.body, values), storage, enclosing, inside_tensor, is_spread
-    )
+    return Placed(stage, indices, target, substitute(definition.body, values), storage, enclosing, inside_tensor)
 
 
 def zero_outside(placed: Placed, value: Expr) -> Expr:
@@ -120,7 +131,22 @@ def unrolled(loop: Loop, registers: int) -> Loop:
     return replace(loop, unroll=0) if is_free and registers <= _MAX_UNROLLED_REGISTERS else loop
 
 
-def _sized_and_spread(stage: Stage, storage: Storage, axes: LaunchAxes, plan: Plan) -> tuple[Stage, bool]:
+def _warp_register(stage: Stage, storage: Storage, position: Expr, axes: LaunchAxes) -> Load:
+    """Where a lane keeps the element that it fetches. Readers count on the order of dealing, whoever chose it."""
+    lanes = axes.count(storage.lane_axes)
+    register, lane = (simplify(op(name, position, lanes)) for name in ("//", "%"))
+    is_per_lane = not any(isinstance(var, LaunchIndex) for var in variables(register))
+    if not is_per_lane or Sum.of(lane) != Sum.of(simplify(axes.number(storage.lane_axes))):
+        outermost_first = storage.lane_axes[::-1]
+        raise ScheduleError(
+            f"{stage.name} keeps element e in lane e % {lanes}, and its fetch is scheduled another way. Leave it "
+            f"unscheduled, or split it by {[None, *map(axes.extent, outermost_first)]} and bind the inner parts to "
+            f"{', '.join(outermost_first)}."
+        )
+    return Load(storage.buffer, (register,) if storage.buffer.shape else ())
+
+
+def _sized_and_spread(stage: Stage, storage: Storage, axes: LaunchAxes, plan: Plan) -> Stage:
     extents = [storage.region.size] if stage.cache else list(storage.region.extents)
     if storage.scope == "warp":
         extents = [storage.buffer.size * axes.count(storage.lane_axes)]
@@ -143,7 +169,7 @@ def _sized_and_spread(stage: Stage, storage: Storage, axes: LaunchAxes, plan: Pl
         stage = replace(
             stage, loops=tuple(x if x.is_reduction or x.binding else unrolled(x, registers) for x in stage.loops)
         )
-    return stage, is_spread
+    return stage
 
 
 def _with_indices(stage: Stage, axes: LaunchAxes, is_per_thread: bool) -> tuple[Stage, LoopIndices]:

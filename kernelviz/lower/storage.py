@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from kernelviz.errors import ScheduleError
 from kernelviz.hardware.devices import LOCAL_BYTES_PER_THREAD
-from kernelviz.ir.expr import Buffer, Expr, Load, Var, op, variables
-from kernelviz.ir.linear import Sum, row_major
+from kernelviz.ir.expr import Buffer, Expr, Load, Var, variables
+from kernelviz.ir.linear import row_major
 from kernelviz.ir.simplify import simplify
 from kernelviz.lower.region import Indices, Region, infer_region
 from kernelviz.lower.threads import LaunchAxes
 from kernelviz.schedule.plan import Cache, CacheScope, Stage
+from kernelviz.schedule.relations import leaf_values
 
 RegionFor = Callable[[Sequence[str], bool], Region]
 
@@ -75,13 +76,17 @@ def local_buffer(name: str, like: Buffer | Expr, shape: tuple[int, ...]) -> Buff
     return buffer if buffer.size > 1 else Buffer(name, like.dtype, (), "local")
 
 
-def is_private(storage: Storage, reads: Sequence[Indices], axes: LaunchAxes, vector: int) -> bool:
-    """Whether each thread reads only what it fetched itself, when the whole block fetches."""
+def is_private(stage: Stage, storage: Storage, reads: Sequence[Indices], axes: LaunchAxes) -> bool:
+    """Whether each thread reads only what it stored itself. `stage` has its loops sized and bound."""
     if not _variables_in(reads).issuperset(axes.vars[axis] for axis in axes.thread_axes):
         return False
-    thread = Sum.of(simplify(axes.number(axes.thread_axes)))
-    positions = (storage.position(storage.region.slot_of(read)) for read in reads)
-    return all(Sum.of(simplify(op("%", op("//", position, vector), axes.threads))) == thread for position in positions)
+    for slot in map(storage.region.slot_of, reads):
+        roots = zip(stage.roots, [storage.position(slot)] if stage.cache else slot, strict=False)
+        turns = leaf_values(stage.relations, {root.name: value for root, value in roots})
+        writer = {loop.binding: turns[loop.name] for loop in stage.loops if loop.name in turns}
+        if not all(axis in writer and simplify(writer[axis]) == axes.vars[axis] for axis in axes.thread_axes):
+            return False
+    return True
 
 
 def _variables_in(reads: Sequence[Indices]) -> set[Var]:
@@ -104,8 +109,8 @@ def _scope_for_readers(
 def _check_warp_copy(stage: Stage, region: Region, lane_axes: Sequence[str]) -> None:
     if not lane_axes:
         raise ScheduleError(
-            f"{stage.name} is dealt to the thread loops inside its loop, but there are none. "
-            'Attach it further out, or use a "local" copy.'
+            f"{stage.name} is dealt to the thread loops inside its loop, but there are none. Attach it at a loop "
+            'outside a thread loop (if that is the outermost, split it to make one), or use a "local" copy.'
         )
     if not region.is_exact:
         raise ScheduleError(f'Cannot tell which lane holds each element of {stage.name}. Use a "shared" copy.')

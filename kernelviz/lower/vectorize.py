@@ -10,6 +10,7 @@ from dataclasses import replace
 from kernelviz.ir.bounds import Facts
 from kernelviz.ir.dtypes import INDEX
 from kernelviz.ir.expr import (
+    FALSE,
     TRUE,
     Buffer,
     Const,
@@ -88,7 +89,9 @@ class _VectorLoop:
         if same != TRUE:
             body = (If(self._at(same, 0), body),)
         if varying:
-            body = (If(self._in_every_lane(varying), body, (scalar,)),)
+            if FALSE in conjuncts(is_whole := self._in_every_lane(varying)):
+                return Comment("This loop is not vectorized: no vector lies wholly inside its bounds."), scalar
+            body = (If(is_whole, body, (scalar,)),)
         return *notes, *(Let(let.var, self._at(let.value, 0)) for let in lets), *body
 
     def _write_out(self, expr: Expr, lane: int) -> Expr:

@@ -134,8 +134,6 @@ def require_threads(plan: Plan, low: int, high: int) -> Plan:
 
 def _find_free(plan: Plan, name: str) -> tuple[Stage, Loop]:
     stage, loop = plan.find(name)
-    if stage.cache and stage.cache.scope == "warp":
-        raise ScheduleError(f"Loop {name!r} cannot be scheduled: a warp copy always deals element e to lane e % lanes.")
     if stage.cache and stage.cache.vector > 1:
         raise ScheduleError(
             f"Loop {name!r} is already scheduled by vector=. Leave that out, and use split and vectorize."
@@ -157,8 +155,8 @@ def _check_can_share_axis(stage: Stage, loop: Loop, name: str, axis: str) -> Non
         raise ScheduleError(
             f"Cannot bind {name!r} to {axis}: {stage.name} is computed inside one block. Use a thread axis."
         )
-    if stage.cache and stage.cache.scope != "shared":
-        raise ScheduleError(f"Cannot bind {name!r}: each thread fills its own part of a {stage.cache.scope} copy.")
+    if stage.cache and stage.cache.scope == "local":
+        raise ScheduleError(f"Cannot bind {name!r}: each thread fills its own part of a local copy.")
 
 
 def _check_can_reshape(plan: Plan, stage: Stage, loop: Loop, action: str) -> None:

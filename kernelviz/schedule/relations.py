@@ -28,6 +28,18 @@ def root_values(
     return values, list(guards)
 
 
+def leaf_values(relations: Sequence[Relation], roots: Mapping[str, Expr]) -> dict[str, Expr]:
+    """The other way: the turn of each loop that comes from `roots`, at which they have these values."""
+    values = dict(roots)
+    for relation in relations:
+        names, extents = [part.name for part in relation.parts], tuple(part.extent for part in relation.parts)
+        if isinstance(relation, Split) and relation.whole.name in values:
+            values.update(zip(names, unflatten(values[relation.whole.name], extents), strict=True))
+        elif isinstance(relation, Fuse) and names[0] in values:
+            values[relation.whole.name] = row_major(tuple(values[name] for name in names), extents)
+    return values
+
+
 def _loops_to_guard(relations: Sequence[Relation]) -> set[str]:
     """The loops whose split overshoots them, unless the guard of an earlier split catches that."""
     guarded: set[str] = set()

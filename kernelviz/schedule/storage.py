@@ -30,12 +30,15 @@ def cache_read(
     named = plan.find_tensor(tensor)
     parent, loop = _find_place(plan, at)
     _check_cache_options(named, Cache(scope, pad, vector, order))
-    source = _nearest_copy(plan, named, parent, loop)
+    source = _nearest_copy(plan, named, scope, parent, loop)
     readers = [stage for stage in _stages_under(plan, parent, loop) if source in stage.reads]
     if not readers:
+        elsewhere = (s.name for s in plan.stages if source in s.reads and plan.root_of(s) is not plan.root_of(parent))
+        other = next(elsewhere, None)
         raise ScheduleError(
             f"Nothing under loop {at!r} reads {tensor}. {parent.name} reads: "
             f"{', '.join(buffer.name for buffer in parent.reads) or 'no tensor'}."
+            + (f" {other} reads {tensor}: choose one of its loops, or compute_at or inline it first." if other else "")
         )
     if (earlier := plan.stage_of(source)) and earlier.cache and earlier.cache.scope != "shared" and scope != "local":
         raise ScheduleError(
@@ -143,11 +146,16 @@ def _stages_under(plan: Plan, parent: Stage, loop: Loop) -> list[Stage]:
     return list(filter(is_under, plan.stages))
 
 
-def _nearest_copy(plan: Plan, tensor: Buffer, parent: Stage, loop: Loop) -> Buffer:
-    """A tensor that already has a copy at or outside `loop` is read from that copy."""
+def _nearest_copy(plan: Plan, tensor: Buffer, scope: str, parent: Stage, loop: Loop) -> Buffer:
+    """A tensor that already has a copy at or outside `loop` is read from that copy.
+
+    At the same loop, a shared copy goes before one in registers, in whichever order they were asked for.
+    """
     enclosing = {owner.output: owner.position(at) for owner, at in ((parent, loop.name), *plan.ancestors(parent))}
     for stage in plan.stages:
         if stage.cache and stage.attachment and stage.reads == [tensor] and stage is not parent:
+            if scope == "shared" != stage.cache.scope and stage.attachment == Attachment(parent.output, loop.name):
+                continue
             owner = plan.stage_of(stage.attachment.parent)
             if owner and owner.position(stage.attachment.loop) <= enclosing.get(owner.output, -1):
                 tensor = stage.output

@@ -197,3 +197,31 @@ def test_steps_with_options_survive_to_python():
 def test_refusals(step, message):
     with pytest.raises(kv.ScheduleError, match=message):
         step(tiled_matmul(64, 64, 16))
+
+
+@pytest.mark.parametrize(("factors", "on_x", "barriers"), [([None, 32, 2], 1, 0), ([None, 2, 32], 2, 1)])
+def test_a_fetch_bound_by_hand_has_a_barrier_only_if_elements_change_threads(factors, on_x, barriers):
+    A, a = kv.placeholder(100, name="A"), whole_numbers(100)
+    schedule = kv.Schedule(kv.compute(100, lambda i: A[i] + 1, name="B")).split("i", [None, 32, 2])
+    schedule = schedule.bind("i_0", "blockIdx.x").bind("i_1", "threadIdx.x").cache_read(A, "shared", at="i_0")
+    kernel = schedule.split("A_shared.fetch", factors).bind(f"A_shared.fetch_{on_x}", "threadIdx.x").build()
+    assert kernel.source.count("__syncthreads") == barriers
+    assert_gives(kernel, a + 1, a)
+
+
+def test_two_levels_at_one_loop_can_be_asked_for_in_either_order():
+    schedule = tiled_matmul(20, 20, 12, threads=4, each=2)
+    local_first = schedule.cache_read("A", "local", at="k_0").cache_read("A", "shared", at="k_0")
+    shared_first = schedule.cache_read("A", "shared", at="k_0").cache_read("A", "local", at="k_0")
+    assert local_first.build().source == shared_first.build().source
+
+
+@pytest.mark.parametrize("shape", [(64, 64, 32), (70, 67, 19)])
+def test_a_fetch_split_bound_and_vectorized_by_hand(shape):
+    schedule = with_shared_tiles(tiled_matmul(*shape, step=16)).cache_write("C", "local", at="j_1")
+    for fetch in ("A_shared.fetch", "B_shared.fetch"):
+        schedule = schedule.split(fetch, [None, 16, 16, 4]).vectorize(f"{fetch}_3")
+        schedule = schedule.bind(f"{fetch}_1", "threadIdx.y").bind(f"{fetch}_2", "threadIdx.x")
+    kernel, a, b = schedule.build(), whole_numbers(*shape[::2]), whole_numbers(shape[2], shape[1], seed=1)
+    assert "*(float4*)&A_shared[" in kernel.source and kernel.block == (16, 16, 1)
+    assert_gives(kernel, a @ b, a, b)

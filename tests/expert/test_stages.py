@@ -111,3 +111,30 @@ def test_a_stage_that_is_read_outside_its_loop_is_refused():
 def test_refusals(step, message):
     with pytest.raises(kv.ScheduleError, match=message):
         step(centred(4, 6))
+
+
+def matmul_then_relu(m, n, depth):
+    A, B, k = kv.placeholder((m, depth), name="A"), kv.placeholder((depth, n), name="B"), kv.reduce_axis(depth)
+    C = kv.compute((m, n), lambda i, j: kv.sum(A[i, k] * B[k, j], axis=k), name="C")
+    schedule = kv.Schedule(kv.compute((m, n), lambda i, j: kv.maximum(C[i, j], 0), name="D"))
+    schedule = schedule.split("i", [None, 4, 2]).split("j", [None, 4, 2]).reorder("j_0", "i_1", "j_1", "i_2")
+    return (
+        schedule.bind("i_0", "blockIdx.y")
+        .bind("j_0", "blockIdx.x")
+        .bind("i_1", "threadIdx.y")
+        .bind("j_1", "threadIdx.x")
+    )
+
+
+@pytest.mark.parametrize("at", ["j_0", "j_1"])
+def test_a_matmul_with_shared_tiles_inside_its_epilogue(at):
+    schedule = matmul_then_relu(11, 13, 10).compute_at("C", at).split("C.k", 4).reorder("C.k_0", "C.k_1", "C.i", "C.j")
+    kernel = schedule.cache_read("A", "shared", at="C.k_0").cache_read("B", "shared", at="C.k_0").build()
+    a, b = whole_numbers(11, 10), whole_numbers(10, 13, seed=1)
+    assert len(kernel.launches) == 1
+    assert_gives(kernel, np.maximum(a @ b, 0), a, b)
+
+
+def test_a_copy_for_a_stage_in_another_launch_names_that_stage():
+    with pytest.raises(kv.ScheduleError, match="C reads A: choose one of its loops, or compute_at"):
+        matmul_then_relu(8, 8, 8).cache_read("A", "shared", at="j_0")

@@ -94,3 +94,11 @@ def test_the_ir_engine_finds_a_misaligned_vector(monkeypatch):
     (finding,) = kernel.simulate(strict=False).findings
     assert (finding.kind, finding.buffer, finding.element, finding.threads) == ("misaligned", "A", 1, ((0, 0),))
     assert "float4" in kernel.source.splitlines()[finding.line - 1]
+
+
+def test_a_vector_that_never_fits_leaves_no_dead_branch():
+    A, a = kv.placeholder(4, name="A"), whole_numbers(4)
+    schedule = kv.Schedule(kv.compute((4, 3), lambda i, j: A[i], name="B")).bind("j", "threadIdx.x")
+    kernel = schedule.cache_read(A, "shared", at="i", vector=2).build()
+    assert "false" not in kernel.source and "float2" not in kernel.source
+    assert_gives(kernel, np.repeat(a[:, None], 3, 1), a)

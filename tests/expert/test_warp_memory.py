@@ -91,3 +91,26 @@ def test_a_copy_needs_thread_loops_inside_its_loop():
 def test_an_unknown_form_is_refused():
     with pytest.raises(kv.ScheduleError, match='"width" or "warp"'):
         in_groups_of_four(32, 4, 2).build(shuffle="narrow")
+
+
+def test_a_fetch_that_is_bound_by_hand_gives_the_same_kernel():
+    automatic, b = in_groups_of_four(100, 3, 2), np.arange(100, dtype=np.float32)
+    kernel = automatic.bind("B_warp.fetch", "threadIdx.x").build()
+    assert kernel.source == automatic.build().source
+    assert_gives(kernel, rotated(b, 4), b)
+
+
+@pytest.mark.parametrize("shuffle", ["width", "warp"])
+def test_a_fetch_split_by_hand_over_two_axes(shuffle):
+    schedule, b = in_groups_of_four(100, 3, 2, at="w_1"), np.arange(100, dtype=np.float32)
+    schedule = schedule.split("B_warp.fetch", [None, 3, 4]).bind("B_warp.fetch_1", "threadIdx.y")
+    assert_gives(schedule.bind("B_warp.fetch_2", "threadIdx.x").build(shuffle=shuffle), rotated(b, 4), b)
+
+
+@pytest.mark.parametrize("axes", [("x", "y"), ("z", "x"), (None, "x")])
+def test_a_fetch_that_deals_another_way_is_refused(axes):
+    schedule = in_groups_of_four(64, 4, 4, at="w_1").split("B_warp.fetch", 4)
+    for part, axis in enumerate(axes):
+        schedule = schedule.bind(f"B_warp.fetch_{part}", f"threadIdx.{axis}") if axis else schedule
+    with pytest.raises(kv.ScheduleError, match=r"lane e % 16.*\[None, 4, 4\].*threadIdx.y, threadIdx.x"):
+        schedule.build()

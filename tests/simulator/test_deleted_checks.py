@@ -75,9 +75,25 @@ def reductions_across_warps(draw):
     return case
 
 
+@st.composite
+def shared_tiles(draw):
+    """A ragged matmul whose tiles are refilled, so it needs a barrier after the fetch and another before the next."""
+    threads, step = draw(st.integers(2, 4)), draw(st.integers(2, 4))
+    case = strategies.matmul(draw(st.integers(5, 9)), draw(st.integers(5, 9)), draw(st.integers(9, 12)))
+    case.steps = (("split", "i", threads), ("split", "j", threads), ("split", "k", step), ("reorder", "j_0", "i_1"))
+    case.steps += (("bind", "i_1", "threadIdx.y"), ("bind", "j_1", "threadIdx.x"))
+    case.steps += (("bind", "i_0", "blockIdx.x"),) * draw(st.booleans())
+    layout = draw(st.integers(0, 1)), draw(st.sampled_from([1, 2])), draw(st.sampled_from([None, (1, 0)]))
+    for tensor in draw(st.sampled_from(["AB", "A", "B"])):
+        case.steps += (("cache_read", tensor, "shared", "k_0", *layout),)
+    return case
+
+
+@pytest.mark.parametrize("cases", [reductions_across_warps(), shared_tiles()], ids=["reduction", "shared tiles"])
 @settings(max_examples=15)
-@given(reductions_across_warps(), st.data())
-def test_without_a_barrier_a_kernel_races(case, data):
+@given(st.data())
+def test_without_a_barrier_a_kernel_races(cases, data):
+    case = data.draw(cases)
     kernel = built(case)
     barrier, line, _ = data.draw(st.sampled_from(numbered(kernel, Barrier)))
     both = findings_on_both_engines(case, kernel, lambda s: Comment("gone") if s is barrier else s, {line: ""})
