@@ -10,9 +10,10 @@ from strategies import ALGORITHMS, BLOCK_AXES, THREAD_AXES, Case
 
 import kernelviz as kv
 from kernelviz.ir.expr import Const
-from kernelviz.ir.extents import is_constant
+from kernelviz.ir.extents import is_constant, sizes_in
 from kernelviz.ir.stmt import For, If, nested
 from kernelviz.lower.pipeline import lower
+from kernelviz.schedule.plan import AS_NEEDED
 
 
 def padded_stencil(m, n, p):
@@ -108,6 +109,12 @@ class _Author:
     def any_loop(self, stage="out"):
         return self.random.choice([name for name, _ in self.loops(stage)] or ["i"])
 
+    def fixed_size_places(self, stage):
+        """The loops with no symbolic loop inside them."""
+        loops = self.loops(stage)
+        symbolic = [n for n, (_, loop) in enumerate(loops) if set(sizes_in([loop.extent])) - {AS_NEEDED}]
+        return [name for name, _ in loops[max(symbolic, default=0) :]]
+
     def stages(self, is_attached):
         return [stage.name for stage in self.schedule._plan.stages if bool(stage.attachment) == is_attached]
 
@@ -127,11 +134,9 @@ class _Author:
 
     def place_producers(self):
         """The last first, each at or outside the loop of the one before."""
-        names = [name for name, _ in self.loops()]
+        names = self.fixed_size_places("out")
         for stage in reversed(self.stages(is_attached=False)[:-1]):
-            if self.random.random() < 0.3 and self.add("inline", stage):
-                continue
-            position = self.random.randrange(len(names))
+            position = min(self.random.randrange(len(names)) for _ in range(2))  # outer loops hold more readers
             if self.random.random() < 0.2 or not self.add("compute_at", stage, names[position]):
                 break
             names = names[: position + 1]
@@ -139,11 +144,15 @@ class _Author:
     def cache(self):
         pick, loops = self.random.choice, self.loops()
         stage = pick(["out", "out", *self.stages(is_attached=True)])
-        tensor, at = pick(list(self.schedule._plan.tensors)), self.any_loop(stage)
+        tensor, at = pick(list(self.schedule._plan.tensors)), pick(self.fixed_size_places(stage) or ["i"])
         on_threads = [
             position for position, (_, loop) in enumerate(loops) if loop.binding in THREAD_AXES and loop.extent > 1
         ]
         spatial = [name for name, _ in itertools.takewhile(lambda pair: not pair[1].is_reduction, loops)]
+        spatial = [name for name in spatial if name in self.fixed_size_places("out")]
+        is_symbolic = not all(map(is_constant, self.schedule._plan.tensors[tensor].shape))
+        if is_symbolic and self.random.random() < 0.5:  # often it is read whole, and so has no fixed size
+            return
         match pick(["shared", "shared", "local", "warp", "write"]):
             case "shared":
                 self.add(
@@ -174,6 +183,9 @@ class _Author:
 
     def write(self):
         pick = self.random.choice
+        for stage in self.stages(is_attached=False)[:-1]:
+            if self.random.random() < 0.35:  # before the stage has steps that would rule it out
+                self.add("inline", stage)
         self.tile_symbolic_loops()
         for _ in range(4):
             self.reshape(pick(["out", *self.stages(is_attached=False)]))
@@ -186,9 +198,9 @@ class _Author:
             self.cache()
         for stage in self.stages(is_attached=True):
             choices = [self.share_threads, self.share_threads, self.reshape, str, str]
-            pick(choices + [str] * 10 * stage.endswith("warp"))(stage)  # few schedules of a warp fetch are legal
+            pick(choices + [str] * 40 * ("_warp" in stage))(stage)  # few schedules of a warp fetch are legal
         for stage in ["out", *self.stages(is_attached=True)]:
-            if self.random.random() < 0.4 and self.loops(stage):
+            if self.random.random() < 0.4 and self.loops(stage) and "_warp" not in stage:
                 self.add("vectorize", pick([self.loops(stage)[-1][0], self.any_loop(stage)]))
         self.add("unroll", self.any_loop(), pick([None, 1, 2]))
         return self.case

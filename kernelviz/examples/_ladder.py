@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from kernelviz.api.schedule import Schedule
-from kernelviz.errors import ArgumentError, suggest
+from kernelviz.errors import ArgumentError, suggest, whole_number
 
 # The explorer offers these values for a knob.
 Length = Annotated[Any, (11, 100, 1000, 1024, 4096, 5000)]  # an int or a `kv.size`
@@ -20,6 +20,11 @@ def rung(step: str, steps: Sequence[str]) -> str:
     if name not in steps:
         raise ArgumentError(f"Unknown step {step!r}. {suggest(step, steps, 'steps')}")
     return name
+
+
+def knob(value: int, name: str, least: int = 1) -> int:
+    """For a knob that is used in arithmetic before any primitive can check it."""
+    return whole_number(value, name, ArgumentError, least)
 
 
 def on_2d_grid(schedule: Schedule, x: str = "j", y: str = "i") -> Schedule:

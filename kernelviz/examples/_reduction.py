@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from kernelviz.api.schedule import Schedule
-from kernelviz.examples._ladder import Factor, LongLength, Threads, rung
+from kernelviz.examples._ladder import Factor, LongLength, Threads, knob, rung
 from kernelviz.lang import functions
 from kernelviz.lang.tensor import compute, placeholder
 
@@ -34,7 +34,7 @@ def reduction(
         return schedule.split("k", threads).bind("k_1", "threadIdx.x")
     vector = 4 if step == "vectorised" else 1
     return (
-        schedule.split("k", [None, max(per_thread // vector, 1), threads, vector])
+        schedule.split("k", [None, max(knob(per_thread, "per_thread") // vector, 1), threads, vector])
         .rfactor("k_0")
         .bind("S_rf.k_0", "blockIdx.x")
         .bind("S_rf.k_2", "threadIdx.x")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from kernelviz.api.schedule import Schedule
-from kernelviz.examples._ladder import Factor, Length, Threads, on_2d_grid
+from kernelviz.examples._ladder import Factor, Length, Threads, knob, on_2d_grid
 from kernelviz.lang import functions
 from kernelviz.lang.tensor import compute, pad, placeholder
 
@@ -18,7 +18,7 @@ def convolution(
     columns: Factor = 32,
 ) -> Schedule:
     """An image, with zeros round it, under a square filter. A block keeps its tile and halo in shared memory."""
-    side = 2 * radius + 1
+    side = 2 * knob(radius, "radius", least=0) + 1
     image, weights = placeholder((height, width), name="image"), placeholder((side, side), name="weights")
     padded = pad(image, radius, name="padded")
     r, s = functions.reduce_axis(side, name="r"), functions.reduce_axis(side, name="s")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from kernelviz.api.schedule import Schedule
-from kernelviz.examples._ladder import Factor, Length, on_2d_grid, rung
+from kernelviz.examples._ladder import Factor, Length, knob, on_2d_grid, rung
 from kernelviz.lang.tensor import compute, placeholder
 
 TRANSPOSE_STEPS = ("naive", "shared", "padded")
@@ -24,7 +24,7 @@ def transpose(
     - shared: the tile is read by rows into shared memory. The column is now read there, from one bank.
     - padded: one more element in each row spreads a column over all 32 banks.
     """
-    step = rung(step, TRANSPOSE_STEPS)
+    step, tile, rows = rung(step, TRANSPOSE_STEPS), knob(tile, "tile"), knob(rows, "rows")
     A = placeholder((m, n), name="A")
     B = compute((n, m), lambda i, j: A[j, i], name="B")
     schedule = on_2d_grid(Schedule(B).split("i", [None, rows, max(tile // rows, 1)]).split("j", tile)).unroll("i_2")

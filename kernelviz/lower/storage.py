@@ -109,8 +109,8 @@ def _scope_for_readers(
 def _check_warp_copy(stage: Stage, region: Region, lane_axes: Sequence[str]) -> None:
     if not lane_axes:
         raise ScheduleError(
-            f"{stage.name} is dealt to the thread loops inside its loop, but there are none. Attach it at a loop "
-            'outside a thread loop (if that is the outermost, split it to make one), or use a "local" copy.'
+            f"{stage.name} is dealt to the thread loops inside its loop, but there are none. Reorder a thread loop "
+            'inside it, attach it further out (a split can make such a loop), or use a "local" copy.'
         )
     if not region.is_exact:
         raise ScheduleError(f'Cannot tell which lane holds each element of {stage.name}. Use a "shared" copy.')

@@ -106,7 +106,7 @@ class LaunchAxes:
         if (limits := self._plan.thread_range) and not limits[0] <= threads <= limits[1]:
             loops = " × ".join(f"{known[a].extent} on {known[a].loop!r}" for a in THREAD_AXES if a in known)
             raise LaunchError(
-                f"A block of {root.name} has {threads} threads ({loops or 'no loop is bound to a thread axis'}), "
-                "but the "
-                f"schedule requires {limits[0]} to {limits[1]}. Change those extents, or the range."
+                f"A block of {root.name} has {threads} thread{'s' * (threads > 1)} "
+                f"({loops or 'no loop is bound to a thread axis'}), but the schedule requires {limits[0]} to "
+                f"{limits[1]}. Change the loops on thread axes, or the range."
             )

@@ -94,5 +94,6 @@ def _narrowest_width(name: str, thread: Expr, source: Expr) -> int:
     reads, holds = int(reader.flat[first]), int(holder.flat[first])
     raise ScheduleError(
         f"A read of {name} leaves its warp: thread {reads} (warp {reads // WARP_SIZE}) needs an element that thread "
-        f'{holds} (warp {holds // WARP_SIZE}) holds. Use a "shared" copy, or attach the copy further in.'
+        f'{holds} (warp {holds // WARP_SIZE}) holds. Use a "shared" copy, or attach the copy further in, so that '
+        f"the thread loops inside it span one warp of {WARP_SIZE}."
     )

@@ -94,6 +94,7 @@ class Stage:
     attachment: Attachment | None = None
     cache: Cache | None = None  # for a copy, whose one root is "fetch"
     write_back_at: str | None = None
+    inherited: tuple[Loop, ...] = ()  # the spatial loops that rfactor copied from its reader, as they were then
 
     @classmethod
     def unscheduled(cls, output: Buffer) -> Stage:

@@ -41,6 +41,7 @@ def rfactor(plan: Plan, name: str) -> Plan:
     partial = Buffer(unused_name(f"{stage.name}_rf", plan.tensors), reduction.dtype, shape, definition=definition)
     freed = replace(factored, is_reduction=False)
     first = _with_reduce_loops(stage, partial, definition, lambda loop: freed if loop == factored else loop)
+    first = replace(first, inherited=tuple(loop for loop in stage.loops if not loop.is_reduction))
 
     again = new_axis(factored.name, factored.extent)
     total: Expr = Reduce(reduction.combiner, Load(partial, (*(axis.var for axis in spatial), again.var)), (again,))

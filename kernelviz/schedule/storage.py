@@ -97,7 +97,10 @@ def compute_at(plan: Plan, tensor: str, at: str) -> Plan:
         raise ScheduleError(
             f"Cannot compute {tensor} at {at!r}: {parent.name} does not come after it. Choose a reader's loop."
         )
-    for inner in (stage, *(other for other in plan.stages if plan.root_of(other) is stage)):
+    inside = [other for other in plan.stages if other is not stage and plan.root_of(other) is stage]
+    # Bindings that rfactor copied were for a launch of its own. Here the reader's loops do that job.
+    stage = replace(stage, loops=tuple(replace(x, binding=None) if x in stage.inherited else x for x in stage.loops))
+    for inner in (stage, *inside):
         if on_block := next((x for x in inner.loops if x.binding in BLOCK_AXES), None):
             raise ScheduleError(
                 f"Cannot compute {tensor} inside one block of {parent.name}: its loop {on_block.name!r} is bound to "

@@ -122,3 +122,12 @@ def test_steps_are_spelled_freely_and_unknown_ones_are_listed():
     assert examples.matmul("Register_Tile").to_python() == examples.matmul("register tile").to_python()
     with pytest.raises(kv.ArgumentError, match="Did you mean 'padded'"):
         examples.transpose("paded")
+
+
+@pytest.mark.parametrize(
+    ("example", "knob", "value"),
+    [("transpose", "rows", 0), ("reduction", "per_thread", "8 each"), ("convolution", "radius", -1)],
+)
+def test_a_bad_knob_is_named(example, knob, value):
+    with pytest.raises(kv.ArgumentError, match=f"^{knob} must be"):
+        getattr(kv.examples, example)(**{knob: value})

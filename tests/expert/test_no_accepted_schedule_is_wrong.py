@@ -11,7 +11,7 @@ from kernels_under_test import assert_gives
 import kernelviz as kv
 from kernelviz.schedule.steps import PRIMITIVES
 
-COUNT = int(os.environ.get("KERNELVIZ_SCHEDULES", "90"))
+COUNT = int(os.environ.get("KERNELVIZ_SCHEDULES", "110"))
 
 
 @pytest.mark.nvrtc

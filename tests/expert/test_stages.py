@@ -138,3 +138,12 @@ def test_a_matmul_with_shared_tiles_inside_its_epilogue(at):
 def test_a_copy_for_a_stage_in_another_launch_names_that_stage():
     with pytest.raises(kv.ScheduleError, match="C reads A: choose one of its loops, or compute_at"):
         matmul_then_relu(8, 8, 8).cache_read("A", "shared", at="j_0")
+
+
+def test_partial_results_join_a_stage_that_was_bound_before_its_rfactor():
+    A, k, a = kv.placeholder((10, 100), name="A"), kv.reduce_axis(100), whole_numbers(10, 100)
+    schedule = kv.Schedule(kv.compute(10, lambda i: kv.sum(A[i, k], axis=k), name="S")).split("i", 4)
+    schedule = schedule.bind("i_0", "blockIdx.x").bind("i_1", "threadIdx.y").split("k", 32).rfactor("k_1")
+    kernel = schedule.bind("k_1", "threadIdx.x").compute_at("S_rf", "k_1").build()
+    assert kernel.block == (32, 4, 1) and "__shared__" not in kernel.source
+    assert_gives(kernel, a.sum(1), a)
