@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 
 class KernelvizError(Exception):
@@ -68,11 +68,18 @@ def suggest(name: object, known: Iterable[str], plural: str) -> str:
 
 def whole_number(value: object, what: str, error: type[KernelvizError], least: int | None = 1) -> int:
     """`value` as a Python int, given as any integer type."""
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):  # a NumPy scalar, or an array of no dimensions
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise error(f"{what} must be an integer, not {value!r} ({type(value).__name__}).")
     if least is not None and int(value) < least:
         raise error(f"{what} must be at least {least}, not {value}.")
     return int(value)
+
+
+def is_sequence(value: object) -> TypeGuard[Iterable[Any]]:
+    """Whether it holds several values, as a list, a range or an array does. Text and NumPy's 0-d arrays do not."""
+    return isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "shape", None) != ()
 
 
 def position_in(value: object, count: int, what: str) -> int:

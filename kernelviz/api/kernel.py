@@ -132,14 +132,14 @@ class Kernel:
         with nullcontext() if str(blocks) == "auto" else simulation.progress_bar("Checking"):
             return checking.check(*self._with_example_sizes()._call((), {}), self._reference, blocks)
 
-    def max_size(self, name: str = "n") -> SizeLimit:
+    def max_size(self, name: Any = "n") -> SizeLimit:
         """The largest value of a size that launches, the axis that stops it, and the axis order that reaches furthest.
 
         Other sizes keep their values from `with_args`, or are 1.
         """
         shapes, scalars = self._general.launch_shapes(), scalars_of(self._defaults)
         names = [parameter.name for parameter in self._general.parameters if parameter.role == "scalar"]
-        if name not in names:
+        if (name := str(name).strip()) not in names:  # a `kv.size` reads as its name
             raise ArgumentError(f"The kernel has no size {name!r}. {suggest(name, names, 'sizes')}")
         others = {**dict.fromkeys(names, 1), **scalars}
         return max_size(lambda size: [shape.resolve({**others, name: size}) for shape in shapes])

@@ -152,6 +152,13 @@ class ExpressionPrinter:
         unsigned_ok = left.dtype is BOOL or ((unsigned_ok or expr.dtype is BOOL) and _stays_non_negative(expr))
         if left.dtype is INT64 and expr.name not in ("<<", ">>"):
             left, right = _without_needless_widening(left, right)
+        if (
+            expr.name in ("<<", ">>")
+            and isinstance(right, Op)
+            and right.name == "cast"
+            and right.args[0].dtype is INT32
+        ):
+            right = right.args[0] if right.dtype is UINT32 else right  # a count may have any type
         first = self.text(left, _least_precedence(expr.name, left, is_right=False), unsigned_ok)
         second = self.text(right, _least_precedence(expr.name, right, is_right=True), unsigned_ok)
         if expr.name == "*" and expr.dtype is dtypes.UINT16:

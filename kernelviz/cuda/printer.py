@@ -10,7 +10,7 @@ from kernelviz.cuda.launch import Launch, extent_comment
 from kernelviz.cuda.names import Names
 from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.limits import AXES
-from kernelviz.ir.expr import TRUE, Load, Op
+from kernelviz.ir.expr import TRUE, Const, Load, Op, op
 from kernelviz.ir.extents import number_or_text
 from kernelviz.ir.stmt import (
     Allocate,
@@ -119,6 +119,9 @@ class _Printer(ExpressionPrinter):
             case VectorLoad(target, buffer, index, condition):
                 kind = self.vector_type(target.dtype, target.size)
                 text = f"*(const {kind}*)&{self.text(Load(buffer, (index,)))}"
+                if buffer.scope == "shared":  # indexed as floats, NVRTC sometimes splits a piece off the load
+                    position = op("quotient", index, Const(target.size, index.dtype))
+                    text = f"((const {kind}*){self.names[buffer]})[{self.text(position)}]"
                 if condition != TRUE:
                     text = f"{self.text(condition, 1)} ? {text} : {kind}{{}}"
                 yield f"const {kind} {self.names.declare(target, target.name)} = {text};", stmt

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
-from kernelviz.errors import LaunchError, whole_number
+from kernelviz.errors import LaunchError, is_sequence, whole_number
 from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, DEVICES, Device, optional_device
 
 Dim3 = tuple[int, int, int]
@@ -20,7 +20,7 @@ MAX_THREADS_PER_BLOCK = 1024
 
 def as_dim3(shape: object, what: str, least: int | None = 1) -> Dim3:
     """An int, or up to three of them, as (x, y, z)."""
-    extents = list(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
+    extents = list(shape) if is_sequence(shape) else [shape]
     if not 1 <= len(extents) <= 3:
         raise LaunchError(f"{what} needs 1 to 3 extents (x, y, z), not {len(extents)}: {shape!r}.")
     x, y, z = (whole_number(e, f"Each extent of {what}", LaunchError, least) for e in [*extents, 1, 1][:3])

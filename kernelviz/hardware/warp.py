@@ -55,19 +55,23 @@ def count_sectors(addresses: Any) -> Any:
     return _distinct(addresses // SECTOR_BYTES)[1].sum(axis=1)
 
 
-def count_wavefronts(addresses: Any, size: int, is_load: bool) -> tuple[Any, Any]:
-    """Wavefronts for each shared-memory request, and the fewest that it could take.
-
-    Accesses of 8 and 16 bytes are served in two and four phases. A load needs half as many when its
+def count_phases(addresses: Any, size: int, is_load: bool) -> Any:
+    """Accesses of 8 and 16 bytes are served in two and four phases. A load needs half as many when its
     lanes share addresses in pairs.
     """
+    phases = np.full(len(addresses), max(size // BANK_BYTES, 1))
+    if is_load and size > BANK_BYTES:
+        phases[_shares_with(addresses, 1) | _shares_with(addresses, 2)] //= 2
+    return phases
+
+
+def count_wavefronts(addresses: Any, size: int, is_load: bool) -> tuple[Any, Any]:
+    """Wavefronts for each shared-memory request, and the fewest that it could take."""
     unit = max(size, BANK_BYTES)
-    phases = unit // BANK_BYTES
-    wavefronts, ideal = _wavefronts_in_phases(addresses // unit, BANKS // phases, phases)
-    if is_load and phases > 1:
-        paired = _shares_with(addresses, 1) | _shares_with(addresses, 2)
-        halved = _wavefronts_in_phases(addresses[paired] // unit, BANKS // phases, phases // 2)
-        wavefronts[paired], ideal[paired] = halved
+    most = unit // BANK_BYTES
+    wavefronts, ideal = _wavefronts_in_phases(addresses // unit, BANKS // most, most)
+    if (paired := count_phases(addresses, size, is_load) < most).any():
+        wavefronts[paired], ideal[paired] = _wavefronts_in_phases(addresses[paired] // unit, BANKS // most, most // 2)
     return wavefronts, ideal
 
 

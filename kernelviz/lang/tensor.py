@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from kernelviz.errors import AlgorithmError, counted, whole_number
+from kernelviz.errors import AlgorithmError, counted, is_sequence, whole_number
 from kernelviz.ir.dtypes import INDEX, as_dtype
 from kernelviz.ir.expr import Buffer, Definition, Expr, Load, Reduce, Size, Var, all_of, children, op, walk
 from kernelviz.ir.extents import as_extent, is_constant, new_axis
@@ -109,10 +109,10 @@ def pad(tensor: Tensor, widths: Any, value: float = 0, name: str | None = None) 
     """
     if not isinstance(tensor, Tensor):
         raise AlgorithmError(f"kv.pad takes a tensor, not {type(tensor).__name__}.")
-    entries = list(widths) if isinstance(widths, Iterable) else [widths] * tensor.ndim
+    entries = list(widths) if is_sequence(widths) else [widths] * tensor.ndim
     if tensor.ndim == 1 and len(entries) == 2:
         entries = [entries]
-    pairs = [tuple(entry) if isinstance(entry, Iterable) else (entry, entry) for entry in entries]
+    pairs = [tuple(entry) if is_sequence(entry) else (entry, entry) for entry in entries]
     if len(pairs) != tensor.ndim or any(len(pair) != 2 for pair in pairs):
         raise AlgorithmError(
             f"kv.pad needs one width, or a width or (before, after) for each of {counted(tensor.ndim, 'dimension')}; "
@@ -141,7 +141,7 @@ def _as_name(name: str | None) -> str:
 
 
 def _as_shape(shape: Any) -> tuple[Any, ...]:
-    given = list(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
+    given = list(shape) if is_sequence(shape) else [shape]
     extents = tuple(extent_of(extent, f"Each extent of shape {shape!r}") for extent in given)
     if len(extents) > MAX_DIMENSIONS or math.prod(filter(is_constant, extents)) > MAX_ELEMENTS:
         raise AlgorithmError(f"Shape {extents} is past the limits of {MAX_DIMENSIONS} dimensions and 2**60 elements.")

@@ -29,8 +29,10 @@ def elements_panel(launch: Launch, footprint: Footprint) -> Panel:
         return panel
     row_length = shape[-1] if len(shape) > 1 else WARP_SIZE
     row_of, column_of = np.divmod(footprint.elements, row_length)
-    rows = _window(row_of)
-    columns = _window(column_of[np.isin(row_of, rows)])
+    # Large thread tiles stay legible at half the size.
+    side = 2 * _MAX_SIDE if np.ptp(row_of) >= _MAX_SIDE and count >= 16 * launch.threads else _MAX_SIDE
+    rows = _window(row_of, side)
+    columns = _window(column_of[np.isin(row_of, rows)], side)
     is_shown = np.isin(row_of, rows) & np.isin(column_of, columns)
     owners = np.where(rows[:, None] * row_length + columns < np.prod(shape, dtype=np.int64), _NOBODY, _OUTSIDE)
     cells = np.searchsorted(rows, row_of[is_shown]), np.searchsorted(columns, column_of[is_shown])
@@ -78,10 +80,10 @@ def elements_panel(launch: Launch, footprint: Footprint) -> Panel:
     return panel
 
 
-def _window(used: Array) -> Array:
+def _window(used: Array, side: int) -> Array:
     """The rows or columns to draw: the whole span if it fits, or else the first that are used."""
     low, high = int(used.min()), int(used.max())
-    return np.arange(low, high + 1) if high - low < _MAX_SIDE else np.unique(used)[:_MAX_SIDE]
+    return np.arange(low, high + 1) if high - low < side else np.unique(used)[:side]
 
 
 def _row_label(row: int, shape: tuple[int, ...]) -> str:

@@ -6,8 +6,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from kernelviz.errors import counted
-from kernelviz.hardware.warp import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE
+from kernelviz.hardware.warp import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE, count_phases
 from kernelviz.scenes.scene import NEUTRAL, Box, LegendEntry, Line, Panel, Text, if_it_fits, text_width, warp_colour
 from kernelviz.sim.counters import Request
 
@@ -57,10 +59,7 @@ def wavefronts_of(request: Request) -> list[Users]:
 
 
 def _lanes_in_phase(request: Request) -> int:
-    """Wide accesses are served in phases, as `count_wavefronts` counts them."""
-    lanes, at = WARP_SIZE * BANK_BYTES // max(request.size, BANK_BYTES), request.addresses
-    is_paired = any(all(a == at[n ^ bit] or -1 in (a, at[n ^ bit]) for n, a in enumerate(at)) for bit in (1, 2))
-    return min(2 * lanes, WARP_SIZE) if request.site.op == "load" and is_paired else lanes
+    return WARP_SIZE // int(count_phases(np.array([request.addresses]), request.size, request.site.op == "load")[0])
 
 
 def _add_banks(panel: Panel, request: Request) -> None:

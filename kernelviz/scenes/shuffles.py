@@ -102,9 +102,14 @@ def _call_text(step: ShuffleStep, threads: range) -> str:
     active = step.active[threads]
     operands, width = np.unique(step.operand[threads][active]), step.width[threads][active][0]
     name = SHUFFLE_INTRINSICS[step.mode].removeprefix("__shfl_").removesuffix("sync").rstrip("_") or "lane"
-    return f"{name} {operands[0] if len(operands) == 1 else 'varies'}" + (
-        f", width {width}" if width != WARP_SIZE else ""
+    how = (
+        f"{name} {operands[0]}"
+        if len(operands) == 1
+        else ""
+        if width != WARP_SIZE and name == "lane"
+        else f"{name} varies"
     )
+    return ", ".join(filter(None, [how, f"width {width}" * (width != WARP_SIZE)]))
 
 
 def _short(value: Any) -> str:

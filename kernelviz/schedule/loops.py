@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 
-from kernelviz.errors import ScheduleError, suggest, whole_number
+from kernelviz.errors import ScheduleError, is_sequence, suggest, whole_number
 from kernelviz.hardware.limits import AXES, BLOCK_AXES
 from kernelviz.ir.dtypes import INT64
 from kernelviz.ir.extents import c_text, is_constant, sizes_in
@@ -19,7 +18,7 @@ MAX_VECTOR_LANES = 64
 
 def split_factors(factors: object) -> tuple[int | None, ...]:
     """A split's argument as one entry for each new loop, with None for the one that is worked out."""
-    if not isinstance(factors, Iterable) or isinstance(factors, str):
+    if not is_sequence(factors):
         return None, whole_number(factors, "A split factor", ScheduleError)
     entries = [None if f is None else whole_number(f, "A split factor", ScheduleError) for f in factors]
     if len(entries) < 2 or entries.count(None) > 1:

@@ -31,7 +31,7 @@ class ShuffleStep:
     sent_is_defined: Array
     received: Array
     received_is_defined: Array
-    # By thread: the first (element, value) that it stored after this shuffle and before the next.
+    # By thread: the first (element, value) that it stored after this shuffle, before the next or a barrier.
     stores: dict[int, tuple[str, Any]] = field(default_factory=dict, init=False)
 
 
@@ -45,6 +45,7 @@ class FirstBlockLog:
 
     def start(self, batch: Batch) -> None:
         self._batch = batch
+        self._follows_shuffle = False
         self._wide, self._wide_at = None, 0
         self._logs_shuffles = batch.first == 0 and not self.shuffles
         self._logs_accesses = batch.first == 0 and self._keep_accesses
@@ -71,6 +72,7 @@ class FirstBlockLog:
             columns = map(self._first_row, (active, members, operand, width, source_lane, *values))
             self.shuffles.append(ShuffleStep(line, mode, *columns))
             self._join_halves()
+            self._follows_shuffle = True
 
     def split(self, value: Lanes) -> None:
         """A 64-bit value was cut in two, which is how PTX shuffles one."""
@@ -100,8 +102,12 @@ class FirstBlockLog:
                     (threads, first + part) for part in range(max(1, access.size // access.region.dtype.itemsize))
                 )
 
+    def barrier(self) -> None:
+        """What is stored after a barrier is no longer the outcome of the shuffle before it."""
+        self._follows_shuffle = False
+
     def stored(self, access: Access, value: Lanes) -> None:
-        if self._logs_shuffles and self.shuffles:
+        if self._logs_shuffles and self._follows_shuffle:
             step, region = self.shuffles[-1], access.region
             elements, values = self._elements(access), self._first_row(value)
             if values.dtype.itemsize == step.sent.dtype.itemsize == region.dtype.itemsize and region.dtype.kind != "V":

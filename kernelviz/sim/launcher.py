@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import ArgumentError, SimulationLimitError, counted, whole_number
+from kernelviz.errors import ArgumentError, SimulationLimitError, counted, is_sequence, whole_number
 from kernelviz.sim.lanes import Batch
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.pace import BATCH_THREADS, MAX_WORK, report_progress, work
@@ -31,7 +31,7 @@ def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
     """Block numbers from `blocks=`: None for all, or numbers and (x, y, z) tuples. Negatives count from the end."""
     if blocks is None or (isinstance(blocks, str) and blocks.strip().lower() == "all"):
         return range(launch.blocks)
-    is_list = isinstance(blocks, Iterable) and not isinstance(blocks, str)
+    is_list = is_sequence(blocks)
     if isinstance(blocks, range):
         _check_thread_count(launch, len(blocks))
     chosen = dict.fromkeys(_block_number(block, launch) for block in (blocks if is_list else [blocks]))
@@ -41,7 +41,7 @@ def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
 
 
 def _block_number(block: Any, launch: Launch) -> int:
-    is_position = isinstance(block, Iterable) and not isinstance(block, str)
+    is_position = is_sequence(block)
     given = [
         whole_number(part, "A block in blocks=", ArgumentError, None) for part in (block if is_position else [block])
     ]

@@ -265,6 +265,7 @@ class Machine:
 
     def barrier(self, mask: Mask) -> None:
         """The blocks of the threads in `mask` have passed a `__syncthreads()`."""
+        self.log.barrier()
         blocks = None if rows_of(mask) == 1 else mask.any(axis=1)
         if blocks is not None and not blocks.all():
             self.ordering.barrier(blocks)

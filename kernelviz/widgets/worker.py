@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,4 +83,6 @@ class Worker:
                 if not job.is_cancelled:
                     del self._jobs[kind]
                     self._errors[kind] = error
-                    job.on_error(error)
+                    # If showing the error fails too, the thread must live on, or `wait` would never return.
+                    with contextlib.suppress(Exception):
+                        job.on_error(error)

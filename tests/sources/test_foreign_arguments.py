@@ -159,3 +159,16 @@ def test_the_pages_examples_run_in_order(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert "Matches NumPy" in capsys.readouterr().out
+
+
+@pytest.mark.nvrtc
+def test_variables_in_namespaces_go_by_their_own_names():
+    source = """
+    namespace { __device__ int hidden = 3; }
+    namespace filters { __constant__ int taps[2]; }
+    __global__ void add(int* out) { out[0] = hidden + filters::taps[1]; }
+    """
+    trace = kv.from_cuda(source, grid=1, block=1).simulate(
+        np.zeros(1, np.int32), hidden=np.int32([40]), taps=np.int32([1, 2])
+    )
+    assert trace.arrays["out"] == [42]

@@ -49,3 +49,9 @@ def test_each_example_opens_with_its_knobs(explore, name):
             assert explorer.controls["step"].options == kv.examples.LADDERS[name]
             explorer.controls["step"].value = step
         assert explorer.error is None and "Grid" in panels(explorer)
+
+
+def test_a_store_after_a_barrier_is_not_shown_as_a_shuffles_outcome():
+    trace = kv.examples.softmax(1, 300, threads=64).build().simulate()
+    stored = [(thread, target) for step in trace._machine.log.shuffles for thread, (target, _) in step.stores.items()]
+    assert stored == [(32 * warp, f"{stage}_partials[{warp}]") for stage in ("top", "total") for warp in (0, 1)]

@@ -102,7 +102,7 @@ class Image:
 
     def _describe(self, variable: Variable, shared_arrays: tuple[SharedArray, ...]) -> Symbol:
         declared = next(iter(self.debug.variables_in(variable.name)), None)
-        name = declared.name if declared else _source_name(variable.name)
+        name = _source_name(declared.name if declared else variable.name)
         if declared and (variable.is_extern or declared.type.nbytes == variable.nbytes):
             dtype = component_type(declared.type.dtype)
             parts = declared.type.dtype.itemsize // dtype.itemsize
@@ -114,6 +114,11 @@ class Image:
 
 def _source_name(symbol: str) -> str:
     """`tile` from `_ZZ6matmulPfE4tile_0`: a mangled name ends with the variable's, after its length."""
+    if symbol.startswith("_ZN"):  # in namespaces: `_ZN1q1wE` is q::w
+        name, rest = symbol, symbol[3:]
+        while length := re.match(r"L?(\d+)", rest):
+            name, rest = rest[length.end() :][: int(length[1])], rest[length.end() + int(length[1]) :]
+        return name
     for found in re.finditer(r"E(\d+)", symbol) if symbol.startswith("_Z") else ():
         name, rest = symbol[found.end() :][: int(found[1])], symbol[found.end() + int(found[1]) :]
         if len(name) == int(found[1]) and re.fullmatch(r"[_\d$]*", rest):
