@@ -120,7 +120,7 @@ def main():
 
     print("\nTen times the blocks:")
     for engine, make in engines.items():
-        for rows in (SIZE * 160, SIZE * 1600):
+        for rows in (SIZE * 64, SIZE * 640):
             kernel, arrays = make(rows), operands(rows)
             run = functools.partial(kernel.simulate, *arrays, engine=engine)
             elapsed = timed_and_checked(run, arrays, 3)

@@ -109,7 +109,7 @@ def _call_text(step: ShuffleStep, threads: range) -> str:
         if width != WARP_SIZE and name == "lane"
         else f"{name} varies"
     )
-    return ", ".join(filter(None, [how, f"width {width}" * (width != WARP_SIZE)]))
+    return ", ".join(filter(None, [how, f"width {width}" if width != WARP_SIZE else ""]))
 
 
 def _short(value: Any) -> str:
