@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -184,7 +183,7 @@ class Schedule:
         return self._replay(Plan.unscheduled(self._plan.algorithm), (), steps)
 
     def _replay(self, plan: Plan, done: tuple[Step, ...], steps: Iterable[Step]) -> Schedule:
-        result = copy.copy(self)
+        result = object.__new__(type(self))
         result._plan, result._steps = plan, done
         for step in steps:
             result._plan, result._steps = step.apply(result._plan), (*result._steps, step)

@@ -272,7 +272,7 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """An unchanged node is kept, with what it remembers."""
     old = children(expr)
-    new = tuple([change(child) for child in old])
+    new = tuple(map(change, old))
     if all(map(operator.is_, old, new)):
         return expr
     if type(expr) is Op:
@@ -325,11 +325,13 @@ def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
 
 def variables(expr: Expr) -> list[Var]:
     """The variables in `expr`, in order of first use."""
+    if type(expr) is Const:
+        return []
     return list({node: None for node in walk(expr) if isinstance(node, Var)})
 
 
 def loads(expr: Expr) -> list[Load]:
-    return [node for node in walk(expr) if type(node) is Load]
+    return [] if type(expr) in _LEAVES else [node for node in walk(expr) if type(node) is Load]
 
 
 def walk_with_conditions(expr: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from kernelviz.ir.bounds import Facts
 from kernelviz.ir.dtypes import INDEX
-from kernelviz.ir.expr import Axis, Const, Expr, Extent, Interval, Op, Size, Var, op, rewrite, variables
+from kernelviz.ir.expr import Axis, Const, Expr, Extent, Interval, Op, Size, Var, op, rewrite, walk
 from kernelviz.ir.simplify import simplify
 
 
@@ -43,7 +43,7 @@ def new_axis(name: str, extent: Extent, start: int = 0) -> Axis:
 
 
 def sizes_in(extents: Iterable[Extent]) -> list[Size]:
-    return list(dict.fromkeys(var for e in extents for var in variables(as_expr(e)) if isinstance(var, Size)))
+    return list({node: None for e in extents if not isinstance(e, int) for node in walk(e) if type(node) is Size})
 
 
 def with_sizes(expr: Expr, sizes: Mapping[str, int]) -> Expr:

@@ -84,10 +84,8 @@ class Sum:
 
 def row_major(indices: tuple[Expr, ...], shape: tuple[Extent, ...]) -> Expr:
     """The flat position of `indices` in an array of `shape`."""
-    if len(indices) == 1:
-        return Sum.of(indices[0]).to_expr()
-    position = Sum({})
-    for index, extent in zip(indices, shape, strict=True):
+    position = Sum.of(indices[0]) if indices else Sum({})
+    for index, extent in zip(indices[1:], shape[1:], strict=True):
         if isinstance(extent, int):
             position = position * extent
         elif position != Sum({}):

@@ -38,7 +38,7 @@ def _simplified_sum(expr: Expr, facts: Facts) -> Sum:
             term: 1
         } or simpler.constant:
             total = total - Sum({term: coefficient}) + simpler * coefficient
-    return _rejoin(total)
+    return _rejoin(total) if len(total.terms) > 1 else total
 
 
 def _select(expr: Select, facts: Facts) -> Expr:
@@ -65,6 +65,11 @@ def _fold(expr: Op, facts: Facts) -> Expr:
 
 def _term(term: Op, facts: Facts) -> Sum:
     """A term that is neither a sum nor a multiple."""
+    dividend, last = term.args[0], term.args[-1]
+    if term.name in ("//", "%") and isinstance(dividend, Var) and type(last) is Const:
+        low, high = facts.bounds(dividend)
+        if low == 0 and 1 < last.value <= high:  # the commonest case, and already as simple as it gets
+            return Sum({term: 1})
     if term.name in ("//", "%") and isinstance(divisor := simplify(term.args[1], facts), Const) and divisor.value > 0:
         return _divide(_simplified_sum(term.args[0], facts), int(divisor.value), facts)[term.name == "%"]
     expr = map_children(term, lambda child: simplify(child, facts))

@@ -179,7 +179,7 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
 
 def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     old = expressions(stmt)
-    new = tuple([change(expr) for expr in old])
+    new = tuple(map(change, old))
     if all(map(operator.is_, old, new)):
         return stmt
     if type(stmt) is Let:

@@ -17,11 +17,16 @@ class _Accesses:
     writes: frozenset[Buffer] = frozenset()
 
     def __or__(self, other: _Accesses) -> _Accesses:
+        if not other.reads and not other.writes:
+            return self
         return _Accesses(self.reads | other.reads, self.writes | other.writes)
 
     def conflicts_with(self, other: _Accesses) -> bool:
         # One buffer is written by one statement, each element by one thread, so writes never race each other.
         return bool(self.writes & other.reads or self.reads & other.writes)
+
+
+_NONE = _Accesses()
 
 
 def place_barriers(function: Function) -> Function:
@@ -71,5 +76,7 @@ class _Placer:
         return self._accesses[stmt]
 
     def _own_accesses(self, stmt: Stmt) -> _Accesses:
+        if type(stmt) is For:
+            return _NONE
         reads = self._watched.intersection(load.buffer for expr in expressions(stmt) for load in loads(expr))
         return _Accesses(reads, self._watched & {stmt.buffer} if isinstance(stmt, Store) else frozenset())

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kernelviz.ir.expr import Buffer, Expr, Load, loads, map_children
 from kernelviz.ir.linear import row_major
-from kernelviz.ir.stmt import Function, Stmt, Store, map_own_expressions, map_statements
+from kernelviz.ir.stmt import For, Function, Stmt, Store, map_own_expressions, map_statements
 
 
 def flatten_indices(function: Function) -> Function:
@@ -26,5 +26,5 @@ def _flatten_loads(expr: Expr) -> Expr:
 
 
 def _flatten_statement(stmt: Stmt) -> Stmt:
-    stmt = map_own_expressions(stmt, _flatten_loads)
+    stmt = stmt if type(stmt) is For else map_own_expressions(stmt, _flatten_loads)
     return Store(stmt.buffer, _position(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else stmt

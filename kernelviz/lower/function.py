@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 
 from kernelviz.errors import ScheduleError
-from kernelviz.ir.expr import Buffer, Expr, Load, Var, loads, map_children, rewrite, substitute, take_apart
+from kernelviz.ir.expr import Buffer, Expr, Load, Reduce, Var, loads, map_children, rewrite, substitute, take_apart
 from kernelviz.ir.extents import sizes_in
 from kernelviz.ir.stmt import Allocate, Body, Function, Let
 from kernelviz.lower.indices import Insertions
@@ -99,7 +99,7 @@ class _Builder:
             )
 
         for reader in self._placed.values() if stage.cache and stage.cache.scope == "warp" else [parent]:
-            if reader.stage.definition.reduction:
+            if reader.stage.definition.reduction and not isinstance(reader.value, Reduce):
                 reduction, finish = take_apart(reader.value)
                 total = Var("total", reduction.dtype)
                 reader.value = substitute(rewrite(finish(total), uncached), {total: reduction})

@@ -129,7 +129,7 @@ class LoopIndices:
         here = self.inside(place, (), guard=guard and not any(x.name in insertions.by_all_threads for x in loops))
         if loops:
             loop, var = loops[0], self.loop_vars[loops[0].name]
-            inner = replace(here, loops=here.loops | {var})
+            inner = Place(here.loops | {var}, here.declared, here.checked)
             body = self.nest(inner, loops[1:], body, guard=guard, insertions=insertions, opens=loop.name)
             body = (For(var, Const(0), as_expr(loop.extent), body, loop.unroll, loop.is_vector),)
         inserted = insertions.code.get(opens, ())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 from kernelviz.errors import ScheduleError, is_sequence, suggest, whole_number
@@ -63,8 +64,10 @@ def reorder(plan: Plan, *names: str) -> Plan:
     if not names:
         raise ScheduleError("reorder takes the loops to arrange, outermost first; it got none.")
     stage, moved = _find_in_one_stage(plan, names, "reorder")
-    in_new_order = iter(moved)
-    return plan.with_stage(replace(stage, loops=tuple(next(in_new_order) if x in moved else x for x in stage.loops)))
+    in_new_order, chosen = iter(moved), {loop.name for loop in moved}
+    return plan.with_stage(
+        replace(stage, loops=tuple(next(in_new_order) if x.name in chosen else x for x in stage.loops))
+    )
 
 
 def launch_axis(axis: object) -> str:
@@ -182,8 +185,8 @@ def _find_in_one_stage(plan: Plan, names: tuple[str, ...], action: str) -> tuple
     stages, loops = list(dict.fromkeys(stage for stage, _ in found)), tuple(loop for _, loop in found)
     if len(stages) > 1:
         raise ScheduleError(f"{action} works within one stage, but got loops of {stages[0].name} and {stages[1].name}.")
-    if repeated := [loop for loop in loops if loops.count(loop) > 1]:
-        raise ScheduleError(f"{action} is given loop {repeated[0].name!r} twice.")
+    if repeated := [name for name, count in Counter(loop.name for loop in loops).items() if count > 1]:
+        raise ScheduleError(f"{action} is given loop {repeated[0]!r} twice.")
     return stages[0], loops
 
 

@@ -114,7 +114,7 @@ class Stage:
         return [other.name for other in self.loops].index(loop)
 
     def with_loop(self, old: Loop, new: Loop) -> Stage:
-        return replace(self, loops=tuple(new if loop == old else loop for loop in self.loops))
+        return replace(self, loops=tuple(new if loop.name == old.name else loop for loop in self.loops))
 
     def with_relation(self, relation: Relation) -> Stage:
         old, new = (
@@ -196,7 +196,8 @@ class Plan:
         raise ScheduleError(f"Unknown tensor {name!r}. {suggest(name, self.tensors, 'tensors')}")
 
     def with_stage(self, stage: Stage) -> Plan:
-        return replace(self, stages=tuple(stage if old.output is stage.output else old for old in self.stages))
+        stages = tuple(stage if old.output is stage.output else old for old in self.stages)
+        return Plan(self.algorithm, stages, self.thread_range)
 
     def _names(self, name: str, stage: Stage, loop: Loop) -> bool:
         name = name.strip()
