@@ -47,7 +47,8 @@ class BuiltProgram(Program):
             "output": algorithm.outputs,
             "intermediate": [buffer for buffer in outputs if buffer not in algorithm.outputs],
         }
-        arrays = [self._parameter(buffer, role) for role, group in groups.items() for buffer in group]
+        concrete = Specializer(defaultdict(lambda: 1)).algorithm(algorithm) if self._is_symbolic else algorithm
+        arrays = [_parameter(buffer, role, concrete) for role, group in groups.items() for buffer in group]
         return (*arrays, *(Parameter(size.name, np.dtype(np.int64), "scalar") for size in algorithm.sizes))
 
     def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
@@ -69,19 +70,15 @@ class BuiltProgram(Program):
         sized.module = Module(functions, launches, self.source, line_of)
         return sized
 
-    def _parameter(self, buffer: Buffer, role: Role) -> Parameter:
-        name, dtype = buffer.name, buffer.dtype.numpy
-        shape: tuple[Any, ...] = tuple(map(number_or_text, buffer.shape))
-        algorithm = (
-            Specializer(defaultdict(lambda: 1)).algorithm(self.algorithm) if self._is_symbolic else self.algorithm
-        )
-        return Parameter(
-            name, dtype, role, shape, seeded_input(name, dtype, shape, algorithm) if role == "input" else None
-        )
-
     @property
     def _is_symbolic(self) -> bool:
         return bool(sizes_in(extent for b in (*self.algorithm.inputs, *self.algorithm.computed) for extent in b.shape))
+
+
+def _parameter(buffer: Buffer, role: Role, algorithm: Algorithm) -> Parameter:
+    name, dtype = buffer.name, buffer.dtype.numpy
+    shape: tuple[Any, ...] = tuple(map(number_or_text, buffer.shape))
+    return Parameter(name, dtype, role, shape, seeded_input(name, dtype, shape, algorithm) if role == "input" else None)
 
 
 def _check_sized(algorithm: Algorithm, functions: Sequence[Function], sizes: str) -> None:
