@@ -6,8 +6,10 @@ then at every call.
 """
 
 import contextlib
+import functools
 import itertools
 import sys
+import tempfile
 import weakref
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -17,6 +19,7 @@ import pytest
 
 from kernelviz.cuda import nvrtc
 from kernelviz.cuda.launch import Launch
+from kernelviz.gpu.exclusive import FOLDER_VARIABLE
 from kernelviz.sim.launcher import run_launch
 from kernelviz.sim.machine import Machine, Options, StopLaunch
 from kernelviz.sim.memory import GlobalBuffer
@@ -25,6 +28,7 @@ from kernelviz.sim.ptx.image import load_image
 from kernelviz.sim.sources import GivenArray
 
 NAME = "CuPy stand-in (no GPU)"
+L2_BYTES = 4096
 _DLPACK_CUDA = (2, 0)
 _MAX_SHARED, _MAX_SHARED_BY_OPTING_IN = 48 * 1024, 64 * 1024  # as on a T4
 
@@ -77,6 +81,21 @@ class DeviceArray:
         assert order == "C"
         return self._cupy.asarray(self.get())
 
+    def view(self, dtype):
+        return self._viewing(self._view.view(dtype))
+
+    def sum(self):
+        """It takes a made-up time, and is noted in `summed_bytes`."""
+        cupy, total = self._cupy, self._cupy.zeros((), self.dtype)
+
+        def work():
+            total._view[...] = self._view.sum()
+            cupy.summed_bytes.append(self._view.nbytes)
+            cupy.clock_ms += cupy.sum_ms
+
+        cupy.enqueue(work)
+        return total
+
     def get(self):
         self._cupy.synchronize()
         return self._view.copy()
@@ -89,6 +108,37 @@ class DeviceArray:
 
     def __dlpack__(self, **_):
         return self
+
+
+class Stream:
+    """While it captures, the work that is queued on it is kept for a graph and does not run."""
+
+    def __init__(self, cupy):
+        self._cupy, self.captured, self._is_invalidated = cupy, None, False
+
+    def __enter__(self):
+        self._cupy.streams.append(self)
+        return self
+
+    def __exit__(self, *_):
+        self._cupy.streams.pop()
+
+    def synchronize(self):
+        if self.captured is not None:
+            self._is_invalidated = True
+            raise CUDARuntimeError(900, "cudaErrorStreamCaptureUnsupported: operation not permitted when capturing")
+        self._cupy.finish()
+
+    def begin_capture(self):
+        if self is self._cupy.streams[0] or self.captured is not None:
+            raise RuntimeError("cannot capture on the default (legacy) stream, or twice")
+        self.captured, self._is_invalidated = [], False
+
+    def end_capture(self):
+        works, self.captured = self.captured, None
+        if self._is_invalidated:
+            raise CUDARuntimeError(901, "cudaErrorStreamCaptureInvalidated: a previous error during capture")
+        return SimpleNamespace(launch=lambda: self._cupy.enqueue(lambda: [work() for work in works]))
 
 
 class RawModule:
@@ -149,9 +199,12 @@ class RawKernel:
         _require_valid(np.prod(block) <= cupy.max_threads and shared_mem <= self._max_dynamic)
         values = [_as_bytes(value) for value in args]
         launch = Launch(self._name, grid, block, shared_mem)
+        cupy.enqueue(lambda: self._run(launch, values))
+
+    def _run(self, launch, values):
+        cupy = self._cupy
         cupy.launched.append(launch)
         cupy.clock_ms += next(cupy.durations_ms)
-        cupy.is_busy = True
         cupy.has_faulted = cupy.has_faulted or not self._execute(cupy.tamper(launch), values)
 
     def _execute(self, launch, values):
@@ -204,11 +257,16 @@ def _as_bytes(value):
 
 
 class StandIn(ModuleType):
-    """The `cupy` module. A test may set `durations_ms`, `tamper`, `max_threads`, `free_bytes` and `has_driver`."""
+    """The `cupy` module.
+
+    A test may set `durations_ms` (of launches), `sum_ms`, `overhead_ms` (what the host spends on queueing one piece of
+    work), `tamper`, `max_threads`, `free_bytes` and `has_driver`.
+    """
 
     def __init__(self):
         super().__init__("cupy")
         self.durations_ms = itertools.repeat(0.25)
+        self.sum_ms, self.overhead_ms, self.summed_bytes, self.streams = 0.5, 0, [], [Stream(self)]
         self.tamper = lambda launch: launch  # returns the launch that really happens
         self.max_threads, self.free_bytes, self.has_driver = 1024, 2**30, True
         self.images, self.launched, self.modules_loaded = {}, [], 0
@@ -220,12 +278,23 @@ class StandIn(ModuleType):
             ),
             driver=SimpleNamespace(CUDADriverError=CUDADriverError),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-            get_current_stream=lambda: SimpleNamespace(synchronize=self.synchronize),
+            get_current_stream=lambda: self.streams[-1],
+            Stream=lambda non_blocking: Stream(self),
             Event=self._event,
             get_elapsed_time=self._elapsed_ms,
         )
 
+    def enqueue(self, work):
+        if (captured := self.streams[-1].captured) is not None:
+            captured.append(work)
+        else:
+            self.clock_ms, self.is_busy = self.clock_ms + self.overhead_ms, True
+            work()
+
     def synchronize(self):
+        self.streams[-1].synchronize()
+
+    def finish(self):
         self.is_busy, self._is_lost = False, self.has_faulted
         self.raise_if_lost()
 
@@ -285,7 +354,7 @@ class StandIn(ModuleType):
         return 0
 
     def _properties(self, _device):
-        return {"name": NAME.encode(), "major": 7, "minor": 5}
+        return {"name": NAME.encode(), "major": 7, "minor": 5, "uuid": bytes(range(1, 17)), "l2CacheSize": L2_BYTES}
 
     def _event(self):
         self.raise_if_lost()
@@ -297,6 +366,12 @@ class StandIn(ModuleType):
         if self.is_busy:
             raise CUDARuntimeError(600, "cudaErrorNotReady: device not ready")
         return stop.at_ms - start.at_ms
+
+
+@functools.cache
+def _lock_folder():
+    """Each process has a stand-in GPU of its own."""
+    return tempfile.TemporaryDirectory()
 
 
 def install(monkeypatch):
@@ -321,4 +396,5 @@ def install(monkeypatch):
 
     monkeypatch.setattr(nvrtc, "_compile", recording)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setenv(FOLDER_VARIABLE, _lock_folder().name)
     return cupy

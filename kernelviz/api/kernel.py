@@ -7,8 +7,9 @@ import itertools
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kernelviz.api import checking, simulation
 from kernelviz.api.arguments import Arguments, complete_arguments, detached, given_arguments, scalars_of
@@ -19,9 +20,11 @@ from kernelviz.api.saving import save_program
 from kernelviz.api.shapes import sizes_of
 from kernelviz.api.size_limit import SizeLimit, max_size
 from kernelviz.api.trace import Trace
+from kernelviz.api.work import work_of_call
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, LaunchError, position_in, suggest, whole_number
-from kernelviz.gpu.timing import Timing
+from kernelviz.gpu.device import current_gpu
+from kernelviz.gpu.timing import Timing, TimingOptions
 from kernelviz.hardware.devices import optional_device
 from kernelviz.hardware.limits import Dim3
 from kernelviz.hardware.occupancy import occupancy
@@ -42,6 +45,7 @@ class Kernel:
         self._general = self._program = program  # the second has the sizes of `with_args` filled in
         self._defaults: Arguments = {}
         self._reference: Callable[..., Any] | None = None
+        self._last_check: checking.CheckResult | None = None  # on the default arguments; spares `time` a second one
 
     @property
     def source(self) -> str:
@@ -75,7 +79,7 @@ class Kernel:
             )
         kernel = copy.copy(self)
         kernel._defaults = {**self._defaults, **detached(given_arguments(self._general, args, named))}
-        kernel._reference = reference or self._reference
+        kernel._reference, kernel._last_check = reference or self._reference, None
         kernel._program = self._general.for_sizes(scalars_of(kernel._defaults))
         kernel._program.launches(scalars_of(kernel._defaults))
         return kernel
@@ -117,10 +121,33 @@ class Kernel:
         outputs = call.outputs()
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def time(self, /, *args: Any, warmup: int = 10, repeat: int = 50, **named: Any) -> Timing:
-        """Time on the GPU, on copies of the arguments. Raises NoGPUError without one."""
-        counts = whole_number(warmup, "warmup", ArgumentError, 0), whole_number(repeat, "repeat", ArgumentError)
-        return GpuCall(*self._call(args, named), on_copies=True).time(*counts)
+    def time(
+        self,
+        /,
+        *args: Any,
+        warmup: int = TimingOptions.warmup,
+        repeat: int = TimingOptions.repeat,
+        l2: Literal["warm", "cold"] = TimingOptions.l2,
+        graph: bool | Literal["auto"] = TimingOptions.graph,
+        **named: Any,
+    ) -> Timing:
+        """Check on the GPU, then time there, on copies of the arguments. Raises NoGPUError without one.
+
+        A wrong result raises WrongResultError. `l2="cold"` evicts the cache before each run. `graph="auto"` times a
+        short kernel as many launches in one CUDA graph, which hides what Python spends on a launch.
+        """
+        options, (program, arguments) = TimingOptions(warmup, repeat, l2, graph), self._call(args, named)
+        gpu, verdict = current_gpu(), None if args or named else self._last_check
+        if verdict and verdict.device == gpu.name:
+            call = GpuCall(program, arguments, on_copies=True)
+            call.run()
+        else:
+            verdict, call = checking.check_on_gpu(program, arguments, self._reference)
+            self._last_check = self._last_check if args or named else verdict
+        work = work_of_call(program, arguments)
+        return replace(
+            call.time(options), bytes_moved=work.bytes_moved, flops=work.flops, checked=verdict.status == "ok"
+        )
 
     def check(self, blocks: Any = "auto") -> checking.CheckResult:
         """Compare with NumPy, on seeded inputs or those from `with_args`, and raise WrongResultError on a difference.
@@ -130,7 +157,10 @@ class Kernel:
         value.
         """
         with nullcontext() if str(blocks) == "auto" else simulation.progress_bar("Checking"):
-            return checking.check(*self._with_example_sizes()._call((), {}), self._reference, blocks)
+            sized = self._with_example_sizes()
+            sized._last_check = None
+            sized._last_check = checking.check(*sized._call((), {}), self._reference, blocks)
+            return sized._last_check
 
     def max_size(self, name: Any = "n") -> SizeLimit:
         """The largest value of a size that launches, the axis that stops it, and the axis order that reaches furthest.

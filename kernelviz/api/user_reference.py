@@ -17,7 +17,7 @@ from kernelviz.sim.reference import Estimate
 
 def expected_outputs(reference: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> dict[str, Array]:
     """Call `reference` on copies of the arguments, and match its results to the arrays that were `written`."""
-    positional, keywords = _arguments_wanted(reference, arguments, written)
+    positional, keywords = arguments_wanted(reference, arguments, written)
     names = [*positional, *keywords]
     result = reference(*(_copy(arguments[n]) for n in positional), **{n: _copy(arguments[n]) for n in keywords})
     arrays = arrays_of(arguments)
@@ -57,8 +57,8 @@ def with_tolerance(expected: Array, dtype: np.dtype[Any], positions: Array) -> E
     return Estimate(values[positions], float(ml_dtypes.finfo(dtype).eps) ** 0.5 / 4 * (magnitudes[positions] + typical))
 
 
-def _arguments_wanted(
-    reference: Callable[..., Any], arguments: Arguments, written: Sequence[str]
+def arguments_wanted(
+    reference: Callable[..., Any], arguments: Arguments, written: Sequence[str], role: str = "reference"
 ) -> tuple[list[str], list[str]]:
     """Those to pass by position, and by keyword.
 
@@ -66,7 +66,7 @@ def _arguments_wanted(
     """
     unwritten = [name for name in arguments if name not in written]
     if isinstance(reference, np.ufunc):
-        return _in_order(reference.nin, arguments, unwritten), []
+        return _in_order(reference.nin, arguments, unwritten, role), []
     try:
         parameters = list(inspect.signature(reference).parameters.values())
     except ValueError:  # a function written in C
@@ -76,16 +76,16 @@ def _arguments_wanted(
         return unwritten, []
     required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY)]
     is_by_name = all(name in arguments for name in required)
-    positional = required if is_by_name else _in_order(len(required), arguments, unwritten)
+    positional = required if is_by_name else _in_order(len(required), arguments, unwritten, role)
     # The options of NumPy's own functions, such as `out` and `n`, are not the kernel's.
     keywords = [p.name for p in parameters if p.name in arguments] if inspect.isfunction(reference) else []
     keywords += unwritten if inspect.Parameter.VAR_KEYWORD in kinds and is_by_name else []
     return positional, [name for name in dict.fromkeys(keywords) if name not in required]
 
 
-def _in_order(count: int, arguments: Arguments, unwritten: list[str]) -> list[str]:
+def _in_order(count: int, arguments: Arguments, unwritten: list[str], role: str) -> list[str]:
     if count > len(arguments):
-        raise ArgumentError(f"The reference takes {count} arguments, but the kernel has only: {', '.join(arguments)}.")
+        raise ArgumentError(f"The {role} takes {count} arguments, but the kernel has only: {', '.join(arguments)}.")
     only_arrays = [name for name in unwritten if isinstance(arguments[name], ArrayArgument)]
     return next((c for c in (only_arrays, unwritten) if len(c) == count), list(arguments)[:count])
 

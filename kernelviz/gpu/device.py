@@ -18,7 +18,8 @@ class Gpu:
     cupy: Any
     name: str
     arch: str
-    index: int = 0
+    uuid: str
+    l2_bytes: int
 
 
 def current_gpu() -> Gpu:
@@ -31,12 +32,13 @@ def current_gpu() -> Gpu:
             f"`cuda13` extra. {_WITHOUT}"
         ) from None
     try:
-        index = cupy.cuda.runtime.getDevice()
-        properties = cupy.cuda.runtime.getDeviceProperties(index)
+        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     except RuntimeError as error:
-        _raise_if_sticky(error, "An earlier kernel")
+        raise_if_sticky(error, "An earlier kernel")
         raise NoGPUError(f"No GPU can be used: {error}. {_WITHOUT}") from None
-    return Gpu(cupy, properties["name"].decode(), f"sm_{properties['major']}{properties['minor']}", index)
+    arch = f"sm_{properties['major']}{properties['minor']}"
+    uuid = properties["uuid"][:16].hex()  # CuPy reads the 16 bytes as a C string, and may run on past them
+    return Gpu(cupy, properties["name"].decode(), arch, uuid, properties["l2CacheSize"])
 
 
 def has_gpu() -> bool:
@@ -55,11 +57,11 @@ def cuda_errors(gpu: Gpu, what: str, *, runs_kernel: bool = False) -> Iterator[N
     try:
         yield
     except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError, cuda.memory.OutOfMemoryError) as error:
-        _raise_if_sticky(error, what if runs_kernel else "An earlier kernel")
+        raise_if_sticky(error, what if runs_kernel else "An earlier kernel")
         raise LaunchError(f"{what} failed on {gpu.name}: {error}") from error
 
 
-def _raise_if_sticky(error: Exception, what: str) -> None:
+def raise_if_sticky(error: Exception, what: str) -> None:
     if getattr(error, "status", None) in _STICKY_STATUSES:
         raise KernelFault(
             f"{what} faulted on the GPU: {error}. CUDA repeats this error until Python is restarted. "

@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from kernelviz.cuda.launch import Launch
 from kernelviz.gpu.device import Gpu, cuda_errors
+from kernelviz.gpu.exclusive import exclusively
 
 
 def _carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -47,7 +48,7 @@ class Launcher:
 
     def __init__(self, gpu: Gpu, cubin: bytes, symbols: Sequence[str], launches: Sequence[Launch]) -> None:
         self.gpu, self._launches = gpu, launches
-        with cuda_errors(gpu, "Loading the kernel"):
+        with exclusively(gpu), cuda_errors(gpu, "Loading the kernel"):
             self._module, self._functions = _load(gpu, cubin, tuple(symbols))
             for function, launch in zip(self._functions, launches, strict=True):
                 if launch.shared_bytes:
@@ -60,7 +61,7 @@ class Launcher:
     def run(self, arguments: Sequence[tuple[Any, ...]]) -> None:
         """Launch each function and wait for it, so that an error names the one that caused it."""
         for function, launch, values in zip(self._functions, self._launches, arguments, strict=True):
-            with cuda_errors(self.gpu, str(launch), runs_kernel=True):
+            with exclusively(self.gpu), cuda_errors(self.gpu, str(launch), runs_kernel=True):
                 function(launch.grid, launch.block, values, shared_mem=launch.shared_bytes)
                 self.gpu.cupy.cuda.get_current_stream().synchronize()
 

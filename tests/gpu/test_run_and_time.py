@@ -1,41 +1,17 @@
 """run, time and check. A test that takes `cupy` runs on the stand-in and on a real GPU."""
 
 import dataclasses
-import itertools
 import sys
 
-import cupy_stand_in
 import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from small_kernels import DATA, SHAPE, gpu_name, scaled, two_stages
 
 import kernelviz as kv
 from kernelviz.api.built import BuiltProgram
 from kernelviz.errors import ArgumentError, WrongResultError
-
-SHAPE = (5, 12)
-DATA = np.arange(60, dtype=np.float32).reshape(SHAPE)
-
-
-def scaled(by=2, dtype="float32"):
-    A = kv.placeholder(SHAPE, dtype, name="A")
-    B = kv.compute(SHAPE, lambda i, j: A[i, j] * by, name="B")
-    return (
-        kv.Schedule(B).fuse("i", "j").split("i_j", 32).bind("i_j_0", "blockIdx.x").bind("i_j_1", "threadIdx.x").build()
-    )
-
-
-def two_stages():
-    A = kv.placeholder(SHAPE, "float32", name="A")
-    k = kv.reduce_axis(12, name="k")
-    B = kv.compute(SHAPE, lambda i, j: A[i, j] + 1, name="B")
-    S = kv.compute((5,), lambda i: kv.sum(B[i, k], axis=k), name="S")
-    return kv.Schedule(S).bind("B.j", "threadIdx.x").bind("i", "blockIdx.x").bind("k", "threadIdx.x").build()
-
-
-def gpu_name(cupy):
-    return cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
 
 
 class OnlyDLPack:
@@ -146,12 +122,6 @@ def test_time_works_on_copies_and_names_the_gpu(cupy, library):
     assert timing.device == gpu_name(cupy) and timing.device in repr(timing)
 
 
-@pytest.mark.parametrize("counts", [{"repeat": 0}, {"warmup": -1}, {"repeat": 2.5}])
-def test_bad_counts(cupy, counts):
-    with pytest.raises(ArgumentError, match=next(iter(counts))):
-        scaled().time(**counts)
-
-
 def test_check_runs_every_block_on_the_gpu(cupy):
     result = two_stages().check()
     assert (result.device, result.blocks, result.elements) == (gpu_name(cupy), 6, 5)
@@ -178,24 +148,6 @@ def test_a_refused_launch_is_named_and_harmless(cupy, monkeypatch):
         with pytest.raises(kv.LaunchError, match=r"B_kernel<<<.*2048.* failed on .*INVALID_VALUE"):
             call(DATA)
     assert_array_equal(scaled(by=3).run(DATA), 3 * DATA)
-
-
-def test_median_and_spread_leave_out_the_warm_up(stand_in):
-    stand_in.durations_ms = iter([50, 50, 50, 50, 4, 1, 100, 2, 3])
-    timing = scaled().time(warmup=2, repeat=5)
-    assert (timing.times_ms, timing.median_ms, timing.spread_ms) == ((4, 1, 100, 2, 3), 3, 2)
-    assert repr(timing) == f"3 ms on {cupy_stand_in.NAME} (median of 5, spread 2 ms)"
-
-
-def test_a_time_covers_every_stage(stand_in):
-    stand_in.durations_ms = itertools.cycle([1, 2])
-    assert two_stages().time(warmup=0, repeat=2).times_ms == (3, 3)
-
-
-def test_slow_kernels_are_repeated_less(stand_in):
-    stand_in.durations_ms = itertools.repeat(1000)
-    assert scaled().time().times_ms == (1000,) * 5
-    assert len(stand_in.launched) == 7
 
 
 def test_a_kernel_is_loaded_once(stand_in):

@@ -122,7 +122,7 @@ def test_a_reference_for_an_array_of_structs():
 
 
 def test_a_large_grid_is_sampled(monkeypatch):
-    monkeypatch.setattr("kernelviz.api.checking.SAMPLE_WORK", 1)
+    monkeypatch.setattr("kernelviz.api.check_by_function.SAMPLE_WORK", 1)
     x = np.ones(10_001, np.float32)
 
     def check(body, grid):
@@ -139,7 +139,7 @@ def test_a_large_grid_is_sampled(monkeypatch):
 
 
 def test_a_sample_of_a_built_kernel_sees_a_short_guard(monkeypatch):
-    monkeypatch.setattr("kernelviz.api.checking.SAMPLE_WORK", 1)
+    monkeypatch.setattr("kernelviz.api.check_by_algorithm.SAMPLE_WORK", 1)
     A = kv.placeholder(10_001, name="A")
     schedule = kv.Schedule(kv.compute(10_001, lambda i: A[i] * 2)).split("i", 100)
     built = schedule.bind("i_0", "blockIdx.x").bind("i_1", "threadIdx.x").build()
