@@ -6,10 +6,12 @@ channels:
 dependencies:
   - python>=3.11
   - anywidget
+  - cloudpickle
   - cuda-cccl
   - cuda-cudart-dev
   - cuda-version=13
   - cupy>=14
+  - filelock
   - ipywidgets
   - jupyterlab
   - matplotlib-base

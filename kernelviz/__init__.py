@@ -17,6 +17,7 @@ from kernelviz.errors import (
     KernelvizError,
     LaunchError,
     NoGPUError,
+    ResultsFileError,
     ScheduleError,
     SimulationLimitError,
     SourceError,
@@ -70,6 +71,7 @@ from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
 from kernelviz.scenes.figures import plot_grid, plot_memory, plot_shuffle, plot_timings
 from kernelviz.sim.findings import Finding
+from kernelviz.sweeps.running import last_sweep, sweep
 from kernelviz.widgets import explore
 from kernelviz.widgets.magic import load_if_in_ipython as _load_if_in_ipython
 from kernelviz.widgets.magic import load_ipython_extension as load_ipython_extension
@@ -89,6 +91,7 @@ __all__ = [
     "NoGPUError",
     "Occupancy",
     "Resources",
+    "ResultsFileError",
     "Schedule",
     "ScheduleError",
     "SimulationLimitError",
@@ -121,6 +124,7 @@ __all__ = [
     "has_gpu",
     "isinf",
     "isnan",
+    "last_sweep",
     "load",
     "log",
     "log1p",
@@ -149,6 +153,7 @@ __all__ = [
     "size",
     "sqrt",
     "sum",
+    "sweep",
     "tan",
     "tanh",
     "trunc",

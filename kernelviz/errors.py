@@ -57,6 +57,15 @@ class NoGPUError(KernelvizError):
     """The call needs a GPU, and none can be used here."""
 
 
+class ResultsFileError(KernelvizError):
+    """A file of stored times cannot be read."""
+
+
+def error_text(error: BaseException) -> str:
+    """The message, with the error's type unless it is one of ours."""
+    return str(error) if isinstance(error, KernelvizError) else f"{type(error).__name__}: {error}"
+
+
 def suggest(name: object, known: Iterable[str], plural: str) -> str:
     """The end of an "unknown name" message: the nearest names, then all of them."""
     names = list(known)

@@ -1,0 +1,1 @@
+"""Sweeps over knobs, and the times that they store."""

@@ -1,0 +1,186 @@
+"""Fill in one row. This is the work that an executor is sent, so it uses whatever GPU its own process has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from kernelviz.api.work import work_of
+from kernelviz.errors import (
+    KernelFault,
+    LaunchError,
+    SimulationLimitError,
+    SourceError,
+    WrongResultError,
+    counted,
+    error_text,
+)
+from kernelviz.gpu.device import Gpu
+from kernelviz.gpu.timing import Timing, TimingOptions
+from kernelviz.sweeps import estimates
+from kernelviz.sweeps.counting import Counts, count_accesses
+from kernelviz.sweeps.gpu_turn import ContextLost, ContextLostByThis, local_gpu, time_on
+from kernelviz.sweeps.quick_check import check_on_simulator
+from kernelviz.sweeps.records import Record
+from kernelviz.sweeps.subjects import Subject
+from kernelviz.sweeps.table import Result, Status
+
+_NO_REFERENCE = "It has nothing to be checked against. Give with_args(..., reference=) a NumPy function."
+
+
+@dataclass(frozen=True)
+class Settings:
+    timing: TimingOptions = field(default_factory=TimingOptions)
+    device: str | None = None
+    measure: bool = True
+    simulate: bool | Literal["auto"] = "auto"
+
+
+@dataclass(frozen=True)
+class Job:
+    subject: Subject
+    knobs: Mapping[str, Any]
+    settings: Settings
+    records: Mapping[str, Record]  # by GPU
+    replayed: Record | None  # the one of them that stands in where there is no GPU
+    fallback_device: str | None  # for estimates, where this row has no GPU of its own
+
+    def __call__(self) -> Outcome:
+        outcome = Outcome()
+        try:
+            _Evaluation(self, outcome).run()
+        except Exception as error:  # a reference or a baseline may raise anything
+            outcome.result.status, outcome.result.reason = status_for(error), error_text(error)
+            outcome.result.checked, outcome.lost_context = None, isinstance(error, ContextLost)
+        return outcome
+
+
+@dataclass
+class Outcome:
+    result: Result = field(default_factory=Result)
+    timing: Timing | None = None
+    new_record: Record | None = None
+    lost_context: bool = False
+
+
+def status_for(error: BaseException) -> Status:
+    statuses: dict[type, Status] = {
+        WrongResultError: "wrong",
+        ContextLostByThis: "fault",
+        ContextLost: "failed",
+        KernelFault: "fault",
+        LaunchError: "cannot launch",
+        SourceError: "cannot build",
+    }
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), "failed")
+
+
+class _Evaluation:
+    def __init__(self, job: Job, outcome: Outcome) -> None:
+        self._job, self._outcome, self._result = job, outcome, outcome.result
+        self._subject, self._kernel, self._settings = job.subject, job.subject.kernel, job.settings
+        self._work = work_of(self._kernel)
+        self._why_not_simulated = "simulate=False was given"
+
+    def run(self) -> None:
+        """The time comes last, so that nothing slow stands between measuring it and storing it."""
+        gpu = local_gpu() if self._settings.measure else None
+        record = self._record_for(gpu)
+        self._result.bytes_moved, self._result.flops = self._work
+        if record and record.fault:
+            raise KernelFault(
+                f"It faulted on {record.device} on {record.date}, and is not run again until it changes: {record.fault}"
+            )
+        resources: Mapping[str, float] = {}
+        if not self._subject.baseline:
+            resources = self._estimate(gpu, record)
+            counts = self._count()
+            # A user's reference may have changed since the record was checked against it.
+            is_vouched_for = record.checked and not self._kernel._reference if record else gpu is not None
+            if counts and not is_vouched_for and (self._subject.is_checkable or not record):
+                self._check(counts)
+        if record:
+            self._add_time(record.timing(self._work), "recorded")
+        elif gpu:
+            self._measure(gpu, resources)
+        if not self._subject.baseline and not self._result.checked:
+            self._result.status = "unchecked"
+            self._result.reason = (
+                f"It was not checked on the simulator: {self._why_not_simulated}."
+                if self._subject.is_checkable
+                else _NO_REFERENCE
+            )
+
+    def _record_for(self, gpu: Gpu | None) -> Record | None:
+        if gpu is None:
+            return self._job.replayed
+        record = self._job.records.get(gpu.name)
+        lacks_check = record and not record.fault and not record.checked and self._subject.is_checkable
+        return None if lacks_check else record
+
+    def _estimate(self, gpu: Gpu | None, record: Record | None) -> Mapping[str, float]:
+        """Returns the resources, if they are those of the GPU that gives the time."""
+        timer, built_for = record.device if record else gpu.name if gpu else None, self._kernel._program.device
+        choices = (self._settings.device, timer, self._job.fallback_device, built_for.name if built_for else None)
+        device = self._result.estimated_for = estimates.short_name(
+            next(filter(None, choices), estimates.DEFAULT_DEVICE)
+        )
+        is_timer = timer is not None and estimates.short_name(timer) == device
+        self._result.lower_bound_ms = estimates.lower_bound_ms(self._work, device)
+        target = gpu.arch if gpu and is_timer else device  # the table of cards may lack this one
+        try:
+            resources = (record and is_timer and record.resources) or estimates.resources_on(self._kernel, target)
+        except LaunchError:
+            if not timer:  # otherwise the GPU is the judge
+                raise
+            resources = {"occupancy": 0.0}
+        vars(self._result).update(resources)
+        return resources if is_timer else {}
+
+    def _count(self) -> Counts | None:
+        if self._settings.simulate is False:
+            return None
+        try:
+            counts = count_accesses(*self._kernel._call((), {}), is_thorough=self._settings.simulate is True)
+        except (SimulationLimitError, SourceError) as error:  # what the simulator cannot run, a GPU still can
+            self._note_not_simulated(error)
+            self._result.counted = f"not counted: {self._why_not_simulated}"
+            return None
+        vars(self._result).update(counts.totals, counted=counts.basis)
+        return counts
+
+    def _check(self, counts: Counts) -> None:
+        try:
+            verdict = check_on_simulator(self._kernel, counts, is_thorough=self._settings.simulate is True)
+        except (SimulationLimitError, SourceError) as error:
+            self._note_not_simulated(error)
+            return
+        if verdict.status == "ok":
+            self._result.checked = f"simulator, {verdict.blocks:,} of {counted(verdict.total_blocks, 'block')}"
+
+    def _note_not_simulated(self, error: Exception) -> None:
+        can_insist = isinstance(error, SimulationLimitError) and self._settings.simulate == "auto"
+        self._why_not_simulated = str(error).rstrip(".") + "; simulate=True takes the time" * can_insist
+
+    def _measure(self, gpu: Gpu, resources: Mapping[str, float]) -> None:
+        options, subject = self._settings.timing, self._subject
+        key = (gpu.name, subject.identity, asdict(options), self._job.knobs, subject.data)
+        try:
+            timing = time_on(gpu, subject, options)
+        except ContextLostByThis as fault:
+            # Stored, or the sweep would stop here again after each restart.
+            self._outcome.new_record = Record(*key, fault=str(fault).partition(" CUDA repeats")[0])
+            raise
+        self._outcome.new_record = Record(
+            *key, timing.times_ms, timing.launches_per_graph, bool(timing.checked), resources
+        )
+        self._add_time(timing, "measured")
+
+    def _add_time(self, timing: Timing, how: Literal["measured", "recorded"]) -> None:
+        result, self._outcome.timing = self._result, timing
+        result.time_ms, result.spread_ms = timing.median_ms, timing.spread_ms
+        result.gb_per_s, result.gflop_per_s = timing.gb_per_s, timing.gflop_per_s
+        result.device, result.timed = timing.device, how
+        if timing.checked and self._subject.is_checkable:
+            result.checked = timing.device

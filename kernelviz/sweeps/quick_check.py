@@ -1,0 +1,34 @@
+"""Check a kernel on the simulator, at a cost that a sweep can pay for each row."""
+
+from __future__ import annotations
+
+from kernelviz.api import check_by_algorithm, check_by_function
+from kernelviz.api.comparison import CheckResult
+from kernelviz.api.kernel import Kernel
+from kernelviz.api.sampling import SAMPLE_WORK, sample_blocks
+from kernelviz.errors import SimulationLimitError
+from kernelviz.sim.ir_engine import count_steps
+from kernelviz.sim.launcher import launch_work
+from kernelviz.sweeps.counting import Counts
+
+_USUAL_WORK = SAMPLE_WORK // 5
+_MOST_WORK = 2 * SAMPLE_WORK
+
+
+def check_on_simulator(kernel: Kernel, counts: Counts, *, is_thorough: bool) -> CheckResult:
+    """Raises SimulationLimitError where that would be slow. `is_thorough` does as `Kernel.check`, however slow."""
+    program, arguments = kernel._call((), {})
+    mode, blocks, work = "auto", None, counts.least_check_work
+    if program.module:
+        steps = [count_steps(function.body) for function in program.module.functions]
+        launches = program.module.launches
+        work = sum(launch_work(n, 1, launch.threads) for n, launch in zip(steps, launches, strict=True))
+        if len(launches) == 1 and not is_thorough and not kernel._reference:
+            blocks = sample_blocks(launches[0], steps[0], _USUAL_WORK)
+            is_dear = launch_work(steps[0], len(blocks), launches[0].threads) > SAMPLE_WORK
+            mode, blocks = "chosen", [-1] if is_dear else blocks  # the last block has the ragged edges
+    if work > _MOST_WORK and not is_thorough:
+        raise SimulationLimitError("it is too large to simulate quickly")
+    if kernel._reference or not program.module:
+        return check_by_function.on_simulator(program, arguments, kernel._reference, mode, blocks)
+    return check_by_algorithm.on_simulator(program, arguments, mode, blocks)

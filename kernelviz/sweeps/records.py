@@ -1,0 +1,97 @@
+"""One line of a results file, and which line answers a question. docs/timing.md describes the format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from kernelviz.api.work import Work
+from kernelviz.gpu.timing import Timing
+
+VERSION = 1
+RESOURCES = ("registers", "spill_bytes", "occupancy")
+
+
+def _today() -> str:
+    return datetime.now(UTC).date().isoformat()
+
+
+@dataclass(frozen=True)
+class Record:
+    """What `device` made of `subject`: times, or the fault that cost it its context."""
+
+    device: str
+    subject: Mapping[str, Any]  # a kernel's identity, or a baseline's
+    options: Mapping[str, Any]
+    knobs: Mapping[str, Any]
+    data: str | None  # a hash of the arrays that the user gave
+    times_ms: tuple[float, ...] = ()
+    launches_per_graph: int | None = None
+    checked: bool = False
+    resources: Mapping[str, float] = field(default_factory=dict)
+    fault: str | None = None
+    date: str = field(default_factory=_today)
+
+    def timing(self, work: Work) -> Timing:
+        return Timing(
+            self.device,
+            self.times_ms,
+            l2=self.options.get("l2"),
+            launches_per_graph=self.launches_per_graph,
+            bytes_moved=work.bytes_moved,
+            flops=work.flops,
+            checked=None if "baseline" in self.subject else self.checked,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        common = {"version": VERSION, "device": self.device, "date": self.date, "knobs": self.knobs}
+        key = {"subject": self.subject, "options": self.options, "data": self.data}
+        if self.fault:
+            return {**common, **key, "fault": self.fault}
+        how = {"checked": self.checked, "resources": self.resources, "launches_per_graph": self.launches_per_graph}
+        return {**common, **key, **how, "times_ms": self.times_ms}
+
+    @classmethod
+    def from_json(cls, fields: Any) -> Record | None:
+        """None if it is no record of this version. Fields that it does not know are passed over."""
+        match fields:
+            case {
+                "version": 1,
+                "device": str(device),
+                "date": str(date),
+                "knobs": dict(knobs),
+                "subject": dict(subject),
+                "options": dict(options),
+                "data": str() | None as data,
+            } if device.strip():
+                key = (device, subject, options, knobs, data)
+            case _:
+                return None
+        match fields:
+            case {"fault": str(fault)} if fault:
+                return cls(*key, fault=fault, date=date)
+            case {
+                "times_ms": list(times),
+                "launches_per_graph": int() | None as launches,
+                "checked": bool(checked),
+                "resources": dict(resources),
+            } if times and all(map(_is_amount, [*times, *resources.values()])):
+                known = {name: resources[name] for name in RESOURCES if name in resources}
+                return cls(*key, tuple(map(float, times)), launches, checked, known, date=date)
+        return None
+
+
+def _is_amount(value: object) -> bool:
+    return type(value) in (int, float) and 0 <= value < 1e18  # type: ignore[operator]
+
+
+def applicable(records: Sequence[Record], knobs: Mapping[str, Any] | None, data: str | None) -> dict[str, Record]:
+    """The best of one subject's records for each GPU: that of the same knobs if there is one, and the newest.
+
+    Arrays are keyed by shape, so that unseeded random data still finds its time. But where a knob changes only the
+    values in an array, one combination must not get another's time; and a fault may be the fault of the values.
+    """
+    usable = [r for r in records if r.data == data or (r.knobs == knobs and not r.fault)]
+    return {record.device: record for record in sorted(usable, key=lambda r: (r.knobs == knobs, r.data == data))}

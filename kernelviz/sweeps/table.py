@@ -1,0 +1,71 @@
+"""A sweep's rows, and the DataFrame that they make."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Status = Literal["ok", "unchecked", "cannot build", "cannot launch", "wrong", "fault", "failed"]
+PASSING = ("ok", "unchecked")
+
+
+@dataclass
+class Result:
+    """The columns that follow the knobs. docs/timing.md says what each holds."""
+
+    baseline: str | None = None
+    status: Status = "ok"
+    time_ms: float | None = None
+    spread_ms: float | None = None
+    device: str | None = None
+    timed: Literal["measured", "recorded"] | None = None
+    gb_per_s: float | None = None
+    gflop_per_s: float | None = None
+    lower_bound_ms: float | None = None
+    estimated_for: str | None = None
+    registers: int | None = None
+    spill_bytes: int | None = None
+    occupancy: float | None = None
+    requests: int | None = None
+    sectors: int | None = None
+    wavefronts: int | None = None
+    conflicts: int | None = None
+    counted: str | None = None
+    bytes_moved: int | None = None
+    flops: int | None = None
+    checked: str | None = None
+    reason: str | None = None
+    sweep_position: int | None = None
+    sweep_length: int | None = None
+    fingerprint: str | None = None
+
+
+RESULT_COLUMNS = tuple(field.name for field in fields(Result))
+_NUMBER_COLUMNS = [field.name for field in fields(Result) if str(field.type).startswith(("int", "float"))]
+
+
+def as_table(knobs: Sequence[str], by_position: Mapping[int, Mapping[str, Any]]) -> pd.DataFrame:
+    """A column with gaps holds NaN, which comparisons and plots take calmly. A knob's integers stay integers."""
+    import pandas as pd
+
+    rows = [row for _, row in sorted(by_position.items())]
+    columns = {name: _knob_column([row.get(name) for row in rows]) for name in knobs}
+    for name in RESULT_COLUMNS:
+        values = [row[name] for row in rows]
+        is_whole = all(isinstance(value, int) and value < 2**63 for value in values)
+        columns[name] = pd.Series(values, dtype=("int64" if is_whole else float) if name in _NUMBER_COLUMNS else None)
+    return pd.DataFrame(columns)
+
+
+def _knob_column(values: list[Any]) -> pd.Series[Any]:
+    import pandas as pd
+
+    types = {type(value) for value in values}
+    is_uniform = types in ({int}, {float}, {bool}, {str}, {int, float}, {str, type(None)})
+    if types == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values):
+        return pd.Series(values, dtype="Int64")
+    return pd.Series(values, dtype=None if is_uniform else object)

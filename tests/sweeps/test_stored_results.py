@@ -1,0 +1,228 @@
+"""The results file: resuming, replaying, and never giving a time to the wrong thing."""
+
+import dataclasses
+import functools
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from swept import H100, QUICK, SCALE, T4, doubled, lines_of, name_the_gpu, scale
+
+import kernelviz as kv
+from kernelviz.gpu.timing import TimingOptions
+from kernelviz.sweeps.function_hash import function_hash
+from kernelviz.sweeps.single import recorded_timing
+
+sweep = functools.partial(kv.sweep, **QUICK)
+THREADS = {"threads": [32, 64]}
+VERSION_1 = Path(__file__).with_name("version1.jsonl")
+
+
+def test_a_laptop_replays_kernels_and_baselines(gpu, results, go_to_laptop, remove_nvrtc):
+    name_the_gpu(H100)
+    gpu.durations_ms = itertools.count(1)
+    measured = sweep(doubled, THREADS, results, baselines={"sum": lambda A: A.sum()})
+    written = results.read_bytes()
+    go_to_laptop(), remove_nvrtc()
+    replayed = sweep(doubled, THREADS, results, baselines={"sum": lambda A: A.sum()})
+    assert measured.timed.tolist() == ["measured"] * 3 and replayed.timed.tolist() == ["recorded"] * 3
+    pd.testing.assert_frame_equal(measured.drop(columns="timed"), replayed.drop(columns="timed"))
+    assert set(replayed.device) == {H100} and results.read_bytes() == written
+
+
+def test_each_row_is_stored_before_the_next_starts_and_is_not_measured_again(gpu, results):
+    stored = []
+    sweep(
+        lambda threads: stored.append(results.exists() and len(lines_of(results))) or doubled(threads), THREADS, results
+    )
+    gpu.launched.clear()
+    table = sweep(doubled, {"threads": [32, 64, 128]}, results)
+    assert stored == [0, 1] and table.timed.tolist() == ["recorded", "recorded", "measured"]
+    assert {launch.threads for launch in gpu.launched} == {128} and len(lines_of(results)) == 3
+
+
+@pytest.mark.nvrtc
+def test_format_version_1_still_replays():
+    baselines = {"double": lambda x: 2 * x}
+    table = kv.sweep(scale, {"threads": [32, 64, 128]}, VERSION_1, baselines=baselines)
+    assert table.time_ms.fillna(0).tolist() == [2, 5, 0, 0.5] and table.status.tolist() == ["ok", "ok", "fault", "ok"]
+    assert set(table.device.dropna()) == {"Made-up GPU"} and table.registers[0] == 99
+
+
+def test_what_is_written_is_format_version_1(gpu, results):
+    kv.sweep(scale, {"threads": 32}, results, repeat=2)
+    written, pinned = lines_of(results)[0], lines_of(VERSION_1)[0]
+    assert list(written) == list(pinned) and written["options"] == {**pinned["options"], "repeat": 2}
+    assert all(written[field] == pinned[field] for field in ("version", "knobs", "subject", "data", "checked"))
+
+
+def test_any_change_loses_the_time(gpu, results, tmp_path, go_to_laptop):
+    def with_header(factor):
+        (tmp_path / "factor.h").write_text(f"#define FACTOR {factor}\n")
+        return scale(32, source=f'#include "factor.h"\n{SCALE}', include_dirs=[tmp_path])
+
+    originals = [doubled(32).build(), scale(32), with_header("2")]
+    for kernel in originals:
+        sweep(lambda kernel=kernel: kernel, {}, results)
+    go_to_laptop()
+    changed = {
+        "algorithm": doubled(32, by=3).build(),
+        "source": scale(32, source=SCALE.replace("FACTOR * x[i]", "x[i] + x[i]")),
+        "define": scale(32, defines={"FACTOR": "2.0f"}),
+        "header": with_header("2.0f"),
+        "scalar": scale(32, n=127),
+        "shape": scale(32, x=np.arange(128, dtype=np.float32).reshape(2, 64)),
+        "block": scale(64),
+        "shared bytes": scale(32, shared_bytes=128),
+    }
+    for name, kernel in changed.items():
+        assert recorded_timing(kernel, results, TimingOptions(**QUICK), knobs={}) is None, name
+    assert all(recorded_timing(kernel, results, TimingOptions(**QUICK)).median_ms == 0.25 for kernel in originals)
+    (row,) = sweep(lambda: originals[0], {}, results, l2="cold").itertuples()
+    assert np.isnan(row.time_ms) and "has no time for this" in row.reason
+
+
+def test_a_knob_that_changes_only_the_data_gets_its_own_time(gpu, results):
+    def make(fill):
+        return scale(32, x=np.random.default_rng().random(128, np.float32) * fill)
+
+    sweep(make, {"fill": 1}, results)
+    assert sweep(make, {"fill": [1, 2]}, results).timed.tolist() == ["recorded", "measured"]
+
+
+def test_a_stored_time_does_not_excuse_a_check(gpu, results):
+    sweep(functools.partial(scale, reference=None), {"threads": 32}, results)
+    (row,) = sweep(scale, {"threads": 32}, results).itertuples()
+    assert (row.timed, row.status) == ("measured", "ok")
+    (row,) = sweep(functools.partial(scale, reference=lambda x: 3 * x), {"threads": 32}, results).itertuples()
+    assert row.status == "wrong" and np.isnan(row.time_ms)
+
+
+def times(factor):
+    return lambda A: A * factor
+
+
+def test_a_baseline_is_known_by_what_it_computes():
+    functions = [
+        *(lambda A, B: A @ B, lambda A, B: B @ A, lambda A, B: A + B, lambda B, A: A @ B, lambda A, B: -A @ B),
+        *(lambda A: A[1:], lambda A: A[:1], lambda A: A.sum(axis=0), lambda A: A.sum(axis=1), lambda A: A.max(axis=1)),
+        *(times(2), times(3), lambda A, k=1: A * k, lambda A, k=2: A * k, np.add, np.matmul),
+        *(functools.partial(np.sum, axis=0), functools.partial(np.sum, axis=1)),
+    ]
+    assert len(set(map(function_hash, functions))) == len(functions)
+
+    def product(A, B):
+        """Its name, place and words do not count."""
+        return A @ B
+
+    assert function_hash(product) == function_hash(functions[0]) and function_hash(times(2)) == function_hash(times(2))
+
+
+def test_a_file_with_several_gpus(gpu, results, go_to_laptop):
+    name_the_gpu(H100)
+    sweep(doubled, {"threads": [8, 16, 32]}, results)
+    name_the_gpu(T4)
+    gpu.durations_ms = itertools.repeat(7)
+    assert sweep(doubled, {"threads": 32}, results, measure=False).device[0] == H100
+    assert sweep(doubled, THREADS, results).timed.tolist() == ["measured"] * 2
+    go_to_laptop()
+    assert sweep(doubled, THREADS, results)[["device", "time_ms"]].values.tolist() == [[T4, 7]] * 2
+    table = sweep(doubled, THREADS, results, device="H100")
+    assert table.device.fillna("").tolist() == [H100, ""] and set(table.estimated_for) == {"H100"}
+    table = sweep(doubled, THREADS, results, device="L4")
+    assert set(table.device) == {T4} and set(table.estimated_for) == {"L4"}
+
+
+@pytest.mark.parametrize("kept", [1, 13, 200, -2, -1])
+def test_a_torn_last_line(gpu, results, kept):
+    sweep(doubled, THREADS, results)
+    first, second = results.read_bytes().splitlines(keepends=True)
+    results.write_bytes(first + second[:kept])
+    table = sweep(doubled, {"threads": [32, 64, 128]}, results)
+    assert table.timed.tolist() == ["recorded", "recorded" if kept == -1 else "measured", "measured"]
+    assert [line["knobs"]["threads"] for line in lines_of(results)] == [32, 64, 128]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\r"),
+        lambda text: b"\xef\xbb\xbf" + text,
+        lambda text: b"\n  \n" + text.replace(b"\n", b" \n\n"),
+        lambda text: text + b"\0" * 100,
+        lambda text: text.replace(b'"date"', b'"note": "mine", "date"'),
+    ],
+)
+def test_a_file_that_an_editor_saved(gpu, results, change):
+    sweep(doubled, THREADS, results)
+    results.write_bytes(change(results.read_bytes()))
+    assert sweep(doubled, {"threads": [32, 64, 128]}, results).timed.tolist() == ["recorded", "recorded", "measured"]
+    assert set(sweep(doubled, {"threads": [32, 64, 128]}, results).timed) == {"recorded"}
+
+
+@pytest.mark.parametrize("damage", [{"times_ms": []}, {"times_ms": [-1]}, {"times_ms": [np.nan]}, {"device": ""}])
+def test_a_damaged_line_is_named_and_gives_no_time(gpu, results, go_to_laptop, damage):
+    sweep(doubled, THREADS, results)
+    first, second = lines_of(results)
+    results.write_text(f"{json.dumps(first | damage)}\n{json.dumps(second)}\n<<<<<<< HEAD\n")
+    go_to_laptop()
+    with pytest.warns(UserWarning, match="passed over: 1, 3"):
+        assert sweep(doubled, THREADS, results).time_ms.notna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('\n{"version": 2}\n', "Line 2 .* format version 2, .* up to version 1. Upgrade"),
+        ("tile,time_ms\n8,1.5", "not a results file: line 1"),
+        ('{\n "cells": []\n}', "not a results file"),
+    ],
+)
+def test_other_files_are_refused_and_left_alone(gpu, results, content, message):
+    results.write_text(content)
+    with pytest.raises(kv.ResultsFileError, match=message):
+        sweep(doubled, THREADS, results)
+    assert results.read_text() == content and not gpu.launched
+
+
+def test_paths(gpu, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    sweep(doubled, THREADS, "~/new folder/times.jsonl")
+    assert set(sweep(doubled, THREADS, tmp_path / "new folder" / "times.jsonl").timed) == {"recorded"}
+    with pytest.raises(kv.ResultsFileError, match="Cannot read"):
+        sweep(doubled, THREADS, tmp_path)
+
+
+def test_replaying_writes_nothing_and_a_failed_write_loses_no_row(gpu, results):
+    sweep(doubled, THREADS, results)
+    lock = Path(f"{results}.lock")
+    lock.unlink(missing_ok=True)
+    assert set(sweep(doubled, THREADS, results).timed) == {"recorded"} and list(results.parent.iterdir()) == [results]
+    lock.mkdir()  # unlike permissions, this stops root too
+    with pytest.warns(UserWarning, match="Cannot write") as warned:
+        table = sweep(doubled, {"threads": [32, 128, 256]}, results)
+    assert table.time_ms.notna().all() and [warning.filename for warning in warned] == [__file__]
+
+
+def test_a_lost_context_stops_the_sweep_which_goes_on_after_a_restart(gpu, results, monkeypatch):
+    import cupy_stand_in
+
+    def make(threads):
+        return scale(threads, source=SCALE.replace("if (i < n)", ""))
+
+    gpu.tamper = lambda launch: dataclasses.replace(launch, grid=(9, 1, 1)) if launch.threads == 64 else launch
+    with pytest.raises(kv.KernelFault, match=r"(?s)illegal memory access.*restart Python.*results.jsonl"):
+        sweep(make, {"threads": [32, 64, 128]}, results)
+    assert kv.last_sweep().status.tolist() == ["ok", "fault"] and kv.last_sweep().time_ms[0] == 0.25
+    with pytest.raises(kv.KernelFault, match=r"(?s)An earlier kernel.*restart Python"):
+        sweep(make, {"threads": 128}, results)
+    assert len(lines_of(results)) == 2  # the second sweep's kernel is not blamed
+    restarted = cupy_stand_in.install(monkeypatch)
+    table = sweep(make, {"threads": [32, 64, 128]}, results)
+    assert table.status.tolist() == ["ok", "fault", "ok"] and "not run again" in table.reason[1]
+    assert {launch.threads for launch in restarted.launched} == {128}
