@@ -155,9 +155,8 @@ class _Author:
             return
         match pick(["shared", "shared", "local", "warp", "write"]):
             case "shared":
-                self.add(
-                    "cache_read", tensor, "shared", at, pick([0, 1, 4]), pick([1, 4, 2]), pick([None, None, (1, 0)])
-                )
+                layout = pick([0, 1, 4]), pick([1, 4, 2]), pick([None, None, (1, 0)])
+                self.add("cache_read", tensor, "shared", at, *layout, pick([False, True]), pick([False, True]))
             case "local":
                 self.add("cache_read", tensor, "local", at, 0, pick([1, 2]))
             case "warp" if on_threads and on_threads[-1]:

@@ -95,12 +95,17 @@ class Schedule:
         pad: int = 0,
         vector: int = 1,
         order: Sequence[int] | None = None,
+        prefetch: bool = False,
+        double_buffer: bool = False,
     ) -> Schedule:
         """Copy what is read of `tensor` under the loop `at` into "shared", "local" or "warp" storage.
 
         The copy is the stage `A_shared`, with the loop `A_shared.fetch`. Unless you schedule that loop, the whole
         block fetches a shared copy, `vector` elements at a time. `order` lays its dimensions out in another
         order, and `pad` lengthens its rows. A warp copy is dealt to the thread loops inside `at`.
+
+        With `prefetch`, each turn of `at` loads the next turn's shared copy into registers before it does its work.
+        With `double_buffer`, turns alternate between two shared copies, which saves one barrier in each.
         """
         if order is not None and not isinstance(order, Iterable):
             raise ScheduleError(f"order= lists the tensor's dimensions, such as (1, 0); it got {order!r}.")
@@ -110,6 +115,8 @@ class Schedule:
             "vector": whole_number(vector, "vector", ScheduleError),
             "order": order is not None
             and tuple(whole_number(d, "A dimension in order=", ScheduleError, 0) for d in order),
+            "prefetch": _switch(prefetch, "prefetch"),
+            "double_buffer": _switch(double_buffer, "double_buffer"),
         }
         given = {name: value for name, value in options.items() if value != {"vector": 1}.get(name, 0)}
         return self._then("cache_read", self._tensor_name(tensor), cache_scope(scope), **given)
@@ -200,6 +207,12 @@ class Schedule:
 
 def _name(loop: LoopName) -> str:
     return loop.name if isinstance(loop, ReduceAxis) else loop
+
+
+def _switch(value: object, name: str) -> bool:
+    if value not in (True, False):
+        raise ScheduleError(f"{name}= is True or False, not {value!r}.")
+    return bool(value)
 
 
 def _names(loops: tuple[Any, ...]) -> list[str]:

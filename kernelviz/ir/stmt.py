@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, Dim3
@@ -110,6 +110,7 @@ class Function:
     body: Body
     sizes: tuple[Size, ...] = ()  # further parameters, after the buffers
     private: frozenset[Buffer] = frozenset()  # shared buffers of which each thread reads only what it wrote
+    double_buffered: Mapping[Buffer, Var] = field(default_factory=dict)  # each with the loop that alternates its halves
     dynamic_shared_bytes: int = 0
 
     @property

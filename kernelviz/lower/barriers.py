@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from kernelviz.ir.expr import Buffer, loads
+from kernelviz.ir.expr import Buffer, Var, loads
 from kernelviz.ir.stmt import Barrier, Body, Comment, For, Function, If, Stmt, Store, expressions, nested, statements
 
 
@@ -33,12 +34,12 @@ def place_barriers(function: Function) -> Function:
     watched = frozenset(function.allocations("shared")) - function.private
     if not watched or function.threads == 1:
         return function
-    return replace(function, body=_Placer(watched).place(function.body, _Accesses())[0])
+    return replace(function, body=_Placer(watched, function.double_buffered).place(function.body, _Accesses())[0])
 
 
 class _Placer:
-    def __init__(self, watched: frozenset[Buffer]) -> None:
-        self._watched = watched
+    def __init__(self, watched: frozenset[Buffer], double_buffered: Mapping[Buffer, Var]) -> None:
+        self._watched, self._double_buffered = watched, double_buffered
         self._accesses: dict[Stmt, _Accesses] = {}
 
     def place(self, body: Body, pending: _Accesses) -> tuple[Body, _Accesses]:
@@ -50,8 +51,10 @@ class _Placer:
                 inside, at_end = self.place(stmt.body, _Accesses())
                 first = self._until_barrier(inside)
                 placed += [Barrier()] * pending.conflicts_with(first)
-                # The next turn must not overwrite what this one still reads.
-                wraps = at_end.conflicts_with(first)
+                # The next turn must not overwrite what this one still reads. Of a double buffer it writes the other
+                # half, and its own barrier holds back the turn after it.
+                alternating = {buffer for buffer, turn in self._double_buffered.items() if turn is stmt.var}
+                wraps = replace(at_end, reads=at_end.reads - alternating).conflicts_with(first)
                 placed.append(replace(stmt, body=(*inside, *[Barrier()] * wraps)))
                 pending = _Accesses() if wraps else at_end
                 continue

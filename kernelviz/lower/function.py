@@ -8,10 +8,11 @@ from collections.abc import Callable
 from kernelviz.errors import ScheduleError
 from kernelviz.ir.expr import Buffer, Expr, Load, Reduce, Var, loads, map_children, rewrite, substitute, take_apart
 from kernelviz.ir.extents import sizes_in
-from kernelviz.ir.stmt import Allocate, Body, Function, Let
+from kernelviz.ir.stmt import Allocate, Body, Comment, Function, Let
 from kernelviz.lower.indices import Insertions
 from kernelviz.lower.loop_nest import stage_nest
 from kernelviz.lower.placement import Placed, place_attached, place_root
+from kernelviz.lower.prefetch import prefetch, unless_last_turn
 from kernelviz.lower.storage import is_private, plan_storage
 from kernelviz.lower.threads import LaunchAxes
 from kernelviz.lower.warp_memory import read_warp_copy
@@ -54,6 +55,7 @@ class _Builder:
             (*shared, *declarations, *self._axes.preamble, *rest),
             sizes,
             frozenset(self._private),
+            {p.storage.buffer: p.storage.turn for p in placed if p.storage and p.storage.turn},
         )
 
     def _place(self, stage: Stage) -> None:
@@ -78,6 +80,8 @@ class _Builder:
         inner_axes = [axis for axis in self._axes.thread_axes if axis in inner_axes]
         enclosing = parent.enclosing_loops(hook)
         storage = plan_storage(stage, reads, enclosing, inner_axes, self._axes)
+        if stage.cache and stage.cache.double_buffer and hook:
+            storage = storage.doubled(parent.indices.loop_vars[hook])
         placed = self._placed[stage.output] = place_attached(stage, storage, enclosing, self._axes, self._plan)
         placed.hook = hook
         if storage.scope == "shared" and is_private(placed.stage, storage, reads, self._axes):
@@ -125,16 +129,37 @@ class _Builder:
             readers.append(placed)
         return readers
 
-    def _code(self, placed: Placed) -> tuple[Body, bool]:
-        """The stage's statements, and whether every thread must go through them."""
+    def _insertions(self, parent: Placed) -> Insertions:
         insertions = Insertions()
-        for stage in self._plan.attached_to(placed.stage):
-            inner = self._placed[stage.output]
-            code, needs_all = self._code(inner)
+        next_turn: dict[str, Body] = {}
+        for stage in self._plan.attached_to(parent.stage):
+            inner, cache = self._placed[stage.output], stage.cache
+            if cache and cache.prefetch and inner.hook:
+                self._check_reads_global_memory(inner)
+                (first, code, following), needs_all = prefetch(inner, parent), True
+                insertions.before[inner.hook] = insertions.before.get(inner.hook, ()) + first
+                next_turn[inner.hook] = next_turn.get(inner.hook, ()) + following
+            else:
+                code, needs_all = self._code(inner)
+                if cache and (cache.prefetch or cache.double_buffer) and not inner.hook:
+                    code = (Comment("This copy is fetched only once, so there is no next turn to overlap."), *code)
             insertions.code[inner.hook] = insertions.code.get(inner.hook, ()) + code
             if needs_all:
                 insertions.by_all_threads.add(inner.hook)
+        for hook, code in next_turn.items():
+            insertions.code[hook] += unless_last_turn(parent, hook, code)
+        return insertions
 
+    def _check_reads_global_memory(self, copy: Placed) -> None:
+        if near := [load.buffer.name for load in loads(copy.value) if load.buffer in self._placed]:
+            raise ScheduleError(
+                f"{copy.stage.name} is filled from {near[0]}, which is not in global memory, so there is nothing to "
+                "prefetch. Leave out prefetch=."
+            )
+
+    def _code(self, placed: Placed) -> tuple[Body, bool]:
+        """The stage's statements, and whether every thread must go through them."""
+        insertions = self._insertions(placed)
         shuffles: dict[Load, tuple[list[Let], Expr]] = {}
         sources = [self._placed.get(load.buffer) for load in loads(placed.summand)]
 

@@ -30,6 +30,7 @@ class Insertions:
 
     code: dict[str | None, Body] = field(default_factory=dict)
     by_all_threads: set[str | None] = field(default_factory=set)  # no guard may enclose these
+    before: dict[str, Body] = field(default_factory=dict)  # what goes just before a loop
 
 
 def is_serial(loop: Loop) -> bool:
@@ -131,7 +132,8 @@ class LoopIndices:
             loop, var = loops[0], self.loop_vars[loops[0].name]
             inner = Place(here.loops | {var}, here.declared, here.checked)
             body = self.nest(inner, loops[1:], body, guard=guard, insertions=insertions, opens=loop.name)
-            body = (For(var, Const(0), as_expr(loop.extent), body, loop.unroll, loop.is_vector),)
+            before = insertions.before.get(loop.name, ())
+            body = (*before, For(var, Const(0), as_expr(loop.extent), body, loop.unroll, loop.is_vector))
         inserted = insertions.code.get(opens, ())
         if opens not in insertions.by_all_threads:
             inserted, body = (), inserted + body

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelviz.errors import ScheduleError
 from kernelviz.hardware.devices import LOCAL_BYTES_PER_THREAD
-from kernelviz.ir.expr import Buffer, Expr, Load, Var, variables
+from kernelviz.ir.expr import Buffer, Expr, Load, Var, op, variables
 from kernelviz.ir.linear import row_major
 from kernelviz.ir.simplify import simplify
 from kernelviz.lower.region import Indices, Region, infer_region
@@ -27,9 +27,14 @@ class Storage:
     buffer: Buffer
     order: tuple[int, ...]  # the region's spans, as the buffer lays them out
     lane_axes: tuple[str, ...] = ()  # those that a warp copy is dealt to
+    turn: Var | None = None  # the loop whose turns alternate between the buffer's two halves
 
     def element(self, slot: Indices) -> Load:
-        return Load(self.buffer, tuple(slot[span] for span in self.order) if self.buffer.shape else ())
+        half = (op("%", self.turn, 2),) if self.turn else ()
+        return Load(self.buffer, (*half, *(slot[span] for span in self.order)) if self.buffer.shape else ())
+
+    def doubled(self, turn: Var) -> Storage:
+        return replace(self, buffer=replace(self.buffer, shape=(2, *self.buffer.shape)), turn=turn)
 
     def position(self, slot: Indices) -> Expr:
         """A slot's place in the order of fetching."""

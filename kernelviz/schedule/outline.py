@@ -33,7 +33,8 @@ def _nest(plan: Plan, stage: Stage, depth: int) -> list[tuple[str, str]]:
                 lines += _nest(plan, inner, depth)
     if stage.cache:
         formula = f"{stage.name}[...] = {' and '.join(buffer.name for buffer in stage.reads)}[...]"
-        return [*lines, ("  " * depth + formula, f"a {stage.cache.scope} copy")]
+        notes = ["prefetched"] * stage.cache.prefetch + ["double-buffered"] * stage.cache.double_buffer
+        return [*lines, ("  " * depth + formula, ", ".join([f"a {stage.cache.scope} copy", *notes]))]
     return [*lines, ("  " * depth + formula_text(stage.name, stage.definition), "")]
 
 

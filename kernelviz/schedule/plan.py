@@ -80,6 +80,8 @@ class Cache:
     pad: int = 0
     vector: int = 1
     order: tuple[int, ...] | None = None
+    prefetch: bool = False
+    double_buffer: bool = False
 
 
 @dataclass(frozen=True, eq=False)

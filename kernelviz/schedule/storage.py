@@ -24,12 +24,10 @@ def cache_scope(scope: object) -> Any:
     return name
 
 
-def cache_read(
-    plan: Plan, tensor: str, scope: Any, at: str, pad: int = 0, vector: int = 1, order: tuple[int, ...] | None = None
-) -> Plan:
-    named = plan.find_tensor(tensor)
+def cache_read(plan: Plan, tensor: str, scope: Any, at: str, **options: Any) -> Plan:
+    named, cache = plan.find_tensor(tensor), Cache(scope, **options)
     parent, loop = _find_place(plan, at)
-    _check_cache_options(named, Cache(scope, pad, vector, order))
+    _check_cache_options(named, cache)
     source = _nearest_copy(plan, named, scope, parent, loop)
     readers = [stage for stage in _stages_under(plan, parent, loop) if source in stage.reads]
     if not readers:
@@ -49,9 +47,7 @@ def cache_read(
     definition = Definition(axes, Load(source, tuple(axis.var for axis in axes)))
     copy = Buffer(unused_name(f"{named.name}_{scope}", plan.tensors), source.dtype, source.shape, definition=definition)
     fetch = (Loop("fetch", AS_NEEDED, is_reduction=False),)
-    stage = Stage(
-        copy, definition, fetch, fetch, (), Attachment(parent.output, loop.name), Cache(scope, pad, vector, order)
-    )
+    stage = Stage(copy, definition, fetch, fetch, (), Attachment(parent.output, loop.name), cache)
     first = plan.stages.index(readers[0])
     for reader in readers:
         plan = plan.with_stage(_with_loads(reader, source, lambda indices: Load(copy, indices)))
@@ -137,6 +133,8 @@ def _check_cache_options(tensor: Buffer, cache: Cache) -> None:
         raise ScheduleError(
             f"pad= and order= arrange shared memory's banks. A {cache.scope} copy has none: leave them out."
         )
+    if cache.scope != "shared" and (cache.prefetch or cache.double_buffer):
+        raise ScheduleError(f"prefetch= and double_buffer= are for a shared copy, not a {cache.scope} one.")
     if cache.scope == "warp" and cache.vector > 1:
         raise ScheduleError("A warp copy deals neighbouring elements to neighbouring lanes, so it cannot take vector=.")
 
