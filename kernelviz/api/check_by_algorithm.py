@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,7 @@ from kernelviz.sim.reference import Reference, terms_per_element
 from kernelviz.sim.sources import GivenArray
 
 _GPU_REFERENCE_TERMS = 2**26
+_COMPARED_AT_ONCE = 2**16
 
 
 def on_gpu(program: Program, arguments: Arguments, mode: str) -> tuple[CheckResult, GpuCall]:
@@ -31,11 +32,12 @@ def on_gpu(program: Program, arguments: Arguments, mode: str) -> tuple[CheckResu
     arguments = _with_whole_inputs(arguments)
     call = GpuCall(program, _with_marked_outputs(arguments), on_copies=True)
     call.run()
-    reference, errors = Reference(input_sources(arguments)), []
-    for output in program.algorithm.outputs:
-        positions = _positions_to_compare(output, _GPU_REFERENCE_TERMS if mode == "auto" else math.inf)
-        actual = call.download(output.name).reshape(-1)[positions]
-        errors.append(compare(output.name, output.shape, positions, actual, reference.at(output, positions)))
+    reference, terms = Reference(input_sources(arguments)), _GPU_REFERENCE_TERMS if mode == "auto" else math.inf
+    errors = (
+        error
+        for output in program.algorithm.outputs
+        for error in _errors(output, _positions_to_compare(output, terms), call.download(output.name), reference)
+    )
     total = sum(launch.blocks for launch in program.launches(scalars_of(arguments)))
     return passed(call.gpu.name, total, total, errors), call
 
@@ -70,6 +72,23 @@ def on_simulator(program: Program, arguments: Arguments, mode: str, blocks: Any)
             )
         errors.append(compare(output.name, output.shape, positions, actual, Reference(given).at(output, positions)))
     return passed(None, sum(map(len, chosen)), total, errors)
+
+
+def _errors(output: Buffer, positions: Array, actual: Array, reference: Reference) -> Iterator[Array]:
+    """In parts, which is several times faster and takes far less memory."""
+
+    def errors_at(part: Array) -> Array:
+        return compare(output.name, output.shape, part, actual.reshape(-1)[part], reference.at(output, part))
+
+    # A long sum is slow enough for a progress bar, which should run once.
+    step = _COMPARED_AT_ONCE if terms_per_element(output) == 1 else len(positions)
+    for start in range(0, len(positions), step):
+        try:
+            yield errors_at(positions[start : start + step])
+        except WrongResultError:
+            if step < len(positions):
+                errors_at(positions)  # so that the message counts every wrong element
+            raise
 
 
 def _written_by(

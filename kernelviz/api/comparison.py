@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -53,6 +54,6 @@ def compare(name: str, shape: tuple[int, ...], positions: Array, actual: Array, 
     return error
 
 
-def passed(device: str | None, blocks: int, total: int, errors: list[Array]) -> CheckResult:
-    largest = max(float(np.max(error, initial=0, where=np.isfinite(error))) for error in errors)
-    return CheckResult(device, blocks, total, sum(map(len, errors)), largest)
+def passed(device: str | None, blocks: int, total: int, errors: Iterable[Array]) -> CheckResult:
+    parts = [(len(error), float(np.max(error, initial=0, where=np.isfinite(error)))) for error in errors]
+    return CheckResult(device, blocks, total, sum(count for count, _ in parts), max(largest for _, largest in parts))

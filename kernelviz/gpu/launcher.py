@@ -33,6 +33,12 @@ def download(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> npt.ND
     return np.ascontiguousarray(array.get()).reshape(-1).view(dtype).reshape(shape)
 
 
+def load_functions(gpu: Gpu, cubin: bytes, symbols: Sequence[str]) -> tuple[Any, list[Any]]:
+    """CuPy's module, and its functions of those names."""
+    with exclusively(gpu), cuda_errors(gpu, "Loading the kernel"):
+        return _load(gpu, cubin, tuple(symbols))
+
+
 @functools.cache  # CuPy never unloads a module, so loading on every call would leak
 def _load(gpu: Gpu, cubin: bytes, symbols: tuple[str, ...]) -> tuple[Any, list[Any]]:
     # We load our own cubin: CuPy's compiler flushes subnormals to zero, and old drivers reject new PTX.
@@ -48,8 +54,8 @@ class Launcher:
 
     def __init__(self, gpu: Gpu, cubin: bytes, symbols: Sequence[str], launches: Sequence[Launch]) -> None:
         self.gpu, self._launches = gpu, launches
-        with exclusively(gpu), cuda_errors(gpu, "Loading the kernel"):
-            self._module, self._functions = _load(gpu, cubin, tuple(symbols))
+        self._module, self._functions = load_functions(gpu, cubin, symbols)
+        with cuda_errors(gpu, "Loading the kernel"):
             for function, launch in zip(self._functions, launches, strict=True):
                 if launch.shared_bytes:
                     function.max_dynamic_shared_size_bytes = launch.shared_bytes

@@ -41,7 +41,8 @@ def measure(gpu: Gpu, enqueue: Enqueue, options: TimingOptions, what: str) -> Ti
         affordable = int(_MAX_TOTAL_MS / max(estimate_ms * (launches or 1), 1e-3))
         warmup = min(options.warmup, affordable // 4)
         times = _timed(gpu, enqueue, warmup + min(options.repeat, max(affordable, _LEAST_RUNS)), evict)[warmup:]
-    return Timing(gpu.name, tuple(time / (launches or 1) for time in times), options.l2, launches)
+    each_run = (float(f"{time / (launches or 1):.6g}") for time in times)  # events give no more digits than these
+    return Timing(gpu.name, tuple(each_run), options.l2, launches)
 
 
 def _timed(gpu: Gpu, enqueue: Enqueue, count: int, before_each: Enqueue | None) -> list[float]:

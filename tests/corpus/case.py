@@ -7,6 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelviz.gpu.device import current_gpu
+from kernelviz.hardware.devices import find_device
+
 
 @dataclass(frozen=True)
 class Case:
@@ -16,6 +19,12 @@ class Case:
     expected: dict  # what each written array holds afterwards, whatever the order of threads
     rtol: float = 0
     atol: float = 0
+
+    @property
+    def needs_a_newer_gpu(self):
+        """Than the one that is present."""
+        wanted = self.launch.get("device")
+        return bool(wanted) and find_device(wanted).capability > int(current_gpu().arch.removeprefix("sm_"))
 
 
 CASES: dict[str, Callable[[], Case]] = {}

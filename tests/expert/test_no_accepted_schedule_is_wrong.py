@@ -3,9 +3,10 @@
 import os
 from collections import Counter
 
+import numpy as np
 import pytest
 from full_schedules import full_schedules
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from kernels_under_test import assert_gives
 
 import kernelviz as kv
@@ -34,3 +35,14 @@ def test_a_schedule_is_refused_or_agrees_with_numpy_on_every_engine():
     print(outcomes)
     assert outcomes["accepted"] > 2 * outcomes["refused"]
     assert used == PRIMITIVES.keys() - {"cache_read", "require_threads"} | {"shared", "local", "warp"}
+
+
+@pytest.mark.gpu
+@settings(max_examples=COUNT)
+@given(full_schedules())
+def test_a_gpu_agrees_with_numpy_too(case):
+    try:
+        kernel = case.schedule().build(shuffle=("warp", "width")[len(case.steps) % 2])
+    except kv.KernelvizError:
+        reject()
+    np.testing.assert_array_equal(kernel.run(*case.arrays()), case.reference(*case.arrays()))

@@ -134,7 +134,10 @@ def test_check_catches_a_wrong_result(cupy, monkeypatch):
         scaled().check()
 
 
-def test_check_catches_elements_never_written(stand_in):
+@pytest.mark.parametrize("at_once", [7, 100])
+def test_check_catches_elements_never_written(stand_in, monkeypatch, at_once):
+    monkeypatch.setattr("kernelviz.api.check_by_algorithm._COMPARED_AT_ONCE", at_once)
+    assert scaled().check().elements == 60
     stand_in.tamper = lambda launch: dataclasses.replace(launch, grid=(1, 1, 1))
     with pytest.raises(WrongResultError, match="28 of 60"):
         scaled(by=0).check()

@@ -45,6 +45,7 @@ def test_newer_targets(name, device, optimize):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CASES)
 def test_a_gpu_gives_the_same(name):
-    case = CASES[name]()
+    if (case := CASES[name]()).needs_a_newer_gpu:
+        pytest.skip(f"needs {case.launch['device']} or newer")
     kv.from_cuda(case.source, **case.launch).run(args=case.arguments)
     assert_expected(case)
