@@ -19,7 +19,11 @@ _FINGERPRINT_DIGITS = 16
 
 def identity_of(program: Program, arguments: Arguments) -> dict[str, Any]:
     """Results files hold this, so a change to it orphans every stored time."""
-    launches = program.launches(scalars_of(arguments))
+    return {**source_and_launches(program, scalars_of(arguments)), **shapes_and_scalars(arguments)}
+
+
+def source_and_launches(program: Program, scalars: Mapping[str, Any]) -> dict[str, Any]:
+    launches = program.launches(scalars)
     if isinstance(program, ForeignProgram):
         source = program.device_code.fingerprint([launch.name for launch in launches])  # with defines and headers
     else:
@@ -30,7 +34,6 @@ def identity_of(program: Program, arguments: Arguments) -> dict[str, Any]:
             {"name": x.name, "grid": list(x.grid), "block": list(x.block), "shared_bytes": x.shared_bytes}
             for x in launches
         ],
-        **shapes_and_scalars(arguments),
     }
 
 
@@ -60,8 +63,8 @@ def digest_of(data: Any) -> str:
 
 
 def fingerprint(identity: Mapping[str, Any]) -> str:
-    # The letter keeps a spreadsheet from reading it as a number.
-    return f"k{digest_of(identity)[:_FINGERPRINT_DIGITS]}"
+    """A short name for an identity."""
+    return digest_of(identity)[:_FINGERPRINT_DIGITS]
 
 
 def as_json(value: Any) -> Any:

@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kernelviz.api.foreign import ForeignProgram
+from kernelviz.api.identity import as_json, source_and_launches
 from kernelviz.api.program import Program
 from kernelviz.api.reading import read_program
 from kernelviz.api.signature import to_record
 from kernelviz.cuda import saved
-from kernelviz.errors import SourceError
+from kernelviz.errors import ArgumentError, SourceError
 from kernelviz.gpu.timing import Timing
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SweepTiming(Timing):
+    """A time that knows its place in its sweep, and the kernel that it belongs to."""
+
+    identity: Mapping[str, Any] = field(hash=False)
+    is_recorded: bool = False  # read from a results file
+    position: int = 1
+    sweep_length: int = 1
+
+    def __repr__(self) -> str:
+        return "recorded: " * self.is_recorded + super().__repr__()
 
 
 def save_program(program: Program, scalars: Mapping[str, Any], path: Path, timing: Timing | None, ptx: bool) -> None:
@@ -21,7 +36,7 @@ def save_program(program: Program, scalars: Mapping[str, Any], path: Path, timin
     if not isinstance(program, ForeignProgram) or program.is_described:
         record["parameters"] = to_record(parameters)
     record = _without_empty({**record, "launches": list(map(_without_empty, record["launches"]))})
-    text = saved.with_record(program.source, record, (timing.median_ms / 1000, timing.device) if timing else None)
+    text = saved.with_record(program.source, record, _measurement(timing, program, scalars) if timing else None)
     # Compile first, so that a failure leaves the old files alone.
     as_loaded = read_program(text, path)[0] if ptx else None
     builds = as_loaded and as_loaded.code.builds()
@@ -33,6 +48,21 @@ def save_program(program: Program, scalars: Mapping[str, Any], path: Path, timin
             )
     except OSError as error:
         raise SourceError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _measurement(timing: Timing, program: Program, scalars: Mapping[str, Any]) -> saved.Measurement:
+    seconds = timing.median_ms / 1000
+    if not isinstance(timing, SweepTiming):
+        return saved.Measurement(seconds, timing.device)
+    own = {**source_and_launches(program.for_sizes(scalars), scalars), "scalars": as_json(scalars)}
+    if "baseline" in timing.identity:
+        raise ArgumentError(f"That time is of the baseline {timing.identity['baseline']!r}, and not of a kernel.")
+    if differing := [part for part, value in own.items() if value != timing.identity.get(part)]:
+        raise ArgumentError(
+            f"That time is of combination {timing.position} of its sweep, whose kernel differs from this one in its "
+            f"{' and '.join(differing)}. Make the kernel from the knobs in the same row."
+        )
+    return saved.Measurement(seconds, timing.device, timing.position, timing.sweep_length)
 
 
 def _without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:

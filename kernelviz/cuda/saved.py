@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelviz.cuda.scanner import comments_in, line_at
 from kernelviz.errors import SourceError
@@ -14,6 +14,13 @@ from kernelviz.errors import SourceError
 VERSION = 1
 _RECORD = re.compile(r"//\s*+\[kernelviz\](.*)", re.I | re.S)
 _MEASUREMENT = re.compile(r"^[ \t]*+//[ \t]*+(?:Saved Perf[ \t]*+=|\[kernelviz device\]).*", re.M | re.I)
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    device: str
+    position: int = 1  # in its sweep
+    sweep_length: int = 1
 
 
 def split_record(source: str) -> tuple[str, dict[str, Any]]:
@@ -31,14 +38,17 @@ def split_record(source: str) -> tuple[str, dict[str, Any]]:
     return before if source.endswith("\n") else before.removesuffix("\n"), record
 
 
-def with_record(source: str, record: Mapping[str, Any], measured: tuple[float, str] | None) -> str:
-    """`measured` is (seconds, the GPU's name). The file ends with a newline if the source does."""
+def with_record(source: str, record: Mapping[str, Any], measured: Measurement | None) -> str:
+    """The file ends with a newline if the source does."""
     # Other programs take the first time that they find, so an older one must go.
     lines = [(_MEASUREMENT.sub("", source) if measured else source).removesuffix("\n")]
     lines.append(f"// [kernelviz] {json.dumps({'version': VERSION, **record})}")
     if measured:
-        lines.append(f"// [kernelviz device] {json.dumps(measured[1])}")
-        lines.append(f"// Saved Perf = {measured[0]:.6e} sec / run; Step Produced = 1; Planned Steps = 1;")
+        lines.append(f"// [kernelviz device] {json.dumps(measured.device)}")
+        lines.append(
+            f"// Saved Perf = {measured.seconds:.6e} sec / run; "
+            f"Step Produced = {measured.position}; Planned Steps = {measured.sweep_length};"
+        )
     return "\n".join(lines) + "\n" * source.endswith("\n")
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernelviz.api.arguments import Arguments, scalars_of
+from kernelviz.api.arguments import Arguments, arrays_of, scalars_of
 from kernelviz.api.program import Program
 from kernelviz.api.simulation import raise_on_findings, simulate
 from kernelviz.api.stages import input_sources, stage_arguments
@@ -26,7 +27,9 @@ from kernelviz.sim.reference import Reference
 
 COUNTERS = ("requests", "sectors", "wavefronts", "conflicts")
 _WORK = 60_000  # for each launch
-_SOURCE_WORK = 400_000  # for one block of CUDA source, whose loops cannot be cut short
+# For one block of CUDA source, whose loops cannot be cut short. A step costs more where arrays are large.
+_BRIEF_WORK, _PATIENT_WORK = 150_000, 3_000_000
+_LARGE_ARRAY = 2**21
 _SAMPLE_THREADS = 2**16
 
 
@@ -46,14 +49,19 @@ class Counts:
         return f"sampled: {self.blocks:,} of {counted(self.total_blocks, 'block')}{loops}"
 
 
-def count_accesses(program: Program, arguments: Arguments, *, is_thorough: bool = False) -> Counts:
+def count_accesses(
+    program: Program, arguments: Arguments, *, is_patient: bool = False, is_thorough: bool = False
+) -> Counts:
     """A sample is scaled up to the whole. CUDA source raises KernelFault on a finding.
 
-    Raises SimulationLimitError if even one block of CUDA source is slow, unless `is_thorough`.
+    Raises SimulationLimitError if even one block of CUDA source takes more than a moment, or with `is_patient`
+    a few seconds. `is_thorough` sets no limit.
     """
     if program.module:
         return _count_built(program, arguments)
-    return _count_source(program, arguments, is_thorough)
+    is_large = any(argument.contents.size > _LARGE_ARRAY for argument in arrays_of(arguments).values())
+    most_work = _PATIENT_WORK if is_patient and not is_large else _BRIEF_WORK
+    return _count_source(program, arguments, math.inf if is_thorough else most_work)
 
 
 def _count_built(program: Program, arguments: Arguments) -> Counts:
@@ -97,14 +105,14 @@ def _shortened(body: Body, steps: float, scales: dict[Stmt, float]) -> Body:
     return tuple(map(shorten, body))
 
 
-def _count_source(program: Program, arguments: Arguments, is_thorough: bool) -> Counts:
+def _count_source(program: Program, arguments: Arguments, most_work: float) -> Counts:
     launches = program.launches(scalars_of(arguments))
-    limit = None if is_thorough else int(_SOURCE_WORK / work(1, max(launch.threads for launch in launches)))
+    limit = None if math.isinf(most_work) else int(most_work / work(1, max(launch.threads for launch in launches)))
     *earlier, last = launches
     whole: dict[int, Sequence[int]] = {}  # a launch reads what those before it leave, so only the last is sampled
     for position, launch in enumerate(earlier):
         steps = _run(program, arguments, {**whole, position: [0]}, limit)._machine.steps
-        if not is_thorough and launch_work(steps, launch.blocks, launch.threads) > _SOURCE_WORK:
+        if launch_work(steps, launch.blocks, launch.threads) > most_work:
             raise SimulationLimitError("its first launches are too large to simulate quickly")
         whole[position] = range(launch.blocks)
     ends = sorted({0, last.blocks - 1})  # stray accesses are mostly there

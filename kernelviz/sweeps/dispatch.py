@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import pickle
+import uuid
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import fields
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from kernelviz.errors import ArgumentError, error_text
+from kernelviz.sim.sources import SeededRandom
 
 T = TypeVar("T")
 
@@ -26,20 +30,32 @@ def submit(executor: Executor, work: Callable[[], T]) -> tuple[Future[T], int]:
     """The future, and how many bytes were sent."""
     if isinstance(executor, ThreadPoolExecutor):
         return executor.submit(work), 0
-    import cloudpickle
-
     try:
-        # A process pool's own pickling refuses lambdas, and a kernel may hold several.
-        packed = cloudpickle.dumps(work)
+        packed = _packed(work)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise ArgumentError(
             f"This cannot be sent to a worker ({error_text(error)}). A reference, a baseline or a launch shape must "
             "not use an open file, a lock, a widget or the like."
         ) from error
-    return executor.submit(_unpack_and_call, packed), len(packed)
+    # Dask would answer a repeated call from its memory, and an old time would pass for a new one.
+    return executor.submit(_unpack_and_call, packed, uuid.uuid4().int), len(packed)
 
 
-def _unpack_and_call(packed: bytes) -> Any:
+def _packed(work: Callable[[], Any]) -> bytes:
+    """A process pool's own pickling refuses lambdas, and a kernel may hold several."""
+    import cloudpickle
+
+    class Packer(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if type(value) is SeededRandom:  # without the megabytes that it may have generated and kept
+                return SeededRandom, tuple(getattr(value, field.name) for field in fields(value))
+            return super().reducer_override(value)
+
+    Packer(buffer := io.BytesIO()).dump(work)
+    return buffer.getvalue()
+
+
+def _unpack_and_call(packed: bytes, _unique: int) -> Any:
     return pickle.loads(packed)()
 
 

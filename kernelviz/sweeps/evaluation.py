@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from kernelviz.api.saving import SweepTiming
 from kernelviz.api.work import work_of
 from kernelviz.errors import (
     KernelFault,
@@ -17,7 +18,7 @@ from kernelviz.errors import (
     error_text,
 )
 from kernelviz.gpu.device import Gpu
-from kernelviz.gpu.timing import Timing, TimingOptions
+from kernelviz.gpu.timing import TimingOptions
 from kernelviz.sweeps import estimates
 from kernelviz.sweeps.counting import Counts, count_accesses
 from kernelviz.sweeps.gpu_turn import ContextLost, ContextLostByThis, local_gpu, time_on
@@ -59,7 +60,6 @@ class Job:
 @dataclass
 class Outcome:
     result: Result = field(default_factory=Result)
-    timing: Timing | None = None
     new_record: Record | None = None
     lost_context: bool = False
 
@@ -95,15 +95,17 @@ class _Evaluation:
         resources: Mapping[str, float] = {}
         if not self._subject.baseline:
             resources = self._estimate(gpu, record)
-            counts = self._count()
+            counts = self._count(is_patient=not (record or gpu))
             # A user's reference may have changed since the record was checked against it.
             is_vouched_for = record.checked and not self._kernel._reference if record else gpu is not None
             if counts and not is_vouched_for and (self._subject.is_checkable or not record):
                 self._check(counts)
         if record:
-            self._add_time(record.timing(self._work), "recorded")
+            self._add_time(record.timing(self._work))
         elif gpu:
             self._measure(gpu, resources)
+        elif self._subject.baseline:
+            self._result.reason = "A baseline runs only on a GPU."
         if not self._subject.baseline and not self._result.checked:
             self._result.status = "unchecked"
             self._result.reason = (
@@ -138,11 +140,13 @@ class _Evaluation:
         vars(self._result).update(resources)
         return resources if is_timer else {}
 
-    def _count(self) -> Counts | None:
+    def _count(self, *, is_patient: bool) -> Counts | None:
         if self._settings.simulate is False:
             return None
         try:
-            counts = count_accesses(*self._kernel._call((), {}), is_thorough=self._settings.simulate is True)
+            counts = count_accesses(
+                *self._kernel._call((), {}), is_patient=is_patient, is_thorough=self._settings.simulate is True
+            )
         except (SimulationLimitError, SourceError) as error:  # what the simulator cannot run, a GPU still can
             self._note_not_simulated(error)
             self._result.counted = f"not counted: {self._why_not_simulated}"
@@ -175,12 +179,13 @@ class _Evaluation:
         self._outcome.new_record = Record(
             *key, timing.times_ms, timing.launches_per_graph, bool(timing.checked), resources
         )
-        self._add_time(timing, "measured")
+        self._add_time(self._outcome.new_record.timing(self._work, is_recorded=False))
 
-    def _add_time(self, timing: Timing, how: Literal["measured", "recorded"]) -> None:
-        result, self._outcome.timing = self._result, timing
+    def _add_time(self, timing: SweepTiming) -> None:
+        result = self._result
         result.time_ms, result.spread_ms = timing.median_ms, timing.spread_ms
         result.gb_per_s, result.gflop_per_s = timing.gb_per_s, timing.gflop_per_s
-        result.device, result.timed = timing.device, how
+        result.device, result.timing = timing.device, timing
+        result.timed = "recorded" if timing.is_recorded else "measured"
         if timing.checked and self._subject.is_checkable:
             result.checked = timing.device

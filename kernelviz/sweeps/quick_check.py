@@ -24,9 +24,10 @@ def check_on_simulator(kernel: Kernel, counts: Counts, *, is_thorough: bool) -> 
         launches = program.module.launches
         work = sum(launch_work(n, 1, launch.threads) for n, launch in zip(steps, launches, strict=True))
         if len(launches) == 1 and not is_thorough and not kernel._reference:
-            blocks = sample_blocks(launches[0], steps[0], _USUAL_WORK)
-            is_dear = launch_work(steps[0], len(blocks), launches[0].threads) > SAMPLE_WORK
-            mode, blocks = "chosen", [-1] if is_dear else blocks  # the last block has the ragged edges
+            sample = sample_blocks(launches[0], steps[0], _USUAL_WORK)
+            if launch_work(steps[0], len(sample), launches[0].threads) > SAMPLE_WORK:
+                sample = [-1]  # it has the ragged edges
+            mode, blocks = ("all", None) if len(sample) == launches[0].blocks else ("chosen", sample)
     if work > _MOST_WORK and not is_thorough:
         raise SimulationLimitError("it is too large to simulate quickly")
     if kernel._reference or not program.module:

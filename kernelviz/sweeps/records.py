@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from kernelviz.api.saving import SweepTiming
 from kernelviz.api.work import Work
-from kernelviz.gpu.timing import Timing
 
 VERSION = 1
 RESOURCES = ("registers", "spill_bytes", "occupancy")
@@ -34,8 +34,8 @@ class Record:
     fault: str | None = None
     date: str = field(default_factory=_today)
 
-    def timing(self, work: Work) -> Timing:
-        return Timing(
+    def timing(self, work: Work, *, is_recorded: bool = True) -> SweepTiming:
+        return SweepTiming(
             self.device,
             self.times_ms,
             l2=self.options.get("l2"),
@@ -43,6 +43,8 @@ class Record:
             bytes_moved=work.bytes_moved,
             flops=work.flops,
             checked=None if "baseline" in self.subject else self.checked,
+            identity=self.subject,
+            is_recorded=is_recorded,
         )
 
     def to_json(self) -> dict[str, Any]:

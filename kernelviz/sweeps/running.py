@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -71,8 +72,7 @@ def sweep(
         timing=timing,
     )
     _latest[:] = [run.table]
-    # A quick sweep shows no bar, so that its notebook cell prints the same each time.
-    with tqdm(total=run.length, desc="Sweep", unit="row", leave=False, delay=0.5, disable=not progress) as bar:
+    with tqdm(total=run.length, desc="Sweep", unit="row", leave=False, disable=not progress) as bar:
 
         def advance(row: Row, timing: Timing | None) -> None:
             bar.total = run.length
@@ -128,9 +128,13 @@ class Sweep:
         on_row: Callable[[Row, Timing | None], None] = lambda row, timing: None,
         is_cancelled: Callable[[], bool] = lambda: False,
     ) -> pd.DataFrame:
-        """`on_row` gets each row as it finishes, on this thread. Once `is_cancelled`, the rows so far are returned."""
+        """Once `is_cancelled`, the rows so far are returned.
+
+        `on_row` is called on this thread as each row finishes. It gets the columns, with the row's `sweep_position`
+        (from 1) and its kernel's `fingerprint`, and the time if there is one.
+        """
         self._on_row, self._is_cancelled = on_row, is_cancelled
-        self._dispatcher = Dispatcher[Outcome](self._executor, self._is_over)
+        self._dispatcher = Dispatcher[Outcome](self._executor, self._need_not_wait)
         try:
             self._start_all()
             self._dispatcher.finish()
@@ -142,6 +146,10 @@ class Sweep:
 
     def _is_over(self) -> bool:
         return self._lost_context is not None or self._is_cancelled()
+
+    def _need_not_wait(self) -> bool:
+        """Other work may report a lost context before the kernel that lost it does, and that one must be recorded."""
+        return self._is_cancelled() or (self._lost_context is not None and self._lost_context.status == "fault")
 
     def _start_all(self) -> None:
         for position, knobs in enumerate(self._combinations):
@@ -165,11 +173,8 @@ class Sweep:
     def _start(
         self, position: int, knobs: Mapping[str, Any], subject: Subject | Exception, baseline: str | None = None
     ) -> None:
-        columns: Row = {"baseline": baseline}
-        if baseline is None:
-            columns |= {"sweep_position": position + 1, "sweep_length": len(self._combinations)}
-            columns |= {"fingerprint": fingerprint(subject.identity)} if isinstance(subject, Subject) else {}
-        finish = partial(self._finish, position, knobs, columns)
+        key = fingerprint(subject.identity) if isinstance(subject, Subject) else None
+        finish = partial(self._finish, position, knobs, baseline, key)
         if isinstance(subject, Exception):
             result = Result(status="cannot launch" if isinstance(subject, LaunchError) else "cannot build")
             result.reason = error_text(subject)
@@ -180,18 +185,22 @@ class Sweep:
                 job, finish, lambda e: finish(Outcome(Result(status="failed", reason=error_text(e))))
             )
 
-    def _finish(self, position: int, knobs: Mapping[str, Any], columns: Row, outcome: Outcome) -> None:
-        result = outcome.result
-        if self._file and result.status in PASSING and not outcome.timing:
+    def _finish(
+        self, position: int, knobs: Mapping[str, Any], baseline: str | None, key: str | None, outcome: Outcome
+    ) -> None:
+        if self._file and outcome.new_record:
+            self._file.append(outcome.new_record)
+        result = replace(outcome.result, baseline=baseline)
+        if result.timing and baseline is None:
+            result.timing = replace(result.timing, position=position + 1, sweep_length=len(self._combinations))
+        if self._file and result.status in PASSING and not result.timing:
             result.reason = " ".join(filter(None, [result.reason, _NOT_RECORDED]))
         if outcome.lost_context and (self._lost_context is None or result.status == "fault"):
             self._lost_context = result
-        if self._file and outcome.new_record:
-            self._file.append(outcome.new_record)
         # Cancelling may have broken off this row's simulation.
         if result.status != "failed" or not self._is_over():
-            row = self.rows[position] = {**knobs, **vars(result), **columns}
-            self._on_row(row, outcome.timing)
+            row = self.rows[position] = {**knobs, **vars(result)}
+            self._on_row({**row, "sweep_position": position + 1, "fingerprint": key}, result.timing)
 
     def _restart_message(self, result: Result) -> str:
         restart = "the executor's workers (with Dask, client.restart())" if self._executor else "Python"

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal
 
+from kernelviz.api.saving import SweepTiming
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -39,9 +41,7 @@ class Result:
     flops: int | None = None
     checked: str | None = None
     reason: str | None = None
-    sweep_position: int | None = None
-    sweep_length: int | None = None
-    fingerprint: str | None = None
+    timing: SweepTiming | None = None
 
 
 RESULT_COLUMNS = tuple(field.name for field in fields(Result))

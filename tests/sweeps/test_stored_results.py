@@ -29,7 +29,8 @@ def test_a_laptop_replays_kernels_and_baselines(gpu, results, go_to_laptop, remo
     go_to_laptop(), remove_nvrtc()
     replayed = sweep(doubled, THREADS, results, baselines={"sum": lambda A: A.sum()})
     assert measured.timed.tolist() == ["measured"] * 3 and replayed.timed.tolist() == ["recorded"] * 3
-    pd.testing.assert_frame_equal(measured.drop(columns="timed"), replayed.drop(columns="timed"))
+    pd.testing.assert_frame_equal(*(table.drop(columns=["timed", "timing"]) for table in (measured, replayed)))
+    assert repr(replayed.timing[0]) == f"recorded: {measured.timing[0]}"
     assert set(replayed.device) == {H100} and results.read_bytes() == written
 
 

@@ -182,15 +182,15 @@ def test_an_interrupt_keeps_the_rows_so_far(gpu):
 def test_rows_are_reported_as_they_finish_and_can_be_cancelled(gpu, capsys):
     seen = []
     run = Sweep(doubled, {"threads": [32, 64, 128]}, timing=kv.gpu.timing.TimingOptions(**QUICK))
-    table = run.run(lambda row, timing: seen.append((row["threads"], timing.median_ms)), lambda: len(seen) == 2)
-    assert seen == [(32, 0.25), (64, 0.25)] and len(table) == 2 and capsys.readouterr() == ("", "")
+    table = run.run(lambda row, timing: seen.append((row["sweep_position"], timing.median_ms)), lambda: len(seen) == 2)
+    assert seen == [(1, 0.25), (2, 0.25)] and len(table) == 2 and capsys.readouterr() == ("", "")
 
 
 def test_the_progress_bar_counts_rows(monkeypatch, capsys):
     import tqdm
 
     bar = tqdm.tqdm
-    monkeypatch.setattr(tqdm, "tqdm", lambda **options: bar(**{**options, "delay": 0, "mininterval": 0}))
+    monkeypatch.setattr(tqdm, "tqdm", lambda **options: bar(**{**options, "mininterval": 0}))
     kv.sweep(doubled, {"threads": [32, 64]}, progress=False)
     assert not capsys.readouterr().err
     kv.sweep(doubled, {"threads": [32, 64]})
