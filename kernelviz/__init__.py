@@ -69,7 +69,8 @@ from kernelviz.lang.functions import (
 from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
-from kernelviz.scenes.figures import plot_grid, plot_memory, plot_shuffle, plot_timings
+from kernelviz.scenes.charts import plot_roofline, plot_timings
+from kernelviz.scenes.figures import plot_grid, plot_memory, plot_shuffle
 from kernelviz.sim.findings import Finding
 from kernelviz.sweeps.running import last_sweep, sweep
 from kernelviz.widgets import explore
@@ -140,6 +141,7 @@ __all__ = [
     "placeholder",
     "plot_grid",
     "plot_memory",
+    "plot_roofline",
     "plot_shuffle",
     "plot_timings",
     "power",
