@@ -59,9 +59,12 @@ def count_accesses(
     """
     if program.module:
         return _count_built(program, arguments)
-    is_large = any(argument.contents.size > _LARGE_ARRAY for argument in arrays_of(arguments).values())
-    most_work = _PATIENT_WORK if is_patient and not is_large else _BRIEF_WORK
+    most_work = _PATIENT_WORK if is_patient and not _has_large_arrays(arguments) else _BRIEF_WORK
     return _count_source(program, arguments, math.inf if is_thorough else most_work)
+
+
+def _has_large_arrays(arguments: Arguments) -> bool:
+    return any(argument.contents.size > _LARGE_ARRAY for argument in arrays_of(arguments).values())
 
 
 def _count_built(program: Program, arguments: Arguments) -> Counts:
@@ -79,6 +82,10 @@ def _count_built(program: Program, arguments: Arguments) -> Counts:
         short.module = replace(module, functions=functions, line_of=line_of)
         chosen = _sample(launch, count_steps(body))
         own: Arguments = {**stage_arguments(function, arguments, reference)}
+        if _has_large_arrays(
+            arguments
+        ):  # earlier stages would be slow to work out, and a float seldom picks an address
+            own |= {b.name: arguments[b.name] for b in function.parameters if b.definition and b.dtype.is_float}
         trace = simulate(short, own, {position: chosen}, Options(check=False))
         _add(totals, trace, launch.blocks / len(chosen), {module.line_of[s]: scale for s, scale in scales.items()})
         blocks, has_short_loops = blocks + len(chosen), has_short_loops or bool(scales)

@@ -6,6 +6,7 @@ from kernelviz.api import check_by_algorithm, check_by_function
 from kernelviz.api.comparison import CheckResult
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.sampling import SAMPLE_WORK, sample_blocks
+from kernelviz.api.stages import input_sources
 from kernelviz.errors import SimulationLimitError
 from kernelviz.sim.ir_engine import count_steps
 from kernelviz.sim.launcher import launch_work
@@ -13,6 +14,7 @@ from kernelviz.sweeps.counting import Counts
 
 _USUAL_WORK = SAMPLE_WORK // 5
 _MOST_WORK = 2 * SAMPLE_WORK
+_ELEMENTS_PER_STEP = 10
 
 
 def check_on_simulator(kernel: Kernel, counts: Counts, *, is_thorough: bool) -> CheckResult:
@@ -23,6 +25,8 @@ def check_on_simulator(kernel: Kernel, counts: Counts, *, is_thorough: bool) -> 
         steps = [count_steps(function.body) for function in program.module.functions]
         launches = program.module.launches
         work = sum(launch_work(n, 1, launch.threads) for n, launch in zip(steps, launches, strict=True))
+        if len(launches) > 1:  # NumPy works out the earlier stages, and one block of the last may need all of them
+            work += sum(source.size for source in input_sources(arguments).values()) / _ELEMENTS_PER_STEP
         if len(launches) == 1 and not is_thorough and not kernel._reference:
             sample = sample_blocks(launches[0], steps[0], _USUAL_WORK)
             if launch_work(steps[0], len(sample), launches[0].threads) > SAMPLE_WORK:

@@ -21,6 +21,7 @@ def whole_counts(kernel):
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_a_sample_of_a_regular_kernel_scales_to_the_whole(monkeypatch, name):
     monkeypatch.setattr(counting, "_WORK", 5000 if name in ("coalesced", "shared", "vectorised") else 1500)
+    monkeypatch.setattr(counting, "_LARGE_ARRAY", 1)
     kernel = SCHEDULES[name]().build()
     counts = counting.count_accesses(*kernel._call((), {}))
     assert counts.basis.startswith("sampled") and dict(counts.totals) == whole_counts(kernel)
