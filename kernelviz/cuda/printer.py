@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from kernelviz.cuda.expressions import ExpressionPrinter
 from kernelviz.cuda.launch import Launch, extent_comment
 from kernelviz.cuda.names import Names
 from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.limits import AXES
-from kernelviz.ir.expr import TRUE, Const, Load, Op, op
+from kernelviz.ir.expr import TRUE, Const, Expr, Load, Op, op
 from kernelviz.ir.extents import number_or_text
 from kernelviz.ir.stmt import (
     Allocate,
@@ -74,14 +75,39 @@ def _wanted_names(functions: Sequence[Function]) -> Iterator[str]:
         yield from (stmt.var.name for stmt in statements(function.body) if isinstance(stmt, Let | For))
 
 
+def _in_vectors(index: Expr, width: int) -> Expr:
+    """`index / width`, which is exact, term by term. The GPU would redo a signed division for every load."""
+
+    def add(terms: Sequence[Expr]) -> Expr:
+        return reduce(partial(op, "+"), terms)
+
+    def terms_of(expr: Expr) -> list[Expr]:
+        return (
+            [term for arg in expr.args for term in terms_of(arg)] if type(expr) is Op and expr.name == "+" else [expr]
+        )
+
+    divided, rest = list[Expr](), list[Expr]()
+    for term in terms_of(index):
+        match term:
+            case Const(int(value)) if value % width == 0:
+                divided.append(Const(value // width, term.dtype))
+            case Op("*", (factor, Const(int(value)))) if value % width == 0:
+                divided.append(factor if value == width else op("*", factor, Const(value // width, term.dtype)))
+            case _:
+                rest.append(term)
+    return add([op("quotient", add(rest), Const(width, index.dtype)), *divided] if rest else divided)
+
+
 class _Printer(ExpressionPrinter):
     def __init__(self, functions: Sequence[Function]) -> None:
         super().__init__(Names(_wanted_names(functions)))
 
     def function(self, function: Function) -> Iterator[_Line]:
         with self.names.scope():
+            # With __restrict__, ptxas moves a prefetch past the barrier and down to its use, which undoes it.
+            pointer = "*" if function.prefetches else "* __restrict__"
             parameters = [
-                f"{'' if buffer is function.output else 'const '}{self.c_type(buffer.dtype)}* __restrict__ "
+                f"{'' if buffer is function.output else 'const '}{self.c_type(buffer.dtype)}{pointer} "
                 f"{self.names.declare(buffer, buffer.name)}"
                 for buffer in function.parameters
             ]
@@ -120,8 +146,7 @@ class _Printer(ExpressionPrinter):
                 kind = self.vector_type(target.dtype, target.size)
                 text = f"*(const {kind}*)&{self.text(Load(buffer, (index,)))}"
                 if buffer.scope == "shared":  # indexed as floats, NVRTC sometimes splits a piece off the load
-                    position = op("quotient", index, Const(target.size, index.dtype))
-                    text = f"((const {kind}*){self.names[buffer]})[{self.text(position)}]"
+                    text = f"((const {kind}*){self.names[buffer]})[{self.text(_in_vectors(index, target.size))}]"
                 if condition != TRUE:
                     text = f"{self.text(condition, 1)} ? {text} : {kind}{{}}"
                 yield f"const {kind} {self.names.declare(target, target.name)} = {text};", stmt

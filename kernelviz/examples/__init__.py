@@ -1,8 +1,10 @@
 """Ready schedules to explore. Each function's arguments are its knobs: `kv.explore(kv.examples.matmul)`.
 
 Transpose, reduction and matmul are ladders: `step` names a rung, and `LADDERS` lists them from naive to tuned.
+`BASELINES` has each ladder's peers, for `kv.sweep`.
 """
 
+from kernelviz.examples._baselines import BASELINES
 from kernelviz.examples._elementwise import vector_add
 from kernelviz.examples._matmul import MATMUL_STEPS, matmul
 from kernelviz.examples._reduction import REDUCTION_STEPS, reduction
@@ -11,4 +13,4 @@ from kernelviz.examples._transpose import TRANSPOSE_STEPS, transpose
 
 LADDERS = {"transpose": TRANSPOSE_STEPS, "reduction": REDUCTION_STEPS, "matmul": MATMUL_STEPS}
 
-__all__ = ["LADDERS", "convolution", "matmul", "reduction", "softmax", "transpose", "vector_add"]
+__all__ = ["BASELINES", "LADDERS", "convolution", "matmul", "reduction", "softmax", "transpose", "vector_add"]

@@ -9,11 +9,11 @@ from kernelviz.examples._ladder import Factor, Length, on_2d_grid, rung
 from kernelviz.lang import functions
 from kernelviz.lang.tensor import compute, placeholder
 
-MATMUL_STEPS = ("naive", "coalesced", "shared", "register tile", "vectorised", "warp tile")
+MATMUL_STEPS = ("naive", "coalesced", "shared", "register tile", "vectorised", "warp tile", "prefetched")
 
 
 def matmul(
-    step: Annotated[str, MATMUL_STEPS] = "warp tile",
+    step: Annotated[str, MATMUL_STEPS] = "prefetched",
     m: Length = 1024,
     n: Length = 1024,
     k: Length = 1024,
@@ -27,6 +27,8 @@ def matmul(
     - register tile: a thread keeps 8 × 8 results, so each shared load feeds eight multiplications.
     - vectorised: 128-bit loads and stores. A's tile is kept transposed, so that its column is adjacent.
     - warp tile: a warp's threads cover a compact patch, which removes the bank conflicts of their loads.
+    - prefetched: the next tiles are loaded while these are used, into a second buffer. Waiting less, a block needs only
+      half the threads, each with 16 × 8 results.
     """
     step = rung(step, MATMUL_STEPS)
     A, B, r = placeholder((m, k), name="A"), placeholder((k, n), name="B"), functions.reduce_axis(k, name="k")
@@ -40,15 +42,22 @@ def matmul(
         schedule = on_2d_grid(schedule.split("i", 16).split("j", 32))
         return schedule.cache_read(A, "shared", at="k_0").cache_read(B, "shared", at="k_0")
     if step == "warp tile":
-        return _in_registers(_warp_tiles(schedule), at="i_3_j_3", is_vectorised=True, columns="j_4")
+        return _with_wide_loads(_warp_tiles(schedule, warps=4, patches=2)).vectorize("j_4")
+    if step == "prefetched":
+        # A wide store of C would tie the results to certain registers, whose banks then clash in the inner loop.
+        return _with_wide_loads(_warp_tiles(schedule, warps=2, patches=4), overlap=True)
     schedule = on_2d_grid(schedule.split("i", [None, 16, 8]).split("j", [None, 16, 8]))
-    return _in_registers(schedule.reorder("k_0", "k_1", "i_2", "j_2"), "j_1", step == "vectorised", columns="j_2")
+    schedule = schedule.reorder("k_0", "k_1", "i_2", "j_2").unroll("k_1").cache_write("C", "local", at="j_1")
+    if step == "vectorised":
+        return _with_wide_loads(schedule).vectorize("j_2")
+    schedule = schedule.cache_read(A, "shared", at="k_0").cache_read(B, "shared", at="k_0")
+    return schedule.cache_read(A, "local", at="k_1").cache_read(B, "local", at="k_1")
 
 
-def _warp_tiles(schedule: Schedule) -> Schedule:
-    """4 × 2 warps of 4 × 8 lanes. Each lane has 2 × 2 patches of 4 × 4 results."""
+def _warp_tiles(schedule: Schedule, warps: int, patches: int) -> Schedule:
+    """`warps` × 2 warps of 4 × 8 lanes. Each lane has `patches` × 2 patches of 4 × 4 results."""
     return (
-        schedule.split("i", [None, 4, 2, 4, 4])
+        schedule.split("i", [None, warps, patches, 4, 4])
         .split("j", [None, 2, 2, 8, 4])
         .reorder("i_0", "j_0", "i_1", "j_1", "i_3", "j_3", "k_0", "k_1", "i_2", "j_2", "i_4", "j_4")
         .fuse("i_1", "j_1")
@@ -57,18 +66,17 @@ def _warp_tiles(schedule: Schedule) -> Schedule:
         .bind("j_0", "blockIdx.x")
         .bind("i_1_j_1", "threadIdx.y")
         .bind("i_3_j_3", "threadIdx.x")
+        .unroll("k_1")
+        .cache_write("C", "local", at="i_3_j_3")
     )
 
 
-def _in_registers(schedule: Schedule, at: str, is_vectorised: bool, columns: str) -> Schedule:
-    schedule = schedule.unroll("k_1").cache_write("C", "local", at=at)
-    if not is_vectorised:
-        schedule = schedule.cache_read("A", "shared", at="k_0").cache_read("B", "shared", at="k_0")
-        return schedule.cache_read("A", "local", at="k_1").cache_read("B", "local", at="k_1")
+def _with_wide_loads(schedule: Schedule, overlap: bool = False) -> Schedule:
     return (
-        schedule.cache_read("A", "shared", at="k_0", vector=4, order=(1, 0), pad=4)
-        .cache_read("B", "shared", at="k_0", vector=4)
+        schedule.cache_read(
+            "A", "shared", "k_0", vector=4, order=(1, 0), pad=4, prefetch=overlap, double_buffer=overlap
+        )
+        .cache_read("B", "shared", "k_0", vector=4, prefetch=overlap, double_buffer=overlap)
         .cache_read("A", "local", at="k_1", vector=4)
         .cache_read("B", "local", at="k_1", vector=4)
-        .vectorize(columns)
     )

@@ -111,6 +111,7 @@ class Function:
     sizes: tuple[Size, ...] = ()  # further parameters, after the buffers
     private: frozenset[Buffer] = frozenset()  # shared buffers of which each thread reads only what it wrote
     double_buffered: Mapping[Buffer, Var] = field(default_factory=dict)  # each with the loop that alternates its halves
+    prefetches: bool = False  # then its global loads must stay where they are written
     dynamic_shared_bytes: int = 0
 
     @property

@@ -56,6 +56,7 @@ class _Builder:
             sizes,
             frozenset(self._private),
             {p.storage.buffer: p.storage.turn for p in placed if p.storage and p.storage.turn},
+            any(p.is_prefetched for p in placed),
         )
 
     def _place(self, stage: Stage) -> None:
@@ -82,6 +83,7 @@ class _Builder:
         storage = plan_storage(stage, reads, enclosing, inner_axes, self._axes)
         if stage.cache and stage.cache.double_buffer and hook:
             storage = storage.doubled(parent.indices.loop_vars[hook])
+            parent.unroll_by_default(hook, 2)  # then each half has a constant address
         placed = self._placed[stage.output] = place_attached(stage, storage, enclosing, self._axes, self._plan)
         placed.hook = hook
         if storage.scope == "shared" and is_private(placed.stage, storage, reads, self._axes):
@@ -134,7 +136,7 @@ class _Builder:
         next_turn: dict[str, Body] = {}
         for stage in self._plan.attached_to(parent.stage):
             inner, cache = self._placed[stage.output], stage.cache
-            if cache and cache.prefetch and inner.hook:
+            if inner.hook and inner.is_prefetched:
                 self._check_reads_global_memory(inner)
                 (first, code, following), needs_all = prefetch(inner, parent), True
                 insertions.before[inner.hook] = insertions.before.get(inner.hook, ()) + first

@@ -55,6 +55,14 @@ class Placed:
     def is_zero_filled(self) -> bool:
         return bool(self.stage.cache and self.storage and self.storage.region.is_exact)
 
+    @property
+    def is_prefetched(self) -> bool:
+        return bool(self.stage.cache and self.stage.cache.prefetch and self.hook)
+
+    def unroll_by_default(self, name: str, count: int) -> None:
+        if (loop := self.stage.loops[self.position_of(name)]).unroll is None:
+            self.stage = self.stage.with_loop(loop, replace(loop, unroll=count))
+
     def position_of(self, loop: str) -> int:
         return self.stage.position(loop)
 

@@ -82,7 +82,7 @@ def test_reduction_ladder_claims():
 
 def test_matmul_ladder_claims():
     steps = examples.LADDERS["matmul"]
-    assert steps == ("naive", "coalesced", "shared", "register tile", "vectorised", "warp tile")
+    assert steps == ("naive", "coalesced", "shared", "register tile", "vectorised", "warp tile", "prefetched")
 
     def per_result(step, column, **where):
         return (
@@ -91,16 +91,19 @@ def test_matmul_ladder_claims():
         )
 
     assert [per_request(counters("matmul", step), "A", "load", "sectors") for step in steps[:2]] == [32, 1]
-    naive, coalesced, shared, tile, vectorised, _ = (per_result(step, "sectors") for step in steps)
+    naive, coalesced, shared, tile, vectorised, *_ = (per_result(step, "sectors") for step in steps)
     assert naive > 6 * coalesced and coalesced > 10 * shared and shared > 5 * tile and tile == vectorised
-    shared, tile, vectorised, _ = (per_result(step, "requests", space="shared") for step in steps[2:])
+    shared, tile, vectorised, *_ = (per_result(step, "requests", space="shared") for step in steps[2:])
     assert (shared, tile) == (8 * tile, 4 * vectorised)
     assert per_result("vectorised", "conflicts") > 0 == per_result("warp tile", "conflicts")
+    assert per_result("prefetched", "conflicts") == 0
+    assert 4 * per_result("prefetched", "requests", space="shared") == 3 * vectorised
 
 
 @pytest.mark.nvrtc
-def test_the_top_matmul_is_what_an_expert_would_ship():
-    kernel = examples.matmul("warp tile", 4096, 4096, 4096).build("H100")
+@pytest.mark.parametrize("step", ["warp tile", "prefetched"])
+def test_the_top_matmuls_are_what_an_expert_would_ship(step):
+    kernel = examples.matmul(step, 4096, 4096, 4096).build("H100")
     assert kernel.resources("H100").spill_bytes == 0
     ptx = compile_cuda(kernel.source, "compute_90").ptx
     main_loop = max(re.findall(r"(\$L__BB\w+):(.*)bra\s+\1;", ptx, re.S), key=lambda found: len(found[1]))[1]

@@ -6,6 +6,7 @@ import pytest
 from kernels_under_test import assert_gives, matmul, on_threads, tiled_matmul, whole_numbers, with_shared_tiles
 
 import kernelviz as kv
+from kernelviz.cuda.nvrtc import compile_cuda
 
 BOTH = {"prefetch": True, "double_buffer": True}
 EACH = pytest.mark.parametrize("options", [{"prefetch": True}, {"double_buffer": True}, BOTH], ids="+".join)
@@ -55,6 +56,18 @@ def test_the_next_tile_is_loaded_before_this_one_is_used_and_none_twice():
     assert re.search(r"if \(k_0 \+ 1 < 4\) \{.*A_next\[\w+\] = A\[.*\+= A_shared", early.source, re.S)
     before, after = (kernel.simulate().counters.groupby(["buffer", "op"]).requests.sum() for kernel in (plain, early))
     assert before.equals(after)
+
+
+@pytest.mark.nvrtc
+def test_a_prefetch_is_not_a_load_that_the_compiler_may_move_past_a_barrier():
+    plain, early = (compile_cuda(tiled(8, 8, 16, prefetch=p).build().source, "compute_90").ptx for p in (False, True))
+    assert "ld.global.nc" in plain and "ld.global.nc" not in early
+
+
+def test_a_double_buffer_unrolls_its_loop_twice_unless_told_otherwise():
+    schedule = tiled_matmul(8, 8, 16, 4, 2, 4)
+    for own, count in ((schedule, 2), (schedule.unroll("k_0", 1), 1)):
+        assert f"#pragma unroll {count}\n  for (int k_0 " in with_shared_tiles(own, **BOTH).build().source
 
 
 def test_with_one_turn_the_cuda_says_so():

@@ -102,3 +102,8 @@ def test_a_vector_that_never_fits_leaves_no_dead_branch():
     kernel = schedule.cache_read(A, "shared", at="i", vector=2).build()
     assert "false" not in kernel.source and "float2" not in kernel.source
     assert_gives(kernel, np.repeat(a[:, None], 3, 1), a)
+
+
+def test_a_wide_shared_load_divides_nothing_at_run_time():
+    source = kv.examples.matmul("vectorised").build().source
+    assert "((const float4*)A_shared)[k_1 * 33 + threadIdx.y * 2 + A_fetch_0]" in source
