@@ -6,6 +6,9 @@ comma := ,
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
 CUDA_EXTRA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,$(if $(filter-out 9 10 11,$(DRIVER_CUDA)),cuda13,nvrtc))
 
+# The notebooks' saved outputs are those of a machine with no GPU.
+NO_GPU := CUDA_VISIBLE_DEVICES=
+
 .PHONY: lab test lint notebooks
 
 lab: .venv/installed-lab-$(CUDA_EXTRA)
@@ -13,7 +16,7 @@ lab: .venv/installed-lab-$(CUDA_EXTRA)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
-	$(BIN)/pytest --nbval --nbval-current-env --nbval-cell-timeout 120 notebooks
+	$(NO_GPU) $(BIN)/pytest --nbval --nbval-current-env --nbval-cell-timeout 120 notebooks
 
 lint: .venv/installed-dev-$(CUDA_EXTRA)
 	$(BIN)/ruff check .
@@ -22,7 +25,7 @@ lint: .venv/installed-dev-$(CUDA_EXTRA)
 	$(BIN)/lint-imports
 
 notebooks: .venv/installed-dev-$(CUDA_EXTRA)
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python scripts/refresh_notebooks.py notebooks/*.ipynb
+	$(NO_GPU) PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python scripts/refresh_notebooks.py notebooks/*.ipynb
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(subst -,$(comma),$*)]"

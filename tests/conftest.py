@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,8 +15,22 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+# Asked first, because CUDA reads CUDA_VISIBLE_DEVICES only once, and NVRTC would start it while the GPU is hidden.
+HAS_GPU = kv.has_gpu()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Only a test marked `gpu` sees the card, so the others, and their subprocesses, do the same on every machine."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("gpu"):
+            patch.setitem(sys.modules, "cupy", None)
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        return (yield)
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not kv.has_gpu():
+    if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs an NVIDIA GPU and CuPy")
     # CI installs these two, so there a missing one is a failure.
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip

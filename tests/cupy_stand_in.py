@@ -51,13 +51,33 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class MemoryPointer:
+    def __init__(self, cupy, ptr):
+        self._cupy, self.ptr = cupy, ptr
+
+    def __add__(self, nbytes):
+        return MemoryPointer(self._cupy, self.ptr + nbytes)
+
+    def copy_from_device_async(self, source, nbytes):
+        cupy = self._cupy
+        target, content = (cupy.memory_from(pointer.ptr)[:nbytes] for pointer in (self, source))
+        _require_valid(len(target) == len(content) == nbytes)
+
+        def work():
+            target[:] = content
+            cupy.clock_ms += next(cupy.durations_ms)
+
+        cupy.enqueue(work)
+
+
 class DeviceArray:
     """A view of device memory. Like CuPy's, it mixes with NumPy only through get() and asarray()."""
 
     def __init__(self, cupy, view):
         self._cupy, self._view = cupy, view
-        self.data, self.strides = SimpleNamespace(ptr=view.ctypes.data), view.strides
+        self.data, self.strides = MemoryPointer(cupy, view.ctypes.data), view.strides
         self.dtype, self.shape, self.size, self.flags = view.dtype, view.shape, view.size, view.flags
+        self.nbytes = view.nbytes
 
     def _viewing(self, view):
         return DeviceArray(self._cupy, view)
@@ -259,8 +279,8 @@ def _as_bytes(value):
 class StandIn(ModuleType):
     """The `cupy` module.
 
-    A test may set `durations_ms` (of launches), `sum_ms`, `overhead_ms` (what the host spends on queueing one piece of
-    work), `tamper`, `max_threads`, `free_bytes` and `has_driver`.
+    A test may set `durations_ms` (of launches and copies), `sum_ms`, `overhead_ms` (what the host spends on
+    queueing one piece of work), `tamper`, `max_threads`, `free_bytes` and `has_driver`.
     """
 
     def __init__(self):

@@ -153,10 +153,18 @@ def test_bad_baselines(cupy):
         time_function(scaled(), lambda x, y, z: x, TimingOptions())
 
 
+def test_the_ladders_copies_move_the_bytes_that_their_kernels_must(cupy):
+    a, b = cupy.asarray(DATA), cupy.zeros(DATA.shape[::-1], np.float32)
+    kv.examples.BASELINES["transpose"]["device copy"](a, b)
+    assert np.array_equal(b.get().ravel(), DATA.ravel())
+    kv.examples.BASELINES["reduction"]["device copy"](a)
+    assert np.array_equal(a.get().ravel(), np.tile(DATA.ravel()[30:], 2))
+
+
 @pytest.mark.gpu
 def test_cublas_as_a_baseline():
     kernel = kv.examples.matmul("shared", 64, 64, 64).build()
-    timing = time_function(kernel, lambda A, B: A @ B, TimingOptions(**BRIEF))
+    timing = time_function(kernel, kv.examples.BASELINES["matmul"]["cuBLAS"], TimingOptions(**BRIEF))
     assert timing.flops == 2 * 64**3 and timing.median_ms > 0
 
 

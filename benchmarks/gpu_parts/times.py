@@ -1,0 +1,56 @@
+"""Time the ladders beside their peers, and the sweeps that the notebooks replay."""
+
+from typing import NamedTuple
+
+import kernelviz as kv
+from kernelviz.examples import BASELINES, LADDERS
+
+
+class Sweep(NamedTuple):
+    example: str
+    knobs: dict
+    target: tuple[str, float] | None = None  # the baseline, and the share of its speed that the top rung should reach
+
+
+def cubed(size):
+    return {"m": [size], "n": [size], "k": [size]}
+
+
+# At these sizes the data is several times any L2.
+SWEEPS = (
+    Sweep("matmul", {"step": LADDERS["matmul"], **cubed(4096)}, ("cuBLAS", 0.85)),
+    Sweep("transpose", {"step": LADDERS["transpose"], "m": [8192], "n": [8192]}, ("device copy", 0.9)),
+    Sweep("reduction", {"step": LADDERS["reduction"], "n": [2**26]}, ("device copy", 0.9)),
+    Sweep("vector_add", {"threads": [32, 64, 128, 256, 512, 1024], "n": [2**26]}),
+    Sweep("transpose", {"tile": [16, 32, 64], "rows": [2, 4, 8, 16], "m": [8192], "n": [8192]}),
+    Sweep("matmul", {"depth": [2, 4, 8, 16], **cubed(4096)}),
+)
+
+
+def table_of(sweep, results, **options):
+    make, baselines = getattr(kv.examples, sweep.example), BASELINES.get(sweep.example)
+    return kv.sweep(make, sweep.knobs, results, baselines=baselines, simulate=False, progress=False, **options)
+
+
+def report(sweep, table):
+    varied = [name for name, values in sweep.knobs.items() if len(values) > 1]
+    fixed = ", ".join(f"{name}={values[0]}" for name, values in sweep.knobs.items() if len(values) == 1)
+    names = table.baseline.fillna(table[varied].apply(lambda row: " × ".join(map(str, row)), axis=1))
+    shown = table[["time_ms", "spread_ms", "gb_per_s", "gflop_per_s", "registers", "timed"]].set_index(names)
+    print(f"\n{sweep.example}({fixed}) by {' × '.join(varied)}")
+    print(shown.rename_axis(None).to_string(float_format="{:.5g}".format, na_rep=""))
+    if sweep.target:
+        baseline, wanted = sweep.target
+        share = shown.time_ms[baseline] / shown.time_ms[sweep.knobs["step"][-1]]
+        outcome = "met" if share >= wanted else "MISSED"
+        print(f"Top rung: {share:.1%} of the speed of {baseline}. The target on an H100, {wanted:.0%}, is {outcome}.")
+
+
+def run(pool, results):
+    problems = []
+    for sweep in SWEEPS:
+        table = table_of(sweep, results, executor=pool)
+        report(sweep, table)
+        problems += [f"{sweep.example}: {row.status}: {row.reason}" for row in table[table.status != "ok"].itertuples()]
+    print(f"\nThe times are in {results}.")
+    return problems
