@@ -107,8 +107,9 @@ class GlobalBuffer(Region):
             return index
         per_page = _PAGE * self.dtype.itemsize // size
         pages, within = np.divmod(index, per_page)
-        if not len(self._pages) or (self._pages[found := self._find(pages)] != pages).any():
-            self._fetch(np.setdiff1d(pages, self._pages))
+        is_missing = self._pages[found := self._find(pages)] != pages if len(self._pages) else np.True_
+        if is_missing.any():
+            self._fetch(np.unique(np.asarray(pages)[is_missing]))
             found = self._find(pages)
         return found * per_page + within
 
