@@ -70,10 +70,10 @@ from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
 from kernelviz.scenes.charts import plot_roofline, plot_timings
-from kernelviz.scenes.figures import plot_grid, plot_memory, plot_shuffle
+from kernelviz.scenes.figures import plot_comparison, plot_grid, plot_limits, plot_memory, plot_shuffle
 from kernelviz.sim.findings import Finding
 from kernelviz.sweeps.running import last_sweep, sweep
-from kernelviz.widgets import explore
+from kernelviz.widgets import explore, shuffle_explorer
 from kernelviz.widgets.magic import load_if_in_ipython as _load_if_in_ipython
 from kernelviz.widgets.magic import load_ipython_extension as load_ipython_extension
 
@@ -139,7 +139,9 @@ __all__ = [
     "occupancy",
     "pad",
     "placeholder",
+    "plot_comparison",
     "plot_grid",
+    "plot_limits",
     "plot_memory",
     "plot_roofline",
     "plot_shuffle",
@@ -149,6 +151,7 @@ __all__ = [
     "reduce_axis",
     "round",
     "rsqrt",
+    "shuffle_explorer",
     "sigmoid",
     "sin",
     "sinh",

@@ -35,9 +35,8 @@ def test_the_wheel_holds_every_file_that_is_not_python(tmp_path):
     pytest.importorskip("hatchling")
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
-    assert {
-        f"kernelviz/{name}" for name in ("widgets/view.js", "widgets/view.css", "cuda/prelude.h", "py.typed")
-    } <= names
+    page = [f"widgets/page/{path.name}" for path in (ROOT / "kernelviz" / "widgets" / "page").iterdir()]
+    assert {f"kernelviz/{name}" for name in (*page, "cuda/prelude.h", "py.typed")} <= names
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")

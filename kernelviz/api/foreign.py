@@ -26,6 +26,8 @@ from kernelviz.sim.sources import GivenArray
 class ForeignProgram(Program):
     """`is_described` says that `declared` came from a saved record, so that `save` must write it again."""
 
+    read_from: tuple[Any, ...]  # the arguments of `read_program`, with which the explorer reads it again
+
     def __init__(
         self,
         source: str,
@@ -42,7 +44,7 @@ class ForeignProgram(Program):
         text = "\n".join(device_code.live.values())
         self.code = CompiledCode(compile, device, text, device_code.defines, saved_builds)
         self._shapes, self.declared, self.is_described = list(shapes), declared, is_described
-        self._static_shared: dict[str, int] = {}
+        self.static_shared: dict[str, int] = {}
         if self.code.is_available:
             self._shapes = [self._as_compiled(shape) for shape in shapes]
             self._check_scalars_exist()
@@ -76,7 +78,7 @@ class ForeignProgram(Program):
             extents = zip(AXES, (*launch.grid, *launch.block), strict=True)
             check_extents({axis: extent for axis, extent in extents if not isinstance(extent, str)})
             check_launch_bounds(launch, shape.launch_bounds)
-            check_shared_bytes(self._static_shared.get(shape.name, 0) + launch.shared_bytes, self.device)
+            check_shared_bytes(self.static_shared.get(shape.name, 0) + launch.shared_bytes, self.device)
         return launches
 
     def launch_shapes(self) -> Sequence[LaunchShape]:
@@ -131,7 +133,7 @@ class ForeignProgram(Program):
                     f"{len(shape.arguments)}: {', '.join(shape.arguments)}. Correct or delete that comment."
                 )
             names = shape.arguments
-        static = self._static_shared[shape.name] = image.static_shared_bytes(symbol)
+        static = self.static_shared[shape.name] = image.static_shared_bytes(symbol)
         if static > DEFAULT_SHARED_BYTES:
             raise LaunchError(
                 f"{shape.name} declares {static:,} bytes of shared memory, but every GPU stops static arrays at "

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from kernelviz.api.arguments import Arguments, ArrayArgument, arrays_of, missing_arguments
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.simulation import simulate
 from kernelviz.api.stages import input_sources, stage_arguments
+from kernelviz.api.touches import Touches, costliest_request, touches_of
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.nvrtc import HOW_TO_INSTALL
 from kernelviz.ir.expr import Shuffle, walk
 from kernelviz.ir.stmt import Function, expressions, statements
+from kernelviz.sim.counters import Request, Site, Totals
 from kernelviz.sim.findings import Finding
+from kernelviz.sim.first_block import ShuffleStep
 from kernelviz.sim.footprint import Footprint, block_footprint
+from kernelviz.sim.ir_engine import count_steps
 from kernelviz.sim.machine import Options
+from kernelviz.sim.pace import work
 from kernelviz.sim.reference import Reference
 from kernelviz.sim.sources import GivenArray
+
+# Of simulated work, about a microsecond each. A first look is quick; a block that needs more is then run again.
+QUICK_BUDGET, FULL_BUDGET = 150_000, 8_000_000
 
 # What the launches before a position leave, kept so that choosing another block does not run them again.
 _earlier: WeakKeyDictionary[Kernel, dict[int, tuple[Arguments, list[Finding]]]] = WeakKeyDictionary()
@@ -47,21 +53,58 @@ def obstacle(kernel: Kernel) -> str | None:
     return None
 
 
-def footprints(kernel: Kernel, position: int, block: int) -> list[Footprint]:
-    """What one block of the launch at `position` writes, as far as is known with no simulation."""
+@dataclass(frozen=True, eq=False)
+class BlockStudy:
+    """What one simulated block did."""
+
+    trace: Trace
+    touches: list[Touches]
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.trace._machine.is_cut_short
+
+    @property
+    def totals(self) -> dict[Site, Totals]:
+        return {site: totals for site, totals in sorted(self.trace._machine.counters.totals.items()) if totals.worst}
+
+    @property
+    def shuffles(self) -> list[ShuffleStep]:
+        return self.trace._machine.log.shuffles
+
+    def request(self, site: Site, warp: int | None) -> Request | None:
+        """The costliest at `site`, of one warp or of any."""
+        if warp is None:
+            return self.totals[site].worst
+        block = self.trace._blocks[-1][0]
+        logs = [log for log in self.trace._machine.log.accesses.sites.values() if log.site == site]
+        requests = [request for log in logs if (request := costliest_request(log, block, warp))]
+        return max(requests, key=lambda request: request.cost, default=None)
+
+
+def study_block(kernel: Kernel, position: int, block: int, budget: int | None = FULL_BUDGET) -> BlockStudy:
+    """Simulate one block for its pictures. CUDA source has no budget, since an endless loop there is a finding."""
     module = kernel._program.module
-    return [block_footprint(module.functions[position], module.launches[position], block)] if module else []
+    options = Options(log_accesses=True, budget=budget if module else None)
+    trace = trace_block(kernel, position, block, options=options)
+    tiles = module.functions[position].allocations("shared") if module else []
+    shapes = {tile.name: tuple(extent for extent in tile.shape if extent > 1) for tile in tiles}
+    machine = trace._machine
+    return BlockStudy(trace, touches_of(machine.log.accesses.sites.values(), shapes, not machine.is_cut_short))
 
 
-def traced_footprints(trace: Trace) -> list[Footprint]:
-    """What the block of `trace_block` wrote to each array."""
-    found, everyone = [], np.ones(trace.launches[-1].threads, bool)
-    for name, buffer in trace._buffers.items():
-        if writes := trace._machine.log.writes.get(name):
-            threads, elements = np.unique(np.concatenate([np.stack(write) for write in writes], axis=1), axis=1)
-            is_complete = len(np.unique(elements)) >= len(buffer.written()[0])
-            found.append(Footprint(name, buffer.shape, threads, elements, everyone, is_complete))
-    return found
+def fits_budget(kernel: Kernel, position: int, budget: int) -> bool:
+    """Whether a block of a built kernel is likely to run to its end."""
+    module = kernel._program.module
+    assert module
+    function = module.functions[position]
+    return work(count_steps(function.body), function.threads) <= budget
+
+
+def footprint(kernel: Kernel, position: int, block: int) -> Footprint | None:
+    """What one block of a built kernel writes, which needs no simulation."""
+    module = kernel._program.module
+    return block_footprint(module.functions[position], module.launches[position], block) if module else None
 
 
 def shuffling_launches(kernel: Kernel) -> list[int]:
@@ -77,7 +120,9 @@ def shuffling_launches(kernel: Kernel) -> list[int]:
     ]
 
 
-def trace_block(kernel: Kernel, position: int, block: int, *, digits: bool = True) -> Trace:
+def trace_block(
+    kernel: Kernel, position: int, block: int, *, digits: bool = True, options: Options | None = None
+) -> Trace:
     """Simulate one block on what the launches before it leave. Their findings come first.
 
     With `digits`, a built kernel's omitted inputs are single digits, so that a reader can follow the sums.
@@ -88,7 +133,7 @@ def trace_block(kernel: Kernel, position: int, block: int, *, digits: bool = Tru
         arguments = {**stage_arguments(module.functions[position], arguments, Reference(input_sources(arguments)))}
     else:
         arguments, findings = _before(kernel, position)
-    trace = simulate(kernel._program, arguments, {position: [block]}, Options())
+    trace = simulate(kernel._program, arguments, {position: [block]}, options or Options())
     trace.findings = [*findings, *trace.findings]
     return trace
 

@@ -126,8 +126,12 @@ def read_program(
     device: str | None = None,
     defines: Mapping[str, Any] | None = None,
     include_dirs: Any = (),
+    overrides: Sequence[Mapping[str, Any]] = (),
 ) -> tuple[ForeignProgram, dict[str, Any]]:
-    """The program, and the scalar arguments that were saved with it."""
+    """The program, and the scalar arguments that were saved with it.
+
+    `overrides` has, for each launch, a "grid", "block" or "shared_bytes" that comes before any other.
+    """
     source, fields = saved.split_record(text)
     record = _Record(fields)
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
@@ -137,7 +141,7 @@ def read_program(
         [path.parent if path else Path.cwd(), *(Path(folder).expanduser() for folder in folders)],
         record.headers,
     )
-    kernels, given = _Kernels(code), {"grid": grid, "block": block}
+    kernels, given = _Kernels(code), {"grid": grid, "block": block, "shared_bytes": shared_bytes}
     has_shape = grid is not None or block is not None
     if name:
         names = [str(name).strip()]
@@ -149,12 +153,13 @@ def read_program(
 
     declared, arguments = _declarations(source, record, names, len(kernels.names))
     shapes = [
-        _shape(chosen, kernels, record.launches.get(chosen), given, shared_bytes, arguments.get(chosen))
-        for chosen in names
+        _shape(chosen, kernels, record.launches.get(chosen), {**given, **own}, arguments.get(chosen))
+        for chosen, own in zip(names, overrides or [{}] * len(names), strict=True)
     ]
     builds = saved.read_ptx(path, code.fingerprint(names)) if path and not nvrtc.is_available() else None
     target = optional_device(device) or record.device
     program = ForeignProgram(source, code, shapes, declared, target, builds, is_described=bool(record.parameters))
+    program.read_from = (text, path, grid, block, name, shared_bytes, device, defines, folders)
     taken = {argument for launch in program.launches({}) for argument in launch.arguments}
     return program, {key: value for key, value in record.scalars.items() if key in taken}
 
@@ -181,7 +186,6 @@ def _shape(
     kernels: _Kernels,
     stored: _SavedLaunch | None,
     given: Mapping[str, Any],
-    shared_bytes: Any,
     arguments: tuple[str, ...] | None,
 ) -> LaunchShape:
     """What the caller gave comes first, then the record unless the comments were edited since, then the comments."""
@@ -204,7 +208,7 @@ def _shape(
         name,
         extents["grid"],
         extents["block"],
-        shared_bytes or (stored.shared_bytes if stored else 0),
+        given["shared_bytes"] or (stored.shared_bytes if stored else 0),
         arguments or (kernel.parameters if kernel else ()),
         comments.launch_bounds if comments else None,
         has_given_names=bool(arguments),

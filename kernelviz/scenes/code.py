@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import html
 import re
 from collections.abc import Iterator
@@ -29,12 +30,28 @@ _KINDS = (
     (Token.Name.Function.Magic, "builtin"),
 )
 _CUDA_BUILT_IN = re.compile(r"__\w+|(thread|block)Idx|(block|grid)Dim|warpSize|atomic[A-Z]\w*")
+_SPANS_LINES = re.compile(r'/\*|\\\n|R"|#\s*if\s+0')
 _FONT = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px;line-height:1.45"
 
 
-def highlighted_lines(text: str, language: str) -> list[list[tuple[str, str]]]:
+Pieces = list[tuple[str, str]]
+
+
+def highlighted_lines(text: str, language: str) -> list[Pieces]:
     """Each line as (kind, text) pieces. The kind of plain text is ""."""
-    lines: list[list[tuple[str, str]]] = [[]]
+    if language != "cuda" or _SPANS_LINES.search(text):
+        return _highlighted(text, language)
+    # An edit leaves most lines alone, and lexing them again would take longer than building the kernel.
+    return [_highlighted_line(line) for line in text.removesuffix("\n").split("\n")]
+
+
+@functools.lru_cache(maxsize=2048)
+def _highlighted_line(line: str) -> Pieces:
+    return _highlighted(line, "cuda")[0]
+
+
+def _highlighted(text: str, language: str) -> list[Pieces]:
+    lines: list[Pieces] = [[]]
     for kind, piece in _pieces(text, language):
         for position, part in enumerate(piece.split("\n")):
             if position:
@@ -46,9 +63,14 @@ def highlighted_lines(text: str, language: str) -> list[list[tuple[str, str]]]:
     return lines[:-1]  # the lexer ends the text with a newline
 
 
+@functools.cache
+def _lexer(language: str) -> Any:
+    return get_lexer_by_name(language, stripnl=False)
+
+
 def _pieces(text: str, language: str) -> Iterator[tuple[str, str]]:
     token: Any
-    for token, piece in get_lexer_by_name(language, stripnl=False).get_tokens(text):
+    for token, piece in _lexer(language).get_tokens(text):
         kind = next((name for family, name in _KINDS if token in family), "")
         if kind == "comment" and "[thread_extent]" in piece:
             kind = "extent"

@@ -4,31 +4,36 @@ from __future__ import annotations
 
 import io
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
-from kernelviz.scenes.scene import ACCENT, Box, Line, Panel, text_width
+from kernelviz.scenes.scene import ACCENT, ALERT, Box, Cells, LegendEntry, Line, Panel, text_width
 
 _DPI = 96
 _POINTS_PER_PIXEL = 72 / _DPI
-_MARGIN, _GAP, _LINE = 12, 24, 15
+_MARGIN, _GAP, _LINE = 12, 22, 15
+_ROW_WIDTH = 1120
 _INK, _MUTED = "#1c2026", "#626a75"
 _TEXT_STYLES: dict[str, dict[str, Any]] = {
     "tick": {"size": 9, "color": _MUTED},
-    "plain": {"size": 11, "color": _INK},
+    "plain": {"size": 10.5, "color": _INK},
     "code": {"size": 10, "color": _INK, "family": "monospace"},
+    "strong": {"size": 9, "color": ACCENT, "weight": "bold"},
+    "alert": {"size": 9, "color": ALERT, "weight": "bold"},
 }
 _LINE_STYLES = {
     "arrow": (_INK, 1.1),
     "thin arrow": (_MUTED, 0.6),
     "faint arrow": ("#1c202626", 0.8),
+    "alert arrow": (ALERT, 0.8),
     "rule": (_INK, 1.5),
     "grid": (_MUTED, 0.8),
 }
+_OUTLINES = {"axis": (_INK, 0.8), "absent": ("#8a94a066", 0.6), "chosen": (_INK, 2), "alert": (ALERT, 2.4)}
 _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
 
 
@@ -44,36 +49,83 @@ class PanelFigure(Figure):
         return f"<Figure: {', '.join(ax.get_label() for ax in self.axes)}>"  # type: ignore[misc]
 
 
-def draw(panels: Sequence[Panel]) -> PanelFigure:
-    """The panels side by side."""
-    captions = [textwrap.wrap(panel.caption, int(panel.width / text_width("n", 10))) for panel in panels]
-    header = 22 + _LINE * max(map(len, captions))
-    height = header + max(panel.height + 8 + (_LINE + 2) * len(_legend_rows(panel)) for panel in panels) + 2 * _MARGIN
-    width = sum(panel.width + _GAP for panel in panels) - _GAP + 2 * _MARGIN
+def draw(*groups: Sequence[Panel]) -> PanelFigure:
+    """Each group of panels side by side, wrapped where it is too wide, and under the last."""
+    rows = [row for group in groups for row in _wrapped(group)]
+    headers = [_header(row) for row in rows]
+    bodies = [
+        max(_footer_top(panel) + _LINE * len(_wrapped_text(panel.footer, panel)) for panel in row) for row in rows
+    ]
+    height = sum(headers) + sum(bodies) + _MARGIN * (len(rows) + 1)
+    width = max(sum(_width(panel) + _GAP for panel in row) for row in rows) - _GAP + 2 * _MARGIN
     figure = PanelFigure(figsize=(width / _DPI, height / _DPI), dpi=_DPI, facecolor="white")
-    left: float = _MARGIN
-    for panel, caption in zip(panels, captions, strict=True):
-        ax = figure.add_axes((left / width, 0, panel.width / width, 1), label=panel.title)
-        ax.set(xlim=(0, panel.width), ylim=(height - header - _MARGIN, -header - _MARGIN))
-        ax.set_axis_off()
-        _write(ax, 0, 7 - header, panel.title, "start", size=13, color=_INK, weight="bold")
-        for row, text in enumerate(caption):
-            _write(ax, 0, 24 - header + row * _LINE, text, "start", size=11, color=_MUTED)
-        _draw_panel(ax, panel)
-        left += panel.width + _GAP
+    bottom: float = height
+    for row, header, body in zip(rows, headers, bodies, strict=True):
+        bottom -= _MARGIN + header + body
+        left: float = _MARGIN
+        for panel in row:
+            place = (left / width, bottom / height, panel.width / width, (header + body) / height)
+            ax = figure.add_axes(place, label=panel.title, xlim=(0, panel.width), ylim=(body, -header))
+            ax.set_axis_off()
+            colour = ALERT if panel.is_alert else _INK
+            _write(ax, 0, 7 - header, panel.title, "start", size=12.5, color=colour, weight="bold")
+            for number, text in enumerate(_wrapped_text(panel.caption, panel)):
+                _write(
+                    ax,
+                    0,
+                    24 - header + number * _LINE,
+                    text,
+                    "start",
+                    size=11,
+                    color=_INK if panel.is_prose else _MUTED,
+                )
+            for number, text in enumerate(_wrapped_text(panel.footer, panel)):
+                _write(ax, 0, _footer_top(panel) + (number + 0.6) * _LINE, text, "start", size=11, color=_INK)
+            _draw_panel(ax, panel)
+            left += _width(panel) + _GAP
     return figure
+
+
+def _header(row: Sequence[Panel]) -> float:
+    """Room for the captions. Prose has no picture under it, so it may run down beside the others."""
+    return 22 + _LINE * max(len(_wrapped_text(panel.caption, panel)) * (not panel.is_prose) for panel in row)
+
+
+def _footer_top(panel: Panel) -> float:
+    if panel.is_prose:
+        return _LINE * len(_wrapped_text(panel.caption, panel))
+    return panel.height + 8 + (_LINE + 2) * len(_legend_rows(panel))
+
+
+def _width(panel: Panel) -> float:
+    return max(panel.width, text_width(panel.title, 12.5))
+
+
+def _wrapped(panels: Sequence[Panel]) -> list[list[Panel]]:
+    rows: list[list[Panel]] = []
+    for panel in panels:
+        if not rows or sum(_width(other) + _GAP for other in rows[-1]) + _width(panel) > _ROW_WIDTH:
+            rows.append([])
+        rows[-1].append(panel)
+    return rows
+
+
+def _wrapped_text(text: str, panel: Panel) -> list[str]:
+    columns = int(panel.width / text_width("n", 9.5))
+    return [line for paragraph in text.split("\n") for line in textwrap.wrap(paragraph, columns)]
 
 
 def _draw_panel(ax: Axes, panel: Panel) -> None:
     boxes, lines = list(panel.boxes), list(panel.lines)
     for row, entries in enumerate(_legend_rows(panel)):
         y = panel.height + 16 + row * (_LINE + 2)
-        for x, position in entries:
-            entry = panel.legend[position]
+        for x, entry in entries:
             mark: Any = entry.mark
             boxes += [Box(x + 11 * n, y - 5, 11, 11, fill, mark=mark) for n, fill in enumerate(entry.fills)]
-            lines += [Line(x, y, x + 20, y, mark)] if "arrow" in mark else []
-            _write(ax, x + _swatch_width(panel, position), y, entry.label, "start", size=10, color=_MUTED)
+            lines += [Line(x, y, x + 20, y, mark)] if mark in _LINE_STYLES else []
+            _write(ax, x + _swatch_width(entry), y, entry.label, "start", size=10, color=_MUTED)
+    if panel.cells:
+        _fill(ax, list(_cell_boxes(panel.cells)), edgecolors="none", antialiased=False)
     _draw_boxes(ax, boxes)
     for style, (colour, thickness) in _LINE_STYLES.items():
         segments = [part for line in lines if line.style == style for part in _segments(line)]
@@ -81,18 +133,35 @@ def _draw_panel(ax: Axes, panel: Panel) -> None:
             LineCollection(segments, colors=colour, linewidths=thickness * _POINTS_PER_PIXEL, clip_on=False)
         )
     for text in panel.texts:
-        _write(ax, text.x, text.y, text.text, text.anchor, **_TEXT_STYLES[text.style])
+        look = {**_TEXT_STYLES[text.style], **({"color": text.colour} if text.colour else {})}
+        _write(ax, text.x, text.y, text.text, text.anchor, **look)
 
 
-def _draw_boxes(ax: Axes, boxes: list[Box]) -> None:
+def _cell_boxes(cells: Cells) -> Iterator[Box]:
+    """With a gap wherever the next cell is of another kind."""
+    gap = min(0.8, cells.width / 6, cells.height / 6)
+    for row, line in enumerate(cells.table):
+        below = cells.table[row + 1] if row + 1 < len(cells.table) else line
+        for column, kind in enumerate(line):
+            if kind >= 0:
+                width = cells.width - gap * (line[column + 1 : column + 2] != [kind])
+                height = cells.height - gap * (below[column] != kind)
+                x, y = cells.x + column * cells.width, cells.y + row * cells.height
+                yield Box(x, y, width, height, cells.kinds[kind].fill)
+
+
+def _fill(ax: Axes, boxes: Sequence[Box], **style: Any) -> None:
     corners = [
         [(b.x, b.y), (b.x + b.width, b.y), (b.x + b.width, b.y + b.height), (b.x, b.y + b.height)] for b in boxes
     ]
-    ax.add_collection(
-        PolyCollection(corners, facecolors=[b.fill for b in boxes], edgecolors="white", linewidths=0.6, clip_on=False)
-    )
-    chosen = [points for points, box in zip(corners, boxes, strict=True) if box.mark == "chosen"]
-    ax.add_collection(PolyCollection(chosen, facecolors="none", edgecolors=ACCENT, linewidths=1.2, clip_on=False))
+    ax.add_collection(PolyCollection(corners, **{"facecolors": [b.fill for b in boxes], **style}, clip_on=False))
+
+
+def _draw_boxes(ax: Axes, boxes: list[Box]) -> None:
+    _fill(ax, boxes, edgecolors="white", linewidths=0.6)
+    for mark, (colour, thickness) in _OUTLINES.items():
+        marked = [box for box in boxes if box.mark == mark]
+        _fill(ax, marked, facecolors="none", edgecolors=colour, linewidths=thickness * _POINTS_PER_PIXEL)
     crosses = [
         [(b.x + b.width * x, b.y + b.height * 0.25), (b.x + b.width * (1 - x), b.y + b.height * 0.75)]
         for b in boxes
@@ -114,21 +183,20 @@ def _segments(line: Line) -> list[list[tuple[float, float]]]:
     return [[(point.real, point.imag) for point in path] for path in paths]
 
 
-def _swatch_width(panel: Panel, position: int) -> float:
-    entry = panel.legend[position]
-    return 25 if "arrow" in entry.mark else 11 * len(entry.fills) + (4 if entry.fills else 0)
+def _swatch_width(entry: LegendEntry) -> float:
+    return 25 if entry.mark in _LINE_STYLES else 11 * len(entry.fills) + (4 if entry.fills else 0)
 
 
-def _legend_rows(panel: Panel) -> list[list[tuple[float, int]]]:
-    """The x and the position of each legend entry, wrapped into rows."""
-    rows: list[list[tuple[float, int]]] = []
+def _legend_rows(panel: Panel) -> list[list[tuple[float, LegendEntry]]]:
+    """Each legend entry with its x, wrapped into rows."""
+    rows: list[list[tuple[float, LegendEntry]]] = []
     x = panel.width
-    for position, entry in enumerate(panel.legend):
-        width = _swatch_width(panel, position) + text_width(entry.label, 9) + 14
+    for entry in panel.legend:
+        width = _swatch_width(entry) + text_width(entry.label, 9) + 14
         if x + width > panel.width:
             rows.append([])
             x = 0
-        rows[-1].append((x, position))
+        rows[-1].append((x, entry))
         x += width
     return rows
 

@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kernelviz.api import inspection
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.api.trace import Trace
-from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, SimulationLimitError, SourceError, position_in, suggest, whole_number
 from kernelviz.gpu.timing import Timing
+from kernelviz.hardware.devices import Device, optional_device
 from kernelviz.hardware.warp import warps_in
-from kernelviz.scenes.elements import elements_panel
-from kernelviz.scenes.grid import block_panel, grid_panel, unknown_panel
+from kernelviz.scenes.comparison import comparison_panels, profile_of
+from kernelviz.scenes.limits import compiled_usage, estimating_device
+from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.memory import memory_panel
 from kernelviz.scenes.scene import Panel
+from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import shuffle_panel, steps_of_warp
-from kernelviz.scenes.timings import TimedRun, timings_panel
 from kernelviz.sim.counters import Request
-from kernelviz.sim.footprint import Footprint
 from kernelviz.sim.lanes import coordinates_text
 from kernelviz.sim.launcher import choose_blocks
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_OUTPUTS_SHOWN = 3
-
 
 def plot_grid(kernel: Kernel | Schedule, block: int | Sequence[int] = 0, launch: int = -1) -> Figure:
-    """The grid, one block's threads coloured by warp, and the output elements that each owns.
+    """The grid, one block's threads coloured by warp, and the elements that they read and write.
 
     `block` is a number or (x, y, z); -1 is the last, where idle threads are. `launch` picks one of several.
     """
@@ -41,14 +38,13 @@ def plot_grid(kernel: Kernel | Schedule, block: int | Sequence[int] = 0, launch:
     position = position_in(launch, len(built.launches), "launch")
     chosen = built.launches[position]
     (number,) = choose_blocks([block], chosen) if chosen.is_known else (0,)
-    if not inspection.is_foreign(built):
-        return _draw(launch_panels(chosen, number, inspection.footprints(built, position, number)))
+    views = LinkedViews(built, Selection(position, number), inspection.footprint(built, position, number))
     if not (note := inspection.obstacle(built)):
         try:
-            return _draw(traced_panels(inspection.trace_block(built, position, number), number))
+            views = replace(views, study=inspection.study_block(built, position, number))
         except (SourceError, SimulationLimitError) as error:
             note = f"The block could not be simulated. {error}"
-    return _draw([*launch_panels(chosen, number, []), Panel("Output", note, 320)])
+    return _draw([*views.launch_panels(), *views.tensor_panels(), *([Panel("Tensors", note, 320)] if note else [])])
 
 
 def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: int = 0) -> Figure:
@@ -99,36 +95,39 @@ def plot_memory(
     request = max(matching, key=lambda r: (r.cost / r.least_cost, r.cost, -r.site.line))
     launch, *others = found[request].launches
     block = str(request.block) if others else coordinates_text(request.block, launch.grid)
-    return _draw([memory_panel(request, found[request].source, block)])
+    return _draw([memory_panel(request, block, found[request].source)])
 
 
-def plot_timings(timings: Any) -> Figure:
-    """Measured times as bars.
+def plot_limits(kernel: Kernel | Schedule, device: str | None = None, launch: int = -1) -> Figure:
+    """Each extent against its limit, and the occupancy on `device` with what limits it."""
+    built = _as_kernel(kernel, "plot_limits", device)
+    position, target = position_in(launch, len(built.launches), "launch"), _device_of(built, device)
+    usage = compiled_usage(built, position, estimating_device(target))
+    return _draw(LinkedViews(built, Selection(position)).limit_panels(usage, target))
 
-    Takes an explorer, a `Timing`, a list or dict of them, or a DataFrame with `time_ms` and `device`.
+
+def plot_comparison(
+    a: Kernel | Schedule, b: Kernel | Schedule, device: str | None = None, timings: Sequence[Timing] = ()
+) -> Figure:
+    """Why one kernel beats another: their counts, the largest differences in words, and how their code differs.
+
+    `timings` are A's and B's, if a GPU has measured them.
     """
-    return _draw([timings_panel(_timed_runs(getattr(timings, "runs", timings)))])
+    if (
+        not isinstance(timings, Sequence)
+        or len(timings) not in (0, 2)
+        or not all(isinstance(t, Timing) for t in timings)
+    ):
+        raise ArgumentError("timings= takes a pair of results from Kernel.time(): A's, then B's.")
+    kernels = [_as_kernel(one, "plot_comparison", device) for one in (a, b)]
+    target = estimating_device(_device_of(kernels[1], device))
+    pairs = zip(kernels, timings or (None, None), strict=True)
+    words, measures, diff = comparison_panels(*(replace(profile_of(k, target), timing=t) for k, t in pairs))
+    return _draw([words, measures], [diff])
 
 
-def launch_panels(launch: Launch, block: int, footprints: Sequence[Footprint], is_traced: bool = False) -> list[Panel]:
-    """The grid, the block and its outputs. An extent that is still an expression is shown as one."""
-    of_grid, of_block = replace(launch, block=(1, 1, 1)), replace(launch, grid=(1, 1, 1))
-    return [
-        grid_panel(of_grid, block) if of_grid.is_known else unknown_panel("Grid", launch.grid, "blocks"),
-        block_panel(launch if launch.is_known else of_block, block, footprints, is_traced)
-        if of_block.is_known
-        else unknown_panel("Block", launch.block, "threads"),
-        *(elements_panel(launch, footprint) for footprint in footprints[:_OUTPUTS_SHOWN]),
-    ]
-
-
-def traced_panels(trace: Trace, block: int) -> list[Panel]:
-    """As `launch_panels`, with what the simulated block wrote."""
-    footprints = inspection.traced_footprints(trace)
-    panels = launch_panels(trace.launches[-1], block, footprints, is_traced=True)
-    if others := [footprint.buffer for footprint in footprints[_OUTPUTS_SHOWN:]]:
-        panels[-1].caption += f". It also writes to {', '.join(others)}"
-    return panels if footprints else [*panels, Panel("Output", "this block writes nothing", 220)]
+def _device_of(kernel: Kernel, device: str | None) -> Device | None:
+    return optional_device(device) or kernel._program.device
 
 
 def _matching(requests: list[Request], **wanted: object) -> list[Request]:
@@ -143,45 +142,13 @@ def _matching(requests: list[Request], **wanted: object) -> list[Request]:
     return requests
 
 
-def _draw(panels: Sequence[Panel]) -> Figure:
+def _draw(*rows: Sequence[Panel]) -> Figure:
     from kernelviz.scenes.drawing import draw
 
-    return draw(panels)
+    return draw(*rows)
 
 
-def _as_kernel(source: object, who: str) -> Kernel:
+def _as_kernel(source: object, who: str, device: str | None = None) -> Kernel:
     if not isinstance(source, Kernel | Schedule):
         raise ArgumentError(f"{who} takes a kernel or a schedule, not {type(source).__name__}.")
-    return (source.build() if isinstance(source, Schedule) else source)._with_example_sizes()
-
-
-def _timed_runs(timings: Any) -> list[TimedRun]:
-    if hasattr(timings, "columns") and {"time_ms", "device"} <= set(timings.columns):
-        return [
-            _row_as_run(row, number)
-            for number, row in enumerate(timings.dropna(subset="time_ms").to_dict("records"), 1)
-        ]
-    if isinstance(timings, Mapping):
-        labelled = list(timings.items())
-    else:
-        listed = timings if isinstance(timings, Iterable) else [timings]
-        labelled = [(f"run {number}", timing) for number, timing in enumerate(listed, 1)]
-    if not all(isinstance(timing, Timing) for _, timing in labelled):
-        raise ArgumentError(
-            "plot_timings takes an explorer, results of Kernel.time() in a list or dict, "
-            "or a DataFrame with the columns time_ms and device."
-        )
-    return [TimedRun(str(label), timing.median_ms, timing.spread_ms, timing.device) for label, timing in labelled]
-
-
-def _row_as_run(row: dict[str, Any], number: int) -> TimedRun:
-    time_ms, spread_ms, device = row.pop("time_ms"), row.pop("spread_ms", 0), row.pop("device")
-    if not isinstance(device, str) or not device or not 0 <= time_ms < math.inf:
-        raise ArgumentError(
-            f"Row {number} has time_ms={time_ms!r} on device={device!r}. Each time needs the name of its GPU."
-        )
-    row.pop("status", None)
-    label = row.get("label") or ", ".join(f"{name}={value}" for name, value in row.items())
-    return TimedRun(
-        str(label or f"run {number}"), float(time_ms), 0 if math.isnan(spread_ms) else float(spread_ms), device
-    )
+    return (source.build(device) if isinstance(source, Schedule) else source)._with_example_sizes()

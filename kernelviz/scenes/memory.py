@@ -10,35 +10,50 @@ import numpy as np
 
 from kernelviz.errors import counted
 from kernelviz.hardware.warp import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE, count_phases
-from kernelviz.scenes.scene import NEUTRAL, Box, LegendEntry, Line, Panel, Text, if_it_fits, text_width, warp_colour
+from kernelviz.scenes.scene import (
+    NEUTRAL,
+    Box,
+    LegendEntry,
+    Line,
+    Panel,
+    Text,
+    if_it_fits,
+    shortened,
+    text_width,
+    warp_colour,
+)
 from kernelviz.sim.counters import Request
 
-_LEFT, _CELL, _ROW = 104, 25, 20
+_LEFT, _CELL, _ROW = 62, 15, 16
 _SPAN = WARP_SIZE * _CELL
 _WIDTH = _LEFT + _SPAN + 2
-_LANES_TOP, _MEMORY_TOP = 50, 124
+_LANES_TOP, _MEMORY_TOP = 4, 56
+_SECTOR_HEIGHT = 84
 _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 
 Users = dict[int, list[int]]  # the lanes that use each byte address
 
 
-def memory_panel(request: Request, source: str, block: str) -> Panel:
-    """`block` names the request's block."""
+def unit_of(space: str) -> str:
+    return "wavefront" if space == "shared" else "sector"
+
+
+def memory_panel(request: Request, block: str, source: str | None = None, thread: int | None = None) -> Panel:
+    """`block` names the request's block. With `source`, its line is quoted. The lane of `thread` is marked."""
     site = request.site
-    unit = "wavefront" if site.space == "shared" else "sector"
     verdict = "the least possible" if request.cost == request.least_cost else f"where {request.least_cost} would do"
-    title = f"{site.op.capitalize()} of {site.buffer} in {site.space} memory: {counted(request.cost, unit)}, {verdict}"
-    panel = Panel(title, "A warp is 32 threads, its lanes, that make one request together. ", _WIDTH)
-    code = "".join(source.split("\n")[site.line - 1 : site.line]).strip().expandtabs(1)
-    room = int(_SPAN / text_width("n", 10))
-    panel.texts += [
-        _margin(12, f"line {site.line}"),
-        Text(_LEFT, 12, code if len(code) <= room else code[: room - 1] + "…", "start", "code"),
-        _margin(32, "request"),
-        Text(_LEFT, 32, f"In warp {request.warp} of block {block}, {_who_asks(request)}", "start", "plain"),
-        _margin(_LANES_TOP + _ROW / 2, "lane"),
-    ]
-    (_add_banks if site.space == "shared" else _add_sectors)(panel, request)
+    cost = counted(request.cost, unit_of(site.space))
+    panel = Panel(f"{site.op.capitalize()} of {site.buffer} in {site.space} memory: {cost}, {verdict}", "", _WIDTH)
+    panel.is_alert = request.cost > request.least_cost
+    panel.caption = f"Warp {request.warp} of block {block}: {_who_asks(request)}"
+    panel.texts.append(_margin(_LANES_TOP + _ROW / 2, "lanes"))
+    targets = (_add_banks if site.space == "shared" else _add_sectors)(panel, request)
+    _add_lanes(panel, request, targets, thread)
+    if source is not None:
+        code = "".join(source.split("\n")[site.line - 1 : site.line]).strip().expandtabs(1)
+        y = panel.height + 14
+        panel.texts += [_margin(y, f"line {site.line}"), Text(_LEFT, y, shortened(code, _SPAN, 10), "start", "code")]
+        panel.height = y + 8
     if any(box.label.startswith("×") for box in panel.boxes):
         panel.legend.append(LegendEntry("×n: n lanes together"))
     if -1 in request.addresses:
@@ -62,35 +77,38 @@ def _lanes_in_phase(request: Request) -> int:
     return WARP_SIZE // int(count_phases(np.array([request.addresses]), request.size, request.site.op == "load")[0])
 
 
-def _add_banks(panel: Panel, request: Request) -> None:
-    wavefronts, unit = wavefronts_of(request), max(request.size, BANK_BYTES)
-    panel.caption += _about_banks(request)
-    width, height = unit // BANK_BYTES * _CELL, _ROW if len(wavefronts) <= 8 else 13
-    panel.texts += [_margin(_MEMORY_TOP + 8, "bank")]
+def _add_banks(panel: Panel, request: Request) -> dict[int, float]:
+    """Returns where each active lane's arrow ends."""
+    wavefronts, unit, colour = wavefronts_of(request), max(request.size, BANK_BYTES), warp_colour(request.warp)
+    panel.footer = _about_banks(request)
+    width, height = unit // BANK_BYTES * _CELL, min(_ROW, max(4.5, 96 / len(wavefronts)))
+    panel.texts += [_margin(_MEMORY_TOP + 8, "banks")]
     panel.texts += [Text(_LEFT + (bank + 0.5) * _CELL, _MEMORY_TOP + 8, str(bank)) for bank in range(BANKS)]
-    targets, y = {}, _MEMORY_TOP + 17
+    targets, y = {}, _MEMORY_TOP + 16.0
     for number, served in enumerate(wavefronts):
-        panel.texts.append(_margin(y + height / 2, f"wavefront {number + 1}"))
+        if height >= 10 or number % 4 == 3 or number == 0:
+            panel.texts.append(Text(_LEFT - 8, y + height / 2, f"pass {number + 1}", "end"))
         busy = {_bank(address + at) for address in served for at in range(0, unit, BANK_BYTES)}
         panel.boxes += [Box(_LEFT + b * _CELL, y, _CELL, height, NEUTRAL) for b in range(BANKS) if b not in busy]
         for address, lanes in served.items():
             x = _LEFT + _bank(address) * _CELL
             tip = f"wavefront {number + 1}, bank {_bank(address)}: {_lanes_text(lanes)}"
-            panel.boxes.append(Box(x, y, width, height, warp_colour(number), _label(lanes, width), tip))
-            targets.update(dict.fromkeys(lanes, (x + width / 2, warp_colour(number))))
+            panel.boxes.append(
+                Box(x, y, width, height, colour, _label(lanes, width, height), tip, _link(request, lanes))
+            )
+            targets.update(dict.fromkeys(lanes, x + width / 2))
         y += height
-    _add_lanes(panel, request, targets)
     panel.height = y
     panel.legend += [
-        LegendEntry("a bank at work, with the lane that it serves", (warp_colour(0),)),
+        LegendEntry("a bank serving a lane", (colour,)),
         LegendEntry("a bank with nothing to do", (NEUTRAL,)),
     ]
+    return targets
 
 
 def _about_banks(request: Request) -> str:
     text = (
-        "Shared memory deals its 4-byte words to 32 banks in turn, so words 32 apart are in the same bank. "
-        "Each bank serves one word in a pass, called a wavefront. "
+        "Shared memory deals its 4-byte words to 32 banks in turn. Each bank serves one word in a pass, or wavefront. "
     )
     if (group := _lanes_in_phase(request)) < WARP_SIZE:
         text += f"With {request.size} bytes for each lane, the lanes are served {group} at a time. "
@@ -108,56 +126,45 @@ def _about_banks(request: Request) -> str:
     return text
 
 
-def _add_sectors(panel: Panel, request: Request) -> None:
+def _add_sectors(panel: Panel, request: Request) -> dict[int, float]:
+    """Each sector is a column of the same height, so the area drawn is the bytes moved."""
     users, sectors = _users(request, request.size), sorted(_users(request, SECTOR_BYTES))
-    panel.caption += _about_sectors(request, users)
-    gaps = [10 if after - before > SECTOR_BYTES else 3 for before, after in itertools.pairwise(sectors)]
-    scale = min(_CELL / BANK_BYTES, (_SPAN - sum(gaps)) / len(sectors) / SECTOR_BYTES)  # pixels for a byte
-    width, height = SECTOR_BYTES * scale, 28
-    targets, x, label_end = {}, float(_LEFT), 0.0
-    for number, (sector, gap) in enumerate(zip(sectors, [*gaps, 0], strict=True)):
-        panel.boxes.append(Box(x, _MEMORY_TOP, width, height, NEUTRAL, tip=f"the sector at byte {sector}"))
+    panel.footer, colour = _about_sectors(request, users), warp_colour(request.warp)
+    pitch = min(40, _SPAN / len(sectors))
+    width, scale = pitch - min(6, pitch / 7.5), _SECTOR_HEIGHT / SECTOR_BYTES  # pixels for a byte
+    left, bottom = _LEFT + (_SPAN - pitch * len(sectors) + pitch - width) / 2, _MEMORY_TOP + _SECTOR_HEIGHT
+    targets, label_end = {}, 0.0
+    for number, sector in enumerate(sectors):
+        x = left + number * pitch
+        panel.boxes.append(Box(x, _MEMORY_TOP, width, _SECTOR_HEIGHT, NEUTRAL, tip=f"the sector at byte {sector}"))
         for address, lanes in users.items():
             if sector <= address < sector + SECTOR_BYTES:
-                place = (x + (address - sector) * scale, _MEMORY_TOP, request.size * scale, height)
-                panel.boxes.append(Box(*place, warp_colour(number), _label(lanes, place[2]), _lanes_text(lanes)))
-                targets.update(dict.fromkeys(lanes, (place[0] + place[2] / 2, warp_colour(number))))
+                place = (x, _MEMORY_TOP + (address - sector) * scale, width, request.size * scale)
+                tip = f"element {address // request.element_size}: {_lanes_text(lanes)}"
+                panel.boxes.append(Box(*place, colour, _label(lanes, *place[2:]), tip, _link(request, lanes)))
+                targets.update(dict.fromkeys(lanes, x + width / 2))
         label = str(sector // request.element_size)
         if label_end <= x <= _WIDTH - text_width(label):
-            panel.texts.append(Text(x, _MEMORY_TOP + height + 9, label, "start"))
-            label_end = x + text_width(label) + 5
-        if gap > 3:
-            panel.texts.append(Text(x + width + gap / 2, _MEMORY_TOP + height / 2, "…"))
-        x += width + gap
-    _add_lanes(panel, request, targets)
-    panel.texts.append(_margin(_MEMORY_TOP + height / 2, counted(len(sectors), "sector")))
-    panel.texts.append(Text(_LEFT - 8, _MEMORY_TOP + height + 9, "from element", "end"))
-    panel.height = _MEMORY_TOP + height + 16
-    if request.cost > request.least_cost:
-        _add_packed(panel, request.least_cost, len(users) * request.size, scale, height)
-    used = f"bytes that a lane {_VERBS[request.site.op]}, a colour for each sector"
-    panel.legend.append(LegendEntry(used, (warp_colour(0),)))
+            panel.texts.append(Text(x, bottom + 8, label, "start"))
+            label_end = x + text_width(label) + 6
+    middle = _MEMORY_TOP + _SECTOR_HEIGHT / 2
+    panel.texts += [_margin(middle - 7, "sectors"), Text(_LEFT - 8, middle + 7, "32 bytes", "end")]
+    panel.texts.append(Text(_LEFT - 8, bottom + 8, "element", "end"))
+    panel.height = bottom + 14
+    panel.legend.append(LegendEntry(f"bytes that a lane {_VERBS[request.site.op]}", (colour,)))
     if len(users) * request.size < len(sectors) * SECTOR_BYTES:
-        panel.legend.append(LegendEntry("the rest of a sector: wasted", (NEUTRAL,)))
-
-
-def _add_packed(panel: Panel, sectors: int, nbytes: int, scale: float, height: float) -> None:
-    """The same bytes side by side, to the same scale."""
-    y, step = panel.height + 12, SECTOR_BYTES * scale + 3
-    for number in range(sectors):
-        used = min(SECTOR_BYTES, nbytes - number * SECTOR_BYTES)
-        panel.boxes.append(Box(_LEFT + number * step, y, SECTOR_BYTES * scale, height, NEUTRAL))
-        panel.boxes.append(Box(_LEFT + number * step, y, used * scale, height, warp_colour(number)))
-    panel.texts.append(_margin(y + height / 2, f"at best, {sectors}"))
-    panel.height = y + height
+        panel.legend.append(LegendEntry("bytes that come along unused", (NEUTRAL,)))
+    return targets
 
 
 def _about_sectors(request: Request, users: Users) -> str:
     text = (
-        "Global memory moves only in whole sectors of 32 bytes. "
+        "A warp's 32 threads, its lanes, go to memory together, and memory moves in whole sectors. "
         f"This request uses {len(users) * request.size:,} of the {request.cost * SECTOR_BYTES:,} bytes in its sectors. "
     )
-    if request.cost == request.least_cost:
+    if request.addresses.count(-1) == WARP_SIZE - 1:
+        text += "Only one lane takes part, so there is nothing to coalesce."
+    elif request.cost == request.least_cost:
         text += "They could not fit in fewer: the access is coalesced."
     elif max(users) - min(users) == (len(users) - 1) * request.size:
         text += "They are side by side, but start partway into a sector, and so spill into one more."
@@ -168,16 +175,21 @@ def _about_sectors(request: Request, users: Users) -> str:
     return text
 
 
-def _add_lanes(panel: Panel, request: Request, targets: Mapping[int, tuple[float, str]]) -> None:
-    """`targets` has, for each active lane, where its arrow ends and its colour."""
+def _add_lanes(panel: Panel, request: Request, targets: Mapping[int, float], chosen: int | None) -> None:
     for lane, address in enumerate(request.addresses):
-        place = (_LEFT + lane * _CELL, _LANES_TOP, _CELL, _ROW)
+        place, thread = (_LEFT + lane * _CELL, _LANES_TOP, _CELL, _ROW), request.warp * WARP_SIZE + lane
         if lane not in targets:
             panel.boxes.append(Box(*place, NEUTRAL, tip=f"lane {lane} takes no part", mark="cross"))
             continue
-        x, colour = targets[lane]
-        panel.boxes.append(Box(*place, colour, str(lane), f"lane {lane}: element {address // request.element_size}"))
-        panel.lines.append(Line(place[0] + _CELL / 2, _LANES_TOP + _ROW, x, _MEMORY_TOP - 1, "thin arrow"))
+        tip, is_chosen = f"lane {lane}: element {address // request.element_size}", thread == chosen
+        box = Box(*place, warp_colour(request.warp), str(lane), tip, thread, f"thread {thread}")
+        panel.boxes.append(box._replace(mark="chosen") if is_chosen else box)
+        start = (place[0] + _CELL / 2, _LANES_TOP + _ROW)
+        panel.lines.append(Line(*start, targets[lane], _MEMORY_TOP - 1, "arrow" if is_chosen else "thin arrow"))
+
+
+def _link(request: Request, lanes: list[int]) -> int | None:
+    return request.warp * WARP_SIZE + lanes[0] if len(lanes) == 1 else None
 
 
 def _who_asks(request: Request) -> str:
@@ -186,8 +198,8 @@ def _who_asks(request: Request) -> str:
     what = "element" if size == request.element_size else f"{counted(size, 'byte')} at element"
     if len(active) > 1 and all(other == element for _, other in active):
         return f"every {'active ' * (len(active) < WARP_SIZE)}lane {verb} {what} {element}."
-    others = "".join(f", lane {lane} element {element}" for lane, element in active[1:3])
-    return f"lane {lane} {verb} {what} {element}{others}{', and so on' * (len(active) > 3)}."
+    others = "".join(f", lane {lane} element {element}" for lane, element in active[1:2])
+    return f"lane {lane} {verb} {what} {element}{others}{', and so on' * (len(active) > 2)}."
 
 
 def _users(request: Request, unit: int, lanes: Sequence[int] = range(WARP_SIZE)) -> Users:
@@ -203,10 +215,12 @@ def _bank(address: int) -> int:
     return address // BANK_BYTES % BANKS
 
 
-def _label(lanes: list[int], width: float) -> str:
+def _label(lanes: list[int], width: float, height: float) -> str:
+    if not if_it_fits(str(WARP_SIZE), width, height):
+        return ""
     is_run = len(lanes) > 1 and lanes[-1] - lanes[0] == len(lanes) - 1
     listed = f"{lanes[0]}–{lanes[-1]}" if is_run else ",".join(map(str, lanes))
-    return if_it_fits(listed, width, _ROW) or if_it_fits(f"×{len(lanes)}" if len(lanes) > 1 else "", width, _ROW)
+    return if_it_fits(listed, width, height) or if_it_fits(f"×{len(lanes)}" if len(lanes) > 1 else "", width, height)
 
 
 def _lanes_text(lanes: list[int]) -> str:

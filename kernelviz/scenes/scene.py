@@ -6,13 +6,21 @@ import functools
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-# Paul Tol's "light" scheme, which takes dark labels. Violet replaces its olive, which is too like the pear beside it.
-WARP_COLOURS = ("#77aadd", "#ee8866", "#eedd88", "#ffaabb", "#99ddff", "#44bb99", "#bbcc33", "#b9a0e8")
+# Paul Tol's "light" scheme, which takes dark labels, in the order that keeps neighbours furthest apart for an eye
+# that lacks red or green cones.
+WARP_COLOURS = ("#77aadd", "#ee8866", "#99ddff", "#44bb99", "#bbcc33", "#ffaabb", "#aaaa00", "#eedd88")
 NEUTRAL = "#8a94a033"  # translucent, so that it suits light and dark pages
+GREY = "#8a94a0"
+CLEAR = "#00000000"
 ACCENT = "#2f7fd6"
-ALERT = "#e8604c"
+ALERT = "#d9480f"
+FAULT = "#3a0d00"  # inside an alert outline, which alone would be lost on an orange warp
 
 _DIGIT_WIDTH = 0.62  # of the font size
+
+Mark = Literal["", "cross", "chosen", "axis", "alert", "absent"]
+TextStyle = Literal["tick", "plain", "code", "strong", "alert"]
+LineStyle = Literal["arrow", "thin arrow", "faint arrow", "alert arrow", "rule", "grid"]
 
 
 class Box(NamedTuple):
@@ -23,9 +31,9 @@ class Box(NamedTuple):
     fill: str
     label: str = ""
     tip: str = ""
-    link: int | None = None  # boxes with the same link light up together: a thread number
+    link: int | None = None  # boxes and cells with the same link light up together: a thread number
     pick: str | None = None  # what a click chooses, such as "block 7"
-    mark: Literal["", "cross", "chosen"] = ""
+    mark: Mark = ""
 
 
 class Text(NamedTuple):
@@ -33,7 +41,8 @@ class Text(NamedTuple):
     y: float  # of its middle
     text: str
     anchor: Literal["start", "middle", "end"] = "middle"
-    style: Literal["tick", "plain", "code"] = "tick"
+    style: TextStyle = "tick"
+    colour: str = ""  # in place of the style's
 
 
 class Line(NamedTuple):
@@ -41,13 +50,36 @@ class Line(NamedTuple):
     y1: float
     x2: float
     y2: float
-    style: Literal["arrow", "thin arrow", "faint arrow", "rule", "grid"]
+    style: LineStyle
+
+
+class CellKind(NamedTuple):
+    fill: str
+    tip: str
+    link: int | None = None
+
+
+class Cells(NamedTuple):
+    """A tensor's elements: thousands of boxes in a few bytes each. Neighbours of one kind are drawn as one patch.
+
+    A cell is called `f"{row_name}{row_offset + column}]"`, and picks `f"{pick} {row_start + column}"`.
+    """
+
+    x: float
+    y: float
+    width: float  # of one cell
+    height: float
+    kinds: list[CellKind]
+    table: list[list[int]]  # positions in `kinds`, or -1 where there is no cell
+    rows: list[tuple[str, int, int]]  # row_name, row_offset, row_start
+    columns: list[int]
+    pick: str
 
 
 class LegendEntry(NamedTuple):
     label: str
     fills: tuple[str, ...] = ()
-    mark: Literal["", "cross", "arrow", "faint arrow"] = ""
+    mark: Mark | LineStyle = ""
 
 
 @dataclass
@@ -60,6 +92,10 @@ class Panel:
     texts: list[Text] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     legend: list[LegendEntry] = field(default_factory=list)
+    cells: Cells | None = None  # under everything else
+    footer: str = ""  # the explanation. Under the picture, it lets those of a row line up
+    is_prose: bool = False  # whether the caption is all that it has to say
+    is_alert: bool = False  # whether the title is bad news
 
 
 def warp_colour(warp: int) -> str:
@@ -71,9 +107,20 @@ def pale(colour: str) -> str:
     return colour + "55"
 
 
+@functools.cache
+def faded(colour: str) -> str:
+    """For what lies outside the selection."""
+    return colour[:7] + "2a"
+
+
 def text_width(text: str, size: float = 9) -> float:
     return len(text) * size * _DIGIT_WIDTH
 
 
 def if_it_fits(label: str, width: float, height: float) -> str:
-    return label if text_width(label) + 2 <= width and height >= 10 else ""
+    return label if text_width(label, 8.5) + 2 <= width and height >= 10 else ""
+
+
+def shortened(text: str, width: float, size: float) -> str:
+    room = int(width / text_width("n", size))
+    return text if len(text) <= room else text[: room - 1] + "…"

@@ -9,12 +9,25 @@ import numpy as np
 
 from kernelviz.errors import counted
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE
-from kernelviz.scenes.scene import ACCENT, ALERT, NEUTRAL, Box, LegendEntry, Line, Panel, Text, pale, warp_colour
+from kernelviz.scenes.scene import (
+    ACCENT,
+    ALERT,
+    CLEAR,
+    NEUTRAL,
+    Box,
+    LegendEntry,
+    Line,
+    LineStyle,
+    Panel,
+    Text,
+    pale,
+    warp_colour,
+)
 from kernelviz.sim.first_block import ShuffleStep
 from kernelviz.sim.lanes import Array
 
 STEPS_SHOWN = 10
-_LEFT, _CELL, _ROW, _GAP, _TOP = 118, 26, 18, 34, 16
+_LEFT, _CELL, _ROW, _GAP, _TOP = 128, 24, 18, 38, 16
 _WIDTH = _LEFT + WARP_SIZE * _CELL + 2
 
 
@@ -22,7 +35,10 @@ def steps_of_warp(steps: Sequence[ShuffleStep], warp: int) -> list[ShuffleStep]:
     return [step for step in steps if step.active[warp * WARP_SIZE : (warp + 1) * WARP_SIZE].any()]
 
 
-def shuffle_panel(all_steps: Sequence[ShuffleStep], warp: int, block: str, first: int = 0) -> Panel:
+def shuffle_panel(
+    all_steps: Sequence[ShuffleStep], warp: int, block: str, first: int = 0, current: int | None = None
+) -> Panel:
+    """The steps from `first`. With `current`, that step is marked and the later ones are still blank."""
     steps = steps_of_warp(all_steps, warp)
     panel = Panel(f"Shuffles in warp {warp} of block {block}", "This warp does not shuffle.", _WIDTH)
     if not steps:
@@ -39,32 +55,70 @@ def shuffle_panel(all_steps: Sequence[ShuffleStep], warp: int, block: str, first
     ]
 
     used, needed = _what_matters(steps, threads)
-    colour = warp_colour(warp)
+    colour, reached = warp_colour(warp), len(steps) if current is None else current
     y: float = _TOP
     for number in shown:
         step = steps[number]
         panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "holds", "end", "plain"))
-        for lane, thread in enumerate(threads):
-            panel.boxes.append(_held(step, thread, y, colour if needed[number][lane] else pale(colour)))
+        if number <= reached or (number == reached + 1 and _continues(steps, reached, threads)):
+            fills = [colour if is_needed else pale(colour) for is_needed in needed[number]]
+            panel.boxes += [_held(step, thread, y, fill) for thread, fill in zip(threads, fills, strict=True)]
+        else:
+            panel.boxes += _blank_row(threads, y)
         y += _ROW
-        panel.texts.append(Text(_LEFT - 8, y + _GAP / 2 - 6, _call_text(step, threads), "end", "code"))
-        panel.texts.append(Text(_LEFT - 8, y + _GAP / 2 + 6, f"step {number}, line {step.line}", "end"))
-        for lane, thread in enumerate(threads):
-            if step.active[thread] and (source := int(step.source_lane[thread])) != lane:
-                style: Any = "arrow" if used[number][lane] else "faint arrow"
-                panel.lines.append(Line(_middle(source), y, _middle(lane), y + _GAP, style))
+        _add_call(panel, step, number, threads, y, is_current=number == current)
+        if number <= reached:
+            _add_reads(panel, step, threads, y, used[number])
         y += _GAP
         if number == shown[-1] or not _continues(steps, number, threads):
-            y = _add_outcome(panel, step, threads, y) + (0 if number == shown[-1] else 14)
+            y = _add_outcome(panel, step, threads, y, number <= reached) + (0 if number == shown[-1] else 14)
     panel.height = y
+    _add_legend(panel, colour, threads)
+    return panel
+
+
+def _add_call(panel: Panel, step: ShuffleStep, number: int, threads: range, y: float, is_current: bool) -> None:
+    masks = np.unique(step.members[threads][step.active[threads]])
+    mask = f"mask {int(masks[0]):#010x}" if len(masks) == 1 else f"{len(masks)} masks"
+    tip = f"step {number}: {SHUFFLE_INTRINSICS[step.mode]} on line {step.line}"
+    fill = ACCENT + "1c" if is_current else CLEAR
+    panel.boxes.append(Box(0, y, _WIDTH, _GAP, fill, tip=tip, pick=f"step {number}"))
+    panel.texts += [
+        Text(_LEFT - 8, y + 7, _call_text(step, threads), "end", "code"),
+        Text(_LEFT - 8, y + 19, mask, "end"),
+        Text(_LEFT - 8, y + 30, f"step {number}, line {step.line}", "end", "strong" if is_current else "tick"),
+    ]
+    width = int(step.width[threads][step.active[threads]][0])
+    for x in range(_LEFT + width * _CELL, _LEFT + len(threads) * _CELL, width * _CELL):
+        panel.lines.append(Line(x, y - _ROW, x, y + _GAP, "rule"))
+
+
+def _add_reads(panel: Panel, step: ShuffleStep, threads: range, y: float, is_used: Array) -> None:
+    for lane, thread in enumerate(threads):
+        if step.active[thread] and (source := int(step.source_lane[thread])) != lane:
+            is_absent = source >= len(threads) or not step.active[threads[source]]
+            is_undefined = is_absent or not int(step.members[thread]) >> source & 1
+            style: LineStyle = "alert arrow" if is_undefined else "arrow" if is_used[lane] else "faint arrow"
+            panel.lines.append(Line(_middle(source), y, _middle(lane), y + _GAP, style))
+
+
+def _add_legend(panel: Panel, colour: str, threads: range) -> None:
+    styles, marks = {line.style for line in panel.lines}, {box.mark for box in panel.boxes}
     panel.legend += [
         LegendEntry("a read that reaches the result", mark="arrow"),
         LegendEntry("a read that has no effect on it", mark="faint arrow"),
         LegendEntry("a value with no effect on it", (pale(colour),)),
+        *[LegendEntry("a read from a lane that is absent or not in the mask", mark="alert arrow")]
+        * ("alert arrow" in styles),
+        *[LegendEntry("?: undefined", (pale(ALERT),))] * any(box.label == "?" for box in panel.boxes),
+        *[LegendEntry("takes no part", (NEUTRAL,), "cross")] * ("cross" in marks),
+        *[LegendEntry("between groups", mark="rule")] * ("rule" in styles),
+        *[LegendEntry(f"lanes from {len(threads)} do not exist")] * (len(threads) < WARP_SIZE),
     ]
-    if len(threads) < WARP_SIZE:
-        panel.legend.append(LegendEntry(f"lanes from {len(threads)} do not exist"))
-    return panel
+
+
+def _blank_row(threads: range, y: float) -> list[Box]:
+    return [Box(_LEFT + lane * _CELL, y, _CELL, _ROW, NEUTRAL) for lane in range(len(threads))]
 
 
 def _middle(lane: int) -> float:
@@ -140,27 +194,21 @@ def _held(step: ShuffleStep, thread: int, y: float, fill: str) -> Box:
     return Box(*place, fill, _short(step.sent[thread]), tip, thread)
 
 
-def _add_outcome(panel: Panel, step: ShuffleStep, threads: range, y: float) -> float:
+def _add_outcome(panel: Panel, step: ShuffleStep, threads: range, y: float, is_reached: bool) -> float:
     """The row under a run of steps: what lanes store or, if none does, what they received."""
     does_store = _stores(step, threads).any()
     panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "stores" if does_store else "receives", "end", "plain"))
-    for lane, thread in enumerate(threads):
+    panel.boxes += [] if is_reached else _blank_row(threads, y)
+    for lane, thread in enumerate(threads if is_reached else ()):
         place = (_LEFT + lane * _CELL, y, _CELL, _ROW)
         if thread in step.stores:
             target, value = step.stores[thread]
-            panel.boxes.append(
-                Box(
-                    *place,
-                    pale(ACCENT),
-                    _short(value),
-                    f"lane {lane} stores {value!s} in {target}",
-                    thread,
-                    mark="chosen",
-                )
-            )
+            tip = f"lane {lane} stores {value!s} in {target}"
+            panel.boxes.append(Box(*place, pale(ACCENT), _short(value), tip, thread, mark="chosen"))
         elif not does_store and step.active[thread]:
             label = _short(step.received[thread]) if step.received_is_defined[thread] else "?"
-            panel.boxes.append(Box(*place, NEUTRAL, label, f"lane {lane} receives {label}", thread))
+            fill = pale(ALERT) if label == "?" else NEUTRAL
+            panel.boxes.append(Box(*place, fill, label, f"lane {lane} receives {label}", thread))
         else:
             panel.boxes.append(Box(*place, NEUTRAL, tip=f"lane {lane} stores nothing", link=thread))
     storing = [thread for thread in threads if thread in step.stores]

@@ -1,60 +1,95 @@
-"""Measured times as bars, each with the GPU that measured it."""
+"""The explorer's runs and sweeps, as bars. A time always carries the name of the GPU that measured it."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from kernelviz.scenes.scene import ACCENT, WARP_COLOURS, Box, LegendEntry, Line, Panel, Text, text_width
+from kernelviz.gpu.timing import Timing
+from kernelviz.scenes.scene import ACCENT, CLEAR, GREY, Box, LegendEntry, Line, Panel, Text, shortened, text_width
 
-_WIDTH, _ROW, _LABEL_CHARACTERS = 860, 24, 60
+_WIDTH, _ROW, _MAX_LABEL = 540, 20, 230
 
 
-class TimedRun(NamedTuple):
+class _Bar(NamedTuple):
     label: str
-    median_ms: float
-    spread_ms: float
-    device: str
+    value: float | None
+    text: str
+    spread: float = 0
+    tip: str = ""
 
 
-def _time_text(ms: float) -> str:
+def time_text(ms: float) -> str:
     return f"{ms:,.0f} ms" if ms >= 100 else f"{ms:.3g} ms"
 
 
-def timings_panel(runs: Sequence[TimedRun]) -> Panel:
-    if not runs:
-        return Panel("Timings", "Nothing was timed: a time comes only from a GPU.", _WIDTH)
-    devices = list(dict.fromkeys(run.device for run in runs))
-    panel = Panel("Timings", f"measured on {' and '.join(devices)}; shorter is faster", _WIDTH, len(runs) * _ROW + 20)
-    labels = [run.label[:_LABEL_CHARACTERS] + "…" * (len(run.label) > _LABEL_CHARACTERS) for run in runs]
-    left = max(text_width(label, 10) for label in labels) + 16
-    longest = max(run.median_ms + run.spread_ms / 2 for run in runs) or 1
-    scale, bottom = (_WIDTH - left - 70) / longest, len(runs) * _ROW
-    magnitude = 10 ** math.floor(math.log10(longest))
-    tick = next(step * magnitude for step in (0.2, 0.5, 1, 2) if longest / (step * magnitude) <= 6)
-    for count in range(int(longest / tick) + 1):
-        x = left + count * tick * scale
-        panel.lines.append(Line(x, bottom, x, bottom + 4, "grid"))
-        panel.texts.append(Text(x, bottom + 12, _time_text(count * tick)))
-    panel.lines.append(Line(left, bottom, left + longest * scale, bottom, "grid"))
-    fastest = min(runs, key=lambda run: run.median_ms)
-    for position, (run, label) in enumerate(zip(runs, labels, strict=True)):
-        y = (position + 0.5) * _ROW
-        fill = (
-            ACCENT
-            if run is fastest and len(devices) == 1
-            else WARP_COLOURS[devices.index(run.device) % len(WARP_COLOURS)]
+def runs_panel(runs: Sequence[tuple[str, Timing]], first: int, current: int | None) -> Panel:
+    """A click picks "run n", counting from `first`."""
+    devices = list(dict.fromkeys(timing.device for _, timing in runs))
+    bars = [
+        _Bar(label, t.median_ms, time_text(t.median_ms) + f" on {t.device}" * (len(devices) > 1), t.spread_ms, repr(t))
+        for label, t in runs
+    ]
+    panel = _bars_panel("Runs", f"Measured on {' and '.join(devices)}. Shorter is faster.", bars, "run", first, current)
+    panel.legend.append(LegendEntry("bar: the median; line: the middle half of the runs"))
+    return panel
+
+
+def sweep_panels(
+    name: str, labels: Sequence[str], rows: Mapping[int, Mapping[str, Any]], current: int | None
+) -> list[Panel]:
+    """Times if there are any, and the counters that the control moves. A click picks "point n"."""
+
+    def panel(title: str, caption: str, column: str) -> Panel:
+        bars = [_bar_of(f"{name} = {label}", rows.get(position), column) for position, label in enumerate(labels)]
+        return _bars_panel(title, caption, bars, "point", 0, current)
+
+    timed = [row for row in rows.values() if row["time_ms"] is not None]
+    origins = " and ".join(dict.fromkeys(f"{row['timed']} on {row['device']}" for row in timed))
+    panels = [panel(f"Time against {name}", f"{origins[:1].upper()}{origins[1:]}.", "time_ms")] if timed else []
+    is_sampled = any(str(row["counted"]).startswith("sampled") for row in rows.values())
+    counted = f"Counted on the simulator{', from sampled blocks' * is_sampled}."
+    counted += " Not a time: that needs a GPU." * (not timed)
+    panels.append(panel(f"Global sectors against {name}", counted, "sectors"))
+    if any(row["conflicts"] for row in rows.values()):
+        panels.append(panel(f"Bank conflicts against {name}", counted, "conflicts"))
+    return panels
+
+
+def _bar_of(label: str, row: Mapping[str, Any] | None, column: str) -> _Bar:
+    if row is None:
+        return _Bar(label, None, "…")
+    if (value := row[column]) is None:
+        reason = row["reason"] or ""
+        return _Bar(label, None, "–" if row["status"] in ("ok", "unchecked") else row["status"], tip=reason[:140])
+    if column != "time_ms":
+        return _Bar(label, value, f"{value:,}")
+    note = " (unchecked)" * (row["status"] == "unchecked")
+    return _Bar(label, value, time_text(value) + note, row["spread_ms"], f"{time_text(value)} on {row['device']}")
+
+
+def _bars_panel(title: str, caption: str, bars: Sequence[_Bar], pick: str, first: int, current: int | None) -> Panel:
+    panel = Panel(title, caption, _WIDTH, len(bars) * _ROW)
+    labels = [shortened(bar.label, _MAX_LABEL, 10) for bar in bars]
+    left = max(text_width(label, 10) for label in labels) + 14
+    room = max(60, _WIDTH - left - max(text_width(bar.text, 10.5) for bar in bars) - 8)
+    scale = room / (max((bar.value or 0) + bar.spread / 2 for bar in bars) or 1)
+    for number, (bar, label) in enumerate(zip(bars, labels, strict=True), first):
+        top, is_current = (number - first) * _ROW, number == current
+        y, end = top + _ROW / 2, left + ((bar.value or 0) + bar.spread / 2) * scale
+        tip = f"{bar.label}: {bar.tip or bar.text}"
+        panel.boxes.append(
+            Box(0, top, _WIDTH, _ROW, ACCENT + "1c" if is_current else CLEAR, "", tip, None, f"{pick} {number}")
         )
-        tip = f"{run.label}: {run.median_ms:.4g} ms on {run.device}, spread {run.spread_ms:.2g} ms"
-        low, high = (left + max(run.median_ms + side * run.spread_ms / 2, 0) * scale for side in (-1, 1))
-        panel.boxes.append(Box(left, y - 8, run.median_ms * scale, 16, fill, tip=tip))
-        panel.lines.append(Line(low, y, high, y, "rule"))
-        panel.texts += [
-            Text(left - 8, y, label, "end", "code"),
-            Text(high + 6, y, _time_text(run.median_ms), "start", "plain"),
-        ]
-    panel.legend.append(LegendEntry("bar: the median; line: the width of the middle half of the runs"))
-    if len(devices) > 1:
-        panel.legend += [LegendEntry(name, (WARP_COLOURS[n % len(WARP_COLOURS)],)) for n, name in enumerate(devices)]
+        if bar.value is not None:
+            panel.boxes.append(
+                Box(left, top + 3, max(bar.value * scale, 1.5), _ROW - 6, ACCENT if is_current else GREY)
+            )
+        if bar.spread:
+            panel.lines.append(Line(max(left, end - bar.spread * scale), y, end, y, "rule"))
+        panel.texts += [Text(left - 8, y, label, "end", "code"), Text(end + 6, y, bar.text, "start", "plain")]
+    panel.legend += [
+        LegendEntry("the current kernel", (ACCENT,)),
+        LegendEntry("another: choose it to go there", (GREY,)),
+    ]
     return panel

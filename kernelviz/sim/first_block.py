@@ -9,11 +9,11 @@ import numpy as np
 
 from kernelviz.hardware.warp import ShuffleMode
 from kernelviz.sim.access import Access
+from kernelviz.sim.access_log import AccessLog
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, coordinates_text
 from kernelviz.sim.poison import origin_of, plain
 
 MAX_LOGGED_SHUFFLES = 1024
-_MAX_LOGGED_WRITES = 2**18  # in threads, for each buffer
 
 
 @dataclass
@@ -39,7 +39,7 @@ class FirstBlockLog:
     def __init__(self, keep_accesses: bool) -> None:
         self.shuffles: list[ShuffleStep] = []  # of the first launch that has any
         self.shuffling_block = ""
-        self.writes: dict[str, list[tuple[Array, Array]]] = {}  # of the last launch: (threads, elements) by buffer
+        self.accesses = AccessLog()  # of the last launch
         self._keep_accesses = keep_accesses
         self._wide: Lanes = None
 
@@ -50,7 +50,7 @@ class FirstBlockLog:
         self._logs_shuffles = batch.first == 0 and not self.shuffles
         self._logs_accesses = batch.first == 0 and self._keep_accesses
         if self._logs_accesses:
-            self.writes = {}
+            self.accesses = AccessLog()
         if self._logs_shuffles:
             self.shuffling_block = coordinates_text(int(batch.block_numbers[0]), batch.grid)
 
@@ -93,14 +93,8 @@ class FirstBlockLog:
         self._wide = None
 
     def accessed(self, access: Access) -> None:
-        if self._logs_accesses and access.op != "load" and access.region.space == "global":
-            log = self.writes.setdefault(access.region.name, [])
-            if len(log) * max(self._batch.threads, 256) < _MAX_LOGGED_WRITES:
-                threads = np.flatnonzero(self._batch.active(access.mask)[0])
-                first = self._elements(access)[threads]
-                log.extend(
-                    (threads, first + part) for part in range(max(1, access.size // access.region.dtype.itemsize))
-                )
+        if self._logs_accesses:
+            self.accesses.add(access, self._batch)
 
     def barrier(self) -> None:
         """What is stored after a barrier is no longer the outcome of the shuffle before it."""

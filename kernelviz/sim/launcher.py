@@ -64,7 +64,7 @@ def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequenc
     machine.start_launch(blocks, launch.threads)
     steps, done = engine.steps, 0
     while done < len(blocks):
-        if steps is not None:
+        if steps is not None and not machine.options.budget:
             _check_work(launch, steps, len(blocks) - done)
         threads = _FIRST_BATCH_THREADS if steps is None or steps > 50_000 else BATCH_THREADS
         if steps is None and len(blocks) * launch.threads > _LARGE_LAUNCH_THREADS:

@@ -31,6 +31,8 @@ class Options:
     count: bool = True
     max_steps: int | None = None
     track_loads_of: Collection[str] = ()
+    log_accesses: bool = False  # the first block's, for pictures
+    budget: int | None = None  # of work, after which the run ends early with no finding
 
 
 class Machine:
@@ -38,10 +40,11 @@ class Machine:
         self.options = options
         self.reporter = Reporter()
         self.counters = Counters()
-        self.log = FirstBlockLog(keep_accesses=options.count)
+        self.log = FirstBlockLog(keep_accesses=options.log_accesses)
         self.variables: dict[str, GlobalBuffer] = {}  # `__device__` and `__constant__` ones, by symbol
         self.printed: list[str] = []
         self.used_atomics = False
+        self.is_cut_short = False
 
     def start_launch(self, blocks: Sequence[int], threads: int) -> None:
         self._blocks = blocks
@@ -75,6 +78,9 @@ class Machine:
         limit = self.options.max_steps or default_limit / work(1, batch.blocks * batch.threads)
         self._next_report = int(min(self.steps + 2000, limit))
         report_progress(batch.first / len(self._blocks))
+        if self.options.budget and work(self.steps, batch.blocks * batch.threads) >= self.options.budget:
+            self.is_cut_short = True
+            raise StopLaunch
         if self.steps >= limit:
             text = (
                 f"is still in this loop after {self.steps:,} steps. If the loop does end, pass a larger max_steps= "

@@ -2,105 +2,220 @@
 
 from __future__ import annotations
 
-import base64
 import functools
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from kernelviz.api import inspection
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
+from kernelviz.errors import ArgumentError, KernelvizError, ScheduleError, error_text, is_sequence, suggest
+from kernelviz.hardware.devices import Device, optional_device
+from kernelviz.scenes.scene import Panel
+from kernelviz.scenes.selection import Selection
 from kernelviz.sim.findings import Finding
-from kernelviz.widgets.pictures import Pictures
-from kernelviz.widgets.run_panel import RunPanel, error_text
-from kernelviz.widgets.subjects import Subject
+from kernelviz.sweeps.table import as_table
+from kernelviz.widgets.base import NotebookWidget
+from kernelviz.widgets.board import Board
+from kernelviz.widgets.edit_bar import EditBar, edited
+from kernelviz.widgets.history import History
+from kernelviz.widgets.loop_edits import refusal_text
+from kernelviz.widgets.plumbing import is_from_browser, set_class
+from kernelviz.widgets.schedule_subject import ScheduleSubject
+from kernelviz.widgets.selecting import PARTS
+from kernelviz.widgets.subject import State, Subject
+from kernelviz.widgets.sweep_values import values_to_sweep
+from kernelviz.widgets.times import Swept
+from kernelviz.widgets.toolbar import Toolbar
 from kernelviz.widgets.view import View
 from kernelviz.widgets.worker import Worker
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
+
+_STILL_PICTURE_SECONDS = 2  # the longest that it waits for the block's simulation
 
 
-class Explorer(ipywidgets.VBox):  # type: ignore[misc]
+class Explorer(NotebookWidget):
     """Comes from `kv.explore`.
 
     `kernel` and `schedule` are the last that built. `error` is None, or the message shown beside the
     controls. `controls` maps names to widgets: a factor as "i_1", a binding as "bind i_1", a knob by its name.
     """
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        device: str | None,
+        shuffle: str,
+        executor: Executor | None,
+        results: str | os.PathLike[str] | None,
+    ) -> None:
         self.kernel: Kernel | None = None
         self.schedule: Schedule | None = None
         self.error: str | None = None
-        self.controls = subject.controls
-        self._subject = subject
-        self._worker = Worker()
+        self.controls: dict[str, Any] = {}
+        self._subject, self._worker = subject, Worker()
+        self._observers: dict[Any, Callable[..., None]] = {}
         self._is_adjusting = False
-        self._code_view, self._error_view = View(), View()
-        self._findings: dict[str, Sequence[Finding]] = {}
-        self._pictures = Pictures(self._worker, self._guarded, functools.partial(self._set_findings, "block"))
-        self._run = RunPanel(self._worker, functools.partial(self._set_findings, "run"))
-        self._run.run_button.on_click(lambda _: self.run())
+        self._draft: Schedule | None = None  # as the controls have it, even if it does not build
 
-        side = ipywidgets.VBox(
-            [*subject.rows, self._error_view, self._pictures.note_row, self._run.buttons, self._run.status_view]
-        )
-        side.add_class("kv-controls")
-        if not subject.rows:
-            side.add_class("kv-none")
-            self._code_view.add_class("kv-fixed")
-        top = ipywidgets.HBox([side, self._code_view]).add_class("kv-top")
-        super().__init__([top, self._run.plot_view, *self._pictures.rows])
-        self.add_class("kv-explorer")
-        self._observers = {name: functools.partial(self._guarded(self._on_change), name) for name in self.controls}
-        for name, observer in self._observers.items():
-            self.controls[name].observe(observer, "value")
-        self._guarded(self._rebuild)()
+        pick = self._guarded(self._pick)
+        subject.choose_loop = functools.partial(pick, "loop")
+        actions = {"Undo": self.undo, "Redo": self.redo, "Reset": self.reset, "Pin": self.pin, "Run": self.run}
+        actions = {name: self._guarded(action) for name, action in {**actions, "Stop": self._stop}.items()}
+        self._toolbar = Toolbar(actions, device, shuffle if subject.builds else None, subject.controls)
+        self._board = board = Board(self._worker, pick, self._draw, executor, results)
+        self._edit_bar, self._error_view = EditBar(pick), View()
+
+        notes = [self._error_view, board.pictures.note_view, board.times.status_view]
+        side = ipywidgets.VBox([*subject.rows, self._edit_bar.view, *notes]).add_class("kv-controls")
+        set_class(side, "kv-none", not subject.rows)
+        set_class(board.code.view, "kv-alone", not subject.rows)
+        top = ipywidgets.HBox([side, board.code.view]).add_class("kv-top")
+        super().__init__([self._toolbar.widget, top, board.pictures.widget, board.tabs.bar, board.tabs.detail])
+        self._borrowed = subject.borrowed
+
+        own = {name: control.value for name, control in self._toolbar.controls.items()}
+        self._history = History(subject.first._replace(values={**subject.first.values, **own}))
+        self._guarded(self._show)()
+        if isinstance(subject, ScheduleSubject) and self.schedule and not self.schedule._steps and self.schedule.loops:
+            self.select(loop=self.schedule.loops[-len(self.schedule._plan.stages[-1].loops)])
+
+    @property
+    def selection(self) -> Selection:
+        """What is chosen: `launch`, `loop`, `block`, `warp`, `thread`, `line`, `element` and `step`."""
+        return self._board.views.selection
 
     @property
     def status(self) -> str:
         """What the last Run reported."""
-        return self._run.status
+        return self._board.times.status
 
     @property
     def findings(self) -> list[Finding]:
         """Those marked in the code: from the chosen block's simulation, and from Run."""
-        found: dict[object, Finding] = {}
-        for finding in (*self._findings.get("block", ()), *self._findings.get("run", ())):
-            found.setdefault((finding.kind, finding.line, finding.buffer, finding.other_line), finding)
-        return list(found.values())
+        return list(self._board.pictures.views.findings) if self._board.pictures.views else []
 
     @property
     def runs(self) -> pd.DataFrame:
         """A row for each timed run: the controls' values, `time_ms`, `spread_ms` and `device`."""
         import pandas as pd
 
-        rows = [[*values.values(), t.median_ms, t.spread_ms, t.device] for values, t in self._run.timed]
-        return pd.DataFrame(rows, columns=[*self.controls, "time_ms", "spread_ms", "device"])
+        names = list(self._subject.controls)
+        rows = [[*map(s.values.get, names), t.median_ms, t.spread_ms, t.device] for s, t in self._board.times.runs]
+        return pd.DataFrame(rows, columns=[*names, "time_ms", "spread_ms", "device"])
+
+    @property
+    def swept(self) -> pd.DataFrame | None:
+        """The rows of the last sweep so far, as `kv.sweep` gives them."""
+        swept = self._board.times.swept
+        return as_table([swept.name], dict(swept.rows)) if swept else None
+
+    def select(self, **parts: Any) -> None:
+        """Choose as a click does: `select(block=-1, thread=(3, 1))`, `select(element=("A", (0, 5)))`. None lets go."""
+        if unknown := [name for name in parts if name not in PARTS]:
+            raise ArgumentError(f"There is no {unknown[0]!r} to select. {suggest(unknown[0], PARTS, 'choices')}")
+        with self._worker.lock:
+            try:
+                for part in (part for part in PARTS if part in parts):
+                    self._board.select(part, parts[part])
+            finally:
+                self._edit_bar.refusal = ""
+                self._draw()
+
+    def edit(self, loop: str | None, name: str) -> None:
+        """Press one of a loop's buttons, such as "split", "move out" or "cache A in shared".
+
+        Raises ScheduleError, or LaunchError, with the reason that the button would give.
+        """
+        if not isinstance(self._subject, ScheduleSubject):
+            raise ArgumentError("Only a tensor or a schedule can be edited. Use kv.explore(explorer.schedule).")
+        with self._worker.lock:
+            if self._draft is None:
+                raise ScheduleError(f"Undo or mend the last change first. {self.error}")
+            before, state = self._draft, self._history.current
+            new = self._subject.state_of(after := edited(before, loop, name))
+            new = new._replace(values={**new.values, **{key: state.values[key] for key in self._toolbar.controls}})
+            if not self.error:
+                self._build(new, after)
+            self._go_to(new)
+            made = [other for other in after.loops if other not in before.loops]
+            if loop and loop not in after.loops and made and not self.error:
+                self.select(loop=made[-1])
+
+    def undo(self) -> None:
+        """Take back the last edit, if there is one."""
+        with self._worker.lock:
+            if self._history.can_undo:
+                self._history.undo()
+                self._show()
+
+    def redo(self) -> None:
+        with self._worker.lock:
+            if self._history.can_redo:
+                self._history.redo()
+                self._show()
+
+    def reset(self) -> None:
+        """Go back to how it opened. That too can be undone."""
+        with self._worker.lock:
+            if not self._history.current.is_like(self._history.first):
+                self._go_to(self._history.first)
+
+    def pin(self) -> None:
+        """Keep the current kernel as A, and compare each later one with it."""
+        with self._worker.lock:
+            self._board.tabs.wanted = "compare"
+            self._set_pinned(self._board.views.kernel)
 
     def run(self) -> None:
         """Press Run: check the kernel in the background and, on a GPU, time it."""
         with self._worker.lock:
             if self.kernel and not self.error:
-                self._run.start(self._sized, {name: control.value for name, control in self.controls.items()})
+                self._board.times.run(self._board.views.kernel, self._history.current)
+                self._draw()
+
+    def sweep(self, control: str, values: Iterable[Any] | None = None) -> None:
+        """Try values of one control in the background, and plot them. A click on a bar applies its value."""
+        with self._worker.lock:
+            if control not in (names := [name for name in self.controls if name != self._toolbar.device_name]):
+                raise ArgumentError(f"There is no control {control!r} to sweep. {suggest(control, names, 'controls')}")
+            given = values_to_sweep(self.controls[control]) if values is None else values
+            if not (chosen := list(given) if is_sequence(given) else [given]):
+                raise ArgumentError(f"Give the values to try, as in sweep({control!r}, [8, 16]).")
+            state = self._history.current
+            swept = Swept(control, chosen, [self._subject.changed(state, control, value) for value in chosen])
+            self._board.times.sweep(swept, self._build, self._toolbar.device_in(state.values))
+            self._board.tabs.wanted = "times"
+            self._draw()
+
+    def figure(self, *views: str) -> Figure:
+        """Views as a matplotlib figure, with what is selected: "loops", "code", "grid", "tensors", or a tab's name."""
+        from kernelviz.scenes.drawing import draw
+
+        self.wait()
+        with self._worker.lock:
+            return draw(*([self._board.panels_of(view) for view in views] or self._board.still_picture()))
 
     def wait(self) -> None:
         """Return when background work has settled, and raise its error if it failed."""
         self._worker.wait()
 
     def close(self) -> None:
-        """Stop background work, and release every widget that the explorer made."""
-        observers, self._observers = getattr(self, "_observers", {}), {}
-        for name, observer in observers.items():
-            self.controls[name].unobserve(observer, "value")
-        if self.comm is not None:
-            for kind in ("block", "run"):
-                self._worker.cancel(kind)
-            for child in (*self.children, self.layout):
-                _close_tree(child, self._subject.borrowed)
-        super().close()
+        """Stop background work, and release the widgets. `kernel` and `schedule` stay."""
+        if getattr(self, "comm", None) is not None:
+            with self._worker.lock:
+                self._worker.cancel_all()
+                self._observe({})
+                super().close()
+                self._board.forget()
+
+    # From the controls to a kernel.
 
     def _guarded(self, callback: Callable[..., None]) -> Callable[..., None]:
         """ipywidgets hides a browser event's error, so we show it."""
@@ -114,71 +229,125 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
 
         return guarded
 
+    def _observe(self, controls: dict[str, Any]) -> None:
+        for control in [control for control in self._observers if control not in controls.values()]:
+            control.unobserve(self._observers.pop(control), "value")
+        for name, control in controls.items():
+            if control not in self._observers:
+                self._observers[control] = functools.partial(self._guarded(self._on_change), name)
+                control.observe(self._observers[control], "value")
+
     def _on_change(self, name: str, change: Any) -> None:
-        if self._is_adjusting:
-            return
+        if not self._is_adjusting:
+            is_dragged = is_from_browser(change["owner"]) and "Slider" in type(change["owner"]).__name__
+            self._go_to(self._subject.changed(self._history.current, name, change["new"]), name if is_dragged else None)
+
+    def _go_to(self, state: State, dragged: str | None = None) -> None:
+        self._show(self._history.record(state, dragged))
+
+    def _show(self, continues_edit: bool = False) -> None:
+        state, self._edit_bar.refusal, self._draft = self._history.current, "", None
         self._is_adjusting = True
         try:
-            self._subject.adjust(name, change["old"])
+            self._arrange(state)
+            made = self._subject.make(state)
+            self._draft = made if isinstance(made, Schedule) else None
+            self._subject.reflect(state, made)
+            kernel = self._build(state, made)
+            self._board.show(kernel._with_example_sizes(), self._draft, self._device, continues_edit)
+            self.kernel, self.schedule = kernel, self._draft
+            problem = None
+        except Exception as error:  # the user's function may fail in any way
+            problem = error_text(error)
+            self._board.times.stop("", "run")
         finally:
             self._is_adjusting = False
-        self._rebuild()
+        self._set_error(problem)
 
-    def _rebuild(self) -> None:
-        self._run.stop()
-        made = self._subject.make()
-        schedule = made if isinstance(made, Schedule) else None
-        if schedule:
-            self._subject.show(schedule)
-        kernel = made.build(self._subject.device) if isinstance(made, Schedule) else made
-        self.kernel, self.schedule, self._sized = kernel, schedule, kernel._with_example_sizes()
-        self._set_error(None)
-        self._findings = {}
-        self._show_code()
-        self._pictures.show(self._sized)
-        self._run.run_button.disabled = bool(inspection.obstacle(self._sized))
+    def _arrange(self, state: State) -> None:
+        self._subject.arrange(state)
+        controls = {**self._subject.controls, **self._toolbar.controls}
+        self._observe(controls)
+        self.controls.clear()
+        self.controls.update(controls)
+        for name, value in state.values.items():
+            if controls[name].value is not value:
+                controls[name].value = value
 
-    def _set_findings(self, origin: str, findings: Sequence[Finding]) -> None:
-        if findings or self._findings.get(origin):
-            self._findings[origin] = findings
-            self._show_code()
+    @property
+    def _device(self) -> Device | None:
+        return optional_device(self._toolbar.device_in(self._history.current.values))
 
-    def _show_code(self) -> None:
-        assert self.kernel
-        notes: dict[int, list[str]] = {}
-        for finding in self.findings:
-            notes.setdefault(finding.line, []).append(f"{finding.kind}: {finding.message}")
-        for finding in self.findings:
-            if finding.kind == "race" and finding.other_line:
-                notes.setdefault(finding.other_line, [f"The other side of the race at line {finding.line}."])
-        heading = "\n".join(map(str, self.kernel.launches))
-        self._code_view.show_code(self.kernel.source, heading, {line: "\n".join(n) for line, n in notes.items()})
+    def _build(self, state: State, made: Schedule | Kernel | None = None) -> Kernel:
+        made = made or self._subject.make(state)
+        if isinstance(made, Kernel):
+            return made
+        return made.build(self._toolbar.device_in(state.values), state.values[self._toolbar.shuffle_name])
+
+    # From the kernel to the page, and clicks from there.
 
     def _set_error(self, message: str | None) -> None:
         self.error = message
-        self._error_view.show_message(message or "", "bad")
-        self._run.run_button.disabled = bool(message)
-        for view in (self._code_view, self._pictures.grid_view, self._pictures.lane_view):
-            view.stale = bool(message)
+        self._error_view.show(message=message or "", tone="bad")
+        self._draw()
+
+    def _draw(self) -> None:
+        board, history = self._board, self._history
+        sweepable = [name for name, control in self._subject.controls.items() if len(values_to_sweep(control)) > 1]
+        board.draw(history.current, sweepable, is_stale=bool(self.error))
+        loop = board.pictures.views.selection.loop if board.pictures.views else None
+        loop = loop if self._draft and loop in self._draft.loops else None
+        self._subject.mark_loops(loop, [] if self.error else board.loops_on_line())
+        if isinstance(self._subject, ScheduleSubject):
+            self._edit_bar.show(self._draft, loop)
+        can_run = self.kernel and not self.error and not board.pictures.obstacle
+        self._toolbar.enable(
+            Undo=history.can_undo,
+            Redo=history.can_redo,
+            Reset=not history.current.is_like(history.first),
+            Pin=can_run,
+            Run=can_run,
+            Stop=board.pictures.is_busy or board.times.busy,
+        )
+
+    def _pick(self, what: str, which: str) -> None:
+        self._edit_bar.refusal, times = "", self._board.times
+        if not self.kernel:
+            return
+        if what == "edit":
+            try:
+                self.edit(self.selection.loop, which)
+            except KernelvizError as error:
+                self._edit_bar.refusal = refusal_text(error)
+        elif what == "loop" and self.schedule and which in self.schedule.loops:
+            self._board.select("loop", None if which == self.selection.loop else which)
+        elif what == "save":
+            self._board.code.save(self.kernel)
+        elif what == "unpin":
+            self._set_pinned(None)
+        elif what == "sweep":
+            self.sweep(which)
+        elif what in ("point", "run"):
+            states = times.swept.states if what == "point" and times.swept else [run.state for run in times.runs]
+            self._go_to(states[int(which)])
+        else:
+            self._board.pick(what, which)
+        self._draw()
+
+    def _set_pinned(self, kernel: Kernel | None) -> None:
+        self._board.pinning.pinned = kernel
+        self._board.pinning.show(self._board.views.kernel, self._device)
+        self._draw()
+
+    def _stop(self) -> None:
+        self._board.pictures.stop()
+        self._board.times.stop("Stopped.", "run", "sweep")
+        self._draw()
+
+    def _still_picture(self) -> Sequence[Sequence[Panel]]:
+        with self._worker.lock:
+            self._worker.wait_until(lambda: not self._board.pictures.is_waiting, _STILL_PICTURE_SECONDS)
+            return self._board.still_picture() if self.kernel else []
 
     def __repr__(self) -> str:
         return "\n".join(part for part in (self.error, self.kernel and repr(self.kernel)) if part)
-
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The live widget, and the code and a picture for readers who have no kernel."""
-        live = getattr(super(), "_repr_mimebundle_", None)  # ipywidgets 7 has none
-        bundle = {**((live and live(**options)) or {}), "text/plain": repr(self)}
-        if not self._pictures.panels:
-            return bundle, {}
-        from kernelviz.scenes.drawing import draw
-
-        picture, size = draw(self._pictures.panels)._repr_png_()
-        return {**bundle, "image/png": base64.b64encode(picture).decode()}, {"image/png": size}
-
-
-def _close_tree(widget: Any, borrowed: list[Any]) -> None:
-    # ipywidgets keeps every widget, layout and style registered until each is closed.
-    if isinstance(widget, ipywidgets.Widget) and widget not in borrowed:
-        for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
-            _close_tree(part, borrowed)
-        widget.close()

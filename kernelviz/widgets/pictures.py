@@ -1,149 +1,176 @@
-"""The explorer's pictures of one kernel, and the choice of launch, block and warp that they show."""
+"""The linked views of the current kernel. The code and the grid follow a control at once, and the rest behind them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ipywidgets
 
 from kernelviz.api import inspection
+from kernelviz.api.inspection import FULL_BUDGET, QUICK_BUDGET, BlockStudy
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.trace import Trace
+from kernelviz.api.schedule import Schedule
 from kernelviz.errors import counted
-from kernelviz.hardware.warp import warps_in
-from kernelviz.scenes.figures import launch_panels, traced_panels
-from kernelviz.scenes.scene import LegendEntry, Panel
-from kernelviz.scenes.shuffles import STEPS_SHOWN, shuffle_panel, steps_of_warp
+from kernelviz.scenes.linked import LinkedViews
+from kernelviz.scenes.listing import Listing, changed_lines, moved_line
+from kernelviz.scenes.memory import unit_of
+from kernelviz.scenes.selection import Selection
+from kernelviz.scenes.traffic import MarginNote, waste
 from kernelviz.sim.findings import Finding
-from kernelviz.sim.lanes import coordinates, coordinates_text
-from kernelviz.sim.launcher import choose_blocks
-from kernelviz.widgets.view import Tone, View
-from kernelviz.widgets.worker import Job, Worker
+from kernelviz.sim.lanes import coordinates_text
+from kernelviz.widgets.selecting import carried_over, selected
+from kernelviz.widgets.tabs import Page, Tab
+from kernelviz.widgets.view import Button, Tone, View
+from kernelviz.widgets.worker import Job, Result, Worker
 
-
-def set_visible(widget: Any, is_visible: bool) -> None:
-    widget.layout.display = None if is_visible else "none"
+_QUIET_SECONDS = 0.15  # long enough for the code and the grid to be painted, and for a drag to move on
 
 
 class Pictures:
-    """The grid follows a control at once. What needs a simulation follows in the background."""
+    """`on_change` is called when the views have more to show."""
 
-    def __init__(
-        self,
-        worker: Worker,
-        guarded: Callable[[Callable[..., None]], Callable[..., None]],
-        on_findings: Callable[[Sequence[Finding]], None],
-    ) -> None:
-        self._worker, self._on_findings = worker, on_findings
-        self.grid_view, self.lane_view, self._note_view = View(), View(), View()
-        self._stop_button = ipywidgets.Button(description="Stop simulating")
-        self._stop_button.on_click(guarded(lambda _: self._stop()))
-        self.note_row = ipywidgets.HBox([self._note_view, self._stop_button]).add_class("kv-progress")
-        self.panels: list[Panel] = []
-        self._kernel: Kernel | None = None
-        self._trace: Trace | None = None
-        self._block = (0, 0, 0)  # -1 stands for the last, so that an edge block stays chosen as the grid changes
-        self.launch = ipywidgets.BoundedIntText(0, max=0, description="launch", layout={"width": "150px"})
-        self.warp = ipywidgets.IntSlider(0, max=0, description="show warp")
-        self.first_step = ipywidgets.IntSlider(0, max=0, description="from step")
-        # Above the picture, whose height they change: a slider must not move under the mouse.
-        sliders = ipywidgets.HBox([self.warp, self.first_step]).add_class("kv-choice")
-        self.rows = [self.launch.add_class("kv-choice"), self.grid_view, sliders, self.lane_view]
-        for control in (self.launch, self.warp, self.first_step, self._stop_button):
-            set_visible(control, False)
-        self.launch.observe(guarded(lambda _: self._redraw()), "value")
-        self.warp.observe(guarded(lambda _: self._draw_shuffles()), "value")
-        self.first_step.observe(guarded(lambda _: self._draw_shuffles()), "value")
-        self.grid_view.on_pick(guarded(self._pick))
+    def __init__(self, worker: Worker, on_pick: Callable[[str, str], None], on_change: Callable[[], None]) -> None:
+        self._worker, self._on_change = worker, on_change
+        self.launch_view, self.tensor_view, self.note_view = View("", on_pick), View("", on_pick), View()
+        self.widget = ipywidgets.HBox([self.launch_view, self.tensor_view]).add_class("kv-pictures")
+        self.views: LinkedViews | None = None
+        self.is_waiting = self.is_busy = False  # for the block's first result, and for a run that may be long
+        self.obstacle: str | None = None  # to simulating or running the kernel
+        self._run_findings: Sequence[Finding] = ()
+        self._edited_from = ""
+        self._drawn: object = None
+        self._old_margins: Mapping[int, Sequence[MarginNote]] = {}
 
-    def show(self, kernel: Kernel) -> None:
-        self._kernel, last = None, len(kernel.launches) - 1
-        if self.launch.max != last:
-            self.launch.max = self.launch.value = last
-        set_visible(self.launch, last > 0)
-        self._kernel = kernel
-        self._redraw()
+    def show(self, kernel: Kernel, schedule: Schedule | None, continues_edit: bool) -> None:
+        old, new = self.views, LinkedViews(kernel, Selection(), schedule=schedule)
+        source = old.kernel.source if old else kernel.source
+        self._edited_from = self._edited_from if continues_edit and old else source
+        # The old margins stay, dimmed, so that the lines do not jump when the new ones come.
+        margins = self.listing().margins if old else {}
+        self._old_margins = {
+            n: notes for line, notes in margins.items() if (n := moved_line(line, source, kernel.source))
+        }
+        self._run_findings = ()
+        self._visit(replace(new, selection=carried_over(old, new)))
 
-    def _pick(self, what: str, number: int) -> None:
-        if what == "warp":
-            self.warp.value = number
-        elif self._kernel and (launch := self._kernel.launches[self.launch.value]).is_known:
-            grid = launch.grid
-            x, y, z = (-1 if 0 < at == end - 1 else at for at, end in zip(coordinates(number, grid), grid, strict=True))
-            self._block = x, y, z
-            self._redraw()
+    def select(self, part: str, value: Any) -> None:
+        assert self.views
+        was, now = self.views.selection, selected(self.views, part, value)
+        is_unstudied = part == "block" and not self.views.study
+        if is_unstudied or (now.launch, now.block) != (was.launch, was.block):
+            self._old_margins = {}
+            self._visit(replace(self.views, selection=now))
+        else:
+            self.views = replace(self.views, selection=now)
 
-    def _redraw(self) -> None:
-        if (kernel := self._kernel) is None:
+    def mark_findings(self, findings: Sequence[Finding]) -> None:
+        """Those of a Run, beside the chosen block's own."""
+        assert self.views
+        self._run_findings = findings
+        self._set_study(self.views, self.views.study)
+
+    def stop(self) -> None:
+        if self._worker.cancel("block"):
+            self._settle("Stopped. Click a block to simulate it.")
+
+    def forget(self) -> None:
+        self.views = self._drawn = None
+
+    def listing(self) -> Listing:
+        assert self.views
+        listing = self.views.listing(changed_lines(self._edited_from, self.views.kernel.source))
+        return replace(listing, margins=self._old_margins) if self.is_waiting else listing
+
+    def draw(self, shows_requests: bool) -> None:
+        assert self.views
+        if self._drawn == (drawn := (self.views, shows_requests, self.is_waiting)):
             return
-        position = self.launch.value
-        launch = kernel.launches[position]
-        block = 0
-        if launch.is_known:
-            place = [min(at, end - 1) for at, end in zip(self._block, launch.grid, strict=True)]
-            (block,) = choose_blocks([place], launch)
-        self._draw_launch(launch_panels(launch, block, inspection.footprints(kernel, position, block)))
-        self._trace = None
+        self._drawn = drawn
+        names, chosen = [launch.name for launch in self.views.kernel.launches], self.views.selection.launch
+        launches = [Button(name, f"launch {position}", is_on=position == chosen) for position, name in enumerate(names)]
+        self.launch_view.show(self.views.launch_panels(), [("launch", launches)] * (len(names) > 1))
+        if not self.is_waiting:
+            self.tensor_view.show(self.views.tensor_panels(requests=self.views.requests if shows_requests else ()))
+
+    def tabs(self) -> list[Tab]:
+        views = self.views
+        if not (views and views.study):
+            return []
+        tabs = [Tab("memory", lambda: Page(views.memory_panels()), *_memory_summary(views.study))]
+        if any(one.space == "shared" for one in views.touches):
+            tabs.append(Tab("shared tiles", lambda: Page(views.tensor_panels(True, views.requests))))
+        if views.study.shuffles:
+            page = partial(_lane_page, views)
+            tabs.append(Tab("lanes", page, counted(len(views.warp_steps), "shuffle")))
+        return tabs
+
+    def _visit(self, views: LinkedViews) -> None:
+        kernel, position, block = views.kernel, views.selection.launch, views.selection.block
+        self._set_study(replace(views, footprint=inspection.footprint(kernel, position, block)), None)
         self._worker.cancel("block")
-        self._on_findings([])
-        is_foreign, obstacle = inspection.is_foreign(kernel), inspection.obstacle(kernel)
-        self._note(obstacle or "")
-        if obstacle or not (is_foreign or position in inspection.shuffling_launches(kernel)):
-            self._draw_shuffles()
+        self.obstacle = inspection.obstacle(kernel)
+        if self.obstacle:
+            self._settle(self.obstacle)
             return
+        which = f"block {coordinates_text(block, views.launch.grid)}"
+        which += f" of {views.launch.name}, after the launches before it" if position else ""
+        is_foreign = inspection.is_foreign(kernel)
+        self.is_waiting, self.is_busy = True, is_foreign
+        self.note_view.show(message=f"Simulating {which}…" * is_foreign)
 
-        def simulate() -> Callable[[], None]:
-            trace = inspection.trace_block(kernel, position, block)
-            panels = traced_panels(trace, block) if is_foreign else None
-            return lambda: self._take(trace, panels, which)
+        def work() -> Iterator[Result]:
+            study = inspection.study_block(kernel, position, block, QUICK_BUDGET)
+            goes_on = not study.is_complete and inspection.fits_budget(kernel, position, FULL_BUDGET)
+            yield partial(self._take, study, which, goes_on)
+            if goes_on:
+                yield partial(self._take, inspection.study_block(kernel, position, block, FULL_BUDGET), which, False)
 
-        which = f"block {coordinates_text(block, launch.grid)}"
-        which += f" of {launch.name}, after the launches before it" if position else ""
-        if is_foreign:
-            self._note(f"Simulating {which}…", is_busy=True)
-        self.lane_view.stale = True
-        self._worker.submit("block", Job(simulate, self._fail))
+        self._worker.submit("block", Job(work, self._fail, _QUIET_SECONDS))
 
-    def _draw_launch(self, panels: list[Panel]) -> None:
-        self.panels = grid, *others = panels
-        hint = [LegendEntry("click a block to look inside it")] * (sum(bool(box.pick) for box in grid.boxes) > 1)
-        self.grid_view.show_panels([replace(grid, legend=[*grid.legend, *hint]), *others])
+    def _set_study(self, views: LinkedViews, study: BlockStudy | None) -> None:
+        found: dict[object, Finding] = {}
+        for finding in (*(study.trace.findings if study else ()), *self._run_findings):
+            found.setdefault((finding.kind, finding.line, finding.buffer, finding.other_line), finding)
+        self.views = replace(views, study=study, findings=list(found.values()))
 
-    def _take(self, trace: Trace, panels: list[Panel] | None, which: str) -> None:
-        self._trace = trace
-        self.lane_view.stale = self.grid_view.stale
-        self._draw_shuffles()
-        self._on_findings(trace.findings)
-        if panels:
-            self._draw_launch(panels)
-        if trace.findings:
-            self._note(f"Simulated {which}: {counted(len(trace.findings), 'finding')}, marked in the code.", "bad")
-        elif panels:
-            self._note(f"Simulated {which}: no findings.")
+    def _take(self, study: BlockStudy, which: str, goes_on: bool) -> None:
+        assert self.views
+        self._set_study(self.views, study)
+        if findings := study.trace.findings:
+            self._settle(f"Simulated {which}: {counted(len(findings), 'finding')}, marked in the code.", "bad")
+        elif not (study.is_complete or goes_on):
+            self._settle("Each thread has so much to do that only its start was simulated. Bind more loops to threads.")
+        else:
+            self._settle(f"Simulated {which}: no findings." * inspection.is_foreign(self.views.kernel))
+        self.is_busy = goes_on
+        self._on_change()
 
     def _fail(self, error: Exception) -> None:
-        self._draw_shuffles()
-        self._note(f"The block could not be simulated. {error}", "bad")
+        self._settle(f"The block could not be simulated. {error}", "bad")
+        self._on_change()
 
-    def _stop(self) -> None:
-        if self._worker.cancel("block"):
-            self._draw_shuffles()
-            self._note("Stopped. Click a block to simulate it.")
+    def _settle(self, note: str, tone: Tone = "plain") -> None:
+        self.is_waiting = self.is_busy = False
+        self.note_view.show(message=note, tone=tone)
 
-    def _note(self, text: str, tone: Tone = "plain", *, is_busy: bool = False) -> None:
-        self._note_view.show_message(text, tone)
-        set_visible(self._stop_button, is_busy)
 
-    def _draw_shuffles(self) -> None:
-        log = self._trace._machine.log if self._trace else None
-        if log and log.shuffles:
-            self.warp.max = warps_in(len(log.shuffles[0].active)) - 1
-            self.first_step.max = max(0, len(steps_of_warp(log.shuffles, self.warp.value)) - STEPS_SHOWN)
-            panel = shuffle_panel(log.shuffles, self.warp.value, log.shuffling_block, self.first_step.value)
-            self.lane_view.show_panels([panel])
-        else:
-            self.lane_view.show_panels([])
-        for slider in (self.warp, self.first_step):
-            set_visible(slider, bool(log and log.shuffles) and slider.max > 0)
+def _memory_summary(study: BlockStudy) -> tuple[str, bool]:
+    worst = max(study.totals.values(), key=waste, default=None)
+    if not (worst and worst.worst and waste(worst) > 1):
+        return "nothing extra" * bool(worst), False
+    request = worst.worst
+    return f"{counted(request.cost, unit_of(request.site.space))} where {request.least_cost} would do", True
+
+
+def _lane_page(views: LinkedViews) -> Page:
+    step, count = views.selection.step, len(views.warp_steps)
+    player = [
+        Button("Play", "play", "Go through the shuffles one at a time.", is_refused=not count),
+        Button("Back", "step previous", is_refused=step == 0 or not count),
+        Button("Step", "step next", is_refused=step == count - 1 or not count),
+        Button("Show all", "step all", is_refused=step is None),
+    ]
+    return Page(views.lane_panels(), [("", player)])

@@ -5,12 +5,11 @@ from __future__ import annotations
 from kernelviz.api.schedule import Schedule
 from kernelviz.hardware.limits import AXIS_LIMITS
 from kernelviz.ir.extents import is_constant, product
-from kernelviz.lang.tensor import Tensor
 from kernelviz.schedule.plan import Stage
 
 
-def starter_schedule(tensor: Tensor) -> Schedule:
-    schedule = Schedule(tensor)
+def starter_schedule(schedule: Schedule) -> Schedule:
+    """From one with no steps."""
     for stage in schedule._plan.stages:
         schedule = _spread_over_threads(schedule, stage)
     return schedule

@@ -1,41 +1,83 @@
-"""The live view: draws code, panels and messages that Python has worked out."""
+"""The live view: draws the code, panels, buttons and messages that Python has worked out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import anywidget
 import traitlets
 
 from kernelviz.scenes.code import COLOURS, highlighted_lines
+from kernelviz.scenes.listing import Listing
 from kernelviz.scenes.scene import Panel
 
-Tone = Literal["plain", "good", "unsure", "bad"]
+Tone = Literal["plain", "hint", "good", "unsure", "bad"]
+
+
+class Button(NamedTuple):
+    label: str
+    pick: str
+    tip: str = ""
+    is_on: bool | None = None
+    is_refused: bool = False
+    detail: str = ""
+    is_alert: bool = False
+
+
+ButtonGroups = Sequence[tuple[str, Sequence[Button]]]
+
+
+def _joined(*names: str) -> str:
+    return "\n".join((Path(__file__).with_name("page") / name).read_text(encoding="utf-8") for name in names)
 
 
 class View(anywidget.AnyWidget):  # type: ignore[misc]
-    _esm = Path(__file__).with_name("view.js").read_text(encoding="utf-8")
-    _css = Path(__file__).with_name("view.css").read_text(encoding="utf-8")
-    content = traitlets.Dict().tag(sync=True)
-    stale = traitlets.Bool(False).tag(sync=True)
+    """`state` is "waiting" while newer content is on its way, and "stale" when the last edit did not build."""
 
-    def on_pick(self, choose: Callable[[str, int], None]) -> None:
-        """Call `choose("block", 7)` when a box with the pick "block 7" is clicked."""
+    _esm = _joined("dom.js", "panels.js", "listing.js", "view.js")
+    _css = _joined("view.css", "frame.css")
+    # As text: ipywidgets would walk every box of a dict, looking for binary buffers.
+    content = traitlets.Dict().tag(sync=True, to_json=lambda content, _: json.dumps(content))
+    state = traitlets.Enum(["current", "waiting", "stale"], "current").tag(sync=True)
 
-        def receive(_view: Any, message: dict[str, str], _buffers: Any) -> None:
-            what, number = message["pick"].split()
-            choose(what, int(number))
+    def __init__(self, css_class: str = "", on_pick: Callable[[str, str], None] | None = None) -> None:
+        """A click on something with the pick "block 7" calls `on_pick("block", "7")`."""
+        super().__init__(_dom_classes=[css_class] if css_class else [])
+        if on_pick:
+            self.on_msg(lambda _view, message, _buffers: on_pick(*message["pick"].partition(" ")[::2]))
 
-        self.on_msg(receive)
+    def show(
+        self, panels: Sequence[Panel] = (), buttons: ButtonGroups = (), message: str = "", tone: Tone = "plain"
+    ) -> None:
+        content: dict[str, Any] = {
+            "panels": [vars(panel) for panel in panels],
+            "buttons": [(name, [button._asdict() for button in group]) for name, group in buttons],
+            "message": message and {"text": message, "tone": tone},
+        }
+        self.content = {kind: value for kind, value in content.items() if value}
 
-    def show_code(self, source: str, heading: str, notes: Mapping[int, str] | None = None) -> None:
-        lines = highlighted_lines(source, "cuda")
-        self.content = {"code": {"heading": heading, "lines": lines, "colours": COLOURS, "notes": dict(notes or {})}}
+    def show_listing(self, listing: Listing, buttons: Sequence[Button] = (), python: str = "") -> None:
+        """`python` is what the button with the pick "copy" puts on the clipboard."""
+        described = {name: value for name, value in vars(listing).items() if name != "text"}
+        described |= {"lines": highlighted_lines(listing.text, listing.language), "colours": COLOURS}
+        self.content = {"listing": {**described, "buttons": [b._asdict() for b in buttons], "python": python}}
 
-    def show_panels(self, panels: Sequence[Panel]) -> None:
-        self.content = {"panels": [vars(panel) for panel in panels]}
+    def close(self) -> None:
+        super().close()
+        self.content = {}
 
-    def show_message(self, text: str, tone: Tone = "plain") -> None:
-        self.content = {"message": {"text": text, "tone": tone}} if text else {}
+    def offer_file(self, name: str, text: str) -> None:
+        """Have the browser download it, in answer to the pick "save"."""
+        self.send({"name": name, "text": text})
+
+
+def picked_line(which: str, chosen: int | None, lines: Sequence[int]) -> int | None:
+    """The line that a listing's pick means: a number, or the "next" or "previous" of `lines`."""
+    if which == "next":
+        return next((line for line in lines if line > (chosen or 0)), None)
+    if which == "previous":
+        return next((line for line in reversed(lines) if line < (chosen or 0)), None)
+    return int(which)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from time import monotonic
 
 from kernelviz.sim.pace import watched_by
+
+Result = Callable[[], None]  # shows what a job has found
 
 
 class _Cancelled(Exception):
@@ -16,10 +19,14 @@ class _Cancelled(Exception):
 
 @dataclass
 class Job:
-    """`work` runs in the background and returns what to do with its result, which is skipped once cancelled."""
+    """`work` runs in the background, and yields its results, which are dropped once it is cancelled.
 
-    work: Callable[[], Callable[[], None]]
+    It starts after `delay` seconds. A busy thread slows the foreground, so a job should not start in mid-drag.
+    """
+
+    work: Callable[[], Iterable[Result]]
     on_error: Callable[[Exception], None]
+    delay: float = 0
     is_cancelled: bool = False
 
     def stop_if_cancelled(self, _share: float = 0) -> None:
@@ -31,15 +38,16 @@ class Worker:
     def __init__(self) -> None:
         # Results are applied under this lock, and so are edits: a stale result can never replace a newer one.
         self.lock = threading.RLock()
-        self._idle = threading.Condition(self.lock)
-        self._jobs: dict[str, Job] = {}
-        self._is_running = False
+        self._changed = threading.Condition(self.lock)
+        self._jobs: dict[str, tuple[float, Job]] = {}  # with the time at which each is due
+        self._is_running = self._is_awaited = False
         self._errors: dict[str, Exception] = {}
 
     def submit(self, kind: str, job: Job) -> None:
         with self.lock:
             self.cancel(kind)
-            self._jobs[kind] = job
+            self._jobs[kind] = monotonic() + job.delay, job
+            self._changed.notify_all()
             if not self._is_running:
                 self._is_running = True
                 threading.Thread(target=self._drain, name="kernelviz", daemon=True).start()
@@ -48,35 +56,57 @@ class Worker:
         """Returns whether there was such a job."""
         with self.lock:
             self._errors.pop(kind, None)
-            if job := self._jobs.pop(kind, None):
-                job.is_cancelled = True
-            return job is not None
+            if found := self._jobs.pop(kind, None):
+                found[1].is_cancelled = True
+            return found is not None
+
+    def cancel_all(self) -> None:
+        with self.lock:
+            for kind in list(self._jobs):
+                self.cancel(kind)
 
     def wait(self) -> None:
         with self.lock:
-            while self._is_running:
-                self._idle.wait(0.1)  # wakes often, so that Ctrl-C gets through on Windows
+            self._is_awaited = True
+            try:
+                self._changed.notify_all()
+                while self._is_running:
+                    self._changed.wait(0.1)  # wakes often, so that Ctrl-C gets through on Windows
+            finally:
+                self._is_awaited = False
             errors, self._errors = list(self._errors.values()), {}
         if errors:
             raise errors[0]
 
+    def wait_until(self, is_done: Callable[[], bool], seconds: float) -> None:
+        with self.lock:
+            self._changed.wait_for(lambda: is_done() or not self._is_running, seconds)
+
     def _drain(self) -> None:
-        while True:
-            with self.lock:
-                if not self._jobs:
-                    self._is_running = False
-                    self._idle.notify_all()
-                    return
-                kind, job = next(iter(self._jobs.items()))
-            self._run(kind, job)
+        while found := self._next():
+            self._run(*found)
+
+    def _next(self) -> tuple[str, Job] | None:
+        with self.lock:
+            while self._jobs:
+                kind, (due, job) = min(self._jobs.items(), key=lambda item: item[1][0])
+                if self._is_awaited or due <= monotonic():
+                    return kind, job
+                self._changed.wait(due - monotonic())
+            self._is_running = False
+            self._changed.notify_all()
+            return None
 
     def _run(self, kind: str, job: Job) -> None:
         try:
             with watched_by(job.stop_if_cancelled):
-                finish = job.work()
+                for show in job.work():
+                    with self.lock:
+                        job.stop_if_cancelled()
+                        show()
+                        self._changed.notify_all()
             with self.lock:
                 job.stop_if_cancelled()
-                finish()
                 del self._jobs[kind]
         except Exception as error:  # shown in the widget, and raised again by `wait`
             with self.lock:

@@ -5,7 +5,7 @@ import threading
 import cupy_stand_in
 import numpy as np
 import pytest
-from view_helpers import button, click, messages, notes, panels, row_sum, shown_code
+from view_helpers import button, click, marked, messages, notes, panels, row_sum, settled, shown_code, tips, words
 
 import kernelviz as kv
 from kernelviz.api import inspection
@@ -53,19 +53,6 @@ def two_launches():
     return kv.from_cuda(TWO_LAUNCHES).with_args(order=np.zeros(32, np.int32), y=np.zeros(64, np.int32))
 
 
-def settled(explorer):
-    explorer.wait()
-    return explorer
-
-
-def tips(panel):
-    return {box.tip for box in panel["boxes"]}
-
-
-def words(figure):
-    return " ".join(text.get_text() for ax in figure.axes for text in ax.texts)
-
-
 @pytest.mark.parametrize("lacks", [pytest.param("a value for x, y, n", marks=pytest.mark.nvrtc), "NVRTC"])
 def test_source_and_grid_show_with_a_note_on_the_rest(explore, request, lacks):
     if lacks == "NVRTC":
@@ -92,14 +79,14 @@ def test_a_block_that_is_still_a_function(explore):
 @pytest.mark.nvrtc
 def test_the_chosen_block_shows_who_writes_what(explore):
     explorer = settled(explore(twice()))
-    assert "y[99]: thread 0, warp 0" in tips(panels(explorer)["Output y"])
+    assert "y[99]: thread 0, warp 0" in tips(panels(explorer)["y, written"])
     click(explorer, "block 1")
     shown = panels(settled(explorer))
-    assert shown["Output y"]["caption"] == "this block writes 36 elements"
-    assert "y[0]: thread 35, warp 1" in tips(shown["Output y"])
-    assert "thread 36: warp 1, lane 4; writes no output" in tips(shown["Block 1"])
+    assert shown["y, written"]["caption"] == "the block writes 36 elements"
+    assert "y[0]: thread 35, warp 1" in tips(shown["y, written"])
+    assert "thread 36: warp 1, lane 4; idle" in tips(shown["Block 1"])
     assert messages(explorer) == ["Simulated block 1: no findings."]
-    assert "this block writes 36 elements" in words(kv.plot_grid(twice(), block=-1))
+    assert "the block writes 36 elements" in words(kv.plot_grid(twice(), block=-1))
 
 
 @pytest.mark.nvrtc
@@ -110,8 +97,11 @@ def test_atomics_vectors_and_several_outputs(explore):
     }"""
     kernel = kv.from_cuda(source, grid=1, block=8).with_args(np.zeros(2, np.int32), np.zeros((8, 4), np.float32))
     shown = panels(settled(explore(kernel)))
-    assert tips(shown["Output count"]) == {"count[0]: thread 0, warp 0", "count[1]: several threads"}
-    assert "v[7, 0] to v[7, 3]: thread 7, warp 0" in tips(shown["Output v"])
+    assert tips(shown["count, written"]) == {
+        "count[0]: thread 0, warp 0",
+        "count[1]: 7 threads from 1 to 7, warp 0",
+    } | {""}
+    assert {f"v[7, {part}]: thread 7, warp 0" for part in range(4)} <= tips(shown["v, written"])
 
 
 @pytest.mark.nvrtc
@@ -119,7 +109,12 @@ def test_findings_are_marked_and_follow_the_block(explore):
     explorer = settled(explore(reverse(racy_block=0)))
     assert set(notes(explorer)) == {3, 5}
     assert "race: " in notes(explorer)[5]
-    assert "race" in {finding.kind for finding in explorer.findings}
+    race = next(finding for finding in explorer.findings if finding.kind == "race")
+    named = {thread for finding in explorer.findings for _, thread in finding.threads}
+    assert set(marked(panels(explorer)["Block 0"], "alert")) == named and len(named) > 1
+    for line, (_, thread) in zip((race.line, race.other_line), race.threads, strict=True):
+        click(explorer, f"finding {line}")
+        assert settled(explorer).selection.thread == thread
     click(explorer, "block 1")
     assert not notes(settled(explorer))
     assert not explorer.findings
@@ -129,11 +124,11 @@ def test_findings_are_marked_and_follow_the_block(explore):
 def test_a_later_launch_reads_what_the_earlier_ones_wrote(explore):
     explorer = settled(explore(two_launches()))
     shown = panels(explorer)
-    assert {"y[63]: thread 0, warp 0", "y[32]: thread 31, warp 0"} <= tips(shown["Output y"])
+    assert {"y[63]: thread 0, warp 0", "y[32]: thread 31, warp 0"} <= tips(shown["y, written"])
     assert any("lane 20 holds 11 and reads 8" in tip for tip in tips(shown["Shuffles in warp 0 of block 0"]))
     assert not explorer.findings
-    button(explorer, "launch").value = 0
-    assert panels(settled(explorer))["Output order"]["caption"] == "this block writes 8 elements"
+    click(explorer, "launch 0")
+    assert panels(settled(explorer))["order, written"]["caption"] == "the block writes 8 elements"
     assert "xor 0" in words(kv.plot_shuffle(two_launches()))
 
 
@@ -141,7 +136,7 @@ def test_a_later_launch_reads_what_the_earlier_ones_wrote(explore):
 def test_a_saved_kernel_needs_no_arguments(explore, tmp_path):
     row_sum().build().save(tmp_path / "sum.cu")
     shown = panels(settled(explore(kv.load(tmp_path / "sum.cu"))))
-    assert shown["Output S"]["caption"] == "this block writes 4 elements"
+    assert shown["S, written"]["caption"] == "the block writes 4 elements"
     assert shown["Shuffles in warp 0 of block 0"]["caption"].startswith("5 steps")
 
 
@@ -153,11 +148,11 @@ def test_a_long_simulation_can_be_stopped(explore, monkeypatch):
             report_progress(0)
 
     started = threading.Event()
-    monkeypatch.setattr(inspection, "trace_block", endless)
+    monkeypatch.setattr(inspection, "study_block", endless)
     explorer = explore(twice())
     assert started.wait(10)
     assert (messages(explorer), shown_code(explorer)) == (["Simulating block 0…"], TWICE)
-    button(explorer, "Stop simulating").click()
+    button(explorer, "Stop").click()
     assert messages(settled(explorer)) == ["Stopped. Click a block to simulate it."]
 
 
@@ -174,6 +169,7 @@ class TestRun:
         explorer.run()
         assert verdict in settled(explorer).status
         assert list(explorer.runs.device) == [cupy_stand_in.NAME] * has_gpu
+        click(explorer, "tab times")
         labels = [text.text for panel in panels(explorer).values() for text in panel["texts"]]
         assert ("run 1 (unchecked)" in labels) == (has_gpu and not reference)
 

@@ -1,4 +1,3 @@
-import base64
 import itertools
 import subprocess
 import sys
@@ -7,7 +6,19 @@ import threading
 import cupy_stand_in
 import ipywidgets
 import pytest
-from view_helpers import button, click, messages, panels, row_sum, shown_code, transpose, views, widgets_in
+from view_helpers import (
+    button,
+    click,
+    drawn_buttons,
+    messages,
+    panels,
+    row_sum,
+    settled,
+    shown_code,
+    transpose,
+    views,
+    widgets_in,
+)
 
 import kernelviz as kv
 from kernelviz.api import inspection
@@ -15,14 +26,15 @@ from kernelviz.sim.pace import report_progress
 
 
 def is_stale(explorer):
-    marks = {view.stale for view in views(explorer, "code") + views(explorer, "panels")}
+    marks = {view.state == "stale" for view in views(explorer, "listing") + views(explorer, "panels")}
     (mark,) = marks
     return mark
 
 
 def test_a_factor_changes_the_code_and_the_pictures_at_once(explore):
     explorer = explore(transpose())
-    assert set(explorer.controls) == {"i_1", "j_1", "bind i_0", "bind i_1", "bind j_0", "bind j_1"}
+    bindings = {"bind i_0", "bind i_1", "bind j_0", "bind j_1"}
+    assert set(explorer.controls) == {"i_1", "j_1", *bindings, "device", "shuffle"}
     assert explorer.kernel.source == transpose().build().source
     explorer.controls["j_1"].value = 16
     assert (explorer.kernel.grid, explorer.kernel.block) == ((5, 7, 1), (16, 8, 1))
@@ -103,7 +115,7 @@ def test_it_opens_on_a_schedule_that_cannot_launch(explore):
 
 @pytest.mark.parametrize("shape", [(), (70,), (9, 70), (3, 5, 7)])
 @pytest.mark.parametrize("reduces", [False, True])
-def test_a_tensor_gets_a_schedule_that_works(explore, shape, reduces):
+def test_a_bare_tensor_can_be_spread_over_threads(explore, shape, reduces):
     A, k = kv.placeholder((*shape, 40), "float32", name="A"), kv.reduce_axis(40, name="k")
 
     def value(*index):
@@ -111,6 +123,8 @@ def test_a_tensor_gets_a_schedule_that_works(explore, shape, reduces):
 
     rules = [lambda: value(), lambda i: value(i), lambda i, j: value(i, j), lambda b, i, j: value(b, i, j)]  # noqa: PLW0108
     explorer = explore(kv.compute(shape, rules[len(shape)], name="B"))
+    assert explorer.kernel.launches[0].threads == 1
+    click(explorer, "edit or Spread over threads")
     assert explorer.error is None
     assert explorer.kernel.launches[0].threads >= (32 if shape or reduces else 1)
     explorer.run()
@@ -122,19 +136,21 @@ def test_each_launch_of_several_can_be_shown(explore):
     A, k = kv.placeholder((6, 40), "float32", name="A"), kv.reduce_axis(40, name="k")
     S = kv.compute((6,), lambda i: kv.sum(A[i, k], axis=k), name="S")
     explorer = explore(kv.compute((6, 40), lambda i, j: A[i, j] / S[i], name="N"))
-    assert "Output N" in panels(explorer)
-    button(explorer, "launch").value = 0
+    explorer.edit(None, "spread over threads")
+    explorer.select(launch=1)
+    assert "N, written" in panels(settled(explorer))
+    click(explorer, "launch 0")
     explorer.wait()
-    assert list(panels(explorer)) == ["Grid", "Block 0", "Output S", "Shuffles in warp 0 of block 0"]
+    assert list(panels(explorer)) == ["Grid", "Block 0", "A, read", "S, written", "Shuffles in warp 0 of block 0"]
     explorer.controls["bind S.i_1"].value = "threadIdx.x"
     assert [launch.block for launch in explorer.kernel.launches] == [(4, 32, 1), (32, 8, 1)]
 
 
-def test_a_kernel_has_pictures_and_no_controls(explore):
+def test_a_kernel_has_pictures_and_only_the_device_to_choose(explore):
     kernel = transpose().build()
     explorer = explore(kernel)
-    assert (explorer.kernel, explorer.schedule, explorer.controls) == (kernel, None, {})
-    assert list(panels(explorer)) == ["Grid", "Block (0, 0)", "Output T"]
+    assert (explorer.kernel, explorer.schedule, list(explorer.controls)) == (kernel, None, ["device"])
+    assert list(panels(settled(explorer)))[:4] == ["Grid", "Block (0, 0)", "X, read", "T, written"]
 
 
 def test_a_function_gets_a_control_for_each_knob(explore):
@@ -143,7 +159,7 @@ def test_a_function_gets_a_control_for_each_knob(explore):
         return schedule.build() if as_kernel else schedule
 
     explorer = explore(make, threads=[8, 16], rows=(1, 8), shape=ipywidgets.fixed((20, 64)))
-    assert list(explorer.controls) == ["threads", "rows", "as_kernel"]
+    assert list(explorer.controls) == ["threads", "rows", "as_kernel", "device", "shuffle"]
     assert (explorer.kernel.grid, explorer.kernel.block) == ((10, 1, 1), (8, 2, 1))
     explorer.controls["threads"].value = 16
     explorer.controls["as_kernel"].value = True
@@ -166,7 +182,9 @@ def test_a_function_that_raises_is_shown(explore):
         ("text", {}, "not str"),
         (transpose(), {"tile": [8]}, "need a function"),
         (transpose(), {"device": "H1000"}, "H100"),
-        (transpose().build(), {"device": "T4"}, "already built"),
+        (transpose().build(), {"shuffle": "warp"}, "already built"),
+        (transpose(), {"shuffle": "wide"}, "not 'wide'"),
+        (transpose(), {"executor": "pool"}, "Executor, not str"),
         (row_sum, {"thread": [8]}, "Did you mean 'threads'"),
         (row_sum, {"threads": object()}, "No control fits threads"),
         (lambda tile: None, {}, "needs a knob for 'tile'"),
@@ -195,11 +213,11 @@ def test_shuffles_follow_the_newest_choice(explore):
     assert panels(explorer)["Shuffles in warp 1 of block 1"]["caption"].startswith("4 steps")
     explorer.controls["bind k_1"].value = "serial"
     explorer.wait()
-    assert list(panels(explorer)) == ["Grid", "Block 1", "Output S"]
+    assert "tab lanes" not in drawn_buttons(explorer) and "Memory traffic by line" in panels(explorer)
 
 
 def test_wait_raises_a_background_error_once(explore, monkeypatch):
-    monkeypatch.setattr(inspection, "trace_block", lambda *_: 1 / 0)
+    monkeypatch.setattr(inspection, "study_block", lambda *_: 1 / 0)
     explorer = explore(row_sum())
     with pytest.raises(ZeroDivisionError):
         explorer.wait()
@@ -215,7 +233,7 @@ def test_run_with_no_gpu_checks_and_times_nothing(explore, size, is_sampled):
     assert messages(explorer) == [explorer.status]
     assert explorer.status.startswith("Matches NumPy on the simulator") and "nothing was timed" in explorer.status
     assert ("sampled" in explorer.status) == is_sampled
-    assert explorer.runs.empty and "Timings" not in panels(explorer)
+    assert explorer.runs.empty and "Runs" not in panels(explorer)
     explorer.controls["i_1"].value = 4
     assert messages(explorer) == []
 
@@ -229,11 +247,15 @@ def test_runs_on_a_gpu_join_the_plot(explore, monkeypatch):
         explorer.wait()
     assert f"600 ms on {cupy_stand_in.NAME}" in explorer.status
     assert explorer.runs[["i_1", "time_ms"]].to_numpy().tolist() == [[8, 1200], [4, 600]]
-    plot = panels(explorer)["Timings"]
+    click(explorer, "tab times")
+    plot = panels(explorer)["Runs"]
     assert cupy_stand_in.NAME in plot["caption"]
-    assert plot["boxes"][0].width == pytest.approx(2 * plot["boxes"][1].width)
+    first, second = (box.width for box in plot["boxes"] if not box.pick)
+    assert first == pytest.approx(2 * second)
     assert {"run 1: i_1=8", "run 2: i_1=4", "1,200 ms"} <= {text.text for text in plot["texts"]}
-    assert any(cupy_stand_in.NAME in text.get_text() for text in kv.plot_timings(explorer).axes[0].texts)
+    assert drawn_buttons(explorer)["tab times"]["detail"] == f"600 ms, measured on {cupy_stand_in.NAME}"
+    click(explorer, "run 0")
+    assert explorer.kernel.block == (32, 8, 1)
 
 
 def test_a_failed_run_is_shown_and_not_timed(explore, monkeypatch):
@@ -257,56 +279,18 @@ def test_a_long_run_can_be_ended(explore, monkeypatch, how):
         ran_out.set()
 
     monkeypatch.setattr(kv.Kernel, "check", slow_check)
-    explorer = explore(transpose())
+    explorer = settled(explore(transpose()))
     stop = button(explorer, "Stop")
-    assert stop.layout.display == "none"
+    assert stop.disabled
     explorer.run()
-    assert started.wait(30) and stop.layout.display is None
+    assert started.wait(30) and not stop.disabled
     {"stop": stop.click, "change": lambda: setattr(explorer.controls["i_1"], "value", 4), "close": explorer.close}[
         how
     ]()
     explorer.wait()
     assert not ran_out.is_set()
     if how != "close":
-        assert (explorer.status, stop.layout.display) == ("Stopped." if how == "stop" else "", "none")
-
-
-def registered():
-    module = ipywidgets.widgets.widget
-    return set(module._instances if hasattr(module, "_instances") else module.Widget.widgets)  # version 8, or 7
-
-
-@pytest.mark.parametrize("subject", [row_sum(), row_sum().build(), row_sum], ids=["schedule", "kernel", "function"])
-def test_close_releases_every_widget(explore, subject):
-    before = registered()
-    explorer = explore(subject)
-    assert registered() - before
-    explorer.close()
-    assert not registered() - before
-
-
-def test_close_leaves_the_users_own_widget(explore):
-    slider = ipywidgets.IntSlider(8, min=1)
-    explorer = explore(row_sum, threads=slider)
-    explorer.close()
-    slider.value = 16
-    assert slider.model_id in registered() and explorer.kernel.block[0] == 8
-
-
-def test_markup_in_a_name_stays_text(explore):
-    name = "<img src=x onerror=alert(1)>"
-    A, k = kv.placeholder((4, 8), "float32", name=name), kv.reduce_axis(8, name="k")
-    explorer = explore(kv.compute((4,), lambda i: kv.sum(A[i, k], axis=k), name=name + "S"))
-    markup = "".join(widget.value for widget in widgets_in(explorer) if isinstance(widget, ipywidgets.HTML))
-    assert explorer.error is None and f"Output {name}S" in panels(explorer)
-    assert "<img" not in markup + explorer.kernel._repr_html_() + explorer.schedule._repr_html_()
-
-
-def test_a_saved_notebook_gets_the_code_and_a_picture(explore):
-    explorer = explore(transpose())
-    bundle, _ = explorer._repr_mimebundle_()
-    assert explorer.kernel.source.strip() in bundle["text/plain"]
-    assert base64.b64decode(bundle["image/png"]).startswith(b"\x89PNG")
+        assert (explorer.status, stop.disabled) == ("Stopped." if how == "stop" else "", True)
 
 
 def test_importing_loads_nothing_heavy():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from view_helpers import transpose
+from view_helpers import transpose, words
 
 import kernelviz as kv
 from kernelviz.hardware.warp import count_sectors, count_wavefronts
@@ -26,10 +26,6 @@ def gather(read, c_type="float", threads=32):
 
 def title(figure):
     return figure.axes[0].get_label()
-
-
-def words(figure):
-    return " ".join(text.get_text() for text in figure.axes[0].texts)
 
 
 @st.composite
@@ -61,12 +57,17 @@ def test_wavefronts_are_as_counted_and_serve_each_lane_once(access):
 
 @given(requests("global"))
 def test_each_arrow_ends_on_its_lanes_bytes(access):
-    panel = memory_panel(access, "", "0")
+    panel = memory_panel(access, "0")
     sectors = {int(box.tip.split()[-1]): box for box in panel.boxes if box.tip.startswith("the sector")}
     assert len(sectors) == access.cost
     for arrow, address in zip(panel.lines, [at for at in access.addresses if at >= 0], strict=True):
         box = sectors[address // 32 * 32]
-        assert (arrow.x2 - box.x) / box.width * 32 == pytest.approx(address % 32 + access.size / 2)
+        assert arrow.x2 == pytest.approx(box.x + box.width / 2)
+        (used,) = (b for b in panel.boxes if b.tip.startswith(f"element {address // access.size}:"))
+        assert used.x == box.x
+        assert [(used.y - box.y) / box.height * 32, used.height / box.height * 32] == pytest.approx(
+            [address % 32, access.size]
+        )
     assert sum(box.mark == "cross" for box in panel.boxes) == access.addresses.count(-1)
     assert all(0 < box.width <= panel.width - box.x and box.y + box.height <= panel.height for box in panel.boxes)
 

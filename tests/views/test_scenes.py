@@ -1,26 +1,32 @@
-import re
+import ast
+import itertools
 
 import numpy as np
-import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from view_helpers import row_sum, transpose
+from view_helpers import cells_of, row_sum, transpose
 
 import kernelviz as kv
 from kernelviz.api import inspection
 from kernelviz.errors import ArgumentError
-from kernelviz.gpu.timing import Timing
-from kernelviz.scenes.code import code_html
-from kernelviz.scenes.figures import launch_panels
+from kernelviz.scenes.block import block_panel
+from kernelviz.scenes.code import _highlighted, code_html, highlighted_lines
 from kernelviz.scenes.grid import grid_panel
-from kernelviz.scenes.scene import ACCENT, warp_colour
+from kernelviz.scenes.linked import LinkedViews
+from kernelviz.scenes.scene import ACCENT, WARP_COLOURS, warp_colour
+from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import shuffle_panel
 
-MADE_UP = "made-up device"
+
+def views_of(kernel, block, is_simulated=False):
+    study = inspection.study_block(kernel, 0, block) if is_simulated else None
+    return LinkedViews(kernel, Selection(0, block), inspection.footprint(kernel, 0, block), study)
 
 
 def scene(kernel, block):
-    return launch_panels(kernel.launches[0], block, inspection.footprints(kernel, 0, block))
+    """The grid, the block, and the output as the indices alone give it."""
+    views = views_of(kernel, block)
+    return [*views.launch_panels(), *views.tensor_panels()]
 
 
 def patches(strided):
@@ -31,14 +37,12 @@ def patches(strided):
 
 
 def owners_in(panel, shape):
-    """Element to thread, read from the tooltips."""
+    """Element to thread, read from the cells' names."""
     owners = {}
-    for box in panel.boxes:
-        if box.link is not None:
-            corners = [np.array(text.split(", "), int) for text in re.findall(r"\[([\d, ]+)\]", box.tip)]
-            for offset in np.ndindex(*(corners[-1] - corners[0] + 1)):
-                owners[int(np.ravel_multi_index(corners[0] + offset, shape))] = box.link
-            assert box.fill == warp_colour(box.link // 32) and box.label in ("", str(box.link))
+    for name, kind in cells_of(panel).items():
+        if kind.link is not None:
+            owners[int(np.ravel_multi_index(ast.literal_eval(name[name.index("[") :]), shape))] = kind.link
+            assert kind.fill == warp_colour(kind.link // 32)
     return owners
 
 
@@ -47,10 +51,12 @@ def owners_in(panel, shape):
 def test_owners_are_the_threads_that_store_in_a_simulation(schedule, is_last):
     kernel = schedule.build()
     block = (kernel.launches[0].blocks - 1) * is_last
-    trace = kernel.simulate(blocks=[block])
-    ((name, writes),) = trace._machine.log.writes.items()
-    simulated = {e: t for threads, elements in writes for t, e in zip(threads.tolist(), elements.tolist(), strict=True)}
-    assert simulated and owners_in(scene(kernel, block)[2], trace.arrays[name].shape) == simulated
+    (written,) = (
+        one for one in views_of(kernel, block, is_simulated=True).touches if one.is_write and one.space == "global"
+    )
+    simulated = dict(zip(written.elements.tolist(), written.threads.tolist(), strict=True))
+    assert sorted(simulated) == list(kernel.simulate(blocks=[block])._buffers[written.buffer].written()[0])
+    assert simulated and owners_in(scene(kernel, block)[2], written.shape) == simulated
 
 
 @pytest.mark.parametrize(
@@ -63,7 +69,7 @@ def test_owners_are_the_threads_that_store_in_a_simulation(schedule, is_last):
     ],
 )
 def test_idle_threads_are_crossed_out(schedule, block, busy):
-    boxes = scene(schedule.build(), block)[1].boxes
+    boxes = [box for box in scene(schedule.build(), block)[1].boxes if box.link is not None]
     assert [box.link for box in boxes if box.mark != "cross"] == list(busy)
     assert all(box.fill.startswith(warp_colour(box.link // 32)) for box in boxes if box.mark != "cross")
 
@@ -93,7 +99,8 @@ def test_the_last_block_of_the_largest_grid():
 def shuffles_of(threads, data):
     trace = row_sum(threads, len(data), data.shape).build().simulate(data.astype(np.float32))
     panel = shuffle_panel(trace._machine.log.shuffles, 0, "0")
-    rows = [[box for box in panel.boxes if box.y == y] for y in sorted({box.y for box in panel.boxes})]
+    lanes = [box for box in panel.boxes if not box.pick]
+    rows = [[box for box in lanes if box.y == y] for y in sorted({box.y for box in lanes})]
     lane_at = {box.x + box.width / 2: lane for lane, box in enumerate(rows[0])}
     arrows = [
         [(lane_at[a.x1], lane_at[a.x2]) for a in panel.lines if a.style == "arrow" and a.y2 == row[0].y]
@@ -145,16 +152,6 @@ def test_plot_shuffle():
     assert "does not shuffle" in words_of(kv.plot_shuffle(transpose()))
 
 
-def test_plot_timings():
-    label = r"$\nonsense$" + "x" * 80
-    words = words_of(kv.plot_timings({label: Timing(MADE_UP, (1, 2, 9)), "b": Timing(MADE_UP, (2500,))}))
-    assert all(part in words for part in (label[:30], "2 ms", "2,500 ms", MADE_UP))
-    table = pd.DataFrame({"tile": [8, 16], "time_ms": [0.125, np.nan], "device": [MADE_UP, None]})
-    words = words_of(kv.plot_timings(table))
-    assert "tile=8 0.125 ms" in words and "tile=16" not in words
-    assert "Nothing was timed" in words_of(kv.plot_timings([]))
-
-
 @pytest.mark.parametrize(
     ("plot", "message"),
     [
@@ -162,8 +159,8 @@ def test_plot_timings():
         (lambda: kv.plot_grid(transpose(), block=21), "21"),
         (lambda: kv.plot_grid(transpose(), launch=1), "launch=1 does not exist"),
         (lambda: kv.plot_shuffle(row_sum(), warp=4), "choose from 0 to 3"),
-        (lambda: kv.plot_timings([1.5]), r"Kernel.time\(\)"),
-        (lambda: kv.plot_timings(pd.DataFrame({"time_ms": [1.0], "device": [None]})), "name of its GPU"),
+        (lambda: kv.plot_limits(transpose(), "H1000"), "H100"),
+        (lambda: kv.plot_comparison(transpose(), transpose(), timings=[1.5, 2]), r"Kernel.time\(\)"),
     ],
 )
 def test_plots_refuse_bad_input(plot, message):
@@ -174,3 +171,63 @@ def test_plots_refuse_bad_input(plot, message):
 def test_markup_in_code_stays_text():
     page = code_html("// <b>\nx = '</pre><b>';\n", "cuda", caption="<b>")
     assert "<b>" not in page and page.count("</pre>") == 1
+
+
+@pytest.mark.parametrize("step", kv.examples.LADDERS["matmul"])
+def test_lines_lexed_one_at_a_time_are_coloured_as_in_the_whole(step):
+    source = kv.examples.matmul(step).build().source
+    assert highlighted_lines(source, "cuda") == _highlighted(source, "cuda")
+    assert highlighted_lines("/* int\nint */\n", "cuda")[1] == [("comment", "int */")]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 1, 1), (100, 1, 1), (1024, 1, 1), (48, 4, 1), (11, 7, 1), (1, 256, 1), (8, 8, 8), (3, 5, 7), (1, 1, 64)],
+)
+def test_a_block_of_any_shape_shows_each_thread_once_in_its_warps_colour(shape):
+    launch = kv.Launch("k", (1, 1, 1), shape)
+    panel = block_panel(launch, Selection())
+    threads = [box for box in panel.boxes if box.link is not None]
+    assert [(box.link, box.fill) for box in threads] == [(t, warp_colour(t // 32)) for t in range(launch.threads)]
+    assert len({(box.x, box.y) for box in panel.boxes}) == len(panel.boxes)
+    assert all(
+        box.x + box.width <= panel.width + 1e-6 and box.y + box.height <= panel.height + 1e-6 for box in panel.boxes
+    )
+    assert (f"{launch.threads % 32} of its 32 lanes" in panel.caption) == bool(launch.threads % 32)
+
+
+def test_a_warp_wraps_across_the_rows_of_a_block():
+    boxes = block_panel(kv.Launch("k", (1, 1, 1), (48, 4, 1)), Selection()).boxes
+    rows = sorted({box.y for box in boxes if box.link is not None})
+    assert [rows.index(box.y) for box in boxes[32:64]] == [0] * 16 + [1] * 16
+
+
+@pytest.mark.nvrtc
+def test_plot_limits():
+    schedule = kv.examples.matmul("register tile")
+    found = schedule.build().resources("A100")
+    words = words_of(kv.plot_limits(schedule, "A100"))
+    assert f"Occupancy on A100: {found.occupancy.fraction:.0%}, limited by registers" in words
+    assert f"{found.registers} a thread: room for {found.occupancy.blocks_per_sm} block" in words
+    assert all(part in words for part in ("8 of 65,535", "256 of 1,024", f"{found.shared_bytes:,} of 166,912"))
+
+
+def test_with_no_nvrtc_occupancy_is_an_upper_bound(no_nvrtc):
+    words = words_of(kv.plot_limits(transpose()))
+    assert "Occupancy on T4: at most 100%" in words and "Registers are not counted" in words
+
+
+# Viénot, Brettel and Mollon's projections of linear RGB, for missing red and green cones.
+DICHROMATS = [
+    [[0.11238, 0.88762, 0], [0.11238, 0.88762, 0], [0.00401, -0.00401, 1]],
+    [[0.29275, 0.70725, 0], [0.29275, 0.70725, 0], [-0.02234, 0.02234, 1]],
+]
+
+
+@pytest.mark.parametrize("projection", DICHROMATS)
+def test_neighbouring_warps_differ_without_red_or_green(projection):
+    def seen(colour):
+        return 255 * np.clip(projection @ (np.array(list(bytes.fromhex(colour[1:]))) / 255) ** 2.2, 0, 1) ** (1 / 2.2)
+
+    for first, second in itertools.pairwise(WARP_COLOURS * 2):
+        assert np.linalg.norm(seen(first) - seen(second)) > 100, (first, second)

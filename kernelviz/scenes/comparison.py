@@ -1,0 +1,229 @@
+"""Two kernels side by side: what they count, what differs most in plain words, and their code."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelviz.api import inspection
+from kernelviz.api.kernel import Kernel
+from kernelviz.errors import ArgumentError, KernelFault, SimulationLimitError, SourceError, counted
+from kernelviz.gpu.timing import Timing
+from kernelviz.hardware.devices import Device
+from kernelviz.scenes.code import highlighted_lines
+from kernelviz.scenes.limits import Usage, compiled_usage
+from kernelviz.scenes.listing import code_texts
+from kernelviz.scenes.memory import unit_of
+from kernelviz.scenes.scene import ACCENT, GREY, Box, LegendEntry, Panel, Text
+from kernelviz.scenes.traffic import waste
+from kernelviz.sim.counters import Request
+from kernelviz.sweeps.counting import count_accesses
+
+_WIDTH, _LEFT, _BAR, _ROW = 470, 135, 215, 25
+_DIFF_WIDTH, _DIFF_ROW, _DIFF_LINES = 880, 14, 80
+_FILLS = {"A": GREY, "B": ACCENT}
+_WORTH_SAYING = 1.1  # as a ratio
+_REASONS_GIVEN = 4
+_THREADS_TO_FILL = 2**15
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What can be known of a kernel with no GPU, and its time if a GPU has measured one."""
+
+    source: str
+    heading: str
+    device: Device
+    threads: int
+    usage: Usage  # of the launch with the most threads
+    counts: Mapping[str, int]  # for the whole grid; empty if it could not be simulated
+    basis: str
+    worst: Mapping[str, Request]  # the most wasteful request in each space
+    timing: Timing | None = None
+
+    @property
+    def occupancy(self) -> float:
+        return self.usage.occupancy(self.device).fraction
+
+
+class _Side(NamedTuple):
+    name: str
+    profile: Profile
+
+
+class _Measure(NamedTuple):
+    name: str
+    a: float | None
+    b: float | None
+    layout: str = "{:,.0f}"
+
+
+def profile_of(kernel: Kernel, device: Device) -> Profile:
+    if obstacle := inspection.obstacle(kernel):
+        raise ArgumentError(obstacle)
+    sizes = [launch.blocks * launch.threads for launch in kernel.launches]
+    usage = compiled_usage(kernel, sizes.index(max(sizes)), device)
+    described = (kernel.source, "\n".join(map(str, kernel.launches)), device, sum(sizes), usage)
+    try:
+        counts = count_accesses(*kernel._call((), {}), is_thorough=True)
+    except KernelFault as fault:
+        return Profile(*described, {}, f"not counted, because of a finding at line {fault.findings[0].line}", {})
+    except (SimulationLimitError, SourceError) as error:
+        return Profile(*described, {}, f"not counted: {error}", {})
+    studies = [inspection.study_block(kernel, position, 0) for position in range(len(sizes))]
+    ranked = sorted((own for study in studies for own in study.totals.values()), key=waste)
+    return Profile(*described, counts.totals, counts.basis, {t.worst.site.space: t.worst for t in ranked if t.worst})
+
+
+def comparison_panels(a: Profile, b: Profile) -> list[Panel]:
+    title, opening = _verdict(a.timing, b.timing)
+    reasons = [text for _, text in sorted(_differences(a, b), key=lambda found: -found[0])[:_REASONS_GIVEN]]
+    reasons = reasons or ["Nothing that is counted here differs by a tenth or more."]
+    words = Panel(title, "\n".join([opening, *(f"• {reason[0].upper()}{reason[1:]}" for reason in reasons)]), 410)
+    words.is_prose = True
+    return [words, _measures_panel(a, b), _diff_panel(a, b)]
+
+
+def _verdict(a: Timing | None, b: Timing | None) -> tuple[str, str]:
+    untimed = "How kernel B differs from kernel A"
+    if not (a and b):
+        who = "Neither has" if not (a or b) else f"Only {'A' if a else 'B'} has"
+        return (
+            untimed,
+            f"{who} been timed, so these are counts, largest difference first. Only a GPU can say which wins.",
+        )
+    if a.device != b.device:
+        return untimed, f"A was timed on {a.device} and B on {b.device}, so their times cannot be compared."
+    times = f"On {a.device}, A took {a.median_ms:.3g} ms and B {b.median_ms:.3g} ms."
+    if abs(a.median_ms - b.median_ms) <= max(a.spread_ms, b.spread_ms, 0.01 * a.median_ms):
+        return "Kernels A and B are as fast as each other", f"{times} That is within the noise."
+    pace, ratio = "faster" if b.median_ms < a.median_ms else "slower", _ratio(a.median_ms, b.median_ms)
+    return (
+        f"Kernel B is {ratio:.3g}× {pace} than kernel A",
+        f"{times} These are the largest differences in what they do.",
+    )
+
+
+def _ratio(a: float, b: float) -> float:
+    return max(a, b) / min(a, b) if min(a, b) else math.inf if max(a, b) else 1
+
+
+def _differences(a: Profile, b: Profile) -> Iterator[tuple[float, str]]:
+    """Each as a ratio, by which they are ranked, and in words."""
+
+    def unequal(measure: Callable[[Profile], float]) -> Iterator[tuple[_Side, _Side, float]]:
+        """The side with more, the side with less, and their ratio, if that is worth saying."""
+        if (ratio := _ratio(measure(a), measure(b))) >= _WORTH_SAYING:
+            less, more = sorted((_Side("kernel A", a), _Side("kernel B", b)), key=lambda side: measure(side.profile))
+            yield more, less, ratio
+
+    if a.counts and b.counts:
+        for more, less, ratio in unequal(lambda one: one.counts["sectors"]):
+            cause = _wasteful(more, less, "global") or " Its requests are no worse coalesced: it makes more of them."
+            yield ratio, f"{more.name} asks global memory for {_times(ratio)} sectors.{cause}"
+        # Conflicts matter by the share of shared memory's passes that they add.
+        for more, less, ratio in unequal(_conflict_factor):
+            many, few = (side.profile.counts["conflicts"] for side in (more, less))
+            cause = _wasteful(more, less, "shared")
+            yield ratio, f"{more.name} has {many:,} bank conflicts, and {less.name} has {few:,}.{cause}"
+        for more, less, ratio in unequal(lambda one: one.counts["wavefronts"] - one.counts["conflicts"]):
+            if math.isinf(ratio):
+                yield _WORTH_SAYING, f"{more.name} goes through shared memory, and {less.name} does not."
+            else:
+                yield ratio, f"Conflicts aside, {more.name} needs {_times(ratio)} passes through shared memory."
+    for more, less, ratio in unequal(lambda one: one.occupancy):
+        shares = f"{less.profile.occupancy:.0%} against {more.profile.occupancy:.0%}"
+        cause = (
+            f"limited by {less.profile.usage.occupancy(a.device).limiter}. It has fewer warps to run while others wait"
+        )
+        yield ratio, f"On {a.device.name}, {less.name}'s occupancy is {shares}, {cause}."
+    for more, _, _ in unequal(lambda one: one.usage.spill_bytes):
+        yield 2, f"{more.name} runs out of registers, and spills {more.profile.usage.spill_bytes:,} bytes a thread."
+    for more, less, ratio in unequal(lambda one: one.threads):
+        if less.profile.threads < _THREADS_TO_FILL:  # past that, more threads gain little
+            threads = counted(less.profile.threads, "thread")
+            yield ratio, f"{less.name} has only {threads}, too few to fill a GPU, against {more.profile.threads:,}."
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.{int(ratio < 10)}f}× as many" if math.isfinite(ratio) else "all the"
+
+
+def _conflict_factor(profile: Profile) -> float:
+    wavefronts = profile.counts["wavefronts"]
+    return wavefronts / (wavefronts - profile.counts["conflicts"]) if wavefronts else 1
+
+
+def _wasteful(side: _Side, other: _Side, space: str) -> str:
+    """The request to blame, if it is worse than any of the other's."""
+
+    def excess(one: Profile) -> float:
+        return one.worst[space].cost / one.worst[space].least_cost if space in one.worst else 1
+
+    if excess(side.profile) <= excess(other.profile):
+        return ""
+    request = side.profile.worst[space]
+    site, cost = request.site, f"{counted(request.cost, unit_of(space))} where {request.least_cost} would do"
+    return f" On its line {site.line}, a warp's {site.op} of {site.buffer}[…] takes {cost}."
+
+
+def _measures_panel(a: Profile, b: Profile) -> Panel:
+    same_gpu = a.timing and b.timing and a.timing.device == b.timing.device
+    time_a, time_b = (one.timing.median_ms if one.timing and same_gpu else None for one in (a, b))
+    measures = [
+        _Measure("measured time", time_a, time_b, "{:.3g} ms"),
+        _Measure("global sectors", a.counts.get("sectors"), b.counts.get("sectors")),
+        _Measure("shared wavefronts", a.counts.get("wavefronts"), b.counts.get("wavefronts")),
+        _Measure("bank conflicts", a.counts.get("conflicts"), b.counts.get("conflicts")),
+        _Measure("registers a thread", a.usage.registers, b.usage.registers),
+        _Measure("spilled bytes", a.usage.spill_bytes or None, b.usage.spill_bytes or None),
+        _Measure("shared bytes a block", a.usage.shared_bytes, b.usage.shared_bytes),
+        _Measure("occupancy", a.occupancy, b.occupancy, "at most " * (a.usage.registers is None) + "{:.0%}"),
+        _Measure("threads", a.threads, b.threads),
+    ]
+    basis = a.basis if a.basis == b.basis else f"A, {a.basis}; B, {b.basis}"
+    caption = (
+        f"For the whole grid, from the source as written ({basis}). Registers and occupancy are for {a.device.name}."
+    )
+    panel = Panel("Side by side", caption, _WIDTH)
+    for measure in (measure for measure in measures if measure.a is not None or measure.b is not None):
+        top, longest = panel.height, max(measure.a or 0, measure.b or 0) or 1
+        panel.texts.append(Text(_LEFT - 8, top + 10, measure.name, "end", "plain"))
+        for y, side, value in ((top, "A", measure.a), (top + 10, "B", measure.b)):
+            text, length = "–" if value is None else measure.layout.format(value), (value or 0) / longest * _BAR
+            panel.boxes.append(Box(_LEFT, y, max(length, 1.5), 10, _FILLS[side], tip=f"{side}, {measure.name}: {text}"))
+            panel.texts.append(Text(_LEFT + length + 5, y + 5, f"{side}  {text}", "start"))
+        panel.height += _ROW
+    panel.legend += [LegendEntry(f"kernel {side}", (fill,)) for side, fill in _FILLS.items()]
+    if same_gpu and a.timing:
+        panel.legend.append(LegendEntry(f"times from {a.timing.device}"))
+    return panel
+
+
+def _diff_panel(a: Profile, b: Profile) -> Panel:
+    texts = ["".join(f"// {line}\n" for line in one.heading.split("\n")) + one.source.expandtabs(4) for one in (a, b)]
+    old, new = (highlighted_lines(text, "cuda") for text in texts)
+    rows: list[tuple[str, int | None]] = []  # the side, and a position in it
+    for group in difflib.SequenceMatcher(None, texts[0].splitlines(), texts[1].splitlines()).get_grouped_opcodes(2):
+        rows += [("", None)] * bool(rows)
+        for what, start, end, first, stop in group:
+            rows += [("A", n) for n in range(start, end) if what != "equal"]
+            rows += [("" if what == "equal" else "B", n) for n in range(first, stop)]
+    caption = f"The first {_DIFF_LINES} of {len(rows)} lines." * (len(rows) > _DIFF_LINES)
+    panel = Panel(
+        "Code", caption if rows else "The same in both.", _DIFF_WIDTH, min(len(rows), _DIFF_LINES) * _DIFF_ROW
+    )
+    for row, (side, position) in enumerate(rows[:_DIFF_LINES]):
+        y = (row + 0.5) * _DIFF_ROW
+        if position is None:
+            panel.texts.append(Text(48, y, "⋯", "start"))
+            continue
+        number = position - (a if side == "A" else b).heading.count("\n")
+        panel.boxes += [Box(0, row * _DIFF_ROW, _DIFF_WIDTH, _DIFF_ROW, _FILLS[side] + "2c")] if side else []
+        panel.texts += [Text(4, y, side, "start", "code"), Text(38, y, str(number) * (number > 0), "end")]
+        panel.texts += code_texts((old if side == "A" else new)[position], 48, y, 137)
+    panel.legend += [LegendEntry(f"only in {side}", (fill + "2c",)) for side, fill in _FILLS.items() if rows]
+    return panel

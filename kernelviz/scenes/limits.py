@@ -1,0 +1,144 @@
+"""A launch against the hardware: each extent beside its limit, and how many blocks share a multiprocessor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from kernelviz.api.foreign import ForeignProgram
+from kernelviz.api.kernel import Kernel
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import SourceError, counted
+from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device, find_device
+from kernelviz.hardware.limits import AXES, AXIS_LIMITS, MAX_THREADS_PER_BLOCK
+from kernelviz.hardware.occupancy import Occupancy, occupancy
+from kernelviz.hardware.warp import warps_in
+from kernelviz.scenes.scene import ACCENT, ALERT, GREY, NEUTRAL, Box, LegendEntry, Panel, Text, pale
+from kernelviz.sweeps.estimates import DEFAULT_DEVICE
+
+_WIDTH, _ROW, _LEFT, _BAR = 430, 19, 112, 160
+_SLOT, _SLOTS_PER_ROW = 19, 16
+
+
+class Usage(NamedTuple):
+    """What one block takes from a multiprocessor."""
+
+    threads: int
+    shared_bytes: int
+    registers: int | None = None  # until NVRTC has said
+    spill_bytes: int = 0
+    why_unknown: str = "Compiling, to count registers…"
+
+    def occupancy(self, device: Device) -> Occupancy:
+        return occupancy(device, self.threads, self.registers or 0, self.shared_bytes)
+
+
+def estimating_device(chosen: Device | None) -> Device:
+    """Occupancy needs some GPU, even for a kernel that is built for all."""
+    return chosen or find_device(DEFAULT_DEVICE)
+
+
+def declared_usage(kernel: Kernel, position: int) -> Usage:
+    """As far as is known without compiling."""
+    launch, program = kernel.launches[position], kernel._program
+    if isinstance(program, ForeignProgram):
+        return Usage(launch.threads, launch.shared_bytes + program.static_shared.get(launch.name, 0))
+    assert program.module
+    static = sum(buffer.nbytes for buffer in program.module.functions[position].allocations("shared"))
+    return Usage(launch.threads, launch.shared_bytes or static)
+
+
+def compiled_usage(kernel: Kernel, position: int, device: Device) -> Usage:
+    try:
+        found = kernel.resources(device.name, position)
+    except SourceError as error:
+        return declared_usage(kernel, position)._replace(why_unknown=f"Registers are not counted. {error}")
+    return Usage(kernel.launches[position].threads, found.shared_bytes, found.registers, found.spill_bytes)
+
+
+def limits_panel(launch: Launch, shared_bytes: int, device: Device | None, axis: str | None = None) -> Panel:
+    rows = [(name, extent, AXIS_LIMITS[name]) for name, extent in zip(AXES, (*launch.grid, *launch.block), strict=True)]
+    rows.append(("threads in a block", launch.threads, MAX_THREADS_PER_BLOCK))
+    rows.append(("shared bytes", shared_bytes, device.shared_bytes_per_block if device else DEFAULT_SHARED_BYTES))
+    caption = f"on {device.name}" if device else "that all GPUs share"
+    panel = Panel("Launch limits", f"Each extent against the limit {caption}.", _WIDTH, len(rows) * _ROW)
+    for row, (name, used, limit) in enumerate(rows):
+        top = row * _ROW
+        share = math.log(used) / math.log(limit) if name.startswith("blockIdx") else used / limit
+        panel.texts.append(Text(_LEFT - 8, top + _ROW / 2, name, "end", "strong" if name == axis else "plain"))
+        panel.boxes.append(Box(_LEFT, top + 4, _BAR, _ROW - 8, NEUTRAL, mark="axis" if name == axis else ""))
+        if used:
+            panel.boxes.append(Box(_LEFT, top + 4, max(2, min(share, 1) * _BAR), _ROW - 8, ACCENT))
+        panel.texts.append(Text(_LEFT + _BAR + 8, top + _ROW / 2, f"{used:,} of {limit:,}", "start", "plain"))
+    panel.legend.append(LegendEntry("in use; the three grid axes are on a log scale", (ACCENT,)))
+    return panel
+
+
+def occupancy_text(usage: Usage, device: Device) -> str:
+    return f"{'at most ' * (usage.registers is None)}{usage.occupancy(device).fraction:.0%}"
+
+
+def occupancy_panel(usage: Usage, device: Device) -> Panel:
+    fit, warps = usage.occupancy(device), warps_in(usage.threads)
+    caption = f"A multiprocessor holds {counted(fit.blocks_per_sm, 'block')} of {counted(warps, 'warp')} at once. "
+    caption += (
+        "More warps give it more to do while some wait for memory. " if fit.blocks_per_sm else "It cannot launch. "
+    )
+    if usage.registers is None:
+        caption += usage.why_unknown
+    elif usage.spill_bytes:
+        caption += f"Each thread spills {usage.spill_bytes:,} bytes of registers to memory."
+    title = f"Occupancy on {device.name}: {occupancy_text(usage, device)}"
+    panel = Panel(title + f", limited by {fit.limiter}" * (fit.fraction < 1), caption.strip(), _WIDTH)
+    panel.is_alert = not fit.blocks_per_sm
+
+    panel.texts.append(Text(_LEFT - 8, _SLOT / 2, f"{device.warps_per_sm} warp slots", "end", "plain"))
+    for slot in range(device.warps_per_sm):
+        block, (row, column) = slot // warps, divmod(slot, _SLOTS_PER_ROW)
+        place = (_LEFT + column * _SLOT, row * (_SLOT - 4), _SLOT, _SLOT - 4)
+        if block < fit.blocks_per_sm:
+            fill = (ACCENT + "aa", pale(ACCENT))[block % 2]
+            panel.boxes.append(Box(*place, fill, str(block), f"warp {slot % warps} of resident block {block}"))
+        else:
+            panel.boxes.append(Box(*place, NEUTRAL, tip="an empty slot"))
+    y = panel.boxes[-1].y + _SLOT + 8
+    room = _blocks_allowed(usage, device)
+    for name, (blocks, text) in room.items():
+        is_limiter = name == fit.limiter and fit.fraction < 1
+        panel.texts.append(Text(_LEFT - 8, y, name, "end", "plain"))
+        panel.boxes.append(Box(_LEFT, y - 5, 90 * blocks / device.blocks_per_sm, 10, ALERT if is_limiter else GREY))
+        panel.texts.append(Text(_LEFT + 98, y, text, "start", "alert" if is_limiter else "tick"))
+        y += _ROW - 3
+    panel.height = y - 6
+    panel.legend += [
+        LegendEntry("a warp, with its block", (ACCENT + "aa", pale(ACCENT))),
+        LegendEntry("empty", (NEUTRAL,)),
+        *[LegendEntry("what runs out first", (ALERT,))] * (fit.fraction < 1),
+    ]
+    return panel
+
+
+def _blocks_allowed(usage: Usage, device: Device) -> dict[str, tuple[int, str]]:
+    """For each resource, how many blocks it alone would allow, and that in words."""
+    limits = blocks_by_limit(device, usage.threads, usage.registers or 0, usage.shared_bytes)
+    needs = {
+        "warps": f"{warps_in(usage.threads)} a block",
+        "blocks": "the hardware's count",
+        "registers": f"{usage.registers} a thread",
+        "shared memory": f"{usage.shared_bytes:,} bytes a block",
+    }
+    return {
+        name: (min(blocks, device.blocks_per_sm), f"{needs[name]}: room for {counted(blocks, 'block')}")
+        for name, blocks in limits.items()
+    }
+
+
+def blocks_by_limit(device: Device, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+    roomy = replace(device, warps_per_sm=10**6, blocks_per_sm=10**6)
+    limits = {"warps": device.warps_per_sm // warps_in(threads), "blocks": device.blocks_per_sm}
+    if registers:
+        limits["registers"] = occupancy(replace(roomy, shared_bytes_per_sm=10**9), threads, registers).blocks_per_sm
+    if shared_bytes + device.reserved_shared_bytes:
+        limits["shared memory"] = occupancy(roomy, threads, 0, shared_bytes).blocks_per_sm
+    return limits

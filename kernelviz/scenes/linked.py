@@ -1,0 +1,198 @@
+"""Every view of one kernel, for one selection. The explorer and the figures both draw these."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernelviz.api.inspection import BlockStudy
+from kernelviz.api.kernel import Kernel
+from kernelviz.api.schedule import Schedule
+from kernelviz.api.source_map import launch_of_loop, lines_of_loop
+from kernelviz.api.touches import Touches, elements_of
+from kernelviz.cuda.launch import Launch
+from kernelviz.hardware.devices import Device
+from kernelviz.scenes.block import Activity, block_panel
+from kernelviz.scenes.grid import grid_panel, unknown_panel
+from kernelviz.scenes.limits import Usage, estimating_device, limits_panel, occupancy_panel
+from kernelviz.scenes.listing import Listing
+from kernelviz.scenes.memory import memory_panel
+from kernelviz.scenes.scene import Panel
+from kernelviz.scenes.selection import Selection
+from kernelviz.scenes.shuffles import STEPS_SHOWN, shuffle_panel, steps_of_warp
+from kernelviz.scenes.tensors import tensor_panel
+from kernelviz.scenes.traffic import margin_notes, totals_text, traffic_panel, waste
+from kernelviz.sim.counters import Request
+from kernelviz.sim.findings import Finding
+from kernelviz.sim.first_block import ShuffleStep
+from kernelviz.sim.footprint import Footprint
+from kernelviz.sim.lanes import coordinates_text
+
+_TENSORS_SHOWN, _REQUESTS_SHOWN = 8, 4
+
+
+@dataclass(frozen=True, eq=False)
+class LinkedViews:
+    """`footprint` and `study` are those of the selection's block. The study comes later, from a simulation."""
+
+    kernel: Kernel
+    selection: Selection
+    footprint: Footprint | None = None
+    study: BlockStudy | None = None
+    schedule: Schedule | None = None
+    findings: Sequence[Finding] = ()
+
+    @property
+    def launch(self) -> Launch:
+        return self.kernel.launches[self.selection.launch]
+
+    @property
+    def axis(self) -> str | None:
+        """That of the chosen loop."""
+        name = self.selection.loop
+        if not (self.schedule and name) or launch_of_loop(self.schedule, name) != self.selection.launch:
+            return None
+        return self.schedule._plan.find(name)[1].binding
+
+    @property
+    def touches(self) -> list[Touches]:
+        """A block that was cut short may not have reached its output, but its footprint has that."""
+        found = self.study.touches if self.study else []
+        if not self.footprint or (self.study and self.study.is_complete):
+            return found
+        name = self.footprint.buffer
+        size = next(p.dtype.itemsize for p in self.kernel._program.parameters if p.name == name)
+        return [*(one for one in found if (one.buffer, one.is_write) != (name, True)), Touches.of(self.footprint, size)]
+
+    @property
+    def element_threads(self) -> list[int]:
+        """Those of this block that touch the chosen element."""
+        if not self.selection.element:
+            return []
+        name, element = self.selection.element
+        return sorted(
+            {t for one in self.touches if one.buffer == name for t in one.threads[one.elements == element].tolist()}
+        )
+
+    @property
+    def warp_steps(self) -> list[ShuffleStep]:
+        return steps_of_warp(self.study.shuffles, self.selection.warp or 0) if self.study else []
+
+    @property
+    def line(self) -> int | None:
+        """The line whose requests are drawn: the chosen one, or else the most wasteful."""
+        totals = self.study.totals if self.study else {}
+        if self.selection.line or not totals:
+            return self.selection.line
+        return max(totals, key=lambda site: (waste(totals[site]), site.space == "global", -site.line)).line
+
+    @property
+    def requests(self) -> list[Request]:
+        if not self.study:
+            return []
+        line = self.line
+        found = (self.study.request(site, self.selection.warp) for site in self.study.totals if site.line == line)
+        return sorted(filter(None, found), key=lambda request: request.site.op != "load")[:_REQUESTS_SHOWN]
+
+    def listing(self, changed: Sequence[int] = ()) -> Listing:
+        notes: dict[int, list[str]] = {}
+        for finding in self.findings:
+            notes.setdefault(finding.line, []).append(f"{finding.kind}: {finding.message}")
+        for finding in self.findings:
+            if finding.kind == "race" and finding.other_line:
+                notes.setdefault(finding.other_line, [f"The other side of the race at line {finding.line}."])
+        loop = self.selection.loop
+        return Listing(
+            self.kernel.source,
+            "\n".join(map(str, self.kernel.launches)),
+            chosen=self.selection.line,
+            lit=lines_of_loop(self.schedule, self.kernel, loop) if self.schedule and loop else (),
+            changed=changed,
+            margins=margin_notes(self.study.totals) if self.study else {},
+            notes={line: "\n".join(texts) for line, texts in notes.items()},
+        )
+
+    def launch_panels(self) -> list[Panel]:
+        """The grid and the block. An extent that is still an expression is shown as one."""
+        launch, selection, axis = self.launch, self.selection, self.axis
+        of_grid, of_block = replace(launch, block=(1, 1, 1)), replace(launch, grid=(1, 1, 1))
+        named = [pair for finding in self._own_findings() for pair in finding.threads]
+        faulty = [thread for block, thread in named if block == selection.block]
+        return [
+            grid_panel(of_grid, selection.block, axis, {block for block, _ in named})
+            if of_grid.is_known
+            else unknown_panel("Grid", launch.grid, "blocks"),
+            block_panel(
+                launch if of_grid.is_known else of_block,
+                selection,
+                self._activity(),
+                axis,
+                self.element_threads,
+                faulty,
+            )
+            if of_block.is_known
+            else unknown_panel("Block", launch.block, "threads"),
+        ]
+
+    def tensor_panels(self, is_shared: bool = False, requests: Sequence[Request] = ()) -> list[Panel]:
+        """The elements of `requests` are outlined."""
+        wanted = [one for one in self.touches if (one.space == "shared") == is_shared]
+        panels = []
+        for one in wanted[:_TENSORS_SHOWN]:
+            own = [r for r in requests if r.site.buffer == one.buffer and (r.site.op != "load") == one.is_write]
+            faulty = [f.element for f in self._own_findings() if f.buffer == one.buffer and f.element is not None]
+            outlined = [element for request in own for element in elements_of(request)]
+            panels.append(tensor_panel(self.launch, one, self.selection, outlined, faulty))
+        if others := [one.buffer for one in wanted[_TENSORS_SHOWN:]]:
+            panels.append(Panel("Not drawn", ", ".join(dict.fromkeys(others)), 170))
+        return panels
+
+    def memory_panels(self) -> list[Panel]:
+        if not self.study:
+            return []
+        totals, line, warp = self.study.totals, self.line, self.selection.warp
+        if not totals:
+            return [Panel("Memory", "This block uses neither global nor shared memory.", 600)]
+        block = coordinates_text(self.selection.block, self.launch.grid)
+        panels = [memory_panel(request, block, thread=self.selection.thread) for request in self.requests]
+        for panel, request in zip(panels, self.requests, strict=True):
+            panel.footer += f"\nLine {line}, {totals_text(request.site, totals[request.site])}."
+        if not panels:
+            who = f"Warp {warp}" if any(site.line == line for site in totals) else "This block"
+            panels.append(Panel(f"Line {line}", f"{who} makes no request to global or shared memory here.", 880))
+        return [*panels, traffic_panel(totals, line, self.study.is_complete)]
+
+    def lane_panels(self) -> list[Panel]:
+        if not (self.study and self.study.shuffles):
+            return []
+        step, block = self.selection.step, coordinates_text(self.selection.block, self.launch.grid)
+        first = (step or 0) // STEPS_SHOWN * STEPS_SHOWN
+        return [shuffle_panel(self.study.shuffles, self.selection.warp or 0, block, first, step)]
+
+    def limit_panels(self, usage: Usage, device: Device | None) -> list[Panel]:
+        limits = limits_panel(self.launch, usage.shared_bytes, device, self.axis)
+        return [limits, occupancy_panel(usage, estimating_device(device))]
+
+    def _own_findings(self) -> list[Finding]:
+        """Those of the launch that is shown, as far as their lines tell."""
+        if len(self.kernel.launches) == 1:
+            return list(self.findings)
+        lines = {site.line for site in self.study.totals} if self.study else set()
+        return [finding for finding in self.findings if finding.line in lines]
+
+    def _activity(self) -> Activity | None:
+        threads = self.launch.threads
+        if footprint := self.footprint:
+            return Activity(footprint.busy, np.bincount(footprint.threads, minlength=threads), footprint.is_complete)
+        if not self.study:
+            return None
+        is_busy, writes = np.zeros(threads, bool), np.zeros(threads, np.int64)
+        for one in self.study.touches:
+            is_busy[one.threads] = True
+            if one.is_write and one.space == "global":
+                writes += np.bincount(one.threads, minlength=threads)
+        for step in self.study.shuffles:
+            is_busy |= step.active
+        return Activity(is_busy, writes, all(one.is_complete for one in self.study.touches))

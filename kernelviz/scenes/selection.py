@@ -1,0 +1,30 @@
+"""What is chosen in the linked views."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.sim.lanes import Array
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Blocks and threads are linear numbers. A chosen thread's warp is chosen too."""
+
+    launch: int = 0
+    block: int = 0
+    warp: int | None = None
+    thread: int | None = None
+    loop: str | None = None
+    line: int | None = None
+    element: tuple[str, int] | None = None  # a tensor's name and a flat index
+    step: int | None = None  # among the warp's shuffles; None shows them all
+
+    def covers(self, threads: Array) -> Array:
+        """Which of these threads are in the chosen thread, warp or block."""
+        if self.thread is not None:
+            return np.asarray(threads == self.thread)
+        return np.ones(len(threads), bool) if self.warp is None else np.asarray(threads // WARP_SIZE == self.warp)

@@ -1,0 +1,30 @@
+// The files of this folder are joined into one module. Users' text only ever goes in as text nodes or attributes.
+
+function element(node, attributes, children) {
+  for (const name in attributes) if (attributes[name] != null) node.setAttribute(name, attributes[name]);
+  node.append(...children);
+  return node;
+}
+
+function html(tag, className, attributes = {}, ...children) {
+  return element(document.createElement(tag), { class: className, ...attributes }, children);
+}
+
+function svg(tag, attributes, ...children) {
+  return element(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+// A refused button stays focusable, so that pressing it can say why.
+function button({ label, pick, tip, is_on, is_refused, detail, is_alert }, attributes = {}) {
+  const state = { "aria-pressed": is_on, "aria-disabled": is_refused || null, "data-pick": pick, "data-key": pick };
+  const extra = detail ? [html("small", is_alert ? "kv-alert" : "", {}, detail)] : [];
+  return html("button", "kv-press", { type: "button", title: tip || null, ...state, ...attributes }, label, ...extra);
+}
+
+function drawButtons(groups) {
+  const drawGroup = ([name, buttons]) => {
+    const label = name ? [html("span", "kv-group-name", {}, name)] : [];
+    return html("span", "kv-group", { role: "group", "aria-label": name || null }, ...label, ...buttons.map((b) => button(b)));
+  };
+  return html("div", "kv-groups", {}, ...groups.map(drawGroup));
+}

@@ -1,0 +1,140 @@
+// Panels: the boxes, cells, lines and texts of scenes/scene.py, as SVG.
+
+const MARKS = ["cross", "absent", "axis", "chosen", "alert"];
+const LINE_STYLES = ["faint arrow", "thin arrow", "grid", "rule", "arrow", "alert arrow"];
+
+const isTranslucent = (fill) => fill.length > "#rrggbb".length;
+const rounded = (number) => Math.round(number * 100) / 100;
+const rectangle = (x, y, w, h) => `M${rounded(x)} ${rounded(y)}H${rounded(x + w)}V${rounded(y + h)}H${rounded(x)}z`;
+
+function linePath(x1, y1, x2, y2, style) {
+  let path = `M${x1} ${y1}L${x2} ${y2}`;
+  if (style.includes("arrow")) {
+    const scale = 5 / Math.hypot(x1 - x2, y1 - y2);
+    const [dx, dy] = [(x1 - x2) * scale, (y1 - y2) * scale];
+    path += `M${x2 + dx - dy / 2} ${y2 + dy + dx / 2}L${x2} ${y2}L${x2 + dx + dy / 2} ${y2 + dy - dx / 2}`;
+  }
+  return path;
+}
+
+// A page is slow to style a thousand elements, so all the shapes of one kind are one path.
+class Paths extends Map {
+  add(kind, d) {
+    this.set(kind, (this.get(kind) ?? "") + d);
+  }
+}
+
+// With a gap wherever the next cell is of another kind.
+function drawCells([x, y, width, height, kinds, table]) {
+  const gap = Math.min(0.8, width / 6, height / 6);
+  const paths = new Paths();
+  table.forEach((line, row) =>
+    line.forEach((kind, column) => {
+      if (kind < 0) return;
+      const [w, h] = [width - gap * (line[column + 1] !== kind), height - gap * (table[row + 1]?.[column] !== kind)];
+      paths.add(kinds[kind][0], rectangle(x + column * width, y + row * height, w, h));
+    }),
+  );
+  return [...paths].map(([fill, d]) => svg("path", { d, fill, class: "kv-fill" }));
+}
+
+function drawBoxes(boxes) {
+  const [fills, marks, labels] = [new Paths(), new Paths(), []];
+  for (const [x, y, w, h, fill, label, , , , mark] of boxes) {
+    const gap = Math.min(0.8, w / 4, h / 4);
+    fills.add(fill, rectangle(x + gap / 2, y + gap / 2, w - gap, h - gap));
+    const cross = `M${x + w / 4} ${y + h / 4}l${w / 2} ${h / 2}m0 ${-h / 2}l${-w / 2} ${h / 2}`;
+    if (mark) marks.add(mark, mark === "cross" ? cross : rectangle(x, y, w, h));
+    // A translucent fill shows the page, so its label takes the page's text colour.
+    const style = isTranslucent(fill) ? "kv-label kv-on-page" : "kv-label";
+    if (label) labels.push(svg("text", { x: x + w / 2, y: y + h / 2, class: style }, label));
+  }
+  const backgroundsFirst = [...fills].sort(([a], [b]) => isTranslucent(b) - isTranslucent(a));
+  return [
+    ...backgroundsFirst.map(([fill, d]) => svg("path", { d, fill, class: "kv-fill" })),
+    ...MARKS.filter((mark) => marks.has(mark)).map((mark) => svg("path", { d: marks.get(mark), class: `kv-mark-${mark}` })),
+    ...labels,
+  ];
+}
+
+// What can be pointed at, whether box or cell. Later ones lie on top.
+function targetsOf({ boxes = [], cells }) {
+  const targets = [];
+  if (cells) {
+    const [left, top, w, h, kinds, table, rows, columns, pick] = cells;
+    rows.forEach(([name, offset, start], row) =>
+      columns.forEach((column, place) => {
+        if (table[row][place] < 0) return;
+        const [, who, link] = kinds[table[row][place]];
+        const [tip, x, y] = [`${name}${offset + column}]: ${who}`, left + place * w, top + row * h];
+        targets.push({ x, y, w, h, tip, link, pick: `${pick} ${start + column}` });
+      }),
+    );
+  }
+  for (const [x, y, w, h, , , tip, link, pick] of boxes) if (tip || pick) targets.push({ x, y, w, h, tip, link, pick });
+  return targets;
+}
+
+function drawShapes(panel) {
+  const { width, height, boxes = [], texts = [], lines = [], cells } = panel;
+  const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, width }, ...(cells ? drawCells(cells) : []), ...drawBoxes(boxes));
+  for (const style of LINE_STYLES) {
+    const d = lines.filter((line) => line[4] === style).map((line) => linePath(...line));
+    if (d.length) picture.append(svg("path", { d: d.join(""), class: `kv-stroke-${style.split(" ")[0]}` }));
+  }
+  for (const [x, y, text, anchor, style, colour] of texts) {
+    picture.append(svg("text", { x, y, "text-anchor": anchor, class: `kv-${style}-text`, style: colour ? `fill:${colour}` : null }, text));
+  }
+  let targets;
+  picture.targets = () => (targets ??= targetsOf(panel));
+  return picture;
+}
+
+function drawLegendEntry([label, fills, mark]) {
+  const isLine = LINE_STYLES.includes(mark);
+  const swatch = drawShapes({
+    width: isLine ? 22 : 11 * fills.length,
+    height: 11,
+    boxes: fills.map((fill, n) => [11 * n, 0, 11, 11, fill, "", "", null, null, mark]),
+    lines: isLine ? [[0, 6, 20, 6, mark]] : [],
+  });
+  return html("span", "kv-legend-entry", {}, ...(isLine || fills.length ? [swatch] : []), label);
+}
+
+function drawPanel(panel, position) {
+  const picture = drawShapes(panel);
+  const label = `${panel.title}: ${panel.caption}. Arrow keys move, and Enter chooses.`;
+  element(picture, { role: "application", "aria-label": label, tabindex: 0, "data-key": `panel ${position}` }, []);
+  picture.style.minWidth = `${0.78 * panel.width}px`;
+  const node = html(
+    "div",
+    "kv-panel",
+    {},
+    html("div", panel.is_alert ? "kv-title kv-alert" : "kv-title", {}, panel.title),
+    html("div", panel.is_prose ? "kv-caption kv-prose" : "kv-caption", {}, panel.caption),
+    ...(panel.height ? [html("div", "kv-picture", {}, picture)] : []),
+    html("div", "kv-legend", {}, ...panel.legend.map(drawLegendEntry)),
+    html("div", "kv-footer", {}, panel.footer),
+  );
+  node.style.flex = `${panel.width} 1 ${0.79 * panel.width}px`;
+  node.style.maxWidth = `${1.15 * panel.width}px`;
+  return node;
+}
+
+function targetAt(picture, { clientX, clientY }) {
+  const { x, y } = new DOMPoint(clientX, clientY).matrixTransform(picture.getScreenCTM().inverse());
+  return picture.targets().findLast((t) => t.x <= x && x < t.x + t.w && t.y <= y && y < t.y + t.h);
+}
+
+// The nearest target in the direction (dx, dy), preferring those straight ahead.
+function targetBeside(picture, from, [dx, dy]) {
+  const middle = (t) => [t.x + t.w / 2, t.y + t.h / 2];
+  const [x0, y0] = middle(from);
+  let [best, least] = [from, Infinity];
+  for (const target of picture.targets()) {
+    const [x, y] = middle(target);
+    const [ahead, aside] = [(x - x0) * dx + (y - y0) * dy, Math.abs((x - x0) * dy + (y - y0) * dx)];
+    if (ahead > 0.5 && ahead + 3 * aside < least) [best, least] = [target, ahead + 3 * aside];
+  }
+  return best;
+}

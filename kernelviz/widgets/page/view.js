@@ -1,0 +1,160 @@
+// The view: draws what Python sends, and reports what is picked.
+
+const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const PLAY_MS = 900;
+
+function render({ model, el }) {
+  const stage = html("div", "kv-stage");
+  const tooltip = html("div", "kv-tooltip", { role: "status", hidden: "" });
+  el.classList.add("kv-view");
+  el.append(stage, tooltip);
+  const send = (pick) => model.send({ pick });
+  const scope = () => el.closest(".kv-explorer") ?? el;
+  let content = {};
+  let frame = 0;
+  let player = 0;
+  let awaitsFile = false; // a model can have several views, and only the one that asked may download
+  let tallest = 0;
+  let revealed;
+  let cursor; // the keyboard's place in a picture
+
+  // A view that is not yet on the page cannot scroll, so it tries again when it gets a size.
+  function revealNews() {
+    const body = stage.querySelector(".kv-listing");
+    const { listing } = content;
+    if (!body?.clientHeight || !listing) return;
+    const last = body.lastChild;
+    tallest = Math.max(tallest, last ? last.offsetTop + last.offsetHeight : 0);
+    stage.style.setProperty("--kv-tallest", `${tallest}px`);
+    const news = { ".kv-lit": listing.lit[0], ".kv-note": Object.values(listing.notes)[0], "[aria-selected=true]": listing.chosen };
+    for (const [selector, value] of Object.entries(news)) {
+      if (value && value !== revealed?.[selector]) reveal(body, [...body.querySelectorAll(selector)]);
+    }
+    revealed = news;
+  }
+  const resizing = new ResizeObserver(revealNews);
+  resizing.observe(stage);
+
+  function draw() {
+    frame = 0;
+    content = JSON.parse(model.get("content"));
+    const { listing, buttons, panels = [], message } = content;
+    const focused = stage.contains(document.activeElement) && document.activeElement.dataset.key;
+    const parts = [buttons && drawButtons(buttons), ...panels.map(drawPanel)];
+    if (message) parts.push(html("div", `kv-message kv-${message.tone}`, { role: "status" }, message.text));
+    if (listing) drawListing(stage.querySelector(".kv-code") ?? stage.appendChild(emptyListing()), listing);
+    else stage.replaceChildren(...parts.filter(Boolean));
+    revealNews();
+    tooltip.hidden = true;
+    [...stage.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
+    if (player && !stage.querySelector("[data-pick='step next']:not([aria-disabled])")) setPlaying(false);
+    labelPlayButton();
+  }
+
+  // A drag can send several updates between two frames; only the last is drawn.
+  function drawSoon() {
+    frame ||= requestAnimationFrame(draw);
+  }
+
+  function showState() {
+    stage.dataset.state = model.get("state");
+  }
+
+  function labelPlayButton() {
+    stage.querySelector("[data-pick=play]")?.replaceChildren(player ? "Pause" : "Play");
+  }
+
+  function setPlaying(isPlaying) {
+    clearInterval(player);
+    player = isPlaying ? setInterval(() => send("step next"), PLAY_MS) : 0;
+    if (isPlaying) send("step play");
+    labelPlayButton();
+  }
+
+  function point(picture, target) {
+    for (const node of scope().querySelectorAll(".kv-pointed")) node.remove();
+    tooltip.hidden = !target?.tip;
+    if (!target) return;
+    picture.style.cursor = target.pick ? "pointer" : "";
+    for (const other of target.link == null ? [] : scope().querySelectorAll(".kv-picture > svg")) {
+      const d = other.targets().flatMap((t) => (t.link === target.link ? [rectangle(t.x, t.y, t.w, t.h)] : []));
+      other.append(svg("path", { d: d.join(""), class: "kv-pointed" }));
+    }
+    const outline = svg("path", { d: rectangle(target.x, target.y, target.w, target.h), class: "kv-pointed" });
+    picture.append(outline);
+    tooltip.textContent = target.tip;
+    const box = outline.getBoundingClientRect();
+    const outer = (tooltip.offsetParent ?? el).getBoundingClientRect();
+    const left = box.left + box.width / 2 - outer.left - tooltip.offsetWidth / 2;
+    tooltip.style.left = `${Math.max(0, Math.min(left, outer.width - tooltip.offsetWidth))}px`;
+    tooltip.style.top = `${box.top - outer.top - tooltip.offsetHeight - 6}px`;
+  }
+
+  function onPointer(event) {
+    const picture = event.type === "pointermove" && event.target.closest(".kv-picture > svg");
+    point(picture, picture ? targetAt(picture, event) : null);
+  }
+
+  // A page that is not on HTTPS or localhost has no clipboard, so Python shows the text instead.
+  async function copy(pressed) {
+    try {
+      await navigator.clipboard.writeText(content.listing.python);
+      pressed.textContent = "Copied";
+      setTimeout(() => (pressed.textContent = "Copy as Python"), 1500);
+    } catch {
+      send("show python");
+    }
+  }
+
+  function onClick(event) {
+    const picture = event.target.closest(".kv-picture > svg");
+    const pressed = event.target.closest("[data-pick]");
+    const pick = picture ? targetAt(picture, event)?.pick : pressed?.dataset.pick;
+    const isSelectingText = pick?.startsWith("line") && !picture && !getSelection().isCollapsed;
+    if (!pick || isSelectingText) return;
+    awaitsFile ||= pick === "save";
+    if (pick === "copy") copy(pressed);
+    else if (pick === "play") setPlaying(!player);
+    else send(pick);
+  }
+
+  function onKey(event) {
+    const { key, target } = event;
+    const [direction, chooses] = [DIRECTIONS[key], key === "Enter" || key === " "];
+    if (event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || !(direction || chooses || key === "Escape")) return;
+    event.stopPropagation(); // or Jupyter would move to another cell
+    if (key === "Escape") send("clear");
+    if (target.matches("button")) return;
+    event.preventDefault();
+    if (target.matches(".kv-listing") && direction?.[1]) send(direction[1] > 0 ? "line next" : "line previous");
+    if (!target.targets) return;
+    const known = cursor?.key === target.dataset.key && target.targets().find((t) => t.x === cursor.x && t.y === cursor.y);
+    const place = known && direction ? targetBeside(target, known, direction) : known || target.targets()[0];
+    cursor = { ...place, key: target.dataset.key };
+    point(target, place);
+    if (chooses && place?.pick) send(place.pick);
+  }
+
+  function onMessage({ name, text }) {
+    if (awaitsFile) download(name, text);
+    awaitsFile = false;
+  }
+
+  stage.addEventListener("pointermove", onPointer);
+  stage.addEventListener("pointerleave", onPointer);
+  stage.addEventListener("focusout", () => point());
+  stage.addEventListener("click", onClick);
+  stage.addEventListener("keydown", onKey);
+  const listeners = Object.entries({ "change:content": drawSoon, "change:state": showState, "msg:custom": onMessage });
+  for (const listener of listeners) model.on(...listener);
+  showState();
+  draw();
+  return () => {
+    cancelAnimationFrame(frame);
+    clearInterval(player);
+    resizing.disconnect();
+    for (const listener of listeners) model.off(...listener);
+  };
+}
+
+export default { render };

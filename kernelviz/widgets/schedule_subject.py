@@ -1,0 +1,47 @@
+"""A schedule, or a bare tensor, in the explorer."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from kernelviz.api.kernel import Kernel
+from kernelviz.api.schedule import Schedule
+from kernelviz.widgets.loop_rows import LoopRows
+from kernelviz.widgets.schedule_form import ScheduleForm
+from kernelviz.widgets.subject import State, Subject
+
+
+class ScheduleSubject(Subject):
+    builds = True
+
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__()
+        self._loops = LoopRows(lambda name: self.choose_loop(name))  # noqa: PLW0108 (the explorer sets it later)
+        self._arranged: ScheduleForm | None = None
+        self.first, self.rows = self.state_of(schedule), [self._loops.widget]
+
+    @staticmethod
+    def state_of(schedule: Schedule) -> State:
+        form = ScheduleForm(schedule)
+        return State(form.values, form)
+
+    def changed(self, state: State, name: str, value: Any) -> State:
+        values = {**state.values, name: value}
+        return state._replace(values=values | state.form.followers(values, name, state.values[name]))
+
+    def make(self, state: State) -> Schedule:
+        form: ScheduleForm = state.form
+        return form.filled(state.values)
+
+    def arrange(self, state: State) -> None:
+        if state.form is not self._arranged:
+            self._loops.arrange(state.form)
+            self._arranged, self.controls = state.form, self._loops.controls
+
+    def reflect(self, state: State, made: Schedule | Kernel) -> None:
+        assert isinstance(made, Schedule)
+        self._loops.show_extents(made)
+
+    def mark_loops(self, chosen: str | None, lit: Collection[str]) -> None:
+        self._loops.mark(chosen, lit)

@@ -1,0 +1,140 @@
+"""CUDA source in the explorer: its launch shape, scalars, defines and template integers are the controls."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import ipywidgets
+
+from kernelviz.api.arguments import ArrayArgument, scalars_of
+from kernelviz.api.foreign import ForeignProgram
+from kernelviz.api.kernel import Kernel
+from kernelviz.api.reading import read_program
+from kernelviz.api.schedule import Schedule
+from kernelviz.cuda.constants import integer_constants, with_constants
+from kernelviz.cuda.scanner import find_kernels, split_list, without_comments
+from kernelviz.widgets.plumbing import labelled, text_label
+from kernelviz.widgets.subject import State, Subject
+
+_SHAPES = {"grid": "gridDim", "block": "blockDim"}
+_INTEGER = re.compile(r"-?(0|[1-9]\d*)")
+
+
+class SourceSubject(Subject):
+    """A launch's grid, block or shared bytes follow the other controls until one of their own is set."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        assert isinstance(kernel._program, ForeignProgram)
+        self._program, self._sized = kernel._program, kernel._with_example_sizes()
+        self._parts: dict[str, tuple[int, str, int]] = {}  # each launch control's launch, part and dimension
+        self._launches = self._sized.launches
+        for position in range(len(self._launches)):
+            self._add_launch(position)
+        numbers = {n: v for n, v in scalars_of(self._sized._defaults).items() if isinstance(v, int | float)}
+        self._scalars = self._add("scalars", numbers)
+        self._template = self._add("template arguments", self._template_integers())
+        given = self._program.device_code.defines
+        self._defines = self._add("defines", {n: int(v) if _INTEGER.fullmatch(v) else v for n, v in given.items()})
+        own = {name: int(match["value"]) for name, match in integer_constants(self._program.source).items()}
+        self._constants = self._add("constants in the source", {n: v for n, v in own.items() if n not in given})
+        self.first = State({name: c.value for name, c in self.controls.items() if name not in self._parts})
+
+    def changed(self, state: State, name: str, value: Any) -> State:
+        together = {
+            other: getattr(self._launches[position], part)[dimension]
+            for other, (position, part, dimension) in self._parts.items()
+            if name in self._parts and (position, part) == self._parts[name][:2] and part in _SHAPES
+        }
+        return super().changed(state._replace(values={**together, **state.values}), name, value)
+
+    def make(self, state: State) -> Kernel:
+        assert self._kernel
+        values = {name: value for name, value in state.values.items() if name in self.controls}
+        if values == self.first.values:
+            return self._kernel
+        text, path, grid, block, name, shared_bytes, device, defines, folders = self._program.read_from
+        program, _ = read_program(
+            with_constants(text, _chosen(self._constants, values)),
+            *(path, grid, block, self._instance(values) if self._template else name, shared_bytes, device),
+            {**(defines or {}), **_chosen(self._defines, values)},
+            folders,
+            self._overrides(values),
+        )
+        kernel = Kernel(program)
+        if not program.code.is_available:
+            return kernel
+        layouts = {p.name: (p.dtype, p.shape) for p in program.parameters}
+        kernel._defaults = {
+            name: given
+            for name, given in self._sized._defaults.items()
+            if name in layouts
+            if not isinstance(given, ArrayArgument) or layouts[name] == (given.parameter.dtype, given.parameter.shape)
+        }
+        scalars = {name: value for name, value in _chosen(self._scalars, values).items() if name in layouts}
+        return kernel.with_args(args=scalars, reference=self._kernel._reference)
+
+    def reflect(self, state: State, made: Schedule | Kernel) -> None:
+        assert isinstance(made, Kernel)
+        launches = made._with_example_sizes().launches
+        for name, (position, part, dimension) in self._parts.items():
+            value = getattr(launches[position], part)
+            value = value[dimension] if part in _SHAPES else value
+            if name not in state.values and isinstance(value, int):
+                self.controls[name].value = value
+        self._launches = launches
+
+    def _add_launch(self, position: int) -> None:
+        launch = self._launches[position]
+        prefix = f"{launch.name} " * (len(self._launches) > 1)
+        self.rows.append(text_label(f"launch of {launch.name}", "kv-section"))
+        for part, label in _SHAPES.items():
+            if not any(isinstance(extent, str) for extent in getattr(launch, part)):
+                names = [f"{prefix}{label}.{axis}" for axis in "xyz"]
+                self._parts |= {name: (position, part, dimension) for dimension, name in enumerate(names)}
+                self.controls |= dict(zip(names, map(ipywidgets.IntText, getattr(launch, part)), strict=True))
+                self.rows.append(labelled(f"{label} x y z", *(self.controls[name] for name in names)))
+        if launch.shared_bytes or re.search(r"\bextern\s+__shared__", without_comments(self._program.source)):
+            self._parts[name := f"{prefix}shared bytes"] = (position, "shared_bytes", 0)
+            self.controls[name] = ipywidgets.IntText(launch.shared_bytes)
+            self.rows.append(labelled("shared bytes", self.controls[name]))
+
+    def _add(self, section: str, values: Mapping[str, Any]) -> dict[str, str]:
+        """Returns each value's name in `controls`: its own, unless that is taken."""
+        kinds = {bool: ipywidgets.Checkbox, int: ipywidgets.IntText, float: ipywidgets.FloatText, str: ipywidgets.Text}
+        names = {name: f"{name} ({section})" if name in self.controls else name for name in values}
+        self.rows += [text_label(section, "kv-section")] if values else []
+        for name, value in values.items():
+            options = {"indent": False} if isinstance(value, bool) else {"continuous_update": False}
+            self.controls[names[name]] = kinds[type(value)](value, **options)
+            self.rows.append(labelled(name, self.controls[names[name]]))
+        return names
+
+    def _template_arguments(self) -> dict[str, str]:
+        base, _, rest = self._launches[0].name.partition("<")
+        kernels = (kernel for text in self._program.device_code.live.values() for kernel in find_kernels(text))
+        names = next((kernel.template_parameters for kernel in kernels if kernel.name == base), None) or ()
+        arguments = [text.strip() for text in split_list(rest.removesuffix(">"))] if rest else []
+        return {names[n] if n < len(names) and names[n] else f"argument {n}": text for n, text in enumerate(arguments)}
+
+    def _template_integers(self) -> dict[str, int]:
+        return {name: int(text) for name, text in self._template_arguments().items() if _INTEGER.fullmatch(text)}
+
+    def _instance(self, values: Mapping[str, Any]) -> str:
+        arguments = self._template_arguments() | _chosen(self._template, values)
+        return f"{self._launches[0].name.partition('<')[0]}<{', '.join(map(str, arguments.values()))}>"
+
+    def _overrides(self, values: Mapping[str, Any]) -> list[dict[str, Any]]:
+        overrides: list[dict[str, Any]] = [{} for _ in self._launches]
+        for name, (position, part, _) in self._parts.items():
+            if name in values and part in _SHAPES:
+                overrides[position].setdefault(part, []).append(values[name])
+            elif name in values:
+                overrides[position][part] = lambda nbytes=values[name]: nbytes  # a plain 0 would mean "not given"
+        return overrides
+
+
+def _chosen(names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[control] for name, control in names.items()}

@@ -1,0 +1,180 @@
+"""The Times tab: Run, which checks the kernel and times it if there is a GPU, and sweeps of one control."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from kernelviz.api.identity import fingerprint, identity_of
+from kernelviz.api.kernel import Kernel
+from kernelviz.errors import KernelFault, counted, error_text
+from kernelviz.gpu.device import has_gpu
+from kernelviz.gpu.timing import Timing
+from kernelviz.scenes.timings import runs_panel, sweep_panels, time_text
+from kernelviz.sim.findings import Finding
+from kernelviz.sweeps.running import Row, Sweep
+from kernelviz.sweeps.single import check_and_time, recorded_timing
+from kernelviz.widgets.subject import State
+from kernelviz.widgets.tabs import Page, Tab
+from kernelviz.widgets.view import Button, Tone, View
+from kernelviz.widgets.worker import Job, Result, Worker
+
+_RUNS_SHOWN = 12
+
+
+class Run(NamedTuple):
+    state: State
+    timing: Timing
+
+
+@dataclass
+class Swept:
+    name: str
+    values: Sequence[Any]
+    states: Sequence[State]
+    rows: dict[int, Row] = field(default_factory=dict)
+
+
+def _key(kernel: Kernel) -> str:
+    return fingerprint(identity_of(*kernel._call((), {})))
+
+
+class Times:
+    def __init__(
+        self,
+        worker: Worker,
+        executor: Executor | None,
+        results: str | os.PathLike[str] | None,
+        on_findings: Callable[[Sequence[Finding]], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._worker, self._executor, self._results = worker, executor, results
+        self._on_findings, self._on_change = on_findings, on_change
+        self.status, self.status_view = "", View()
+        self.runs: list[Run] = []
+        self.swept: Swept | None = None
+        self.busy: set[str] = set()  # the kinds of job
+        self._known: dict[str, tuple[Timing, str]] = {}  # by kernel: its time, and "measured" or "recorded"
+
+    def show(self, kernel: Kernel | None) -> None:
+        """A new kernel ends the last one's Run. None is one that cannot be timed as it stands."""
+        self.stop("", "run")
+        self._worker.cancel("recorded")
+        if kernel and (results := self._results) is not None:
+
+            def look_up() -> Iterator[Result]:
+                if timing := recorded_timing(kernel, results):
+                    yield partial(self._learn, _key(kernel), timing, "recorded")
+
+            self._worker.submit("recorded", Job(look_up, self._fail, 0.1))
+
+    def time_of(self, kernel: Kernel) -> Timing | None:
+        return self._known.get(_key(kernel), (None,))[0] if self._known else None
+
+    def run(self, kernel: Kernel, state: State) -> None:
+        def work() -> Iterator[Result]:
+            if self._executor or has_gpu():
+                timing = check_and_time(kernel, self._executor, is_cancelled=lambda: job.is_cancelled)
+                yield partial(self._timed, _key(kernel), Run(state, timing))
+                return
+            checked = kernel.check()
+            sampled = " The grid is large, so its blocks were sampled." * (checked.blocks < checked.total_blocks)
+            text = f"{checked}{sampled}\nNo GPU was found through CuPy, so nothing was timed."
+            yield partial(self._finish, "run", text, "good" if checked.status == "ok" else "unsure")
+
+        self._start("run", job := Job(work, partial(self._fail, kind="run")), "Checking…")
+
+    def sweep(self, swept: Swept, build: Callable[[State], Kernel], device: str | None) -> None:
+        def make(**knobs: Any) -> Kernel:
+            return build(swept.states[list(swept.values).index(knobs[swept.name])])
+
+        def add(row: Row, timing: Timing | None) -> None:
+            with self._worker.lock:
+                if not job.is_cancelled:
+                    swept.rows[row["sweep_position"] - 1] = row
+                    self._known |= {row["fingerprint"]: (timing, row["timed"])} if timing else {}
+                    self._on_change()
+
+        def work() -> Iterator[Result]:
+            sweep.run(add, lambda: job.is_cancelled)
+            yield partial(self._finish, "sweep", "")
+
+        sweep = Sweep(make, {swept.name: swept.values}, self._results, self._executor, device=device)
+        self.swept = swept
+        self._start("sweep", job := Job(work, partial(self._fail, kind="sweep")), f"Sweeping {swept.name}…")
+
+    def stop(self, message: str, *kinds: str) -> None:
+        for kind in kinds:
+            self._worker.cancel(kind)
+        if message and not self.busy:
+            return
+        self.busy -= set(kinds)
+        if not self.busy:
+            self._say(message)
+
+    def tabs(self, kernel: Kernel | None, state: State, sweepable: Sequence[str]) -> list[Tab]:
+        timing, how = self._known.get(_key(kernel), (None, "")) if kernel and self._known else (None, "")
+        summary = f"{time_text(timing.median_ms)}, {how} on {timing.device}" if timing else ""
+        return [Tab("times", partial(self._page, state, sweepable), summary)]
+
+    def _page(self, state: State, sweepable: Sequence[str]) -> Page:
+        swept, panels = self.swept, []
+        if swept:
+            current = next((n for n, other in enumerate(swept.states) if other.is_like(state)), None)
+            panels += sweep_panels(swept.name, list(map(str, swept.values)), swept.rows, current)
+        if self.runs:
+            first = max(0, len(self.runs) - _RUNS_SHOWN)
+            current = max((n for n, run in enumerate(self.runs) if run.state.is_like(state)), default=None)
+            panels.append(runs_panel(_labelled(self.runs)[first:], first, current))
+        buttons = [Button(name, f"sweep {name}", is_on=bool(swept and swept.name == name)) for name in sweepable]
+        hint = "Press Run to time this kernel on a GPU." + " A sweep tries each value of one control." * bool(buttons)
+        return Page(panels, [("sweep", buttons)] if buttons else (), hint * (not panels))
+
+    def _start(self, kind: str, job: Job, message: str) -> None:
+        self.busy.add(kind)
+        self._say(message)
+        self._worker.submit(kind, job)
+
+    def _learn(self, key: str, timing: Timing, how: str) -> None:
+        if how == "measured" or key not in self._known:
+            self._known[key] = timing, how
+        self._on_change()
+
+    def _timed(self, key: str, run: Run) -> None:
+        self.runs.append(run)
+        self._learn(key, run.timing, "measured")
+        verdict = "Matches NumPy." if run.timing.checked else "The values are unchecked: with_args takes a reference=."
+        self._finish("run", f"{verdict}\n{run.timing}", "good" if run.timing.checked else "unsure")
+
+    def _fail(self, error: Exception, kind: str = "") -> None:
+        text = error_text(error)
+        if isinstance(error, KernelFault) and error.findings:
+            self._on_findings(error.findings)
+            places = ", ".join(dict.fromkeys(f"{finding.kind} at line {finding.line}" for finding in error.findings))
+            text = f"Run stopped at {counted(len(error.findings), 'finding')}: {places}. Nothing was timed."
+        self._finish(kind, text, "bad")
+
+    def _finish(self, kind: str, text: str, tone: Tone = "plain") -> None:
+        self.busy.discard(kind)
+        self._say(text, tone)
+        self._on_change()
+
+    def _say(self, text: str, tone: Tone = "plain") -> None:
+        self.status = text
+        self.status_view.show(message=text, tone=tone)
+
+
+def _labelled(runs: Sequence[Run]) -> list[tuple[str, Timing]]:
+    """Each by its number, and the controls that differ between runs."""
+    names = dict.fromkeys(name for run in runs for name in run.state.values)
+    varied = [name for name in names if len({repr(run.state.values.get(name)) for run in runs}) > 1]
+
+    def label(number: int, values: Mapping[str, Any], timing: Timing) -> str:
+        settings = " ".join(f"{name.removeprefix('bind ')}={values[name]}" for name in varied if name in values)
+        return f"run {number}{' (unchecked)' * (not timing.checked)}{settings and f': {settings}'}"
+
+    return [(label(number, run.state.values, run.timing), run.timing) for number, run in enumerate(runs, 1)]
