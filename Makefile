@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 comma := ,
+# Colab has ipywidgets 7.7, so the widgets' tests run on that too.
+OLD_WIDGETS := .venv/ipywidgets-7.7
 
 # CuPy is installed only where there is an NVIDIA driver, and must match its CUDA version.
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -14,9 +16,10 @@ NO_GPU := CUDA_VISIBLE_DEVICES=
 lab: .venv/installed-lab-$(CUDA_EXTRA)
 	$(BIN)/python scripts/start_lab.py $(LAB_ARGS)
 
-test: lint
+test: lint $(OLD_WIDGETS)
 	$(BIN)/pytest -n 2 --dist loadfile
 	$(NO_GPU) $(BIN)/pytest --nbval --nbval-current-env --nbval-cell-timeout 120 notebooks
+	PYTHONPATH=$(OLD_WIDGETS) $(BIN)/pytest -n 2 --dist loadfile -m widgets
 
 lint: .venv/installed-dev-$(CUDA_EXTRA)
 	$(BIN)/ruff check .
@@ -30,6 +33,9 @@ notebooks: .venv/installed-dev-$(CUDA_EXTRA)
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(subst -,$(comma),$*)]"
 	touch $@
+
+$(OLD_WIDGETS): | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ 'ipywidgets==7.7.*' ipython_genutils
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kernelviz needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,4 +1,4 @@
-"""Real JupyterLab in Chromium, on loopback."""
+"""Real JupyterLab, Notebook 7 and Voilà in Chromium, on loopback. One server has all three."""
 
 import contextlib
 import os
@@ -9,11 +9,15 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[2]
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PATHS = {"lab": "/lab/tree", "notebook": "/notebooks", "voila": "/voila/render"}
+KERNEL_IS_IDLE = {"lab": ".jp-StatusBar-Left:has-text('Idle')", "notebook": ".jp-NotebookKernelStatus-fade:empty"}
 SETTINGS = {
     "notebook-extension/tracker": '{"windowingMode": "none"}',
     "apputils-extension/notification": '{"fetchNews": "false", "checkForUpdates": false}',
@@ -32,6 +36,7 @@ def lab_server(folder, theme="JupyterLab Light"):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "JUPYTERLAB_SETTINGS_DIR": str(folder / ".settings"),
         "JUPYTERLAB_WORKSPACES_DIR": str(folder / ".workspaces"),
+        "PYTHONPATH": str(ROOT),
         "DISPLAY": "",
         "WAYLAND_DISPLAY": "",
     }
@@ -51,22 +56,49 @@ def lab_server(folder, theme="JupyterLab Light"):
             server.kill()
 
 
+def write_notebook(path, cells):
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    code = [nbformat.v4.new_code_cell(cell) for cell in cells]
+    nbformat.write(nbformat.v4.new_notebook(cells=code, metadata={"kernelspec": kernel}), path)
+
+
 @contextlib.contextmanager
-def notebook_page(url, width=1400, height=1100):
-    """The notebook at `url` after Run All, and the list of the page's uncaught errors."""
+def chromium():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
-        page = browser.new_page(viewport={"width": width, "height": height})
-        errors = []
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.set_default_timeout(60_000)
-        expect.set_options(timeout=40_000)
-        page.goto(url)
-        expect(page.locator(".jp-StatusBar-Left")).to_contain_text("Idle")
-        page.keyboard.press("Control+b")  # hides the file browser
+        yield browser
+        browser.close()
+
+
+def _described(line):
+    """Chromium's message for a failed request does not say which."""
+    return f"{line.text} {line.location['url']}" if line.text.startswith("Failed to load") else line.text
+
+
+@contextlib.contextmanager
+def notebook_page(browser, url, name, front_end="lab", width=1400, height=1400):
+    """The notebook after Run All, and a list that collects console errors and the stopped requests to other hosts."""
+    server = urlsplit(url)
+    context = browser.new_context(
+        viewport={"width": width, "height": height}, permissions=["clipboard-read", "clipboard-write"]
+    )
+    page, problems = context.new_page(), []
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("console", lambda line: line.type == "error" and problems.append(_described(line)))
+    elsewhere = re.compile(rf"^https?://(?!{re.escape(server.netloc)}/)")
+    context.route(elsewhere, lambda route: (problems.append(route.request.url), route.abort()))
+    page.set_default_timeout(60_000)
+    expect.set_options(timeout=40_000)
+    page.goto(server._replace(path=f"{PATHS[front_end]}/{name}", query=f"{server.query}&reset").geturl())
+    if front_end != "voila":
+        page.locator(KERNEL_IS_IDLE[front_end]).wait_for(state="attached")
+        if front_end == "lab" and page.locator(".jp-FileBrowser").is_visible():
+            page.keyboard.press("Control+b")
         page.get_by_role("menuitem", name="Run", exact=True).click()
         page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
-        page.locator(".kv-explorer").first.wait_for()
-        expect(page.locator(".jp-InputPrompt", has_text="*")).to_have_count(0)
-        yield page, errors
-        browser.close()
+    page.locator(".jupyter-widgets").first.wait_for(state="attached")
+    expect(page.locator(".jp-InputPrompt", has_text="*")).to_have_count(0)
+    try:
+        yield page, problems
+    finally:
+        context.close()
