@@ -19,6 +19,7 @@ Enqueue = Callable[[], object]
 _MAX_TOTAL_MS = 2000
 _LEAST_RUNS = 5
 _SHORT_MS = 0.2  # below this, the microseconds that a launch and two events cost begin to show
+_LONG_MS = 10
 _GRAPH_MS = 1
 _MAX_LAUNCHES_PER_GRAPH = 100
 _CACHE_SIZES_TO_EVICT = 4
@@ -28,7 +29,7 @@ def measure(gpu: Gpu, enqueue: Enqueue, options: TimingOptions, what: str) -> Ti
     """`enqueue` puts one run on the current stream. Slow work is repeated less, to take about two seconds."""
     with exclusively(gpu), cuda_errors(gpu, f"Timing {what}", runs_kernel=True):
         evict = _cache_eviction(gpu) if options.l2 == "cold" else None
-        (estimate_ms,) = _timed(gpu, enqueue, 1, evict)
+        estimate_ms = _estimate_ms(gpu, enqueue, evict)
         launches = _launches_per_graph(options, estimate_ms)
         if launches:
             try:
@@ -43,6 +44,12 @@ def measure(gpu: Gpu, enqueue: Enqueue, options: TimingOptions, what: str) -> Ti
         times = _timed(gpu, enqueue, warmup + min(options.repeat, max(affordable, _LEAST_RUNS)), evict)[warmup:]
     each_run = (float(f"{time / (launches or 1):.6g}") for time in times)  # events give no more digits than these
     return Timing(gpu.name, tuple(each_run), options.l2, launches)
+
+
+def _estimate_ms(gpu: Gpu, enqueue: Enqueue, before_each: Enqueue | None) -> float:
+    """A first run includes the host's slowest launch, which can be several times a short kernel."""
+    (first,) = _timed(gpu, enqueue, 1, before_each)
+    return first if first >= _LONG_MS else min(_timed(gpu, enqueue, _LEAST_RUNS, before_each))
 
 
 def _timed(gpu: Gpu, enqueue: Enqueue, count: int, before_each: Enqueue | None) -> list[float]:

@@ -70,6 +70,11 @@ def test_a_graph_spreads_the_cost_of_launching_a_short_kernel(stand_in):
     assert (in_graph.launches_per_graph, in_graph.median_ms) == (8, 1 / 16 + 1 / 128)
 
 
+def test_a_slow_first_launch_does_not_make_a_kernel_long(stand_in):
+    stand_in.durations_ms = itertools.chain([1, 1], itertools.repeat(1 / 16))  # the check, then the first timed run
+    assert scaled().time(**BRIEF).launches_per_graph == 16
+
+
 def test_a_long_kernel_gets_a_graph_only_on_request(stand_in):
     stand_in.durations_ms = itertools.repeat(3)
     assert [scaled().time(**BRIEF, graph=graph).launches_per_graph for graph in ("auto", True)] == [None, 1]
