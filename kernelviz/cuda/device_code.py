@@ -39,7 +39,13 @@ _IMPLIED_HEADERS = {
     "cub/warp/warp_reduce.cuh": r"\bcub::WarpReduce\b",
     "cub/warp/warp_scan.cuh": r"\bcub::WarpScan\b",
 }
-_STD_HEADERS = ("cmath", "cstdint", "cstddef", "limits", "type_traits", "utility", "algorithm")
+_STD_HEADERS = ("cmath", "cstdint", "cstddef", "limits", "type_traits", "utility")
+# The headers of CUDA 13.0 and earlier have std::min and its like only under a private name.
+_STD_ALGORITHM = """#if __has_include(<cuda/std/algorithm>)
+#include <cuda/std/algorithm>
+#elif __has_include(<cuda/std/__algorithm_>)
+#include <cuda/std/__algorithm_>
+#endif"""
 _PRELUDE = "kernelviz_prelude.h"
 _MAX_HEADERS = 200
 
@@ -169,6 +175,7 @@ def _prelude(code: str, own: set[str]) -> str:
     lines = [f"#include <{header}>" for header, use in _IMPLIED_HEADERS.items() if re.search(use, code)]
     if "numeric_limits" in words or re.search(r"(?<!cuda::)\bstd\s*+::", code):
         lines += [f"#include <cuda/std/{header}>" for header in _STD_HEADERS]
+        lines.append(_STD_ALGORITHM)
         lines.append("namespace std { using namespace ::cuda::std; using ::printf; }")
         # `using namespace std;` is blanked, since it would make `min` and `sqrt` ambiguous.
         lines += ["using ::cuda::std::numeric_limits;"] * bool(

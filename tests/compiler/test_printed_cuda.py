@@ -1,5 +1,6 @@
 """The CUDA text: goldens, C's pitfalls, and names. conftest.py compiles each one."""
 
+import importlib.metadata
 import re
 import site
 import struct
@@ -230,6 +231,8 @@ def test_nvrtc_and_its_headers_come_from_wheels():
 
     if (Path(sys.prefix) / "conda-meta").is_dir():
         pytest.skip("a conda environment has its own NVRTC package")
+    if not any(importlib.metadata.distributions(name="kernelviz")):
+        pytest.skip("kernelviz is not installed, so its extras did not choose these wheels")
     paths = [load_nvidia_dynamic_lib("nvrtc").abs_path, *nvrtc.include_directories()]
     wheels = [Path(directory).resolve() for directory in site.getsitepackages()]
     assert len(paths) > 1
