@@ -23,7 +23,7 @@ SWEEPS = (
     Sweep("reduction", {"step": LADDERS["reduction"], "n": [2**26]}, ("device copy", 0.9)),
     Sweep("vector_add", {"threads": [32, 64, 128, 256, 512, 1024], "n": [2**26]}),
     Sweep("transpose", {"tile": [16, 32, 64], "rows": [2, 4, 8, 16], "m": [8192], "n": [8192]}),
-    Sweep("matmul", {"depth": [2, 4, 8, 16], **cubed(4096)}),
+    Sweep("matmul", {"depth": [4, 8, 16, 32], **cubed(4096)}),
 )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from kernelviz.api.schedule import Schedule
-from kernelviz.examples._ladder import Factor, Length, on_2d_grid, rung
+from kernelviz.examples._ladder import Factor, Length, knob, on_2d_grid, rung
 from kernelviz.lang import functions
 from kernelviz.lang.tensor import compute, placeholder
 
@@ -27,8 +27,8 @@ def matmul(
     - register tile: a thread keeps 8 × 8 results, so each shared load feeds eight multiplications.
     - vectorised: 128-bit loads and stores. A's tile is kept transposed, so that its column is adjacent.
     - warp tile: a warp's threads cover a compact patch, which removes the bank conflicts of their loads.
-    - prefetched: the next tiles are loaded while these are used, into a second buffer. Waiting less, a block needs only
-      half the threads, each with 16 × 8 results.
+    - prefetched: two buffers of half the depth, so that the next tiles load while these are used. Waiting less, a block
+      needs only half the threads, each with 16 × 8 results.
     """
     step = rung(step, MATMUL_STEPS)
     A, B, r = placeholder((m, k), name="A"), placeholder((k, n), name="B"), functions.reduce_axis(k, name="k")
@@ -37,15 +37,16 @@ def matmul(
         return on_2d_grid(schedule.split("i", 32).split("j", 8), x="i", y="j")
     if step == "coalesced":
         return on_2d_grid(schedule.split("i", 8).split("j", 32))
+    if step == "prefetched":
+        schedule = _warp_tiles(schedule.split("k", max(knob(depth, "depth") // 2, 1)), warps=2, patches=4)
+        # A wide store of C would tie the results to certain registers, whose banks then clash in the inner loop.
+        return _with_wide_loads(schedule, overlap=True)
     schedule = schedule.split("k", depth)
     if step == "shared":
         schedule = on_2d_grid(schedule.split("i", 16).split("j", 32))
         return schedule.cache_read(A, "shared", at="k_0").cache_read(B, "shared", at="k_0")
     if step == "warp tile":
         return _with_wide_loads(_warp_tiles(schedule, warps=4, patches=2)).vectorize("j_4")
-    if step == "prefetched":
-        # A wide store of C would tie the results to certain registers, whose banks then clash in the inner loop.
-        return _with_wide_loads(_warp_tiles(schedule, warps=2, patches=4), overlap=True)
     schedule = on_2d_grid(schedule.split("i", [None, 16, 8]).split("j", [None, 16, 8]))
     schedule = schedule.reorder("k_0", "k_1", "i_2", "j_2").unroll("k_1").cache_write("C", "local", at="j_1")
     if step == "vectorised":

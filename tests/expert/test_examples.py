@@ -65,10 +65,11 @@ def test_softmax_is_right_in_one_launch(columns, centre):
 
 
 def test_transpose_ladder_claims():
-    naive, shared, padded = (counters("transpose", step) for step in examples.LADDERS["transpose"])
+    naive, shared, padded, large = (counters("transpose", step) for step in examples.LADDERS["transpose"])
     assert [per_request(table, "A", "load", "sectors") for table in (naive, shared, padded)] == [32, 4, 4]
     assert [per_request(table, "A_shared", "load", "wavefronts") for table in (shared, padded)] == [32, 1]
     assert per_request(padded, "B", "store", "sectors") == 4 and total(padded, "conflicts") == 0
+    assert total(large, "sectors") == 4 * total(padded, "sectors") and total(large, "conflicts") == 0
 
 
 def test_reduction_ladder_claims():
