@@ -40,7 +40,8 @@ def matmul(
     if step == "prefetched":
         schedule = _warp_tiles(schedule.split("k", max(knob(depth, "depth") // 2, 1)), warps=2, patches=4)
         # A wide store of C would tie the results to certain registers, whose banks then clash in the inner loop.
-        return _with_wide_loads(schedule, overlap=True)
+        # Finishing each row of results before the next measured faster than going patch by patch.
+        return _with_wide_loads(schedule.reorder("i_4", "j_2"), overlap=True)
     schedule = schedule.split("k", depth)
     if step == "shared":
         schedule = on_2d_grid(schedule.split("i", 16).split("j", 32))
