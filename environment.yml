@@ -19,6 +19,7 @@ dependencies:
   - numpy>=2
   - pandas
   - pip
+  - pillow
   - pygments
   - tqdm
   - pip:

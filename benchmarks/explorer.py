@@ -148,7 +148,7 @@ def measure(page):
     print(f"after {MOVES:,} moves:", in_use(page))
     for number in range(1, RERUNS + 1):
         run_cell(cell)
-        if number in (10, RERUNS):
+        if number in (10, RERUNS // 2, RERUNS):
             print(f"after {number} re-runs:", in_use(page))
 
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from PIL import Image
 
 from kernelviz.scenes.scene import ACCENT, ALERT, Box, Cells, LegendEntry, Line, Panel, text_width
 
 _DPI = 96
 _POINTS_PER_PIXEL = 72 / _DPI
 _MARGIN, _GAP, _LINE = 12, 22, 15
-_ROW_WIDTH = 1120
+_ROW_WIDTH = 1200
 _INK, _MUTED = "#1c2026", "#626a75"
 _TEXT_STYLES: dict[str, dict[str, Any]] = {
     "tick": {"size": 9, "color": _MUTED},
@@ -41,9 +45,11 @@ class PanelFigure(Figure):
     """A figure that pyplot does not know of, so it shows once and is freed with its variable."""
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        picture = io.BytesIO()
-        self.savefig(picture, format="png", dpi=1.5 * _DPI)
-        return picture.getvalue(), {"width": round(self.get_figwidth() * _DPI)}
+        """With a palette, which flat colours hardly notice, at a quarter of the bytes."""
+        plain, small = io.BytesIO(), io.BytesIO()
+        self.savefig(plain, format="png", dpi=1.5 * _DPI, pil_kwargs={"compress_level": 0})
+        Image.open(plain).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(small, "png")
+        return small.getvalue(), {"width": round(self.get_figwidth() * _DPI)}
 
     def __repr__(self) -> str:
         return f"<Figure: {', '.join(ax.get_label() for ax in self.axes)}>"  # type: ignore[misc]
@@ -139,7 +145,7 @@ def _draw_panel(ax: Axes, panel: Panel) -> None:
 
 def _cell_boxes(cells: Cells) -> Iterator[Box]:
     """With a gap wherever the next cell is of another kind."""
-    gap = min(0.8, cells.width / 6, cells.height / 6)
+    gap = 0.7 * (min(cells.width, cells.height) >= 4)  # a thinner one would come and go with the pixels
     for row, line in enumerate(cells.table):
         below = cells.table[row + 1] if row + 1 < len(cells.table) else line
         for column, kind in enumerate(line):
@@ -151,10 +157,15 @@ def _cell_boxes(cells: Cells) -> Iterator[Box]:
 
 
 def _fill(ax: Axes, boxes: Sequence[Box], **style: Any) -> None:
-    corners = [
-        [(b.x, b.y), (b.x + b.width, b.y), (b.x + b.width, b.y + b.height), (b.x, b.y + b.height)] for b in boxes
-    ]
-    ax.add_collection(PolyCollection(corners, **{"facecolors": [b.fill for b in boxes], **style}, clip_on=False))
+    if not boxes:
+        return
+    x, y, width, height = np.array([box[:4] for box in boxes]).T
+    corners: Any = np.transpose([(x, y), (x + width, y), (x + width, y + height), (x, y + height)], (2, 0, 1))
+    style.setdefault("facecolors", np.array([_rgba(box.fill) for box in boxes]))
+    ax.add_collection(PolyCollection(corners, **style, clip_on=False), autolim=False)
+
+
+_rgba = functools.cache(to_rgba)
 
 
 def _draw_boxes(ax: Axes, boxes: list[Box]) -> None:

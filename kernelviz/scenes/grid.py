@@ -66,31 +66,51 @@ def _shown(extent: int, room: int, chosen: int) -> list[int | None]:
 def _lay_out(panel: Panel, grid: Extents, block: int, axis: str | None) -> _Places:
     if grid[1] == grid[2] == 1:
         return _lay_out_line(panel, grid[0], block, axis)
+    if grid[2] > 1:
+        return _lay_out_layers(panel, grid, block, axis)
     chosen = coordinates(block, grid)
-    layers = _shown(grid[2], 4, chosen[2])
-    rows, columns = _shown(grid[1], max(4, 10 // len(layers)), chosen[1]), _shown(grid[0], 10, chosen[0])
+    rows, columns = _shown(grid[1], 10, chosen[1]), _shown(grid[0], 10, chosen[0])
     left = text_width(str(grid[1] - 1)) + 8
-    room = _WIDTH - left - text_width(str(grid[0] - 1)) / 2
-    cell = min(22, room / len(columns), _MAX_HEIGHT / len(rows) / len(layers))
+    cell = min(22, (_WIDTH - left - text_width(str(grid[0] - 1)) / 2) / len(columns), _MAX_HEIGHT / len(rows))
     add_axis_names(panel, ["blockIdx.x →", "blockIdx.y ↓"], axis)
     add_column_ticks(panel, columns, left, cell)
+    add_row_ticks(panel, ["" if y is None else str(y) for y in rows], left, TOP, cell)
+    panel.height = TOP + len(rows) * cell
+    return _layer(grid, 0, rows, columns, left, TOP, cell)
+
+
+def _lay_out_layers(panel: Panel, grid: Extents, block: int, axis: str | None) -> _Places:
+    """Up to four values of z, two to a row."""
+    chosen, gap, heading = coordinates(block, grid), 12, 16
+    layers = sorted(
+        {0, min(1, grid[2] - 1), chosen[2] if 1 < chosen[2] < grid[2] - 1 else min(2, grid[2] - 1), grid[2] - 1}
+    )
+    rows, columns = _shown(grid[1], 6, chosen[1]), _shown(grid[0], 6, chosen[0])
+    pitch = (_WIDTH + gap) / 2
+    cell = min(18, (pitch - gap) / len(columns), (_MAX_HEIGHT / 2 - heading) / len(rows))
+    add_axis_names(panel, ["blockIdx.x →", "blockIdx.y ↓"], axis)
     places: _Places = []
-    top: float = TOP
-    for z in layers:
-        if grid[2] > 1:
-            name = "⋮" if z is None else f"blockIdx.z = {z}"
-            panel.texts.append(Text(left, top + 8, name, "start", "strong" if axis == "blockIdx.z" else "tick"))
-            top += 15
-        if z is None:
-            continue
-        add_row_ticks(panel, ["" if y is None else str(y) for y in rows], left, top, cell)
-        for row, y in enumerate(rows):
-            for column, x in enumerate(columns):
-                number = None if x is None or y is None else (z * grid[1] + y) * grid[0] + x
-                places.append((number, left + column * cell, top + row * cell, cell))
-        top += len(rows) * cell
-    panel.height = top
+    for position, z in enumerate(layers):
+        left, top = position % 2 * pitch, TOP + position // 2 * (len(rows) * cell + heading)
+        panel.texts.append(Text(left, top - 6, f"z = {z:,}", "start", "strong" if axis == "blockIdx.z" else "tick"))
+        places += _layer(grid, z, rows, columns, left, top, cell)
+        panel.height = top + len(rows) * cell
     return places
+
+
+def _layer(
+    grid: Extents, z: int, rows: list[int | None], columns: list[int | None], left: float, top: float, cell: float
+) -> _Places:
+    return [
+        (
+            None if x is None or y is None else (z * grid[1] + y) * grid[0] + x,
+            left + column * cell,
+            top + row * cell,
+            cell,
+        )
+        for row, y in enumerate(rows)
+        for column, x in enumerate(columns)
+    ]
 
 
 def _lay_out_line(panel: Panel, blocks: int, chosen: int, axis: str | None) -> _Places:

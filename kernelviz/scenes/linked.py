@@ -110,7 +110,7 @@ class LinkedViews:
             chosen=self.selection.line,
             lit=lines_of_loop(self.schedule, self.kernel, loop) if self.schedule and loop else (),
             changed=changed,
-            margins=margin_notes(self.study.totals) if self.study else {},
+            margins=margin_notes(self.study.totals, self.study.is_complete) if self.study else {},
             notes={line: "\n".join(texts) for line, texts in notes.items()},
         )
 
@@ -156,9 +156,12 @@ class LinkedViews:
         if not totals:
             return [Panel("Memory", "This block uses neither global nor shared memory.", 600)]
         block = coordinates_text(self.selection.block, self.launch.grid)
-        panels = [memory_panel(request, block, thread=self.selection.thread) for request in self.requests]
-        for panel, request in zip(panels, self.requests, strict=True):
-            panel.footer += f"\nLine {line}, {totals_text(request.site, totals[request.site])}."
+        panels, spaces = [], set()
+        for request in self.requests:
+            panel = memory_panel(request, block, None, self.selection.thread, request.site.space not in spaces)
+            panels.append(panel)
+            spaces.add(request.site.space)
+            panel.footer += f"\nLine {line}, {totals_text(request.site, totals[request.site], self.study.is_complete)}."
         if not panels:
             who = f"Warp {warp}" if any(site.line == line for site in totals) else "This block"
             panels.append(Panel(f"Line {line}", f"{who} makes no request to global or shared memory here.", 880))

@@ -49,11 +49,13 @@ def moved_line(line: int, old: str, new: str) -> int | None:
     return None
 
 
-def listing_panel(listing: Listing, most: int = 400) -> Panel:
+def listing_panel(listing: Listing, most: int = 400, is_coloured: bool = True) -> Panel:
     """Of a long text, the first `most` lines."""
     lines = highlighted_lines(listing.text.expandtabs(4), listing.language)
     caption = f"The first {most} of {len(lines):,} lines." if len(lines) > most else ""
     lines = lines[:most]
+    if not is_coloured:
+        lines = [[("", "".join(text for _, text in pieces))] for pieces in lines]
     columns = min(_COLUMNS, max((sum(len(text) for _, text in pieces) for pieces in lines), default=0))
     margins = {number: ", ".join(note.text for note in notes) for number, notes in listing.margins.items()}
     margin_at = _LEFT + columns * _CHARACTER + 12

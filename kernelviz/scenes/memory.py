@@ -30,6 +30,10 @@ _WIDTH = _LEFT + _SPAN + 2
 _LANES_TOP, _MEMORY_TOP = 4, 56
 _SECTOR_HEIGHT = 84
 _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
+_INTRODUCTIONS = {
+    "global": "A warp's 32 threads, its lanes, go to memory together, and memory moves in whole sectors. ",
+    "shared": "Shared memory deals its 4-byte words to 32 banks in turn. Each serves one in a pass, or wavefront. ",
+}
 
 Users = dict[int, list[int]]  # the lanes that use each byte address
 
@@ -38,8 +42,13 @@ def unit_of(space: str) -> str:
     return "wavefront" if space == "shared" else "sector"
 
 
-def memory_panel(request: Request, block: str, source: str | None = None, thread: int | None = None) -> Panel:
-    """`block` names the request's block. With `source`, its line is quoted. The lane of `thread` is marked."""
+def memory_panel(
+    request: Request, block: str, source: str | None = None, thread: int | None = None, is_first: bool = True
+) -> Panel:
+    """`block` names the request's block. With `source`, its line is quoted. The lane of `thread` is marked.
+
+    Only the first panel of a kind of memory says how that memory works.
+    """
     site = request.site
     verdict = "the least possible" if request.cost == request.least_cost else f"where {request.least_cost} would do"
     cost = counted(request.cost, unit_of(site.space))
@@ -49,6 +58,7 @@ def memory_panel(request: Request, block: str, source: str | None = None, thread
     panel.texts.append(_margin(_LANES_TOP + _ROW / 2, "lanes"))
     targets = (_add_banks if site.space == "shared" else _add_sectors)(panel, request)
     _add_lanes(panel, request, targets, thread)
+    panel.footer = _INTRODUCTIONS[site.space] * is_first + panel.footer
     if source is not None:
         code = "".join(source.split("\n")[site.line - 1 : site.line]).strip().expandtabs(1)
         y = panel.height + 14
@@ -107,9 +117,7 @@ def _add_banks(panel: Panel, request: Request) -> dict[int, float]:
 
 
 def _about_banks(request: Request) -> str:
-    text = (
-        "Shared memory deals its 4-byte words to 32 banks in turn. Each bank serves one word in a pass, or wavefront. "
-    )
+    text = ""
     if (group := _lanes_in_phase(request)) < WARP_SIZE:
         text += f"With {request.size} bytes for each lane, the lanes are served {group} at a time. "
     if request.cost > request.least_cost:
@@ -159,7 +167,6 @@ def _add_sectors(panel: Panel, request: Request) -> dict[int, float]:
 
 def _about_sectors(request: Request, users: Users) -> str:
     text = (
-        "A warp's 32 threads, its lanes, go to memory together, and memory moves in whole sectors. "
         f"This request uses {len(users) * request.size:,} of the {request.cost * SECTOR_BYTES:,} bytes in its sectors. "
     )
     if request.addresses.count(-1) == WARP_SIZE - 1:

@@ -78,7 +78,7 @@ def tensor_panel(
             x, y = cells.x + column_at[column] * cells.width, cells.y + row_at[row] * cells.height
             panel.boxes.append(Box(x, y, cells.width, cells.height, FAULT if mark == "alert" else CLEAR, mark=mark))
     if any(box.mark == "axis" for box in panel.boxes):
-        panel.legend.append(LegendEntry("the request below", (CLEAR,), "axis"))
+        panel.legend.append(LegendEntry("one request (see Memory)", (CLEAR,), "axis"))
     if any(box.mark == "alert" for box in panel.boxes):
         panel.legend.append(LegendEntry("in a finding", (FAULT,), "alert"))
     if any(kind.fill == GREY for kind in kinds):

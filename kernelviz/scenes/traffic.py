@@ -37,17 +37,18 @@ def cost_text(site: Site, totals: Totals) -> str:
     return f"{each} {unit_of(site.space)}{'s' * (each != '1')}"
 
 
-def totals_text(site: Site, totals: Totals) -> str:
+def totals_text(site: Site, totals: Totals, is_complete: bool) -> str:
     counts = [counted(totals.requests, "request"), counted(totals.sectors + totals.wavefronts, unit_of(site.space))]
     counts += [counted(totals.conflicts, "bank conflict")] * (site.space == "shared")
-    return f"{site.op} of {site.buffer} in this block: {', '.join(counts)}"
+    where = "this block" if is_complete else "the start of this block"
+    return f"{site.op} of {site.buffer} in {where}: {', '.join(counts)}"
 
 
-def margin_notes(totals: Mapping[Site, Totals]) -> dict[int, list[MarginNote]]:
+def margin_notes(totals: Mapping[Site, Totals], is_complete: bool) -> dict[int, list[MarginNote]]:
     notes: dict[int, list[MarginNote]] = {}
     for site, own in sorted(totals.items(), key=lambda item: item[0].op != "load"):
         text = f"{shortened(site.buffer, 70, 9)}: {cost_text(site, own)}"
-        notes.setdefault(site.line, []).append(MarginNote(text, waste(own) > 1, totals_text(site, own)))
+        notes.setdefault(site.line, []).append(MarginNote(text, waste(own) > 1, totals_text(site, own, is_complete)))
     return notes
 
 
@@ -65,7 +66,9 @@ def traffic_panel(totals: Mapping[Site, Totals], line: int | None, is_complete: 
         assert own.worst
         least, cost, y = own.worst.least_cost, own.worst.cost, top + _ROW / 2
         fill = ACCENT + "26" if site.line == line else CLEAR
-        panel.boxes.append(Box(0, top, _WIDTH, _ROW, fill, tip=totals_text(site, own), pick=f"line {site.line}"))
+        panel.boxes.append(
+            Box(0, top, _WIDTH, _ROW, fill, tip=totals_text(site, own, is_complete), pick=f"line {site.line}")
+        )
         panel.boxes.append(Box(_BARS_AT, top + 4, least * _BAR, _ROW - 8, ACCENT))
         if cost > least:
             panel.boxes.append(Box(_BARS_AT + least * _BAR, top + 4, (cost - least) * _BAR, _ROW - 8, ALERT))

@@ -26,7 +26,7 @@ from kernelviz.widgets.times import Times
 from kernelviz.widgets.view import picked_line
 from kernelviz.widgets.worker import Worker
 
-_STILL_LINES = 60
+_SHORT_LINES, _STILL_LINES = 30, 100
 _FOLLOW_THE_BLOCK = ("memory", "shared tiles", "lanes")
 
 
@@ -156,15 +156,14 @@ class Board:
             raise ArgumentError(f"This kernel has no view {view!r}. {suggest(view, makers, 'views')}")
         return make()
 
-    def still_picture(self) -> list[Sequence[Panel]]:
+    def still_picture(self, is_quick: bool = False) -> list[Sequence[Panel]]:
+        """matplotlib is slow at text, and a cell waits for its picture. So a quick one of long code is plainer."""
         views = self.views
-        if views.warp_steps:
-            detail, requests = views.lane_panels(), []
-        else:
-            requests = views.requests[:2]
-            detail = views.memory_panels()[: len(requests)]
-        launch = [*views.launch_panels(), *views.tensor_panels(requests=requests)]
-        return [[listing_panel(self.pictures.listing(), _STILL_LINES)], launch, detail]
+        is_full = not is_quick or views.kernel.source.count("\n") <= _SHORT_LINES
+        requests = views.requests[:2] if is_full and not views.warp_steps else []
+        detail = views.memory_panels()[: len(requests)] if requests else views.lane_panels() if is_full else []
+        code = listing_panel(self.pictures.listing(), _STILL_LINES, is_coloured=is_full)
+        return [[code], [*views.launch_panels(), *views.tensor_panels(requests=requests)], detail]
 
     @property
     def _runnable(self) -> Kernel | None:

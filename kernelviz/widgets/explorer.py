@@ -345,9 +345,12 @@ class Explorer(NotebookWidget):
         self._draw()
 
     def _still_picture(self) -> Sequence[Sequence[Panel]]:
-        with self._worker.lock:
-            self._worker.wait_until(lambda: not self._board.pictures.is_waiting, _STILL_PICTURE_SECONDS)
-            return self._board.still_picture() if self.kernel else []
+        self._worker.wait_until(lambda: not self._board.pictures.is_waiting, _STILL_PICTURE_SECONDS)
+        return self._board.still_picture(is_quick=True) if self.kernel else []
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        with self._worker.lock:  # parks the background, which would slow matplotlib
+            return super()._repr_mimebundle_(**options)
 
     def __repr__(self) -> str:
         return "\n".join(part for part in (self.error, self.kernel and repr(self.kernel)) if part)

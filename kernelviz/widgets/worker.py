@@ -29,10 +29,6 @@ class Job:
     delay: float = 0
     is_cancelled: bool = False
 
-    def stop_if_cancelled(self, _share: float = 0) -> None:
-        if self.is_cancelled:
-            raise _Cancelled
-
 
 class Worker:
     def __init__(self) -> None:
@@ -97,16 +93,22 @@ class Worker:
             self._changed.notify_all()
             return None
 
+    def _stop_if_cancelled(self, job: Job) -> None:
+        # Taking the lock also parks a simulation while an edit is in hand, which then has Python to itself.
+        with self.lock:
+            if job.is_cancelled:
+                raise _Cancelled
+
     def _run(self, kind: str, job: Job) -> None:
         try:
-            with watched_by(job.stop_if_cancelled):
+            with watched_by(lambda _share: self._stop_if_cancelled(job)):
                 for show in job.work():
                     with self.lock:
-                        job.stop_if_cancelled()
+                        self._stop_if_cancelled(job)
                         show()
                         self._changed.notify_all()
             with self.lock:
-                job.stop_if_cancelled()
+                self._stop_if_cancelled(job)
                 del self._jobs[kind]
         except Exception as error:  # shown in the widget, and raised again by `wait`
             with self.lock:

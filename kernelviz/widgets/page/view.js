@@ -36,7 +36,6 @@ function render({ model, el }) {
   resizing.observe(stage);
 
   function draw() {
-    frame = 0;
     content = JSON.parse(model.get("content"));
     const { listing, buttons, panels = [], message } = content;
     const focused = stage.contains(document.activeElement) && document.activeElement.dataset.key;
@@ -44,16 +43,12 @@ function render({ model, el }) {
     if (message) parts.push(html("div", `kv-message kv-${message.tone}`, { role: "status" }, message.text));
     if (listing) drawListing(stage.querySelector(".kv-code") ?? stage.appendChild(emptyListing()), listing);
     else stage.replaceChildren(...parts.filter(Boolean));
-    revealNews();
+    cancelAnimationFrame(frame);
+    frame = requestAnimationFrame(revealNews); // it measures, so it waits until every view has changed
     tooltip.hidden = true;
     [...stage.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
     if (player && !stage.querySelector("[data-pick='step next']:not([aria-disabled])")) setPlaying(false);
     labelPlayButton();
-  }
-
-  // A drag can send several updates between two frames; only the last is drawn.
-  function drawSoon() {
-    frame ||= requestAnimationFrame(draw);
   }
 
   function showState() {
@@ -145,7 +140,7 @@ function render({ model, el }) {
   stage.addEventListener("focusout", () => point());
   stage.addEventListener("click", onClick);
   stage.addEventListener("keydown", onKey);
-  const listeners = Object.entries({ "change:content": drawSoon, "change:state": showState, "msg:custom": onMessage });
+  const listeners = Object.entries({ "change:content": draw, "change:state": showState, "msg:custom": onMessage });
   for (const listener of listeners) model.on(...listener);
   showState();
   draw();
