@@ -9,7 +9,7 @@ from kernelviz.api.arguments import Arguments, ArrayArgument, arrays_of, missing
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.simulation import simulate
 from kernelviz.api.stages import input_sources, stage_arguments
-from kernelviz.api.touches import Touches, costliest_request, touches_of
+from kernelviz.api.touches import Touches, excess, touches_of, worst_requests
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.nvrtc import HOW_TO_INSTALL
 from kernelviz.ir.expr import Shuffle, walk
@@ -57,29 +57,16 @@ def obstacle(kernel: Kernel) -> str | None:
 class BlockStudy:
     """What one simulated block did."""
 
-    trace: Trace
+    findings: list[Finding]
+    shuffles: list[ShuffleStep]
     touches: list[Touches]
-
-    @property
-    def is_complete(self) -> bool:
-        return not self.trace._machine.is_cut_short
-
-    @property
-    def totals(self) -> dict[Site, Totals]:
-        return {site: totals for site, totals in sorted(self.trace._machine.counters.totals.items()) if totals.worst}
-
-    @property
-    def shuffles(self) -> list[ShuffleStep]:
-        return self.trace._machine.log.shuffles
+    totals: dict[Site, Totals]  # whose `worst` is the most wasteful request
+    worst_by_warp: dict[Site, dict[int, Request]]
+    is_complete: bool
 
     def request(self, site: Site, warp: int | None) -> Request | None:
-        """The costliest at `site`, of one warp or of any."""
-        if warp is None:
-            return self.totals[site].worst
-        block = self.trace._blocks[-1][0]
-        logs = [log for log in self.trace._machine.log.accesses.sites.values() if log.site == site]
-        requests = [request for log in logs if (request := costliest_request(log, block, warp))]
-        return max(requests, key=lambda request: request.cost, default=None)
+        """The most wasteful at `site`, of one warp or of any."""
+        return self.totals[site].worst if warp is None else self.worst_by_warp[site].get(warp)
 
 
 def study_block(kernel: Kernel, position: int, block: int, budget: int | None = FULL_BUDGET) -> BlockStudy:
@@ -90,7 +77,24 @@ def study_block(kernel: Kernel, position: int, block: int, budget: int | None = 
     tiles = module.functions[position].allocations("shared") if module else []
     shapes = {tile.name: tuple(extent for extent in tile.shape if extent > 1) for tile in tiles}
     machine = trace._machine
-    return BlockStudy(trace, touches_of(machine.log.accesses.sites.values(), shapes, not machine.is_cut_short))
+    logs, is_complete = machine.log.accesses.sites.values(), not machine.is_cut_short
+    worst: dict[Site, dict[int, Request]] = {site: {} for site in machine.counters.totals}
+    for log in (log for log in logs if log.site in worst):  # constant memory is not counted
+        for warp, request in worst_requests(log, block).items():
+            worst[log.site][warp] = max(worst[log.site].get(warp, request), request, key=excess)
+    totals = {
+        site: replace(machine.counters.totals[site], worst=max(worst[site].values(), key=excess))
+        for site in sorted(worst, key=lambda site: (site.line, site.op != "load", site))
+        if worst[site]
+    }
+    touches = touches_of(logs, shapes, is_complete)
+    return BlockStudy(trace.findings, machine.log.shuffles, touches, totals, worst, is_complete)
+
+
+def busiest_launch(kernel: Kernel) -> int:
+    """The position of the one with the most threads, or of the last of those."""
+    sizes = [launch.blocks * launch.threads if launch.is_known else 0 for launch in kernel.launches]
+    return max(range(len(sizes)), key=lambda position: (sizes[position], position))
 
 
 def fits_budget(kernel: Kernel, position: int, budget: int) -> bool:

@@ -1,10 +1,13 @@
-"""The lines of printed CUDA that each loop of a schedule became."""
+"""The lines of CUDA that belong to each launch, and to each loop of a schedule."""
 
 from __future__ import annotations
+
+import functools
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.cuda.launch import extent_comment
+from kernelviz.cuda.scanner import find_kernels, line_at
 from kernelviz.ir.expr import LaunchIndex, loads, variables
 from kernelviz.ir.stmt import For, Function, Let, Stmt, Store, VectorLoad, VectorStore, expressions, statements
 from kernelviz.lower.indices import name_prefix
@@ -14,6 +17,21 @@ from kernelviz.schedule.plan import Loop, Stage
 def launch_of_loop(schedule: Schedule, name: str) -> int:
     plan = schedule._plan
     return [stage for stage in plan.stages if not stage.attachment].index(plan.root_of(plan.find(name)[0]))
+
+
+def launch_of_line(kernel: Kernel, line: int) -> int | None:
+    """None for a line outside every kernel's body."""
+    program, launches = kernel._program, kernel.launches
+    if len(launches) == 1:
+        return 0
+    bodies = _body_lines(program.source)
+    names = (launch.name.partition("<")[0] for launch in launches)
+    return next((n for n, name in enumerate(names) if any(a <= line <= b for a, b in bodies.get(name, ()))), None)
+
+
+@functools.lru_cache(maxsize=4)
+def _body_lines(source: str) -> dict[str, list[tuple[int, int]]]:
+    return {k.name: [(line_at(source, a), line_at(source, b)) for a, b in k.bodies] for k in find_kernels(source)}
 
 
 def lines_of_loop(schedule: Schedule, kernel: Kernel, name: str) -> list[int]:

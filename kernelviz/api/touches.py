@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from kernelviz.hardware.warp import WARP_SIZE, count_sectors, count_wavefronts
+from kernelviz.hardware.warp import SECTOR_BYTES, WARP_SIZE, count_sectors, count_wavefronts, warps_in
 from kernelviz.sim.access_log import SiteLog
 from kernelviz.sim.counters import Request
 from kernelviz.sim.footprint import Footprint
@@ -28,10 +29,20 @@ class Touches:
     elements: Array
     is_complete: bool
 
+    @cached_property
+    def distinct(self) -> Array:
+        """The elements, once each."""
+        return distinct_of(self.elements)
+
     @classmethod
     def of(cls, footprint: Footprint, element_size: int) -> Touches:
         found = footprint.threads, footprint.elements, footprint.is_complete
         return cls(footprint.buffer, "global", True, footprint.shape, element_size, *found)
+
+
+def distinct_of(ordered: Array) -> Array:
+    """Several times quicker than `np.unique`, which does not use the order."""
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
 
 
 def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], is_complete: bool) -> list[Touches]:
@@ -45,8 +56,7 @@ def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], i
     found = []
     for (name, space, is_write), group in groups.items():
         region, count = group[0].region, group[0].threads
-        pairs = np.sort(np.concatenate([_pairs(log) for log in group]))
-        elements, threads = np.divmod(pairs[np.diff(pairs, prepend=-1) != 0], count)
+        elements, threads = np.divmod(distinct_of(np.sort(np.concatenate([_pairs(log) for log in group]))), count)
         whole = is_complete and all(log.is_complete for log in group)
         shape = shapes.get(name, region.shape)
         found.append(Touches(name, space, is_write, shape, region.dtype.itemsize, threads, elements, whole))
@@ -58,21 +68,27 @@ def elements_of(request: Request) -> list[int]:
     return [e for at in request.addresses if at >= 0 for e in range(at // size, (at + request.size - 1) // size + 1)]
 
 
-def costliest_request(log: SiteLog, block: int, warp: int) -> Request | None:
-    """The first of a warp's costliest requests at this site, or None if it makes none."""
-    own = log.addresses[:, warp * WARP_SIZE : (warp + 1) * WARP_SIZE]
-    addresses = np.pad(own, ((0, 0), (0, WARP_SIZE - own.shape[1])), constant_values=-1)
-    if (addresses < 0).all():
-        return None
-    if log.site.space == "shared":
-        costs, least = count_wavefronts(addresses, log.size, log.site.op == "load")
-        least_cost = least[costs.argmax()]
-    else:
-        costs = count_sectors(addresses)
-        packed = np.arange(len(set(addresses[costs.argmax()].tolist()) - {-1})) * log.size
-        least_cost = count_sectors(packed[None])[0]
-    lanes = tuple(addresses[costs.argmax()].tolist())
-    return Request(log.site, block, warp, lanes, log.size, log.region.dtype.itemsize, int(costs.max()), int(least_cost))
+def excess(request: Request) -> tuple[float, int]:
+    """Orders requests by their cost as a multiple of the least, and then by their cost."""
+    return request.cost / request.least_cost, request.cost
+
+
+def worst_requests(log: SiteLog, block: int) -> dict[int, Request]:
+    """For each warp that makes one here, the first of its most wasteful requests."""
+    by_thread = np.pad(log.addresses, ((0, 0), (0, -log.threads % WARP_SIZE)), constant_values=-1)
+    found = {}
+    for warp in range(warps_in(log.threads)):
+        addresses = by_thread[:, warp * WARP_SIZE : (warp + 1) * WARP_SIZE]
+        if log.site.space == "shared":
+            costs, least = count_wavefronts(addresses, log.size, log.site.op == "load")
+        else:
+            distinct = count_sectors(addresses // log.size * SECTOR_BYTES)  # as if each address had a sector
+            costs, least = count_sectors(addresses), -(-distinct * log.size // SECTOR_BYTES)
+        worst = np.lexsort((-costs, -costs / np.maximum(least, 1)))[0]
+        if costs[worst]:
+            lanes, sizes = tuple(addresses[worst].tolist()), (log.size, log.region.dtype.itemsize)
+            found[warp] = Request(log.site, block, warp, lanes, *sizes, int(costs[worst]), int(least[worst]))
+    return found
 
 
 def _pairs(log: SiteLog) -> Array:

@@ -93,6 +93,7 @@ def block_panel(
     panel.height = max(y for _, y in places) + height
     _add_warps(panel, threads, selection.warp)
 
+    panel.legend.append(LegendEntry("a warp: 32 threads that run together"))
     entries = (
         (activity and (activity.is_busy & (activity.writes == 0)).any(), "writes no output", pale(warp_colour(0)), ""),
         (not all(busy), "idle", NEUTRAL, "cross"),

@@ -17,14 +17,14 @@ from kernelviz.scenes.code import highlighted_lines
 from kernelviz.scenes.limits import Usage, compiled_usage
 from kernelviz.scenes.listing import code_texts
 from kernelviz.scenes.memory import unit_of
-from kernelviz.scenes.scene import ACCENT, GREY, Box, LegendEntry, Panel, Text
+from kernelviz.scenes.scene import ACCENT, Box, LegendEntry, Panel, Text
 from kernelviz.scenes.traffic import waste
 from kernelviz.sim.counters import Request
 from kernelviz.sweeps.counting import count_accesses
 
 _WIDTH, _LEFT, _BAR, _ROW = 470, 135, 215, 25
 _DIFF_WIDTH, _DIFF_ROW, _DIFF_LINES = 880, 14, 80
-_FILLS = {"A": GREY, "B": ACCENT}
+_FILLS = {"A": "#e69f00", "B": ACCENT}
 _WORTH_SAYING = 1.1  # as a ratio
 _REASONS_GIVEN = 4
 _THREADS_TO_FILL = 2**15
@@ -41,7 +41,8 @@ class Profile:
     usage: Usage  # of the launch with the most threads
     counts: Mapping[str, int]  # for the whole grid; empty if it could not be simulated
     basis: str
-    worst: Mapping[str, Request]  # the most wasteful request in each space
+    worst: Mapping[str, Request]  # in each space, from the line that wastes most in all
+    sectors_per_request: float = 0  # in the first block of each launch
     timing: Timing | None = None
 
     @property
@@ -65,7 +66,7 @@ def profile_of(kernel: Kernel, device: Device) -> Profile:
     if obstacle := inspection.obstacle(kernel):
         raise ArgumentError(obstacle)
     sizes = [launch.blocks * launch.threads for launch in kernel.launches]
-    usage = compiled_usage(kernel, sizes.index(max(sizes)), device)
+    usage = compiled_usage(kernel, inspection.busiest_launch(kernel), device)
     described = (kernel.source, "\n".join(map(str, kernel.launches)), device, sum(sizes), usage)
     try:
         counts = count_accesses(*kernel._call((), {}), is_thorough=True)
@@ -73,9 +74,16 @@ def profile_of(kernel: Kernel, device: Device) -> Profile:
         return Profile(*described, {}, f"not counted, because of a finding at line {fault.findings[0].line}", {})
     except (SimulationLimitError, SourceError) as error:
         return Profile(*described, {}, f"not counted: {error}", {})
-    studies = [inspection.study_block(kernel, position, 0) for position in range(len(sizes))]
-    ranked = sorted((own for study in studies for own in study.totals.values()), key=waste)
-    return Profile(*described, counts.totals, counts.basis, {t.worst.site.space: t.worst for t in ranked if t.worst})
+    sites = [
+        (launch.blocks, own)
+        for position, launch in enumerate(kernel.launches)
+        for own in inspection.study_block(kernel, position, 0).totals.values()
+    ]
+    sites.sort(key=lambda site: site[0] * (site[1].sectors + site[1].wavefronts) * (1 - 1 / waste(site[1])))
+    worst = {own.worst.site.space: own.worst for _, own in sites if own.worst}
+    requests = sum(blocks * own.requests for blocks, own in sites if own.sectors)
+    each = sum(blocks * own.sectors for blocks, own in sites) / (requests or 1)
+    return Profile(*described, counts.totals, counts.basis, worst, each)
 
 
 def comparison_panels(a: Profile, b: Profile) -> list[Panel]:
@@ -122,19 +130,19 @@ def _differences(a: Profile, b: Profile) -> Iterator[tuple[float, str]]:
 
     if a.counts and b.counts:
         for more, less, ratio in unequal(lambda one: one.counts["sectors"]):
-            cause = _wasteful(more, less, "global") or " Its requests are no worse coalesced: it makes more of them."
+            cause = _why_more_sectors(more, less, ratio)
             yield ratio, f"{more.name} asks global memory for {_times(ratio)} sectors.{cause}"
         # Conflicts matter by the share of shared memory's passes that they add.
         for more, less, ratio in unequal(_conflict_factor):
             many, few = (side.profile.counts["conflicts"] for side in (more, less))
-            cause = _wasteful(more, less, "shared")
+            cause = _wasteful(more, "shared")
             yield ratio, f"{more.name} has {many:,} bank conflicts, and {less.name} has {few:,}.{cause}"
         for more, less, ratio in unequal(lambda one: one.counts["wavefronts"] - one.counts["conflicts"]):
             if math.isinf(ratio):
                 yield _WORTH_SAYING, f"{more.name} goes through shared memory, and {less.name} does not."
             else:
                 yield ratio, f"Conflicts aside, {more.name} needs {_times(ratio)} passes through shared memory."
-    for more, less, ratio in unequal(lambda one: one.occupancy):
+    for more, less, ratio in unequal(lambda one: one.occupancy) if a.usage.registers and b.usage.registers else ():
         shares = f"{less.profile.occupancy:.0%} against {more.profile.occupancy:.0%}"
         cause = (
             f"limited by {less.profile.usage.occupancy(a.device).limiter}. It has fewer warps to run while others wait"
@@ -157,15 +165,22 @@ def _conflict_factor(profile: Profile) -> float:
     return wavefronts / (wavefronts - profile.counts["conflicts"]) if wavefronts else 1
 
 
-def _wasteful(side: _Side, other: _Side, space: str) -> str:
-    """The request to blame, if it is worse than any of the other's."""
-
-    def excess(one: Profile) -> float:
-        return one.worst[space].cost / one.worst[space].least_cost if space in one.worst else 1
-
-    if excess(side.profile) <= excess(other.profile):
+def _why_more_sectors(more: _Side, less: _Side, ratio: float) -> str:
+    """Sectors are requests times the sectors of each, so one of the two has grown, or both."""
+    many, few = more.profile.sectors_per_request, less.profile.sectors_per_request
+    if not (many and few):
         return ""
-    request = side.profile.worst[space]
+    text = f" It makes {_times(ratio * few / many)} requests." * (ratio * few / many >= _WORTH_SAYING)
+    if many / few >= _WORTH_SAYING:
+        text += f" Its average request takes {many:.3g} sectors, against {few:.3g}.{_wasteful(more, 'global')}"
+    return text
+
+
+def _wasteful(side: _Side, space: str) -> str:
+    """The request to blame, if there is one."""
+    request = side.profile.worst.get(space)
+    if not request or request.cost == request.least_cost:
+        return ""
     site, cost = request.site, f"{counted(request.cost, unit_of(space))} where {request.least_cost} would do"
     return f" On its line {site.line}, a warp's {site.op} of {site.buffer}[…] takes {cost}."
 
@@ -185,11 +200,13 @@ def _measures_panel(a: Profile, b: Profile) -> Panel:
         _Measure("threads", a.threads, b.threads),
     ]
     basis = a.basis if a.basis == b.basis else f"A, {a.basis}; B, {b.basis}"
+    busiest = ", in the launch with the most threads" * ("\n" in a.heading + b.heading)
     caption = (
-        f"For the whole grid, from the source as written ({basis}). Registers and occupancy are for {a.device.name}."
+        f"For the whole grid, from the source as written ({basis}). "
+        f"Registers and occupancy are for {a.device.name}{busiest}."
     )
     panel = Panel("Side by side", caption, _WIDTH)
-    for measure in (measure for measure in measures if measure.a is not None or measure.b is not None):
+    for measure in (measure for measure in measures if measure.a or measure.b):
         top, longest = panel.height, max(measure.a or 0, measure.b or 0) or 1
         panel.texts.append(Text(_LEFT - 8, top + 10, measure.name, "end", "plain"))
         for y, side, value in ((top, "A", measure.a), (top + 10, "B", measure.b)):

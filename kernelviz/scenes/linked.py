@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from kernelviz.api.inspection import BlockStudy
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
-from kernelviz.api.source_map import launch_of_loop, lines_of_loop
+from kernelviz.api.source_map import launch_of_line, launch_of_loop, lines_of_loop
 from kernelviz.api.touches import Touches, elements_of
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.devices import Device
@@ -56,7 +57,7 @@ class LinkedViews:
             return None
         return self.schedule._plan.find(name)[1].binding
 
-    @property
+    @cached_property
     def touches(self) -> list[Touches]:
         """A block that was cut short may not have reached its output, but its footprint has that."""
         found = self.study.touches if self.study else []
@@ -88,13 +89,13 @@ class LinkedViews:
             return self.selection.line
         return max(totals, key=lambda site: (waste(totals[site]), site.space == "global", -site.line)).line
 
-    @property
+    @cached_property
     def requests(self) -> list[Request]:
         if not self.study:
             return []
         line = self.line
         found = (self.study.request(site, self.selection.warp) for site in self.study.totals if site.line == line)
-        return sorted(filter(None, found), key=lambda request: request.site.op != "load")[:_REQUESTS_SHOWN]
+        return list(filter(None, found))[:_REQUESTS_SHOWN]
 
     def listing(self, changed: Sequence[int] = ()) -> Listing:
         notes: dict[int, list[str]] = {}
@@ -179,11 +180,8 @@ class LinkedViews:
         return [limits, occupancy_panel(usage, estimating_device(device))]
 
     def _own_findings(self) -> list[Finding]:
-        """Those of the launch that is shown, as far as their lines tell."""
-        if len(self.kernel.launches) == 1:
-            return list(self.findings)
-        lines = {site.line for site in self.study.totals} if self.study else set()
-        return [finding for finding in self.findings if finding.line in lines]
+        """Those of the launch that is shown, and of functions that any may call."""
+        return [f for f in self.findings if launch_of_line(self.kernel, f.line) in (None, self.selection.launch)]
 
     def _activity(self) -> Activity | None:
         threads = self.launch.threads

@@ -138,12 +138,15 @@ def _add_sectors(panel: Panel, request: Request) -> dict[int, float]:
     """Each sector is a column of the same height, so the area drawn is the bytes moved."""
     users, sectors = _users(request, request.size), sorted(_users(request, SECTOR_BYTES))
     panel.footer, colour = _about_sectors(request, users), warp_colour(request.warp)
-    pitch = min(40, _SPAN / len(sectors))
-    width, scale = pitch - min(6, pitch / 7.5), _SECTOR_HEIGHT / SECTOR_BYTES  # pixels for a byte
-    left, bottom = _LEFT + (_SPAN - pitch * len(sectors) + pitch - width) / 2, _MEMORY_TOP + _SECTOR_HEIGHT
+    jumps = [after - before > SECTOR_BYTES for before, after in itertools.pairwise(sectors)]
+    gaps = [min(14, 76 / len(jumps)) if is_jump else 1 for is_jump in jumps]
+    width, scale = min(36, (_SPAN - sum(gaps)) / len(sectors)), _SECTOR_HEIGHT / SECTOR_BYTES  # pixels for a byte
+    left, bottom = _LEFT + (_SPAN - width * len(sectors) - sum(gaps)) / 2, _MEMORY_TOP + _SECTOR_HEIGHT
     targets, label_end = {}, 0.0
     for number, sector in enumerate(sectors):
-        x = left + number * pitch
+        x = left + number * width + sum(gaps[:number])
+        if number and jumps[number - 1]:
+            panel.texts.append(Text(x - gaps[number - 1] / 2, bottom - 10, "//"))
         panel.boxes.append(Box(x, _MEMORY_TOP, width, _SECTOR_HEIGHT, NEUTRAL, tip=f"the sector at byte {sector}"))
         for address, lanes in users.items():
             if sector <= address < sector + SECTOR_BYTES:
@@ -162,6 +165,8 @@ def _add_sectors(panel: Panel, request: Request) -> dict[int, float]:
     panel.legend.append(LegendEntry(f"bytes that a lane {_VERBS[request.site.op]}", (colour,)))
     if len(users) * request.size < len(sectors) * SECTOR_BYTES:
         panel.legend.append(LegendEntry("bytes that come along unused", (NEUTRAL,)))
+    if any(jumps):
+        panel.legend.append(LegendEntry("//: a jump in memory"))
     return targets
 
 
@@ -173,6 +178,9 @@ def _about_sectors(request: Request, users: Users) -> str:
         text += "Only one lane takes part, so there is nothing to coalesce."
     elif request.cost == request.least_cost:
         text += "They could not fit in fewer: the access is coalesced."
+    elif request.size < request.element_size:
+        text += f"It is not coalesced: each lane uses {request.size} bytes of a {request.element_size}-byte struct. "
+        text += "With an array for each field, it could be."
     elif max(users) - min(users) == (len(users) - 1) * request.size:
         text += "They are side by side, but start partway into a sector, and so spill into one more."
     else:

@@ -23,7 +23,8 @@ from kernelviz.scenes.scene import (
     pale,
     warp_colour,
 )
-from kernelviz.sim.first_block import ShuffleStep
+from kernelviz.scenes.shuffle_flow import flows_of
+from kernelviz.sim.first_block import MAX_LOGGED_SHUFFLES, ShuffleStep
 from kernelviz.sim.lanes import Array
 
 STEPS_SHOWN = 10
@@ -49,29 +50,36 @@ def shuffle_panel(
         counted(len(steps), "step") if len(shown) == len(steps) else f"steps {shown[0]} to {shown[-1]} of {len(steps)}"
     )
     panel.caption = f"{which}, with simulated values. Each arrow is a lane reading what another lane holds."
+    if len(all_steps) >= MAX_LOGGED_SHUFFLES:
+        panel.caption += f" Only the block's first {MAX_LOGGED_SHUFFLES:,} shuffles are kept."
     panel.texts += [
         Text(_LEFT - 8, 7, "lane", "end"),
         *(Text(_middle(lane), 7, str(lane)) for lane in range(WARP_SIZE)),
     ]
 
-    used, needed = _what_matters(steps, threads)
+    flows = flows_of(steps, threads)
     colour, reached = warp_colour(warp), len(steps) if current is None else current
     y: float = _TOP
     for number in shown:
-        step = steps[number]
+        step, flow = steps[number], flows[number]
         panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "holds", "end", "plain"))
-        if number <= reached or (number == reached + 1 and _continues(steps, reached, threads)):
-            fills = [colour if is_needed else pale(colour) for is_needed in needed[number]]
+        if number <= reached or (number == reached + 1 and flows[reached].feeds == "next step"):
+            fills = [colour if is_needed else pale(colour) for is_needed in flow.is_needed]
             panel.boxes += [_held(step, thread, y, fill) for thread, fill in zip(threads, fills, strict=True)]
         else:
             panel.boxes += _blank_row(threads, y)
         y += _ROW
         _add_call(panel, step, number, threads, y, is_current=number == current)
         if number <= reached:
-            _add_reads(panel, step, threads, y, used[number])
+            _add_reads(panel, step, threads, y, flow.is_used)
         y += _GAP
-        if number == shown[-1] or not _continues(steps, number, threads):
-            y = _add_outcome(panel, step, threads, y, number <= reached) + (0 if number == shown[-1] else 14)
+        if flow.feeds == "next step" and number != shown[-1]:
+            continue
+        if flow.feeds != "store":
+            y = _add_received(panel, step, threads, y, number <= reached)
+        if any(thread in step.stores for thread in threads):
+            y = _add_stores(panel, step, threads, y + 4 * (flow.feeds != "store"), number <= reached)
+        y += 14 * (number != shown[-1])
     panel.height = y
     _add_legend(panel, colour, threads)
     return panel
@@ -105,9 +113,9 @@ def _add_reads(panel: Panel, step: ShuffleStep, threads: range, y: float, is_use
 def _add_legend(panel: Panel, colour: str, threads: range) -> None:
     styles, marks = {line.style for line in panel.lines}, {box.mark for box in panel.boxes}
     panel.legend += [
-        LegendEntry("a read that reaches the result", mark="arrow"),
-        LegendEntry("a read that has no effect on it", mark="faint arrow"),
-        LegendEntry("a value with no effect on it", (pale(colour),)),
+        LegendEntry("a read", mark="arrow"),
+        *[LegendEntry("a read that cannot reach the result", mark="faint arrow")] * ("faint arrow" in styles),
+        *[LegendEntry("a value that cannot", (pale(colour),))] * any(box.fill == pale(colour) for box in panel.boxes),
         *[LegendEntry("a read from a lane that is absent or not in the mask", mark="alert arrow")]
         * ("alert arrow" in styles),
         *[LegendEntry("?: undefined", (pale(ALERT),))] * any(box.label == "?" for box in panel.boxes),
@@ -123,33 +131,6 @@ def _blank_row(threads: range, y: float) -> list[Box]:
 
 def _middle(lane: int) -> float:
     return _LEFT + (lane + 0.5) * _CELL
-
-
-def _stores(step: ShuffleStep, threads: range) -> Array:
-    return np.array([thread in step.stores for thread in threads])
-
-
-def _continues(steps: Sequence[ShuffleStep], number: int, threads: range) -> bool:
-    """Whether the next step works on this one's result."""
-    return number + 1 < len(steps) and not _stores(steps[number], threads).any()
-
-
-def _what_matters(steps: Sequence[ShuffleStep], threads: range) -> tuple[list[Array], list[Array]]:
-    """For each step: the lanes whose read changes a value on its way to a store, and those that hold such a value."""
-    readers: list[Array] = []
-    holders: list[Array] = []
-    needed = np.zeros(len(threads), bool)
-    for number, step in reversed(list(enumerate(steps))):
-        used = step.active[threads] & step.received_is_defined[threads] & (step.source_lane[threads] < len(threads))
-        if _continues(steps, number, threads):
-            used &= steps[number + 1].sent[threads] != step.sent[threads]
-        else:
-            needed = _stores(step, threads) if _stores(step, threads).any() else step.active[threads].copy()
-        used &= needed
-        needed[step.source_lane[threads][used]] = True
-        readers.append(used)
-        holders.append(needed.copy())
-    return readers[::-1], holders[::-1]
 
 
 def _call_text(step: ShuffleStep, threads: range) -> str:
@@ -173,11 +154,11 @@ def _short(value: Any) -> str:
         f"{number:.4g}",
         f"{number:.3g}",
         f"{number:.2g}",
-        f"{number:.0f}" if abs(number) >= 1 else f"{number:.2f}",
+        f"{number:.0f}" if abs(number) >= 1 else f"{number:.2f}" if abs(number) >= 0.01 else f"{number:.0e}",
     ):
         if len(text := text.replace("0.", ".", 1) if abs(number) < 1 else text) <= 4:
             return text
-    return f"{number:.0e}".replace("e+0", "e").replace("e+", "e")
+    return f"{number:.0e}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
 
 
 def _held(step: ShuffleStep, thread: int, y: float, fill: str) -> Box:
@@ -194,10 +175,20 @@ def _held(step: ShuffleStep, thread: int, y: float, fill: str) -> Box:
     return Box(*place, fill, _short(step.sent[thread]), tip, thread)
 
 
-def _add_outcome(panel: Panel, step: ShuffleStep, threads: range, y: float, is_reached: bool) -> float:
-    """The row under a run of steps: what lanes store or, if none does, what they received."""
-    does_store = _stores(step, threads).any()
-    panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "stores" if does_store else "receives", "end", "plain"))
+def _add_received(panel: Panel, step: ShuffleStep, threads: range, y: float, is_reached: bool) -> float:
+    panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "receives", "end", "plain"))
+    for lane, thread in enumerate(threads):
+        box = Box(_LEFT + lane * _CELL, y, _CELL, _ROW, NEUTRAL)
+        if is_reached and step.active[thread]:
+            label = _short(step.received[thread]) if step.received_is_defined[thread] else "?"
+            fill = pale(ALERT) if label == "?" else NEUTRAL
+            box = box._replace(fill=fill, label=label, tip=f"lane {lane} receives {label}", link=thread)
+        panel.boxes.append(box)
+    return y + _ROW
+
+
+def _add_stores(panel: Panel, step: ShuffleStep, threads: range, y: float, is_reached: bool) -> float:
+    panel.texts.append(Text(_LEFT - 8, y + _ROW / 2, "stores", "end", "plain"))
     panel.boxes += [] if is_reached else _blank_row(threads, y)
     for lane, thread in enumerate(threads if is_reached else ()):
         place = (_LEFT + lane * _CELL, y, _CELL, _ROW)
@@ -205,10 +196,6 @@ def _add_outcome(panel: Panel, step: ShuffleStep, threads: range, y: float, is_r
             target, value = step.stores[thread]
             tip = f"lane {lane} stores {value!s} in {target}"
             panel.boxes.append(Box(*place, pale(ACCENT), _short(value), tip, thread, mark="chosen"))
-        elif not does_store and step.active[thread]:
-            label = _short(step.received[thread]) if step.received_is_defined[thread] else "?"
-            fill = pale(ALERT) if label == "?" else NEUTRAL
-            panel.boxes.append(Box(*place, fill, label, f"lane {lane} receives {label}", thread))
         else:
             panel.boxes.append(Box(*place, NEUTRAL, tip=f"lane {lane} stores nothing", link=thread))
     storing = [thread for thread in threads if thread in step.stores]

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from kernelviz.api.touches import Touches
+from kernelviz.api.touches import Touches, distinct_of
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import counted
 from kernelviz.hardware.warp import SECTOR_BYTES, WARP_SIZE
@@ -46,7 +46,7 @@ def tensor_panel(
     """`outlined` elements are those of the request that is drawn, and `faulty` ones have findings."""
     name, shape, verb = touches.buffer, touches.shape or (1,), "writes" if touches.is_write else "reads"
     is_chosen = selection.covers(touches.threads)
-    count = len(_distinct(touches.elements[is_chosen]))
+    count = len(distinct_of(touches.elements[is_chosen]))
     caption = f"{_who(launch, selection)} {verb} {'at least ' * (not touches.is_complete)}{counted(count, 'element')}"
     panel = Panel(f"{name}, {'written' if touches.is_write else 'read'}", caption, _MIN_WIDTH)
     if not len(touches.elements):
@@ -63,7 +63,7 @@ def tensor_panel(
         kinds=kinds, table=table.tolist()
     )
     _label_owners(panel, cells, launch)
-    if np.count_nonzero(table > 0) < len(_distinct(touches.elements)):
+    if np.count_nonzero(table > 0) < len(touches.distinct):
         panel.caption += "; part is drawn"
 
     marks: dict[int, Mark] = {
@@ -90,11 +90,6 @@ def tensor_panel(
     return panel
 
 
-def _distinct(ordered: Array) -> Array:
-    """Several times quicker than `np.unique`, which does not use the order."""
-    return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
-
-
 def _who(launch: Launch, selection: Selection) -> str:
     if selection.thread is not None:
         return f"thread {coordinates_text(selection.thread, launch.block)}"
@@ -108,32 +103,32 @@ def _window(touches: Touches, row_length: int, focus: int) -> tuple[Array, Array
         low, high = int(used.min()) // unit * unit, min(-(-(int(used.max()) + 1) // unit) * unit, end)
         if high - low <= _MAX_SIDE:
             return np.arange(low, high)
-        distinct = _distinct(np.sort(used, kind="stable"))
+        distinct = distinct_of(np.sort(used, kind="stable"))
         first = int(np.searchsorted(distinct, wanted)) // _MAX_SIDE * _MAX_SIDE
         return distinct[first : first + _MAX_SIDE]
 
-    row_of, column_of = np.divmod(touches.elements, row_length)
-    rows = side(row_of, focus // row_length, 1, 2**62)
+    rows = side(touches.distinct // row_length, focus // row_length, 1, 2**62)
     # Whole sectors, so that the unused neighbours of a strided access show.
     unit = max(1, SECTOR_BYTES // touches.element_size) if touches.space == "global" else row_length
-    in_rows = (row_of >= rows[0]) & (row_of <= rows[-1])
-    return rows, side(column_of[in_rows], focus % row_length, unit, min(row_length, math.prod(touches.shape)))
+    in_rows = touches.distinct[slice(*np.searchsorted(touches.distinct, (rows[[0, -1]] + [0, 1]) * row_length))]
+    return rows, side(in_rows % row_length, focus % row_length, unit, min(row_length, math.prod(touches.shape)))
 
 
 def _kinds(
     launch: Launch, touches: Touches, is_chosen: Array, rows: Array, columns: Array, row_length: int
 ) -> tuple[list[CellKind], Array]:
     """A kind for each set of threads that touch a cell, and each cell's kind. The first is for no threads."""
-    row_of, column_of = np.divmod(touches.elements, row_length)
-    shown = np.flatnonzero(np.isin(row_of, rows) & np.isin(column_of, columns))
-    cell = np.searchsorted(rows, row_of[shown]) * len(columns) + np.searchsorted(columns, column_of[shown])
+    drawn = (rows[:, None] * row_length + columns).ravel()
+    starts, stops = (np.searchsorted(touches.elements, drawn, side) for side in ("left", "right"))
+    counts = stops - starts
+    cell = np.repeat(np.arange(len(drawn)), counts)
+    shown = np.arange(len(cell)) + (stops - np.cumsum(counts))[cell]  # the positions of the cells' pairs
     threads, size, own = touches.threads[shown], len(rows) * len(columns), is_chosen[shown]
     first, last, own_first, own_last = (np.full(size, start) for start in (launch.threads, -1, launch.threads, -1))
     np.minimum.at(first, cell, threads)
     np.maximum.at(last, cell, threads)
     np.minimum.at(own_first, cell[own], threads[own])
     np.maximum.at(own_last, cell[own], threads[own])
-    counts = np.bincount(cell, minlength=size)
     facts, radices = (counts, first, last + 1, own_first, own_last + 1), (launch.threads + 1,) * 5
     distinct, positions = np.unique(np.ravel_multi_index(facts, radices)[counts > 0], return_inverse=True)
     kinds = [CellKind(_UNTOUCHED, "not this block" if touches.is_complete else "not reached in the simulation")]
@@ -199,7 +194,7 @@ def _add_map(panel: Panel, touches: Touches, row_length: int) -> None:
         length = max(3.5, (int(used.max()) + 1 - int(used.min())) / whole * room)
         return min(int(used.min()) / whole * room, room - length), length
 
-    row_of, column_of = np.divmod(touches.elements, row_length)
+    row_of, column_of = np.divmod(touches.distinct, row_length)
     (x, wide), (y, tall) = stretch(column_of, row_length, width), stretch(row_of, height_in_rows, height)
     tip = f"rows {row_of.min():,} to {row_of.max():,}, columns " * (height_in_rows > 1)
     tip += f"{column_of.min():,} to {column_of.max():,}"

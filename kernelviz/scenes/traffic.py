@@ -23,7 +23,7 @@ class MarginNote(NamedTuple):
 
 
 def waste(totals: Totals) -> float:
-    """The costliest request, as a multiple of the least that it could cost."""
+    """The most wasteful request, as a multiple of the least that it could cost."""
     assert totals.worst
     return totals.worst.cost / totals.worst.least_cost
 
@@ -46,7 +46,7 @@ def totals_text(site: Site, totals: Totals, is_complete: bool) -> str:
 
 def margin_notes(totals: Mapping[Site, Totals], is_complete: bool) -> dict[int, list[MarginNote]]:
     notes: dict[int, list[MarginNote]] = {}
-    for site, own in sorted(totals.items(), key=lambda item: item[0].op != "load"):
+    for site, own in totals.items():
         text = f"{shortened(site.buffer, 70, 9)}: {cost_text(site, own)}"
         notes.setdefault(site.line, []).append(MarginNote(text, waste(own) > 1, totals_text(site, own, is_complete)))
     return notes
@@ -55,12 +55,13 @@ def margin_notes(totals: Mapping[Site, Totals], is_complete: bool) -> dict[int, 
 def traffic_panel(totals: Mapping[Site, Totals], line: int | None, is_complete: bool) -> Panel:
     caption = "Counted in this block" + ("" if is_complete else ", which is too long to simulate to its end")
     caption += ", for the source as written. The compiler may merge or hoist accesses."
-    shown = sorted(sorted(totals, key=lambda site: (site.line != line, -waste(totals[site])))[:_MAX_ROWS])
+    kept = sorted(totals, key=lambda site: (site.line != line, -waste(totals[site])))[:_MAX_ROWS]
+    shown = [site for site in totals if site in kept]
     if len(shown) < len(totals):
         caption += f" These are the {_MAX_ROWS} most wasteful of {len(totals)}."
     panel = Panel("Memory traffic by line", caption, _WIDTH, _ROW * (len(shown) + 1))
     panel.texts += [Text(x, _ROW / 2, name, "end") for name, x in _COLUMNS]
-    panel.texts += [Text(40, _ROW / 2, "access", "start"), Text(_BARS_AT, _ROW / 2, "costliest request", "start")]
+    panel.texts += [Text(40, _ROW / 2, "access", "start"), Text(_BARS_AT, _ROW / 2, "most wasteful request", "start")]
     for row, site in enumerate(shown, 1):
         own, top = totals[site], row * _ROW
         assert own.worst

@@ -6,10 +6,11 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
+from dataclasses import replace
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
-from kernelviz.api.source_map import lines_of_loop
+from kernelviz.api.source_map import launch_of_line, lines_of_loop
 from kernelviz.errors import ArgumentError, suggest
 from kernelviz.hardware.devices import Device
 from kernelviz.scenes.linked import LinkedViews
@@ -46,6 +47,7 @@ class Board:
         self.times = Times(worker, executor, results, self.pictures.mark_findings, on_change)
         self.pinning = Pinning(worker, on_change, self.times.time_of)
         self._hardware = HardwareUse(worker, on_change)
+        self._example_sizes = ""
         self._tabs: list[Tab] = []
         self._block_tabs: list[Tab] = []
 
@@ -56,6 +58,9 @@ class Board:
         return self.pictures.views
 
     def show(self, kernel: Kernel, schedule: Schedule | None, device: Device | None, continues_edit: bool) -> None:
+        given, kernel = kernel._defaults, kernel._with_example_sizes()
+        examples = [f"{name} = {value}" for name, value in kernel._defaults.items() if name not in given]
+        self._example_sizes = bool(examples) * f"with the example size{'s' * (len(examples) > 1)} {', '.join(examples)}"
         self.pictures.show(kernel, schedule, continues_edit)
         self._hardware.show(kernel, device)
         self.pinning.show(kernel, device)
@@ -84,7 +89,8 @@ class Board:
             for view, own in states.items():
                 held.enter_context(view.hold_sync())
                 view.state = "stale" if is_stale and not (view is self.tabs.detail and is_open == "times") else own
-            self.code.show(pictures.listing(), views.schedule)
+            listing = pictures.listing()
+            self.code.show(replace(listing, heading=f"{listing.heading} {self._example_sizes}".strip()), views.schedule)
             pictures.draw(shows_requests=is_open in ("memory", "shared tiles"))
             if self._block_tabs or not pictures.is_waiting or self.tabs.wanted:
                 self.tabs.show(self._tabs, keeps_page=pictures.is_waiting and is_open in _FOLLOW_THE_BLOCK)
@@ -173,6 +179,8 @@ class Board:
         for finding in self.views.findings:
             if line in (finding.line, finding.other_line) and finding.threads:
                 block, thread = finding.threads[0 if line == finding.line else -1]
+                if (position := launch_of_line(self.views.kernel, line)) is not None:
+                    self.select("launch", position)
                 if block < self.views.launch.blocks and thread < self.views.launch.threads:
                     self.select("block", block)
                     self.select("thread", thread)

@@ -6,6 +6,8 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
@@ -24,10 +26,11 @@ from kernelviz.widgets.edit_bar import EditBar, edited
 from kernelviz.widgets.history import History
 from kernelviz.widgets.loop_edits import refusal_text
 from kernelviz.widgets.plumbing import is_from_browser, set_class
+from kernelviz.widgets.schedule_form import full_name
 from kernelviz.widgets.schedule_subject import ScheduleSubject
 from kernelviz.widgets.selecting import PARTS
 from kernelviz.widgets.subject import State, Subject
-from kernelviz.widgets.sweep_values import values_to_sweep
+from kernelviz.widgets.sweep_values import check_can_hold, values_to_sweep
 from kernelviz.widgets.times import Swept
 from kernelviz.widgets.toolbar import Toolbar
 from kernelviz.widgets.view import View
@@ -62,7 +65,9 @@ class Explorer(NotebookWidget):
         self._subject, self._worker = subject, Worker()
         self._observers: dict[Any, Callable[..., None]] = {}
         self._is_adjusting = False
+        self._build_error: str | None = None
         self._draft: Schedule | None = None  # as the controls have it, even if it does not build
+        self._loop: str | None = None  # the chosen one, which the last kernel that built may lack
 
         pick = self._guarded(self._pick)
         subject.choose_loop = functools.partial(pick, "loop")
@@ -70,9 +75,9 @@ class Explorer(NotebookWidget):
         actions = {name: self._guarded(action) for name, action in {**actions, "Stop": self._stop}.items()}
         self._toolbar = Toolbar(actions, device, shuffle if subject.builds else None, subject.controls)
         self._board = board = Board(self._worker, pick, self._draw, executor, results)
-        self._edit_bar, self._error_view = EditBar(pick), View()
+        self._edit_bar, self._refusal_view, self._error_view = EditBar(pick), View(), View()
 
-        notes = [self._error_view, board.pictures.note_view, board.times.status_view]
+        notes = [self._refusal_view, self._error_view, board.pictures.note_view, board.times.status_view]
         side = ipywidgets.VBox([*subject.rows, self._edit_bar.view, *notes]).add_class("kv-controls")
         set_class(side, "kv-none", not subject.rows)
         set_class(board.code.view, "kv-alone", not subject.rows)
@@ -83,13 +88,14 @@ class Explorer(NotebookWidget):
         own = {name: control.value for name, control in self._toolbar.controls.items()}
         self._history = History(subject.first._replace(values={**subject.first.values, **own}))
         self._guarded(self._show)()
-        if isinstance(subject, ScheduleSubject) and self.schedule and not self.schedule._steps and self.schedule.loops:
-            self.select(loop=self.schedule.loops[-len(self.schedule._plan.stages[-1].loops)])
+        if isinstance(subject, ScheduleSubject) and self._draft and not self._draft._steps:
+            self.select(loop=next((loop.name for loop in self._draft._plan.stages[-1].loops), None))
 
     @property
     def selection(self) -> Selection:
         """What is chosen: `launch`, `loop`, `block`, `warp`, `thread`, `line`, `element` and `step`."""
-        return self._board.views.selection
+        views = self._board.pictures.views
+        return replace(views.selection if views else Selection(), loop=self._loop)
 
     @property
     def status(self) -> str:
@@ -123,10 +129,12 @@ class Explorer(NotebookWidget):
         with self._worker.lock:
             try:
                 for part in (part for part in PARTS if part in parts):
-                    self._board.select(part, parts[part])
+                    if part == "loop":
+                        self._choose_loop(parts[part])
+                    else:
+                        self._board.select(part, parts[part])
             finally:
-                self._edit_bar.refusal = ""
-                self._draw()
+                self._say("")
 
     def edit(self, loop: str | None, name: str) -> None:
         """Press one of a loop's buttons, such as "split", "move out" or "cache A in shared".
@@ -141,11 +149,11 @@ class Explorer(NotebookWidget):
             before, state = self._draft, self._history.current
             new = self._subject.state_of(after := edited(before, loop, name))
             new = new._replace(values={**new.values, **{key: state.values[key] for key in self._toolbar.controls}})
-            if not self.error:
+            if not self._build_error:
                 self._build(new, after)
             self._go_to(new)
             made = [other for other in after.loops if other not in before.loops]
-            if loop and loop not in after.loops and made and not self.error:
+            if loop and loop not in after.loops and made:
                 self.select(loop=made[-1])
 
     def undo(self) -> None:
@@ -176,7 +184,7 @@ class Explorer(NotebookWidget):
     def run(self) -> None:
         """Press Run: check the kernel in the background and, on a GPU, time it."""
         with self._worker.lock:
-            if self.kernel and not self.error:
+            if self.kernel and not self._build_error:
                 self._board.times.run(self._board.views.kernel, self._history.current)
                 self._draw()
 
@@ -188,6 +196,7 @@ class Explorer(NotebookWidget):
             given = values_to_sweep(self.controls[control]) if values is None else values
             if not (chosen := list(given) if is_sequence(given) else [given]):
                 raise ArgumentError(f"Give the values to try, as in sweep({control!r}, [8, 16]).")
+            check_can_hold(self.controls[control], control, chosen)
             state = self._history.current
             swept = Swept(control, chosen, [self._subject.changed(state, control, value) for value in chosen])
             self._board.times.sweep(swept, self._build, self._toolbar.device_in(state.values))
@@ -218,14 +227,16 @@ class Explorer(NotebookWidget):
     # From the controls to a kernel.
 
     def _guarded(self, callback: Callable[..., None]) -> Callable[..., None]:
-        """ipywidgets hides a browser event's error, so we show it."""
+        """ipywidgets hides a browser event's error, so we show it until the next event."""
 
         def guarded(*args: Any) -> None:
             with self._worker.lock:
                 try:
                     callback(*args)
+                except KernelvizError as error:
+                    self._say(refusal_text(error))
                 except Exception as error:
-                    self._set_error(error_text(error))
+                    self._say("", error_text(error))
 
         return guarded
 
@@ -246,23 +257,26 @@ class Explorer(NotebookWidget):
         self._show(self._history.record(state, dragged))
 
     def _show(self, continues_edit: bool = False) -> None:
-        state, self._edit_bar.refusal, self._draft = self._history.current, "", None
+        if self.comm is None:
+            raise ArgumentError("This explorer is closed. Open another on its `schedule` or its `kernel`.")
+        state, self._draft = self._history.current, None
         self._is_adjusting = True
         try:
             self._arrange(state)
-            made = self._subject.make(state)
+            made = self._subject.make(state, self._toolbar.device_in(state.values))
             self._draft = made if isinstance(made, Schedule) else None
             self._subject.reflect(state, made)
             kernel = self._build(state, made)
-            self._board.show(kernel._with_example_sizes(), self._draft, self._device, continues_edit)
-            self.kernel, self.schedule = kernel, self._draft
-            problem = None
+            self._board.show(kernel, self._draft, self._device, continues_edit)
+            self.kernel, self.schedule, self._build_error = kernel, self._draft, None
+            if self._loop and self._draft and self._loop in self._draft.loops and not self._board.views.selection.loop:
+                self._choose_loop(self._loop)
         except Exception as error:  # the user's function may fail in any way
-            problem = error_text(error)
-            self._board.times.stop("", "run")
+            self._build_error = error_text(error)
+            self._board.times.show(None)
         finally:
             self._is_adjusting = False
-        self._set_error(problem)
+        self._say("")
 
     def _arrange(self, state: State) -> None:
         self._subject.arrange(state)
@@ -279,49 +293,53 @@ class Explorer(NotebookWidget):
         return optional_device(self._toolbar.device_in(self._history.current.values))
 
     def _build(self, state: State, made: Schedule | Kernel | None = None) -> Kernel:
-        made = made or self._subject.make(state)
+        made = made or self._subject.make(state, self._toolbar.device_in(state.values))
         if isinstance(made, Kernel):
             return made
         return made.build(self._toolbar.device_in(state.values), state.values[self._toolbar.shuffle_name])
 
     # From the kernel to the page, and clicks from there.
 
-    def _set_error(self, message: str | None) -> None:
-        self.error = message
-        self._error_view.show(message=message or "", tone="bad")
+    def _say(self, refusal: str, fault: str | None = None) -> None:
+        """A refusal leaves the kernel as it is, so it is no `error`. A fault of ours is one."""
+        self.error = fault or self._build_error
+        self._error_view.show(message=self.error or "", tone="bad")
+        self._refusal_view.show(message=refusal, tone="unsure")
         self._draw()
 
     def _draw(self) -> None:
-        board, history = self._board, self._history
+        board, history, is_built = self._board, self._history, not self._build_error
         sweepable = [name for name, control in self._subject.controls.items() if len(values_to_sweep(control)) > 1]
-        board.draw(history.current, sweepable, is_stale=bool(self.error))
-        loop = board.pictures.views.selection.loop if board.pictures.views else None
-        loop = loop if self._draft and loop in self._draft.loops else None
-        self._subject.mark_loops(loop, [] if self.error else board.loops_on_line())
+        board.draw(history.current, sweepable, is_stale=not is_built)
+        if is_built:
+            self._loop = board.views.selection.loop
+        loop = self._loop if self._draft and self._loop in self._draft.loops else None
+        self._subject.mark_loops(loop, board.loops_on_line() if is_built else [])
         if isinstance(self._subject, ScheduleSubject):
             self._edit_bar.show(self._draft, loop)
-        can_run = self.kernel and not self.error and not board.pictures.obstacle
+        can_run = is_built and not board.pictures.obstacle
         self._toolbar.enable(
             Undo=history.can_undo,
             Redo=history.can_redo,
             Reset=not history.current.is_like(history.first),
             Pin=can_run,
             Run=can_run,
-            Stop=board.pictures.is_busy or board.times.busy,
+            Stop=board.pictures.is_busy or board.times.busy or board.pinning.is_busy,
         )
 
+    def _choose_loop(self, name: str | None) -> None:
+        if self._build_error and self._draft:
+            self._loop = name and full_name(self._draft._plan, name)
+        else:
+            self._board.select("loop", name)
+
     def _pick(self, what: str, which: str) -> None:
-        self._edit_bar.refusal, times = "", self._board.times
-        if not self.kernel:
-            return
+        times = self._board.times
         if what == "edit":
-            try:
-                self.edit(self.selection.loop, which)
-            except KernelvizError as error:
-                self._edit_bar.refusal = refusal_text(error)
-        elif what == "loop" and self.schedule and which in self.schedule.loops:
-            self._board.select("loop", None if which == self.selection.loop else which)
-        elif what == "save":
+            self.edit(self._loop, which)
+        elif what == "loop":
+            self._choose_loop(None if which == self._loop else which)
+        elif what == "save" and self.kernel:
             self._board.code.save(self.kernel)
         elif what == "unpin":
             self._set_pinned(None)
@@ -331,8 +349,9 @@ class Explorer(NotebookWidget):
             states = times.swept.states if what == "point" and times.swept else [run.state for run in times.runs]
             self._go_to(states[int(which)])
         else:
-            self._board.pick(what, which)
-        self._draw()
+            with suppress(ArgumentError):  # a dimmed picture may show what the new kernel lacks
+                self._board.pick(what, which)
+        self._say("")
 
     def _set_pinned(self, kernel: Kernel | None) -> None:
         self._board.pinning.pinned = kernel
@@ -341,7 +360,8 @@ class Explorer(NotebookWidget):
 
     def _stop(self) -> None:
         self._board.pictures.stop()
-        self._board.times.stop("Stopped.", "run", "sweep")
+        self._board.times.stop()
+        self._board.pinning.stop()
         self._draw()
 
     def _still_picture(self) -> Sequence[Sequence[Panel]]:

@@ -72,7 +72,7 @@ class FunctionSubject(Subject):
         self.controls[name] = control
         self.rows.append(control if control.description else labelled(name, control))
 
-    def make(self, state: State) -> Schedule | Kernel:
+    def make(self, state: State, device: str | None) -> Schedule | Kernel:
         made = self._function(**self._fixed, **{name: state.values[name] for name in self.controls})
         if not isinstance(made, Tensor | Schedule | Kernel):
             raise ArgumentError(f"The function must return a schedule or a kernel, but returned {type(made).__name__}.")

@@ -14,7 +14,9 @@ from kernelviz.ir.expr import Buffer
 from kernelviz.ir.extents import largest
 from kernelviz.schedule.plan import Plan, Stage
 from kernelviz.widgets.schedule_form import SERIAL, ScheduleForm, full_name, replayed
+from kernelviz.widgets.starter import starter_schedule
 
+START = "One thread does everything. Split and bind a loop, or"
 _SCOPES = {
     "shared": ("shared", "The block loads the part of {tensor} read under {loop} once, and its threads share it."),
     "local": ("registers", "Each thread loads the part of {tensor} that it reads under {loop} into registers."),
@@ -34,20 +36,26 @@ class Edit(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.group} {self.label}".strip()
+        return f"{self.group.removeprefix(START)} {self.label}".strip()
 
 
 _Offer = tuple[str, str, str, bool | None, Callable[[], Schedule]]
 
 
 def edits_of(schedule: Schedule, loop: str) -> list[Edit]:
-    edits = []
-    for *description, make in (*_loop_offers(schedule, loop), *_storage_offers(schedule, loop)):
-        try:
-            edits.append(Edit(*description, make()))  # type: ignore[call-arg, arg-type]
-        except ScheduleError as error:
-            edits.append(Edit(*description, None, refusal_text(error)))  # type: ignore[call-arg, arg-type]
-    return edits
+    return [_tried(*offer) for offer in (*_loop_offers(schedule, loop), *_storage_offers(schedule, loop))]
+
+
+def spreading(schedule: Schedule) -> Edit:
+    tip = "Split and bind the loops in a plain way, to start from."
+    return _tried(START, "Spread over threads", tip, None, partial(starter_schedule, schedule))
+
+
+def _tried(group: str, label: str, tip: str, is_on: bool | None, make: Callable[[], Schedule]) -> Edit:
+    try:
+        return Edit(group, label, tip, is_on, make())
+    except ScheduleError as error:
+        return Edit(group, label, tip, is_on, None, refusal_text(error))
 
 
 def refusal_text(error: Exception) -> str:

@@ -14,12 +14,14 @@ from kernelviz.api.inspection import FULL_BUDGET, QUICK_BUDGET, BlockStudy
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import counted
+from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.listing import Listing, changed_lines, moved_line
 from kernelviz.scenes.memory import unit_of
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.traffic import MarginNote, waste
 from kernelviz.sim.findings import Finding
+from kernelviz.sim.first_block import MAX_LOGGED_SHUFFLES
 from kernelviz.sim.lanes import coordinates_text
 from kernelviz.widgets.selecting import carried_over, selected
 from kernelviz.widgets.tabs import Page, Tab
@@ -104,7 +106,8 @@ class Pictures:
             tabs.append(Tab("shared tiles", lambda: Page(views.tensor_panels(True, views.requests))))
         if views.study.shuffles:
             page = partial(_lane_page, views)
-            tabs.append(Tab("lanes", page, counted(len(views.warp_steps), "shuffle")))
+            more = "at least " * (len(views.study.shuffles) >= MAX_LOGGED_SHUFFLES or not views.study.is_complete)
+            tabs.append(Tab("lanes", page, more + counted(len(views.warp_steps), "shuffle")))
         return tabs
 
     def _visit(self, views: LinkedViews) -> None:
@@ -132,14 +135,14 @@ class Pictures:
 
     def _set_study(self, views: LinkedViews, study: BlockStudy | None) -> None:
         found: dict[object, Finding] = {}
-        for finding in (*(study.trace.findings if study else ()), *self._run_findings):
+        for finding in (*(study.findings if study else ()), *self._run_findings):
             found.setdefault((finding.kind, finding.line, finding.buffer, finding.other_line), finding)
         self.views = replace(views, study=study, findings=list(found.values()))
 
     def _take(self, study: BlockStudy, which: str, goes_on: bool) -> None:
         assert self.views
         self._set_study(self.views, study)
-        if findings := study.trace.findings:
+        if findings := study.findings:
             self._settle(f"Simulated {which}: {counted(len(findings), 'finding')}, marked in the code.", "bad")
         elif not (study.is_complete or goes_on):
             self._settle("Each thread has so much to do that only its start was simulated. Bind more loops to threads.")
@@ -159,6 +162,8 @@ class Pictures:
 
 def _memory_summary(study: BlockStudy) -> tuple[str, bool]:
     worst = max(study.totals.values(), key=waste, default=None)
+    if worst and all(own.worst and own.worst.addresses.count(-1) == WARP_SIZE - 1 for own in study.totals.values()):
+        return "one lane at a time", True
     if not (worst and worst.worst and waste(worst) > 1):
         return "nothing extra" * bool(worst), False
     request = worst.worst

@@ -40,7 +40,15 @@ class Pinning:
                 yield partial(self._take, key, profile_of(*key))
 
         if missing:
-            self._worker.submit("compare", Job(work, self._fail, _QUIET_SECONDS))
+            self._worker.submit("compare", Job(work, self._fail, _QUIET_SECONDS, is_long=True))
+
+    @property
+    def is_busy(self) -> bool:
+        return not self._problem and any(key not in self._known for key in self._pair)
+
+    def stop(self) -> None:
+        if self._worker.cancel("compare"):
+            self._problem = "Stopped. Press Pin, or change a control, to count again."
 
     def forget(self) -> None:
         self.pinned, self._known, self._pair = None, {}, []

@@ -30,7 +30,7 @@ class ScheduleSubject(Subject):
         values = {**state.values, name: value}
         return state._replace(values=values | state.form.followers(values, name, state.values[name]))
 
-    def make(self, state: State) -> Schedule:
+    def make(self, state: State, device: str | None) -> Schedule:
         form: ScheduleForm = state.form
         return form.filled(state.values)
 

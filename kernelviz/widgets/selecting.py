@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.api.source_map import launch_of_loop
+from kernelviz.api.inspection import busiest_launch
+from kernelviz.api.source_map import launch_of_line, launch_of_loop
 from kernelviz.errors import ArgumentError, is_sequence, position_in, suggest, whole_number
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
-from kernelviz.ir.stmt import statements
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.listing import moved_line
 from kernelviz.scenes.selection import Selection
@@ -58,9 +58,8 @@ def carried_over(old: LinkedViews | None, new: LinkedViews) -> Selection:
     """As much of the old selection as the new kernel has. An edge block stays at the edge."""
     launches = new.kernel.launches
     if old is None or len(launches) != len(old.kernel.launches):
-        sizes = [launch.blocks * launch.threads if launch.is_known else 0 for launch in launches]
         loop = old.selection.loop if old and new.schedule and old.selection.loop in new.schedule.loops else None
-        position = len(sizes) - 1 - sizes[::-1].index(max(sizes))
+        position = busiest_launch(new.kernel)
         return Selection(launch_of_loop(new.schedule, loop) if loop and new.schedule else position, loop=loop)
     was, launch = old.selection, launches[old.selection.launch]
     if not (launch.is_known and old.launch.is_known):
@@ -99,12 +98,10 @@ def _thread(views: LinkedViews, value: Any) -> int:
 def _with_line(views: LinkedViews, line: int) -> Selection:
     if line > (count := len(views.kernel.source.splitlines())):
         raise ArgumentError(f"There is no line {line}: the source has {count}.")
-    now, module = views.selection, views.kernel._program.module
-    if module:
-        ends = [max(module.line_of[stmt] for stmt in statements(function.body)) for function in module.functions]
-        now = _in_launch(now, next((position for position, end in enumerate(ends) if line <= end), len(ends) - 1))
+    if (position := launch_of_line(views.kernel, line)) not in (None, views.selection.launch):
+        return Selection(position or 0, line=line)
     steps = [number for number, step in enumerate(views.warp_steps) if step.line == line]
-    return replace(now, line=line, step=steps[0] if steps else None)
+    return replace(views.selection, line=line, step=steps[0] if steps else None)
 
 
 def _with_element(views: LinkedViews, value: Any) -> Selection:

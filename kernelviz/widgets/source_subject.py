@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from kernelviz.api.reading import read_program
 from kernelviz.api.schedule import Schedule
 from kernelviz.cuda.constants import integer_constants, with_constants
 from kernelviz.cuda.scanner import find_kernels, split_list, without_comments
+from kernelviz.hardware.devices import optional_device
 from kernelviz.widgets.plumbing import labelled, text_label
 from kernelviz.widgets.subject import State, Subject
 
@@ -33,8 +35,7 @@ class SourceSubject(Subject):
         self._launches = self._sized.launches
         for position in range(len(self._launches)):
             self._add_launch(position)
-        numbers = {n: v for n, v in scalars_of(self._sized._defaults).items() if isinstance(v, int | float)}
-        self._scalars = self._add("scalars", numbers)
+        self._scalars = self._add("scalars", _typed_scalars(self._sized))
         self._template = self._add("template arguments", self._template_integers())
         given = self._program.device_code.defines
         self._defines = self._add("defines", {n: int(v) if _INTEGER.fullmatch(v) else v for n, v in given.items()})
@@ -50,12 +51,12 @@ class SourceSubject(Subject):
         }
         return super().changed(state._replace(values={**together, **state.values}), name, value)
 
-    def make(self, state: State) -> Kernel:
+    def make(self, state: State, device: str | None) -> Kernel:
         assert self._kernel
         values = {name: value for name, value in state.values.items() if name in self.controls}
-        if values == self.first.values:
+        if values == self.first.values and optional_device(device) == self._program.device:
             return self._kernel
-        text, path, grid, block, name, shared_bytes, device, defines, folders = self._program.read_from
+        text, path, grid, block, name, shared_bytes, _, defines, folders = self._program.read_from
         program, _ = read_program(
             with_constants(text, _chosen(self._constants, values)),
             *(path, grid, block, self._instance(values) if self._template else name, shared_bytes, device),
@@ -134,6 +135,15 @@ class SourceSubject(Subject):
             elif name in values:
                 overrides[position][part] = lambda nbytes=values[name]: nbytes  # a plain 0 would mean "not given"
         return overrides
+
+
+def _typed_scalars(kernel: Kernel) -> dict[str, Any]:
+    """As people type them: 0.1, not the float32 nearest to it. The page cannot hold an integer past 2**53."""
+    values = {name: value for name, value in scalars_of(kernel._defaults).items() if isinstance(value, int | float)}
+    floats = {name: float(str(kernel._defaults[name])) for name, value in values.items() if isinstance(value, float)}
+    return {
+        name: value for name, value in (values | floats).items() if abs(value) < (math.inf if name in floats else 2**53)
+    }
 
 
 def _chosen(names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, Any]:

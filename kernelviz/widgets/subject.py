@@ -42,7 +42,7 @@ class Subject:
         """With one control changed, and those that must follow it."""
         return state._replace(values={**state.values, name: value})
 
-    def make(self, state: State) -> Schedule | Kernel:
+    def make(self, state: State, device: str | None) -> Schedule | Kernel:
         assert self._kernel is not None
         return self._kernel
 

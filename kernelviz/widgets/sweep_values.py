@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import ipywidgets
 import numpy as np
 
+from kernelviz.errors import ArgumentError, whole_number
 from kernelviz.widgets.loop_rows import FactorSlider
 
 _MOST = 12
@@ -23,3 +25,14 @@ def values_to_sweep(control: Any) -> list[Any]:
     if isinstance(control, ipywidgets.IntText) and control.value > 1:
         return sorted({max(1, control.value * 2**power // 4) for power in range(5)})
     return list(getattr(control, "_options_values", ()))[:_MOST] if hasattr(control, "label") else []
+
+
+def check_can_hold(control: Any, name: str, values: Sequence[Any]) -> None:
+    """A click on a swept value sets the control, which must not then show another."""
+    for value in values:
+        if isinstance(control, FactorSlider):
+            whole_number(value, "A split factor", ArgumentError, None)
+        elif hasattr(control, "label") and value not in control._options_values:
+            raise ArgumentError(f"{name} cannot be {value!r}. Its choices are: {list(control._options_values)}.")
+        elif hasattr(control, "max") and not control.min <= value <= control.max:
+            raise ArgumentError(f"{name} cannot be {value!r}. It runs from {control.min} to {control.max}.")

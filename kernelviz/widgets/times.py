@@ -38,6 +38,13 @@ class Swept:
     states: Sequence[State]
     rows: dict[int, Row] = field(default_factory=dict)
 
+    def is_around(self, state: State) -> bool:
+        """Whether `state` differs from the swept ones only in what the sweep moved."""
+        first = self.states[0]
+        moved = {name for other in self.states for name in first.values if other.values[name] is not first.values[name]}
+        rest = {name: value for name, value in first.values.items() if name not in {*moved, self.name}}
+        return state.form is first.form and state._replace(values={**state.values, **rest}).is_like(state)
+
 
 def _key(kernel: Kernel) -> str:
     return fingerprint(identity_of(*kernel._call((), {})))
@@ -54,26 +61,36 @@ class Times:
     ) -> None:
         self._worker, self._executor, self._results = worker, executor, results
         self._on_findings, self._on_change = on_findings, on_change
-        self.status, self.status_view = "", View()
+        self.status_view = View()
+        self._said: dict[str, tuple[str, Tone]] = {}  # by the kind of job
         self.runs: list[Run] = []
         self.swept: Swept | None = None
         self.busy: set[str] = set()  # the kinds of job
         self._known: dict[str, tuple[Timing, str]] = {}  # by kernel: its time, and "measured" or "recorded"
 
+    @property
+    def status(self) -> str:
+        return self._said.get("run", ("",))[0]
+
     def show(self, kernel: Kernel | None) -> None:
-        """A new kernel ends the last one's Run. None is one that cannot be timed as it stands."""
-        self.stop("", "run")
+        """A change ends the last kernel's Run. None is a kernel that cannot be timed as it stands, or no kernel."""
+        self._worker.cancel("run")
         self._worker.cancel("recorded")
+        self._end("run", "")
+        self._end("recorded", "")
         if kernel and (results := self._results) is not None:
 
             def look_up() -> Iterator[Result]:
                 if timing := recorded_timing(kernel, results):
                     yield partial(self._learn, _key(kernel), timing, "recorded")
 
-            self._worker.submit("recorded", Job(look_up, self._fail, 0.1))
+            self._worker.submit("recorded", Job(look_up, partial(self._fail, kind="recorded"), 0.1))
 
     def time_of(self, kernel: Kernel) -> Timing | None:
-        return self._known.get(_key(kernel), (None,))[0] if self._known else None
+        return self._look_up(kernel)[0]
+
+    def _look_up(self, kernel: Kernel | None) -> tuple[Timing | None, str]:
+        return self._known.get(_key(kernel), (None, "")) if kernel and self._known else (None, "")
 
     def run(self, kernel: Kernel, state: State) -> None:
         def work() -> Iterator[Result]:
@@ -86,7 +103,7 @@ class Times:
             text = f"{checked}{sampled}\nNo GPU was found through CuPy, so nothing was timed."
             yield partial(self._finish, "run", text, "good" if checked.status == "ok" else "unsure")
 
-        self._start("run", job := Job(work, partial(self._fail, kind="run")), "Checking…")
+        self._start("run", job := Job(work, partial(self._fail, kind="run"), is_long=True), "Checking…")
 
     def sweep(self, swept: Swept, build: Callable[[State], Kernel], device: str | None) -> None:
         def make(**knobs: Any) -> Kernel:
@@ -105,19 +122,17 @@ class Times:
 
         sweep = Sweep(make, {swept.name: swept.values}, self._results, self._executor, device=device)
         self.swept = swept
-        self._start("sweep", job := Job(work, partial(self._fail, kind="sweep")), f"Sweeping {swept.name}…")
+        self._start(
+            "sweep", job := Job(work, partial(self._fail, kind="sweep"), is_long=True), f"Sweeping {swept.name}…"
+        )
 
-    def stop(self, message: str, *kinds: str) -> None:
-        for kind in kinds:
+    def stop(self) -> None:
+        for kind in list(self.busy):
             self._worker.cancel(kind)
-        if message and not self.busy:
-            return
-        self.busy -= set(kinds)
-        if not self.busy:
-            self._say(message)
+            self._end(kind, "Stopped.")
 
     def tabs(self, kernel: Kernel | None, state: State, sweepable: Sequence[str]) -> list[Tab]:
-        timing, how = self._known.get(_key(kernel), (None, "")) if kernel and self._known else (None, "")
+        timing, how = self._look_up(kernel)
         summary = f"{time_text(timing.median_ms)}, {how} on {timing.device}" if timing else ""
         return [Tab("times", partial(self._page, state, sweepable), summary)]
 
@@ -126,6 +141,9 @@ class Times:
         if swept:
             current = next((n for n, other in enumerate(swept.states) if other.is_like(state)), None)
             panels += sweep_panels(swept.name, list(map(str, swept.values)), swept.rows, current)
+            for panel in panels if not swept.is_around(state) else ():
+                panel.title += ", as it was"
+                panel.caption += " Other controls have changed since this sweep."
         if self.runs:
             first = max(0, len(self.runs) - _RUNS_SHOWN)
             current = max((n for n, run in enumerate(self.runs) if run.state.is_like(state)), default=None)
@@ -136,7 +154,7 @@ class Times:
 
     def _start(self, kind: str, job: Job, message: str) -> None:
         self.busy.add(kind)
-        self._say(message)
+        self._say(kind, message)
         self._worker.submit(kind, job)
 
     def _learn(self, key: str, timing: Timing, how: str) -> None:
@@ -150,7 +168,7 @@ class Times:
         verdict = "Matches NumPy." if run.timing.checked else "The values are unchecked: with_args takes a reference=."
         self._finish("run", f"{verdict}\n{run.timing}", "good" if run.timing.checked else "unsure")
 
-    def _fail(self, error: Exception, kind: str = "") -> None:
+    def _fail(self, error: Exception, kind: str) -> None:
         text = error_text(error)
         if isinstance(error, KernelFault) and error.findings:
             self._on_findings(error.findings)
@@ -159,13 +177,18 @@ class Times:
         self._finish(kind, text, "bad")
 
     def _finish(self, kind: str, text: str, tone: Tone = "plain") -> None:
-        self.busy.discard(kind)
-        self._say(text, tone)
+        self._end(kind, text, tone)
         self._on_change()
 
-    def _say(self, text: str, tone: Tone = "plain") -> None:
-        self.status = text
-        self.status_view.show(message=text, tone=tone)
+    def _end(self, kind: str, text: str, tone: Tone = "plain") -> None:
+        self.busy.discard(kind)
+        self._say(kind, text, tone)
+
+    def _say(self, kind: str, text: str, tone: Tone = "plain") -> None:
+        self._said[kind] = text, tone
+        said = dict(pair for pair in self._said.values() if pair[0])
+        worst: Tone = min(said.values(), key=("bad", "unsure", "good", "plain").index, default="plain")
+        self.status_view.show(message="\n".join(said), tone=worst)
 
 
 def _labelled(runs: Sequence[Run]) -> list[tuple[str, Timing]]:

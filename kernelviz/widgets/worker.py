@@ -1,4 +1,4 @@
-"""Background work: one thread, and only the newest job of each kind."""
+"""Background work: only the newest job of each kind, on one thread for pictures and one for long jobs."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ class Job:
     work: Callable[[], Iterable[Result]]
     on_error: Callable[[Exception], None]
     delay: float = 0
+    is_long: bool = False  # so that the pictures need not wait for it
     is_cancelled: bool = False
 
 
@@ -36,7 +37,8 @@ class Worker:
         self.lock = threading.RLock()
         self._changed = threading.Condition(self.lock)
         self._jobs: dict[str, tuple[float, Job]] = {}  # with the time at which each is due
-        self._is_running = self._is_awaited = False
+        self._running: set[bool] = set()  # the threads at work, by whether their jobs are long
+        self._is_awaited = False
         self._errors: dict[str, Exception] = {}
 
     def submit(self, kind: str, job: Job) -> None:
@@ -44,9 +46,9 @@ class Worker:
             self.cancel(kind)
             self._jobs[kind] = monotonic() + job.delay, job
             self._changed.notify_all()
-            if not self._is_running:
-                self._is_running = True
-                threading.Thread(target=self._drain, name="kernelviz", daemon=True).start()
+            if job.is_long not in self._running:
+                self._running.add(job.is_long)
+                threading.Thread(target=self._drain, args=[job.is_long], name="kernelviz", daemon=True).start()
 
     def cancel(self, kind: str) -> bool:
         """Returns whether there was such a job."""
@@ -66,7 +68,7 @@ class Worker:
             self._is_awaited = True
             try:
                 self._changed.notify_all()
-                while self._is_running:
+                while self._running:
                     self._changed.wait(0.1)  # wakes often, so that Ctrl-C gets through on Windows
             finally:
                 self._is_awaited = False
@@ -76,20 +78,20 @@ class Worker:
 
     def wait_until(self, is_done: Callable[[], bool], seconds: float) -> None:
         with self.lock:
-            self._changed.wait_for(lambda: is_done() or not self._is_running, seconds)
+            self._changed.wait_for(lambda: is_done() or not self._running, seconds)
 
-    def _drain(self) -> None:
-        while found := self._next():
+    def _drain(self, is_long: bool) -> None:
+        while found := self._next(is_long):
             self._run(*found)
 
-    def _next(self) -> tuple[str, Job] | None:
+    def _next(self, is_long: bool) -> tuple[str, Job] | None:
         with self.lock:
-            while self._jobs:
-                kind, (due, job) = min(self._jobs.items(), key=lambda item: item[1][0])
+            while waiting := [(due, kind) for kind, (due, job) in self._jobs.items() if job.is_long == is_long]:
+                due, kind = min(waiting)
                 if self._is_awaited or due <= monotonic():
-                    return kind, job
+                    return kind, self._jobs[kind][1]
                 self._changed.wait(due - monotonic())
-            self._is_running = False
+            self._running.remove(is_long)
             self._changed.notify_all()
             return None
 

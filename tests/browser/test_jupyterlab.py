@@ -131,7 +131,7 @@ def test_a_schedule_by_pointing(explorer_of, tmp_path):
     refused = explorer.locator("[data-pick='edit Vectorise']")
     expect(refused).to_have_attribute("aria-disabled", "true")
     refused.click(force=True)
-    expect(explorer.locator(".kv-edits")).to_contain_text("already marked for unrolling")
+    expect(explorer.locator(".kv-unsure")).to_contain_text("already marked for unrolling")
     pick(explorer, "edit Unroll")
     pick(explorer, "edit Vectorise")
     expect(code(explorer)).to_contain_text("float4")

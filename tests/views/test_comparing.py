@@ -130,3 +130,39 @@ def test_run_goes_through_the_executor(explore, monkeypatch):
         explorer = explore(transpose(8, 32), executor=executor)
         explorer.run()
         assert f"700 ms on {NAME}" in settled(explorer).status and len(submitted) == 1
+
+
+def test_more_sectors_are_put_down_to_the_factor_that_grew():
+    naive = kv.examples.matmul("naive", 64, 64, 64)
+    worse_coalesced = words(kv.plot_comparison(naive, kv.examples.matmul("coalesced", 64, 64, 64)))
+    assert "Its average request takes" in worse_coalesced and "as many requests" not in worse_coalesced
+    less_reuse = words(kv.plot_comparison(*(kv.examples.matmul(step, 64, 64, 64) for step in ("coalesced", "shared"))))
+    assert "as many requests" in less_reuse and "Its average request takes" not in less_reuse
+
+
+def test_a_change_clears_runs_verdict_and_dates_the_sweep(explore):
+    explorer = explore(transpose())
+    explorer.run()
+    explorer.wait()
+    with explorer._worker.lock:  # so that the sweep is still to do
+        explorer.sweep("j_1", [8, 32])
+        explorer.controls["j_1"].value = 4
+        assert explorer.status == ""
+    assert "Global sectors against j_1" in panels(settled(explorer))
+    explorer.controls["i_1"].value = 2
+    assert "Global sectors against j_1, as it was" in panels(settled(explorer))
+
+
+def test_a_comparison_can_be_stopped(explore):
+    explorer = settled(explore(transpose()))
+    with explorer._worker.lock:
+        explorer.pin()
+        assert not button(explorer, "Stop").disabled
+        button(explorer, "Stop").click()
+    assert "Side by side" not in panels(settled(explorer)) and button(explorer, "Stop").disabled
+
+
+@pytest.mark.parametrize(("knob", "message"), [([2, 4, 8], r"choices are: \[2, 4, 8\]"), ((1, 8), "from 1 to 8")])
+def test_a_sweep_keeps_to_what_its_control_can_show(explore, knob, message):
+    with pytest.raises(kv.ArgumentError, match=message):
+        explore(row_sum, threads=knob).sweep("threads", [4, 16])

@@ -142,7 +142,7 @@ def test_an_edit_that_would_not_build_is_refused(explore):
 
 
 def test_edits_that_do_not_exist(explore):
-    with pytest.raises(kv.ArgumentError, match="Did you mean 'split'"):
+    with pytest.raises(kv.ArgumentError, match="Did you mean 'Split'"):
         explore(product()).edit("i", "spilt")
     with pytest.raises(kv.ScheduleError, match="Unknown loop 'q'"):
         explore(product()).edit("q", "split")
@@ -238,3 +238,26 @@ def test_the_python_can_be_shown(explore):
     assert shown_code(explorer) == row_sum(16).to_python()
     click(explorer, "show cuda")
     assert shown_code(explorer) == explorer.kernel.source
+
+
+def test_a_schedule_that_never_built_can_be_mended_by_pointing(explore):
+    explorer = explore(kv.Schedule(product(256)).bind("i", "blockIdx.x").cache_read("B", "shared", at="i"))
+    assert explorer.kernel is None
+    press(explorer, "i", "cache B in shared")
+    assert (explorer.error, explorer.kernel.grid, explorer.selection.loop) == (None, (256, 1, 1), "i")
+
+
+def test_a_tensor_that_cannot_be_spread_still_opens(explore):
+    X = kv.placeholder((64, 64), name="X")
+    explorer = explore(kv.compute(X.shape, lambda i, i_1: X[i, i_1], name="Y"))
+    assert (
+        explorer.error is None and "already has that name" in drawn_buttons(explorer)["edit Spread over threads"]["tip"]
+    )
+
+
+def test_a_closed_explorer_refuses_to_change(explore):
+    explorer = explore(transpose())
+    explorer.edit("j_1", "split")
+    explorer.close()
+    with pytest.raises(kv.ArgumentError, match="is closed"):
+        explorer.undo()

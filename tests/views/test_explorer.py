@@ -124,7 +124,7 @@ def test_a_bare_tensor_can_be_spread_over_threads(explore, shape, reduces):
     rules = [lambda: value(), lambda i: value(i), lambda i, j: value(i, j), lambda b, i, j: value(b, i, j)]  # noqa: PLW0108
     explorer = explore(kv.compute(shape, rules[len(shape)], name="B"))
     assert explorer.kernel.launches[0].threads == 1
-    click(explorer, "edit or Spread over threads")
+    click(explorer, "edit Spread over threads")
     assert explorer.error is None
     assert explorer.kernel.launches[0].threads >= (32 if shape or reduces else 1)
     explorer.run()

@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import pytest
 from view_helpers import (
     button,
@@ -248,7 +249,6 @@ def test_the_lane_view_shows_groups_masks_and_undefined_lanes(explore):
       if (v < 12) v = __shfl_down_sync(0xfff, v, 2, 8);
       if (threadIdx.x < 10) y[threadIdx.x] = __shfl_sync(0x3ff, v, 0);
     }"""
-    np = pytest.importorskip("numpy")
     explorer = settled(explore(kv.from_cuda(source, grid=1, block=32).with_args(np.zeros(32, np.int32))))
     panel = panels(explorer)["Shuffles in warp 0 of block 0"]
     assert {"mask 0x00000fff", "down 2, width 8"} <= {text.text for text in panel["texts"]}
@@ -262,6 +262,8 @@ def test_a_block_too_long_to_simulate_shows_its_start(explore):
     explorer = settled(explore(kv.compute(X.shape, lambda i, j: X[j, i], name="T")))
     assert "only its start was simulated" in messages(explorer)[0] and not explorer.findings
     assert "at least" in panels(explorer)["X, read"]["caption"]
+    assert all("the start of this block" in p["footer"] for p in panels(explorer).values() if p["footer"])
+    assert drawn_buttons(explorer)["tab memory"]["detail"] == "one lane at a time"
     assert "too long to simulate to its end" in panels(explorer)["Memory traffic by line"]["caption"]
 
 
@@ -328,3 +330,102 @@ def test_every_view_is_a_figure(explore):
         assert text in words(explorer.figure(view))
     with pytest.raises(kv.ArgumentError, match="Did you mean 'lanes'"):
         explorer.figure("lane")
+
+
+def test_a_click_on_a_dimmed_picture_does_no_harm(explore):
+    explorer = settled(explore(transpose()))
+    explorer.select(warp=7)
+    with explorer._worker.lock:  # so that the new pictures cannot come yet
+        explorer.controls["i_1"].value = 2
+        click(explorer, "thread 230")
+        click(explorer, "element X 3")
+    assert (explorer.error, messages(explorer), button(explorer, "Run").disabled) == (None, [], False)
+
+
+def test_a_fault_in_a_click_is_shown_until_the_next(explore, monkeypatch):
+    explorer = settled(explore(transpose()))
+    with monkeypatch.context() as patch:
+        patch.setattr(inspection, "footprint", lambda *_: 1 / 0)
+        click(explorer, "block 1")
+    assert explorer.error.startswith("ZeroDivisionError") and messages(explorer) == [explorer.error]
+    click(explorer, "block 2")
+    assert (explorer.error, explorer.selection.block) == (None, 2)
+
+
+def test_pictures_do_not_wait_for_a_long_job(explore, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(kv.Kernel, "check", lambda _: released.wait(30) and 1 / 0)
+    explorer = settled(explore(transpose()))
+    explorer.run()
+    explorer.select(block=-1)
+    explorer._worker.wait_until(lambda: not explorer._board.pictures.is_waiting, 20)
+    assert (panels(explorer)["X, read"]["caption"], explorer.status) == ("the block reads 12 elements", "Checking…")
+    button(explorer, "Stop").click()
+    released.set()
+
+
+def test_an_example_size_is_named(explore):
+    assert listing(explore(kv.examples.vector_add(kv.size("n"))))["heading"].endswith("with the example size n = 1001")
+
+
+def lane_arrows(panel):
+    """The solid arrows of each step."""
+    tops = sorted({line.y1 for line in panel["lines"] if "arrow" in line.style})
+    return [sum(line.style == "arrow" and line.y1 == top for line in panel["lines"]) for top in tops]
+
+
+def test_a_maximum_shows_its_whole_tree(explore):
+    A, k = kv.placeholder((32,), name="A"), kv.reduce_axis(32, name="k")
+    explorer = settled(
+        explore(kv.Schedule(kv.compute((), lambda: kv.max(A[k], axis=k), name="M")).bind("k", "threadIdx.x"))
+    )
+    assert lane_arrows(panels(explorer)["Shuffles in warp 0 of block 0"]) == [16, 8, 4, 2, 1]
+
+
+@pytest.mark.nvrtc
+def test_two_values_shuffled_in_turn_are_not_drawn_as_one(explore):
+    source = """__global__ void f(int* y) {
+      int s = threadIdx.x + 1, q = 1000 * s * s;
+      for (int d = 2; d; d /= 2) { s += __shfl_down_sync(~0u, s, d); q += __shfl_down_sync(~0u, q, d); }
+      if (threadIdx.x == 0) { y[0] = s; y[1] = q; }
+    }"""
+    explorer = settled(explore(kv.from_cuda(source, grid=1, block=32).with_args(np.zeros(2, np.int32))))
+    panel = panels(explorer)["Shuffles in warp 0 of block 0"]
+    assert [text.text for text in panel["texts"] if text.style == "plain"] == ["holds", "receives"] * 4 + ["stores"]
+    assert not any(line.style == "faint arrow" for line in panel["lines"])
+
+
+@pytest.mark.nvrtc
+def test_a_cheap_but_wasteful_request_is_not_hidden_by_a_costly_one(explore):
+    source = """__global__ void f(int* y) {
+      for (int s = 1; s <= 8; s *= 8) if (threadIdx.x * s < 32) y[threadIdx.x * s] = 1;
+    }"""
+    explorer = settled(explore(kv.from_cuda(source, grid=1, block=32).with_args(np.zeros(32, np.int32))))
+    assert drawn_buttons(explorer)["tab memory"]["detail"] == "4 sectors where 1 would do"
+
+
+@pytest.mark.nvrtc
+def test_a_field_of_a_struct_gets_its_own_advice(explore):
+    source = "struct P { float x, y; int id; }; __global__ void f(P* p) { p[threadIdx.x].y = 1; }"
+    kernel = kv.from_cuda(source, grid=1, block=32).with_args(np.zeros(32, "f4,f4,i4"))
+    (panel,) = (panel for title, panel in panels(settled(explore(kernel))).items() if title.startswith("Store of p"))
+    assert "4 bytes of a 12-byte struct" in panel["footer"]
+
+
+@pytest.mark.nvrtc
+def test_a_finding_leads_to_its_own_launch(explore):
+    source = """__global__ void first(int* y) {
+      // [thread_extent] blockIdx.x = 3
+      // [thread_extent] threadIdx.x = 16
+      y[blockIdx.x * 16 + threadIdx.x] = 1;
+    }
+    __global__ void second(int* y) {
+      // [thread_extent] blockIdx.x = 4
+      // [thread_extent] threadIdx.x = 32
+    }"""
+    explorer = settled(explore(kv.from_cuda(source).with_args(y=np.zeros(40, np.int32))))
+    assert explorer.selection.launch == 1 and not marked(panels(explorer)["Block 0"], "alert")
+    click(explorer, "finding 4")
+    assert (explorer.selection.launch, explorer.selection.block, explorer.selection.thread) == (0, 2, 8)
+    click(settled(explorer), "line 8")
+    assert explorer.selection.launch == 1

@@ -125,3 +125,13 @@ def test_with_no_nvrtc_the_launch_still_follows(explore, no_nvrtc):
     explorer = explore(kv.from_cuda(SCALE.replace("(n + THREADS - 1)", "128"), name="scale<float, 1>"))
     explorer.controls["THREADS"].value = 64
     assert (explorer.error, explorer.kernel.grid, explorer.kernel.block) == (None, (2, 1, 1), (64, 1, 1))
+
+
+def test_the_device_lifts_the_limit_on_shared_bytes(explore):
+    source = "__global__ void f(float by, unsigned long long seed) { extern __shared__ int s[]; s[threadIdx.x] = by; }"
+    explorer = explore(kv.from_cuda(source, grid=1, block=32, shared_bytes=128).with_args(0.1, 2**64 - 1))
+    assert explorer.controls["by"].value == 0.1 and "seed" not in explorer.controls
+    explorer.controls["shared bytes"].value = 65_536
+    assert "49,152" in explorer.error
+    explorer.controls["device"].value = "H100"
+    assert (explorer.error, explorer.kernel.launches[0].shared_bytes) == (None, 65_536)
