@@ -66,8 +66,8 @@ class View(anywidget.AnyWidget):  # type: ignore[misc]
         self.content = {"listing": {**described, "buttons": [b._asdict() for b in buttons], "python": python}}
 
     def close(self) -> None:
+        self.content = {}  # JupyterLab keeps a closed widget's last state
         super().close()
-        self.content = {}
 
     def offer_file(self, name: str, text: str) -> None:
         """Have the browser download it, in answer to the pick "save"."""

@@ -148,6 +148,8 @@ function render({ model, el }) {
     cancelAnimationFrame(frame);
     clearInterval(player);
     resizing.disconnect();
+    content = {};
+    stage.replaceChildren();
     for (const listener of listeners) model.off(...listener);
   };
 }
