@@ -21,7 +21,8 @@ def smaller(png: str) -> str:
 
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, store_widget_state=False, record_timing=False).execute()
+    beside_it = {"metadata": {"path": path.parent}}
+    NotebookClient(notebook, resources=beside_it, store_widget_state=False, record_timing=False).execute()
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
             data = output.get("data", {})

@@ -64,7 +64,7 @@ class Board:
         self.pictures.show(kernel, schedule, continues_edit)
         self._hardware.show(kernel, device)
         self.pinning.show(kernel, device)
-        self.times.show(self._runnable)
+        self.times.show(self._runnable, self.pinning.pinned)
 
     def draw(self, state: State, sweepable: Sequence[str], is_stale: bool) -> None:
         pictures, waiting = self.pictures, "waiting" if self.pictures.is_waiting else "current"

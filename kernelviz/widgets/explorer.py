@@ -273,7 +273,7 @@ class Explorer(NotebookWidget):
                 self._choose_loop(self._loop)
         except Exception as error:  # the user's function may fail in any way
             self._build_error = error_text(error)
-            self._board.times.show(None)
+            self._board.times.show()
         finally:
             self._is_adjusting = False
         self._say("")

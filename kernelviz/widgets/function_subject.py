@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -61,6 +62,10 @@ class FunctionSubject(Subject):
         if isinstance(abbreviation, ipywidgets.fixed):
             self._fixed[name] = abbreviation.value
             return
+        is_range = isinstance(abbreviation, tuple) and len(abbreviation) in (2, 3)
+        is_range = is_range and all(isinstance(end, numbers.Real) for end in abbreviation)
+        if isinstance(abbreviation, tuple) and not is_range:  # such as a ladder's steps
+            abbreviation = list(abbreviation)
         control = ipywidgets.interactive.widget_from_abbrev(abbreviation, default)
         if control is None:
             raise ArgumentError(

@@ -72,17 +72,18 @@ class Times:
     def status(self) -> str:
         return self._said.get("run", ("",))[0]
 
-    def show(self, kernel: Kernel | None) -> None:
-        """A change ends the last kernel's Run. None is a kernel that cannot be timed as it stands, or no kernel."""
+    def show(self, *kernels: Kernel | None) -> None:
+        """A change ends the last kernel's Run. The recorded times of these kernels are looked up."""
         self._worker.cancel("run")
         self._worker.cancel("recorded")
         self._end("run", "")
         self._end("recorded", "")
-        if kernel and (results := self._results) is not None:
+        if any(kernels) and (results := self._results) is not None:
 
             def look_up() -> Iterator[Result]:
-                if timing := recorded_timing(kernel, results):
-                    yield partial(self._learn, _key(kernel), timing, "recorded")
+                for kernel in filter(None, kernels):
+                    if timing := recorded_timing(kernel, results):
+                        yield partial(self._learn, _key(kernel), timing, "recorded")
 
             self._worker.submit("recorded", Job(look_up, partial(self._fail, kind="recorded"), 0.1))
 

@@ -22,7 +22,7 @@ def verdict(explorer):
 
 
 def test_the_largest_difference_comes_first_with_its_line(explore):
-    explorer = explore(tiles, step=["naive", "shared", "padded"])
+    explorer = explore(tiles, step=kv.examples.LADDERS["transpose"])
     button(explorer, "Pin").click()
     assert "Nothing that is counted here differs" in verdict(explorer)[2]
     assert panels(explorer)["Code"]["caption"] == "The same in both."
