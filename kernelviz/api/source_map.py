@@ -54,7 +54,7 @@ def _launch_axes(stmt: Stmt) -> set[str]:
 
 def _serial_statements(function: Function, stage: Stage, loop: Loop) -> list[Stmt]:
     everything, name = statements(function.body), name_prefix(stage) + loop.name
-    if stage.cache and stage.loops == stage.roots:  # lowering makes this fetch's loops
+    if stage.is_left_to_lowering:
         return _fetch_statements(everything, stage)
     headers = [stmt for stmt in everything if isinstance(stmt, For) and stmt.var.name == name]
     if stage.cache:  # two copies of one tensor name their loops alike

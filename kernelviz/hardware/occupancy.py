@@ -27,10 +27,16 @@ def _round_up(value: int, unit: int) -> int:
 def occupancy(device: str | Device, threads: int, registers: int = 0, shared_bytes: int = 0) -> Occupancy:
     """Theoretical occupancy for `threads` in a block, `registers` in a thread and `shared_bytes` in a block."""
     gpu = find_device(device)
-    warps = warps_in(whole_number(threads, "threads", ArgumentError))
+    threads = whole_number(threads, "threads", ArgumentError)
     registers = whole_number(registers, "registers", ArgumentError, 0)
-    shared = whole_number(shared_bytes, "shared_bytes", ArgumentError, 0) + gpu.reserved_shared_bytes
+    limits = blocks_by_limit(gpu, threads, registers, whole_number(shared_bytes, "shared_bytes", ArgumentError, 0))
+    limiter = min(limits, key=limits.__getitem__)
+    return Occupancy(limits[limiter], limits[limiter] * warps_in(threads) / gpu.warps_per_sm, limiter)
 
+
+def blocks_by_limit(gpu: Device, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+    """How many blocks each resource alone has room for."""
+    warps, shared = warps_in(threads), shared_bytes + gpu.reserved_shared_bytes
     limits = {
         "warps": gpu.warps_per_sm // warps if threads <= MAX_THREADS_PER_BLOCK else 0,
         "blocks": gpu.blocks_per_sm,
@@ -40,5 +46,4 @@ def occupancy(device: str | Device, threads: int, registers: int = 0, shared_byt
         limits["registers"] = _PARTITIONS * warps_per_partition // warps if registers <= MAX_REGISTERS_PER_THREAD else 0
     if shared:
         limits["shared memory"] = gpu.shared_bytes_per_sm // _round_up(shared, gpu.shared_allocation_unit)
-    limiter = min(limits, key=limits.__getitem__)
-    return Occupancy(limits[limiter], limits[limiter] * warps / gpu.warps_per_sm, limiter)
+    return limits

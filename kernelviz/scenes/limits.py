@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 from kernelviz.api.foreign import ForeignProgram
@@ -12,7 +11,7 @@ from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SourceError, counted
 from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device, find_device
 from kernelviz.hardware.limits import AXES, AXIS_LIMITS, MAX_THREADS_PER_BLOCK
-from kernelviz.hardware.occupancy import Occupancy, occupancy
+from kernelviz.hardware.occupancy import Occupancy, blocks_by_limit, occupancy
 from kernelviz.hardware.warp import warps_in
 from kernelviz.scenes.scene import ACCENT, ALERT, GREY, NEUTRAL, Box, LegendEntry, Panel, Text, pale
 from kernelviz.sweeps.estimates import DEFAULT_DEVICE
@@ -132,13 +131,3 @@ def _blocks_allowed(usage: Usage, device: Device) -> dict[str, tuple[int, str]]:
         name: (min(blocks, device.blocks_per_sm), f"{needs[name]}: room for {counted(blocks, 'block')}")
         for name, blocks in limits.items()
     }
-
-
-def blocks_by_limit(device: Device, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
-    roomy = replace(device, warps_per_sm=10**6, blocks_per_sm=10**6)
-    limits = {"warps": device.warps_per_sm // warps_in(threads), "blocks": device.blocks_per_sm}
-    if registers:
-        limits["registers"] = occupancy(replace(roomy, shared_bytes_per_sm=10**9), threads, registers).blocks_per_sm
-    if shared_bytes + device.reserved_shared_bytes:
-        limits["shared memory"] = occupancy(roomy, threads, 0, shared_bytes).blocks_per_sm
-    return limits

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 from kernelviz.api.schedule import Schedule
 from kernelviz.lang.python_text import formula_text
 from kernelviz.scenes.listing import Listing
-from kernelviz.schedule.outline import extent_text
+from kernelviz.schedule.outline import extent_text, walk_nest
 from kernelviz.schedule.plan import Loop, Plan, Stage
 
 
@@ -23,19 +23,14 @@ class NestLine(NamedTuple):
 
 
 def nest_lines(plan: Plan) -> list[NestLine]:
-    return [line for stage in plan.stages if not stage.attachment for line in _lines(plan, stage, 0)]
-
-
-def _lines(plan: Plan, stage: Stage, depth: int) -> Iterator[NestLine]:
-    for loop in stage.loops:
-        name = plan.loop_name(stage, loop.name)
-        yield NestLine(depth, f"for {name} in range({extent_text(loop.extent)}):", name, stage, loop)
-        depth += 1
-        for inner in plan.attached_to(stage):
-            if inner.attachment and inner.attachment.loop == loop.name:
-                yield from _lines(plan, inner, depth)
-    if not stage.cache:
-        yield NestLine(depth, formula_text(stage.name, stage.definition).rsplit("  # ", 1)[0], None, stage)
+    lines = []
+    for depth, stage, loop in (place for root in plan.stages if not root.attachment for place in walk_nest(plan, root)):
+        if loop:
+            name = plan.loop_name(stage, loop.name)
+            lines.append(NestLine(depth, f"for {name} in range({extent_text(loop.extent)}):", name, stage, loop))
+        elif not stage.cache:
+            lines.append(NestLine(depth, formula_text(stage.name, stage.definition).rsplit("  # ", 1)[0], None, stage))
+    return lines
 
 
 def nest_listing(schedule: Schedule, chosen: str | None = None, lit: Collection[str] = ()) -> Listing:

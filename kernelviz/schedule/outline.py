@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from kernelviz.ir.expr import Extent
 from kernelviz.ir.extents import as_expr, sizes_in
 from kernelviz.lang.python_text import expression_text, formula_text
@@ -12,30 +14,36 @@ def extent_text(extent: Extent) -> str:
     return "..." if AS_NEEDED in sizes_in([extent]) else expression_text(as_expr(extent))
 
 
+def walk_nest(plan: Plan, stage: Stage, depth: int = 0) -> Iterator[tuple[int, Stage, Loop | None]]:
+    """Each loop of a stage and of those attached to it, with its depth. None stands for a stage's formula."""
+    for inside, loop in enumerate(stage.loops, depth + 1):
+        yield inside - 1, stage, loop
+        for inner in plan.attached_to(stage):
+            if inner.attachment and inner.attachment.loop == loop.name:
+                yield from walk_nest(plan, inner, inside)
+    yield depth + len(stage.loops), stage, None
+
+
 def outline(plan: Plan) -> str:
     nests = []
-    for stage in plan.stages:
-        if not stage.attachment:
-            lines = _nest(plan, stage, 0)
+    for root in plan.stages:
+        if not root.attachment:
+            lines = [_line(plan, *place) for place in walk_nest(plan, root)]
             width = max((len(text) for text, note in lines if text.endswith(":")), default=0)
             nests.append("\n".join(f"{text:{width}}  # {note}" if note else text for text, note in lines))
     return "\n\n".join(nests)
 
 
-def _nest(plan: Plan, stage: Stage, depth: int) -> list[tuple[str, str]]:
-    lines = []
-    for loop in stage.loops:
+def _line(plan: Plan, depth: int, stage: Stage, loop: Loop | None) -> tuple[str, str]:
+    indent = "  " * depth
+    if loop:
         name = plan.loop_name(stage, loop.name) if stage.attachment else loop.name
-        lines.append((f"{'  ' * depth}for {name} in range({extent_text(loop.extent)}):", _note(stage, loop)))
-        depth += 1
-        for inner in plan.attached_to(stage):
-            if inner.attachment and inner.attachment.loop == loop.name:
-                lines += _nest(plan, inner, depth)
+        return f"{indent}for {name} in range({extent_text(loop.extent)}):", _note(stage, loop)
     if stage.cache:
         formula = f"{stage.name}[...] = {' and '.join(buffer.name for buffer in stage.reads)}[...]"
         notes = ["prefetched"] * stage.cache.prefetch + ["double-buffered"] * stage.cache.double_buffer
-        return [*lines, ("  " * depth + formula, ", ".join([f"a {stage.cache.scope} copy", *notes]))]
-    return [*lines, ("  " * depth + formula_text(stage.name, stage.definition), "")]
+        return indent + formula, ", ".join([f"a {stage.cache.scope} copy", *notes])
+    return indent + formula_text(stage.name, stage.definition), ""
 
 
 def _note(stage: Stage, loop: Loop) -> str:

@@ -108,6 +108,11 @@ class Stage:
     def name(self) -> str:
         return self.output.name
 
+    @property
+    def is_left_to_lowering(self) -> bool:
+        """Whether it is a copy whose fetch the user has not scheduled."""
+        return bool(self.cache) and self.loops == self.roots
+
     @cached_property
     def reads(self) -> list[Buffer]:
         return list(dict.fromkeys(load.buffer for load in loads(self.definition.body)))

@@ -10,7 +10,7 @@ from kernelviz.api.schedule import Schedule
 from kernelviz.hardware.limits import THREAD_AXES
 from kernelviz.ir.extents import largest
 from kernelviz.schedule.loops import split_factors
-from kernelviz.schedule.plan import Plan, Stage
+from kernelviz.schedule.plan import Plan
 from kernelviz.schedule.steps import Step
 
 SERIAL = "serial"
@@ -29,11 +29,6 @@ def full_name(plan: Plan, name: str) -> str:
     """A loop's name as `Schedule.loops` spells it."""
     stage, loop = plan.find(name)
     return plan.loop_name(stage, loop.name)
-
-
-def is_left_to_the_block(stage: Stage) -> bool:
-    """Whether it is a copy whose fetch the user has not scheduled."""
-    return bool(stage.cache) and stage.loops == stage.roots
 
 
 class ScheduleForm:
@@ -59,7 +54,7 @@ class ScheduleForm:
             elif step.method == "rfactor":  # it copies and renames loops, so their bindings are made afresh at the end
                 self._names |= {p: [""] for p in self._names if schedule._steps[p].method == "bind"}
         self._stage_of = {
-            f"bind {name}": stage for name, (stage, _) in plan.loops.items() if not is_left_to_the_block(stage)
+            f"bind {name}": stage for name, (stage, _) in plan.loops.items() if not stage.is_left_to_lowering
         }
         self.values |= {key: plan.loops[key.removeprefix("bind ")][1].binding or SERIAL for key in self._stage_of}
 
@@ -102,7 +97,7 @@ class ScheduleForm:
     def _add_copy(self, position: int, step: Step, name: str) -> None:
         stage = next(stage for stage in self.schedule._plan.stages if stage.name == name)
         offered = ["pad"] * (step.args[1] == "shared" and len(stage.output.shape) > 1)
-        offered += ["vector"] * (step.args[1] != "warp" and is_left_to_the_block(stage))
+        offered += ["vector"] * (step.args[1] != "warp" and stage.is_left_to_lowering)
         values = {f"{option} {name}": dict(step.options).get(option, _CACHE_DEFAULTS[option]) for option in offered}
         self._names[position] = list(values)
         self.values |= values
