@@ -80,7 +80,8 @@ def test_verdicts_on_cuda_source(request, has_gpu):
 
 def test_times_and_rates(gpu):
     name_the_gpu(H100)
-    gpu.durations_ms = itertools.chain([9, 9, 1, 2, 5], itertools.repeat(4))
+    untimed = [9] * 7  # the check, and six trial runs
+    gpu.durations_ms = itertools.chain(untimed, [1, 2, 5], itertools.repeat(4))
     first, second = kv.sweep(doubled, {"threads": [32, 64]}, **QUICK).itertuples()
     assert (first.time_ms, first.spread_ms, second.time_ms) == (2, 2, 4)
     assert (first.device, first.timed, first.checked, first.estimated_for) == (H100, "measured", H100, "H100")
