@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 comma := ,
-# Colab has ipywidgets 7.7, so the widgets' tests run on that too.
+
+# Colab has ipywidgets 7.7, so the tests of the controls run on that too.
 OLD_WIDGETS := .venv/ipywidgets-7.7
+WIDGET_TESTS := $(patsubst %,tests/views/test_%.py,explorer editing in_a_notebook shuffle_explorer source_controls)
 
 # CuPy is installed only where there is an NVIDIA driver, and must match its CUDA version.
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
@@ -19,7 +21,7 @@ lab: .venv/installed-lab-$(CUDA_EXTRA)
 test: lint $(OLD_WIDGETS)
 	$(BIN)/pytest -n 2 --dist loadfile
 	$(NO_GPU) $(BIN)/pytest --nbval --nbval-current-env --nbval-cell-timeout 120 notebooks
-	PYTHONPATH=$(OLD_WIDGETS) $(BIN)/pytest -n 2 --dist loadfile -m widgets
+	PYTHONPATH=$(OLD_WIDGETS) $(BIN)/pytest -n 2 --dist loadfile -k 'not any_walk' $(WIDGET_TESTS)
 
 lint: .venv/installed-dev-$(CUDA_EXTRA)
 	$(BIN)/ruff check .

@@ -6,11 +6,6 @@ import kernelviz as kv
 from kernelviz.cuda import nvrtc
 
 
-def pytest_itemcollected(item):
-    if {"explore", "explorer", "shell"} & set(item.fixturenames):
-        item.add_marker("widgets")
-
-
 @pytest.fixture
 def explore(monkeypatch):
     """kv.explore with no GPU, closed afterwards."""
