@@ -11,7 +11,7 @@ from kernelviz.hardware.devices import Device, find_device
 
 @dataclass(frozen=True)
 class Card:
-    """One product. Its peaks are listed figures, which nothing here has measured."""
+    """One product. Its peaks are nominal: neither measured here nor checked against a datasheet."""
 
     name: str
     family: str  # its name in the table of devices
