@@ -20,8 +20,9 @@ def explore(subject: Any, /, **knobs: Any) -> Explorer:
     with a parameter of one of those names takes it as a knob instead.
     """
     from kernelviz.widgets.opening import open_explorer
+    from kernelviz.widgets.reruns import in_place_of_last_run
 
-    return open_explorer(subject, knobs)
+    return in_place_of_last_run(lambda: open_explorer(subject, knobs))
 
 
 def shuffle_explorer(
@@ -30,5 +31,6 @@ def shuffle_explorer(
     """Try one warp shuffle, lane by lane. `mode` is "index", "up", "down" or "xor"."""
     from kernelviz.scenes.shuffle_rules import ShuffleCall
     from kernelviz.widgets.one_shuffle import ShuffleExplorer
+    from kernelviz.widgets.reruns import in_place_of_last_run
 
-    return ShuffleExplorer(ShuffleCall.checked(mode, width, operand, mask))
+    return in_place_of_last_run(lambda: ShuffleExplorer(ShuffleCall.checked(mode, width, operand, mask)))

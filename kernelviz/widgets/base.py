@@ -9,13 +9,14 @@ from typing import Any
 import ipywidgets
 
 from kernelviz.scenes.scene import Panel
-from kernelviz.widgets.plumbing import close_tree
-from kernelviz.widgets.reruns import replace_earlier_runs
+from kernelviz.widgets.plumbing import close_tree, parts_of, tree_of
+from kernelviz.widgets.recycling import Recycled
+from kernelviz.widgets.view import View
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
-class NotebookWidget(ipywidgets.VBox):  # type: ignore[misc]
+class NotebookWidget(Recycled, ipywidgets.VBox):  # type: ignore[misc]
     """It is closed when its cell opens another, and leaves a picture for readers who have no kernel."""
 
     children: Sequence[Any]
@@ -24,14 +25,14 @@ class NotebookWidget(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, children: Sequence[Any]) -> None:
         super().__init__(children, _dom_classes=["kv-explorer"])
         self._borrowed: Sequence[Any] = ()
-        replace_earlier_runs(self)
 
     def close(self) -> None:
         """Release every widget that it made."""
         if getattr(self, "comm", None) is not None:
-            parts = (*self.children, self.layout)
+            own = [widget for widget in tree_of(self, self._borrowed) if isinstance(widget, Recycled)]
+            next(widget for widget in own if isinstance(widget, View)).retired = [widget.model_id for widget in own]
+            parts, self.children = parts_of(self), ()
             super().close()
-            self.children = ()
             for part in parts:
                 close_tree(part, self._borrowed)
 

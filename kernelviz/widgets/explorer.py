@@ -10,8 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import ipywidgets
-
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, KernelvizError, ScheduleError, error_text, is_sequence, suggest
@@ -20,6 +18,7 @@ from kernelviz.scenes.scene import Panel
 from kernelviz.scenes.selection import Selection
 from kernelviz.sim.findings import Finding
 from kernelviz.sweeps.table import as_table
+from kernelviz.widgets import recycling
 from kernelviz.widgets.base import NotebookWidget
 from kernelviz.widgets.board import Board
 from kernelviz.widgets.edit_bar import EditBar, edited
@@ -78,10 +77,10 @@ class Explorer(NotebookWidget):
         self._edit_bar, self._refusal_view, self._error_view = EditBar(pick), View(), View()
 
         notes = [self._refusal_view, self._error_view, board.pictures.note_view, board.times.status_view]
-        side = ipywidgets.VBox([*subject.rows, self._edit_bar.view, *notes]).add_class("kv-controls")
+        side = recycling.VBox([*subject.rows, self._edit_bar.view, *notes]).add_class("kv-controls")
         set_class(side, "kv-none", not subject.rows)
         set_class(board.code.view, "kv-alone", not subject.rows)
-        top = ipywidgets.HBox([side, board.code.view]).add_class("kv-top")
+        top = recycling.HBox([side, board.code.view]).add_class("kv-top")
         super().__init__([self._toolbar.widget, top, board.pictures.widget, board.tabs.bar, board.tabs.detail])
         self._borrowed = subject.borrowed
 

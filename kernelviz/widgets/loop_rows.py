@@ -16,6 +16,7 @@ from kernelviz.hardware.limits import AXES
 from kernelviz.ir.extents import is_constant
 from kernelviz.scenes.nest import NestLine, nest_lines
 from kernelviz.schedule.outline import extent_text
+from kernelviz.widgets import recycling
 from kernelviz.widgets.plumbing import close_tree, set_class, text_label
 from kernelviz.widgets.schedule_form import SERIAL, ScheduleForm
 
@@ -24,7 +25,7 @@ _OPTIONS = {"pad": (0, 1, 2, 4, 8), "vector": (1, 2, 4, 8, 16)}
 _STOPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 16, 20, 24, 32, 48, 64, 96, 100, 128, 192, 256, 384, 512, 768, 1024, 2048)
 
 
-class FactorSlider(ipywidgets.SelectionSlider):  # type: ignore[misc]
+class FactorSlider(recycling.Recycled, ipywidgets.SelectionSlider):  # type: ignore[misc]
     """Stops at the factors worth trying, so that 16 is as easy to reach as 512.
 
     Any other can be typed or set, and the handle rests at the nearest stop. Adding a stop would not do: a slider
@@ -62,27 +63,27 @@ class _Row:
         self.controls: dict[str, Any] = {}
         self.extent: Any = None
         if line.name is None:
-            self.widget = ipywidgets.HBox([text_label(line.text, "kv-formula")]).add_class("kv-loop")
+            self.widget = recycling.HBox([text_label(line.text, "kv-formula")]).add_class("kv-loop")
             return
-        head = ipywidgets.Button(description=line.name, disabled=line.loop is None).add_class("kv-loop-name")
+        head = recycling.Button(description=line.name, disabled=line.loop is None).add_class("kv-loop-name")
         head.on_click(lambda _: choose())
         cells = [head]
         if line.name not in names:
-            self.extent = ipywidgets.HTML().add_class("kv-extent")
+            self.extent = recycling.HTML().add_class("kv-extent")
             cells.append(self.extent)
         for name in names:
             cells += self._cells(name, form)
-        self.widget = ipywidgets.HBox(cells).add_class("kv-loop")
+        self.widget = recycling.HBox(cells).add_class("kv-loop")
 
     def _cells(self, name: str, form: ScheduleForm) -> list[Any]:
         value, kind = form.values[name], name.partition(" ")[0]
         if name in form.extent_split_by:
             slider = self.controls[name] = FactorSlider(value, form.extent_split_by[name])
-            number = ipywidgets.IntText(value)
+            number = recycling.IntText(value)
             traitlets.link((slider, "value"), (number, "value"))
             return [slider.add_class("kv-factor"), number.add_class("kv-number")]
         options = [*AXES, SERIAL] if kind == "bind" else [(f"{kind} {n}", n) for n in sorted({*_OPTIONS[kind], value})]
-        self.controls[name] = ipywidgets.Dropdown(options=options, value=value)
+        self.controls[name] = recycling.Dropdown(options=options, value=value)
         return [self.controls[name].add_class("kv-binding" if kind == "bind" else "kv-option")]
 
 
@@ -91,10 +92,10 @@ class LoopRows:
         self._choose = choose
         self._rows: dict[object, _Row] = {}
         self._row_of: dict[str, _Row] = {}
-        self._heading = ipywidgets.HTML(
+        self._heading = recycling.HTML(
             '<div class="kv-columns"><span>loop</span><span>extent</span><span>runs on</span></div>'
         )
-        self.widget = ipywidgets.VBox([self._heading]).add_class("kv-nest")
+        self.widget = recycling.VBox([self._heading]).add_class("kv-nest")
         self.controls: dict[str, Any] = {}
 
     def arrange(self, form: ScheduleForm) -> None:

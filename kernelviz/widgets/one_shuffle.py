@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import ipywidgets
-
 from kernelviz.errors import ArgumentError
 from kernelviz.hardware.warp import FULL_MASK, SHUFFLE_INTRINSICS, SHUFFLE_WIDTHS
 from kernelviz.scenes.scene import Panel
 from kernelviz.scenes.shuffle_rules import OPERANDS, ShuffleCall, form_panels, mask_panel
+from kernelviz.widgets import recycling
 from kernelviz.widgets.base import NotebookWidget
 from kernelviz.widgets.plumbing import labelled
 from kernelviz.widgets.view import Button, View
@@ -28,13 +27,13 @@ class ShuffleExplorer(NotebookWidget):
         self.error: str | None = None
         self._call = call
         self.controls: dict[str, Any] = {
-            "mode": ipywidgets.Dropdown(options=[(n, mode) for mode, n in SHUFFLE_INTRINSICS.items()], value=call.mode),
-            "width": ipywidgets.Dropdown(options=SHUFFLE_WIDTHS, value=call.width),
-            "operand": ipywidgets.IntSlider(call.operand, min=OPERANDS[0], max=OPERANDS[-1]),
-            "mask": ipywidgets.Text(f"{call.mask:#010x}", continuous_update=False).add_class("kv-mask"),
+            "mode": recycling.Dropdown(options=[(n, mode) for mode, n in SHUFFLE_INTRINSICS.items()], value=call.mode),
+            "width": recycling.Dropdown(options=SHUFFLE_WIDTHS, value=call.width),
+            "operand": recycling.IntSlider(call.operand, min=OPERANDS[0], max=OPERANDS[-1]),
+            "mask": recycling.Text(f"{call.mask:#010x}", continuous_update=False).add_class("kv-mask"),
         }
         self._mask_view, self._forms_view = View("", self._pick), View()
-        toolbar = ipywidgets.HBox([labelled(name, control) for name, control in self.controls.items()])
+        toolbar = recycling.HBox([labelled(name, control) for name, control in self.controls.items()])
         super().__init__([toolbar.add_class("kv-toolbar"), self._mask_view, self._forms_view])
         for control in self.controls.values():
             control.observe(lambda _: self._update(), "value")

@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import ipywidgets
-
 from kernelviz.api import inspection
 from kernelviz.api.inspection import FULL_BUDGET, QUICK_BUDGET, BlockStudy
 from kernelviz.api.kernel import Kernel
@@ -23,6 +21,7 @@ from kernelviz.scenes.traffic import MarginNote, waste
 from kernelviz.sim.findings import Finding
 from kernelviz.sim.first_block import MAX_LOGGED_SHUFFLES
 from kernelviz.sim.lanes import coordinates_text
+from kernelviz.widgets import recycling
 from kernelviz.widgets.selecting import carried_over, selected
 from kernelviz.widgets.tabs import Page, Tab
 from kernelviz.widgets.view import Button, Tone, View
@@ -37,7 +36,7 @@ class Pictures:
     def __init__(self, worker: Worker, on_pick: Callable[[str, str], None], on_change: Callable[[], None]) -> None:
         self._worker, self._on_change = worker, on_change
         self.launch_view, self.tensor_view, self.note_view = View("", on_pick), View("", on_pick), View()
-        self.widget = ipywidgets.HBox([self.launch_view, self.tensor_view]).add_class("kv-pictures")
+        self.widget = recycling.HBox([self.launch_view, self.tensor_view]).add_class("kv-pictures")
         self.views: LinkedViews | None = None
         self.is_waiting = self.is_busy = False  # for the block's first result, and for a run that may be long
         self.obstacle: str | None = None  # to simulating or running the kernel

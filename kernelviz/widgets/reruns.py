@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
+
+from kernelviz.widgets.recycling import close_spare_comms, sparing_comms
+
+_Widget = TypeVar("_Widget")
 
 
 @dataclass
@@ -17,23 +22,32 @@ class _Run:
 _last_runs: dict[str | None, _Run] = {}
 
 
-def replace_earlier_runs(widget: Any) -> None:
-    """Note that the running cell opened `widget`.
+def in_place_of_last_run(make: Callable[[], _Widget]) -> _Widget:
+    opened = _close_last_run()
+    opened.add(widget := make())
+    return widget
+
+
+def _close_last_run() -> WeakSet[Any]:
+    """Returns the explorers that the running cell has opened this time.
 
     Where the front end does not say which cell is running, it is a re-run only if the same text ran just before.
     """
     get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
     shell = get_shell and get_shell()
     if not (running := shell and shell.displayhook.exec_result):
-        return
+        return WeakSet()
     info, cell = running.info, getattr(running.info, "cell_id", None)
     earlier = _last_runs.get(cell)
     if earlier is None or earlier.info is not info:
         if earlier and (cell or _ran_just_before(earlier.info, info, shell)):
-            for old in list(earlier.opened):
-                old.close()
+            with sparing_comms():
+                for old in list(earlier.opened):
+                    old.close()
+            if close_spare_comms not in shell.events.callbacks["post_execute"]:
+                shell.events.register("post_execute", close_spare_comms)
         _last_runs[cell] = _Run(info)
-    _last_runs[cell].opened.add(widget)
+    return _last_runs[cell].opened
 
 
 def _ran_just_before(earlier: Any, running: Any, shell: Any) -> bool:

@@ -7,8 +7,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import ipywidgets
-
 from kernelviz.api.arguments import ArrayArgument, scalars_of
 from kernelviz.api.foreign import ForeignProgram
 from kernelviz.api.kernel import Kernel
@@ -17,6 +15,7 @@ from kernelviz.api.schedule import Schedule
 from kernelviz.cuda.constants import integer_constants, with_constants
 from kernelviz.cuda.scanner import find_kernels, split_list, without_comments
 from kernelviz.hardware.devices import optional_device
+from kernelviz.widgets import recycling
 from kernelviz.widgets.plumbing import labelled, text_label
 from kernelviz.widgets.subject import State, Subject
 
@@ -95,16 +94,16 @@ class SourceSubject(Subject):
             if not any(isinstance(extent, str) for extent in getattr(launch, part)):
                 names = [f"{prefix}{label}.{axis}" for axis in "xyz"]
                 self._parts |= {name: (position, part, dimension) for dimension, name in enumerate(names)}
-                self.controls |= dict(zip(names, map(ipywidgets.IntText, getattr(launch, part)), strict=True))
+                self.controls |= dict(zip(names, map(recycling.IntText, getattr(launch, part)), strict=True))
                 self.rows.append(labelled(f"{label} x y z", *(self.controls[name] for name in names)))
         if launch.shared_bytes or re.search(r"\bextern\s+__shared__", without_comments(self._program.source)):
             self._parts[name := f"{prefix}shared bytes"] = (position, "shared_bytes", 0)
-            self.controls[name] = ipywidgets.IntText(launch.shared_bytes)
+            self.controls[name] = recycling.IntText(launch.shared_bytes)
             self.rows.append(labelled("shared bytes", self.controls[name]))
 
     def _add(self, section: str, values: Mapping[str, Any]) -> dict[str, str]:
         """Returns each value's name in `controls`: its own, unless that is taken."""
-        kinds = {bool: ipywidgets.Checkbox, int: ipywidgets.IntText, float: ipywidgets.FloatText, str: ipywidgets.Text}
+        kinds = {bool: recycling.Checkbox, int: recycling.IntText, float: recycling.FloatText, str: recycling.Text}
         names = {name: f"{name} ({section})" if name in self.controls else name for name in values}
         self.rows += [text_label(section, "kv-section")] if values else []
         for name, value in values.items():

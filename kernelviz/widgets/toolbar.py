@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-import ipywidgets
-
 from kernelviz.hardware.devices import DEVICES
+from kernelviz.widgets import recycling
 from kernelviz.widgets.plumbing import button, labelled
 
 SHUFFLE_FORMS = {"narrow": "width", "whole warp": "warp"}
@@ -32,15 +31,15 @@ class Toolbar:
         self.buttons["Run"].button_style = "primary"
         self.device_name, self.shuffle_name = (f"{'build ' * (name in taken)}{name}" for name in ("device", "shuffle"))
         self.controls: dict[str, Any] = {
-            self.device_name: ipywidgets.Dropdown(options=[_ANY, *DEVICES], value=device or _ANY)
+            self.device_name: recycling.Dropdown(options=[_ANY, *DEVICES], value=device or _ANY)
         }
         choices = [labelled("GPU", self.controls[self.device_name])]
         if shuffle:
-            self.controls[self.shuffle_name] = ipywidgets.Dropdown(options=list(SHUFFLE_FORMS.items()), value=shuffle)
+            self.controls[self.shuffle_name] = recycling.Dropdown(options=list(SHUFFLE_FORMS.items()), value=shuffle)
             choices.append(labelled("shuffles", self.controls[self.shuffle_name]))
         first, last = list(self.buttons.values())[:3], list(self.buttons.values())[3:]
-        groups = [ipywidgets.HBox(first), *choices, ipywidgets.HBox(last).add_class("kv-end")]
-        self.widget = ipywidgets.HBox(groups).add_class("kv-toolbar")
+        groups = [recycling.HBox(first), *choices, recycling.HBox(last).add_class("kv-end")]
+        self.widget = recycling.HBox(groups).add_class("kv-toolbar")
 
     def device_in(self, values: Mapping[str, Any]) -> str | None:
         return None if values[self.device_name] == _ANY else values[self.device_name]

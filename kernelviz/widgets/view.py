@@ -13,6 +13,7 @@ import traitlets
 from kernelviz.scenes.code import COLOURS, highlighted_lines
 from kernelviz.scenes.listing import Listing
 from kernelviz.scenes.scene import Panel
+from kernelviz.widgets.recycling import Recycled
 
 Tone = Literal["plain", "hint", "good", "unsure", "bad"]
 
@@ -34,7 +35,7 @@ def _joined(*names: str) -> str:
     return "\n".join((Path(__file__).with_name("page") / name).read_text(encoding="utf-8") for name in names)
 
 
-class View(anywidget.AnyWidget):  # type: ignore[misc]
+class View(Recycled, anywidget.AnyWidget):  # type: ignore[misc]
     """`state` is "waiting" while newer content is on its way, and "stale" when the last edit did not build."""
 
     _esm = _joined("dom.js", "panels.js", "listing.js", "view.js")
@@ -42,6 +43,7 @@ class View(anywidget.AnyWidget):  # type: ignore[misc]
     # As text: ipywidgets would walk every box of a dict, looking for binary buffers.
     content = traitlets.Dict().tag(sync=True, to_json=lambda content, _: json.dumps(content))
     state = traitlets.Enum(["current", "waiting", "stale"], "current").tag(sync=True)
+    retired = traitlets.List(traitlets.Unicode()).tag(sync=True)  # models whose old views the page should let go of
 
     def __init__(self, css_class: str = "", on_pick: Callable[[str, str], None] | None = None) -> None:
         """A click on something with the pick "block 7" calls `on_pick("block", "7")`."""

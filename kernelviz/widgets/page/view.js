@@ -154,4 +154,13 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+// A view of ipywidgets never stops listening for messages, so a model that is used again would keep all its old ones.
+function initialize({ model }) {
+  model.on("change:retired", () => {
+    for (const id of model.get("retired")) {
+      model.widget_manager?.get_model(id).then((found) => found.off("msg:custom"), () => {});
+    }
+  });
+}
+
+export default { initialize, render };
