@@ -36,6 +36,8 @@ class CompiledCode:
     `saved` are builds that stand in for NVRTC where it is missing.
     """
 
+    is_wanted = True  # if not, its program acts as it does with no NVRTC
+
     def __init__(
         self,
         compile: Callable[[str, Sequence[str]], nvrtc.Compiled],
@@ -51,7 +53,7 @@ class CompiledCode:
 
     @property
     def is_available(self) -> bool:
-        return bool(self._builds) or nvrtc.is_available()
+        return self.is_wanted and (bool(self._builds) or nvrtc.is_available())
 
     def builds(self) -> dict[str, Any]:
         return {kind: self._build(kind) for kind in _OPTIONS}

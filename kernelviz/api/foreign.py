@@ -38,11 +38,13 @@ class ForeignProgram(Program):
         saved_builds: Mapping[str, Any] | None,
         *,
         is_described: bool,
+        compiles: bool,
     ) -> None:
         self.source, self.device, self.device_code = source, device, device_code
         compile = partial(device_code.compile, tuple(shape.name for shape in shapes))
         text = "\n".join(device_code.live.values())
         self.code = CompiledCode(compile, device, text, device_code.defines, saved_builds)
+        self.code.is_wanted = compiles
         self._shapes, self.declared, self.is_described = list(shapes), declared, is_described
         self.static_shared: dict[str, int] = {}
         if self.code.is_available:

@@ -127,10 +127,12 @@ def read_program(
     defines: Mapping[str, Any] | None = None,
     include_dirs: Any = (),
     overrides: Sequence[Mapping[str, Any]] = (),
+    compiles: bool = True,
 ) -> tuple[ForeignProgram, dict[str, Any]]:
     """The program, and the scalar arguments that were saved with it.
 
-    `overrides` has, for each launch, a "grid", "block" or "shared_bytes" that comes before any other.
+    `overrides` has, for each launch, a "grid", "block" or "shared_bytes" that comes before any other. Without
+    `compiles`, it has only the source and the launches that the comments give.
     """
     source, fields = saved.split_record(text)
     record = _Record(fields)
@@ -158,7 +160,9 @@ def read_program(
     ]
     builds = saved.read_ptx(path, code.fingerprint(names)) if path and not nvrtc.is_available() else None
     target = optional_device(device) or record.device
-    program = ForeignProgram(source, code, shapes, declared, target, builds, is_described=bool(record.parameters))
+    program = ForeignProgram(
+        source, code, shapes, declared, target, builds, is_described=bool(record.parameters), compiles=compiles
+    )
     program.read_from = (text, path, grid, block, name, shared_bytes, device, defines, folders)
     taken = {argument for launch in program.launches({}) for argument in launch.arguments}
     return program, {key: value for key, value in record.scalars.items() if key in taken}

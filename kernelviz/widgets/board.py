@@ -66,6 +66,11 @@ class Board:
         self.pinning.show(kernel, device)
         self.times.show(self._runnable, self.pinning.pinned)
 
+    def show_outline(self, kernel: Kernel) -> None:
+        """The code and the grid of a kernel that is still being compiled."""
+        self.pictures.show_outline(kernel)
+        self.times.show()
+
     def draw(self, state: State, sweepable: Sequence[str], is_stale: bool) -> None:
         pictures, waiting = self.pictures, "waiting" if self.pictures.is_waiting else "current"
         if (views := pictures.views) is None:
@@ -84,9 +89,9 @@ class Board:
             self.tabs.bar: waiting,
             self.tabs.detail: waiting if is_open in _FOLLOW_THE_BLOCK else "current",
         }
-        # Held, the changes leave together and are painted in one frame.
+        # Held, the changes leave together, the code and the grid first.
         with ExitStack() as held:
-            for view, own in states.items():
+            for view, own in reversed(states.items()):
                 held.enter_context(view.hold_sync())
                 view.state = "stale" if is_stale and not (view is self.tabs.detail and is_open == "times") else own
             listing = pictures.listing()

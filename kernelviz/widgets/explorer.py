@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, KernelvizError, ScheduleError, error_text, is_sequence, suggest
-from kernelviz.hardware.devices import Device, optional_device
+from kernelviz.hardware.devices import optional_device
 from kernelviz.scenes.scene import Panel
 from kernelviz.scenes.selection import Selection
 from kernelviz.sim.findings import Finding
@@ -21,10 +21,12 @@ from kernelviz.sweeps.table import as_table
 from kernelviz.widgets import recycling
 from kernelviz.widgets.base import NotebookWidget
 from kernelviz.widgets.board import Board
+from kernelviz.widgets.builder import Builder
+from kernelviz.widgets.controls import Controls
 from kernelviz.widgets.edit_bar import EditBar, edited
 from kernelviz.widgets.history import History
 from kernelviz.widgets.loop_edits import refusal_text
-from kernelviz.widgets.plumbing import is_from_browser, set_class
+from kernelviz.widgets.plumbing import set_class
 from kernelviz.widgets.schedule_form import full_name
 from kernelviz.widgets.schedule_subject import ScheduleSubject
 from kernelviz.widgets.selecting import PARTS
@@ -57,15 +59,8 @@ class Explorer(NotebookWidget):
         executor: Executor | None,
         results: str | os.PathLike[str] | None,
     ) -> None:
-        self.kernel: Kernel | None = None
-        self.schedule: Schedule | None = None
-        self.error: str | None = None
-        self.controls: dict[str, Any] = {}
         self._subject, self._worker = subject, Worker()
-        self._observers: dict[Any, Callable[..., None]] = {}
-        self._is_adjusting = False
-        self._build_error: str | None = None
-        self._draft: Schedule | None = None  # as the controls have it, even if it does not build
+        self._fault: str | None = None
         self._loop: str | None = None  # the chosen one, which the last kernel that built may lack
 
         pick = self._guarded(self._pick)
@@ -75,6 +70,9 @@ class Explorer(NotebookWidget):
         self._toolbar = Toolbar(actions, device, shuffle if subject.builds else None, subject.controls)
         self._board = board = Board(self._worker, pick, self._draw, executor, results)
         self._edit_bar, self._refusal_view, self._error_view = EditBar(pick), View(), View()
+        self._controls = Controls(subject, self._toolbar, self._guarded(self._on_change))
+        self._builder = Builder(subject, self._toolbar, self._controls, board, self._worker, lambda: self._say(""))
+        self.controls = self._controls.by_name
 
         notes = [self._refusal_view, self._error_view, board.pictures.note_view, board.times.status_view]
         side = recycling.VBox([*subject.rows, self._edit_bar.view, *notes]).add_class("kv-controls")
@@ -87,8 +85,22 @@ class Explorer(NotebookWidget):
         own = {name: control.value for name, control in self._toolbar.controls.items()}
         self._history = History(subject.first._replace(values={**subject.first.values, **own}))
         self._guarded(self._show)()
-        if isinstance(subject, ScheduleSubject) and self._draft and not self._draft._steps:
-            self.select(loop=next((loop.name for loop in self._draft._plan.stages[-1].loops), None))
+        if isinstance(subject, ScheduleSubject) and self._builder.draft and not self._builder.draft._steps:
+            self.select(loop=next((loop.name for loop in self._builder.draft._plan.stages[-1].loops), None))
+
+    @property
+    def kernel(self) -> Kernel | None:
+        self._builder.finish()
+        return self._builder.kernel
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return self._builder.schedule
+
+    @property
+    def error(self) -> str | None:
+        self._builder.finish()
+        return self._fault or self._builder.error
 
     @property
     def selection(self) -> Selection:
@@ -126,6 +138,7 @@ class Explorer(NotebookWidget):
         if unknown := [name for name in parts if name not in PARTS]:
             raise ArgumentError(f"There is no {unknown[0]!r} to select. {suggest(unknown[0], PARTS, 'choices')}")
         with self._worker.lock:
+            self._builder.finish()
             try:
                 for part in (part for part in PARTS if part in parts):
                     if part == "loop":
@@ -143,13 +156,13 @@ class Explorer(NotebookWidget):
         if not isinstance(self._subject, ScheduleSubject):
             raise ArgumentError("Only a tensor or a schedule can be edited. Use kv.explore(explorer.schedule).")
         with self._worker.lock:
-            if self._draft is None:
+            if self._builder.draft is None:
                 raise ScheduleError(f"Undo or mend the last change first. {self.error}")
-            before, state = self._draft, self._history.current
+            before, state = self._builder.draft, self._history.current
             new = self._subject.state_of(after := edited(before, loop, name))
             new = new._replace(values={**new.values, **{key: state.values[key] for key in self._toolbar.controls}})
-            if not self._build_error:
-                self._build(new, after)
+            if not self._builder.error:
+                self._builder.build(new, after)
             self._go_to(new)
             made = [other for other in after.loops if other not in before.loops]
             if loop and loop not in after.loops and made:
@@ -177,13 +190,14 @@ class Explorer(NotebookWidget):
     def pin(self) -> None:
         """Keep the current kernel as A, and compare each later one with it."""
         with self._worker.lock:
+            self._builder.finish()
             self._board.tabs.wanted = "compare"
             self._set_pinned(self._board.views.kernel)
 
     def run(self) -> None:
         """Press Run: check the kernel in the background and, on a GPU, time it."""
         with self._worker.lock:
-            if self.kernel and not self._build_error:
+            if self.kernel and not self._builder.error:
                 self._board.times.run(self._board.views.kernel, self._history.current)
                 self._draw()
 
@@ -198,7 +212,7 @@ class Explorer(NotebookWidget):
             check_can_hold(self.controls[control], control, chosen)
             state = self._history.current
             swept = Swept(control, chosen, [self._subject.changed(state, control, value) for value in chosen])
-            self._board.times.sweep(swept, self._build, self._toolbar.device_in(state.values))
+            self._board.times.sweep(swept, self._builder.build, self._toolbar.device_in(state.values))
             self._board.tabs.wanted = "times"
             self._draw()
 
@@ -218,8 +232,9 @@ class Explorer(NotebookWidget):
         """Stop background work, and release the widgets. `kernel` and `schedule` stay."""
         if getattr(self, "comm", None) is not None:
             with self._worker.lock:
+                self._builder.finish()
                 self._worker.cancel_all()
-                self._observe({})
+                self._controls.release()
                 super().close()
                 self._board.forget()
 
@@ -239,18 +254,8 @@ class Explorer(NotebookWidget):
 
         return guarded
 
-    def _observe(self, controls: dict[str, Any]) -> None:
-        for control in [control for control in self._observers if control not in controls.values()]:
-            control.unobserve(self._observers.pop(control), "value")
-        for name, control in controls.items():
-            if control not in self._observers:
-                self._observers[control] = functools.partial(self._guarded(self._on_change), name)
-                control.observe(self._observers[control], "value")
-
-    def _on_change(self, name: str, change: Any) -> None:
-        if not self._is_adjusting:
-            is_dragged = is_from_browser(change["owner"]) and "Slider" in type(change["owner"]).__name__
-            self._go_to(self._subject.changed(self._history.current, name, change["new"]), name if is_dragged else None)
+    def _on_change(self, name: str, value: Any, is_dragged: bool) -> None:
+        self._go_to(self._subject.changed(self._history.current, name, value), name if is_dragged else None)
 
     def _go_to(self, state: State, dragged: str | None = None) -> None:
         self._show(self._history.record(state, dragged))
@@ -258,64 +263,31 @@ class Explorer(NotebookWidget):
     def _show(self, continues_edit: bool = False) -> None:
         if self.comm is None:
             raise ArgumentError("This explorer is closed. Open another on its `schedule` or its `kernel`.")
-        state, self._draft = self._history.current, None
-        self._is_adjusting = True
-        try:
-            self._arrange(state)
-            made = self._subject.make(state, self._toolbar.device_in(state.values))
-            self._draft = made if isinstance(made, Schedule) else None
-            self._subject.reflect(state, made)
-            kernel = self._build(state, made)
-            self._board.show(kernel, self._draft, self._device, continues_edit)
-            self.kernel, self.schedule, self._build_error = kernel, self._draft, None
-            if self._loop and self._draft and self._loop in self._draft.loops and not self._board.views.selection.loop:
-                self._choose_loop(self._loop)
-        except Exception as error:  # the user's function may fail in any way
-            self._build_error = error_text(error)
-            self._board.times.show()
-        finally:
-            self._is_adjusting = False
+        self._builder.show(self._history.current, continues_edit)
+        draft = self._builder.draft
+        if draft and self._loop in draft.loops and not (self._builder.error or self._board.views.selection.loop):
+            self._choose_loop(self._loop)
         self._say("")
-
-    def _arrange(self, state: State) -> None:
-        self._subject.arrange(state)
-        controls = {**self._subject.controls, **self._toolbar.controls}
-        self._observe(controls)
-        self.controls.clear()
-        self.controls.update(controls)
-        for name, value in state.values.items():
-            if controls[name].value is not value:
-                controls[name].value = value
-
-    @property
-    def _device(self) -> Device | None:
-        return optional_device(self._toolbar.device_in(self._history.current.values))
-
-    def _build(self, state: State, made: Schedule | Kernel | None = None) -> Kernel:
-        made = made or self._subject.make(state, self._toolbar.device_in(state.values))
-        if isinstance(made, Kernel):
-            return made
-        return made.build(self._toolbar.device_in(state.values), state.values[self._toolbar.shuffle_name])
 
     # From the kernel to the page, and clicks from there.
 
     def _say(self, refusal: str, fault: str | None = None) -> None:
         """A refusal leaves the kernel as it is, so it is no `error`. A fault of ours is one."""
-        self.error = fault or self._build_error
-        self._error_view.show(message=self.error or "", tone="bad")
+        self._fault = fault
+        self._error_view.show(message=fault or self._builder.error or "", tone="bad")
         self._refusal_view.show(message=refusal, tone="unsure")
         self._draw()
 
     def _draw(self) -> None:
-        board, history, is_built = self._board, self._history, not self._build_error
+        board, history, is_built = self._board, self._history, not self._builder.error
         sweepable = [name for name, control in self._subject.controls.items() if len(values_to_sweep(control)) > 1]
         board.draw(history.current, sweepable, is_stale=not is_built)
         if is_built:
             self._loop = board.views.selection.loop
-        loop = self._loop if self._draft and self._loop in self._draft.loops else None
+        loop = self._loop if self._builder.draft and self._loop in self._builder.draft.loops else None
         self._subject.mark_loops(loop, board.loops_on_line() if is_built else [])
         if isinstance(self._subject, ScheduleSubject):
-            self._edit_bar.show(self._draft, loop)
+            self._edit_bar.show(self._builder.draft, loop)
         can_run = is_built and not board.pictures.obstacle
         self._toolbar.enable(
             Undo=history.can_undo,
@@ -327,12 +299,13 @@ class Explorer(NotebookWidget):
         )
 
     def _choose_loop(self, name: str | None) -> None:
-        if self._build_error and self._draft:
-            self._loop = name and full_name(self._draft._plan, name)
+        if self._builder.error and self._builder.draft:
+            self._loop = name and full_name(self._builder.draft._plan, name)
         else:
             self._board.select("loop", name)
 
     def _pick(self, what: str, which: str) -> None:
+        self._builder.finish()
         times = self._board.times
         if what == "edit":
             self.edit(self._loop, which)
@@ -354,10 +327,12 @@ class Explorer(NotebookWidget):
 
     def _set_pinned(self, kernel: Kernel | None) -> None:
         self._board.pinning.pinned = kernel
-        self._board.pinning.show(self._board.views.kernel, self._device)
+        device = optional_device(self._toolbar.device_in(self._history.current.values))
+        self._board.pinning.show(self._board.views.kernel, device)
         self._draw()
 
     def _stop(self) -> None:
+        self._builder.finish()
         self._board.pictures.stop()
         self._board.times.stop()
         self._board.pinning.stop()

@@ -46,6 +46,15 @@ class Pictures:
         self._old_margins: Mapping[int, Sequence[MarginNote]] = {}
 
     def show(self, kernel: Kernel, schedule: Schedule | None, continues_edit: bool) -> None:
+        self._visit(self._after_edit(kernel, schedule, continues_edit))
+
+    def show_outline(self, kernel: Kernel) -> None:
+        self._worker.cancel("block")
+        self._set_study(self._after_edit(kernel, None, continues_edit=False), None)
+        self.is_waiting, self.is_busy, self.obstacle = True, False, "Compiling…"
+        self.note_view.show(message=self.obstacle)
+
+    def _after_edit(self, kernel: Kernel, schedule: Schedule | None, continues_edit: bool) -> LinkedViews:
         old, new = self.views, LinkedViews(kernel, Selection(), schedule=schedule)
         source = old.kernel.source if old else kernel.source
         self._edited_from = self._edited_from if continues_edit and old else source
@@ -55,7 +64,7 @@ class Pictures:
             n: notes for line, notes in margins.items() if (n := moved_line(line, source, kernel.source))
         }
         self._run_findings = ()
-        self._visit(replace(new, selection=carried_over(old, new)))
+        return replace(new, selection=carried_over(old, new))
 
     def select(self, part: str, value: Any) -> None:
         assert self.views

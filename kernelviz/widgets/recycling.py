@@ -64,7 +64,7 @@ class Recycled(ipywidgets.DOMWidget):  # type: ignore[misc]
         comm.on_msg(None)
         _spare.setdefault(type(self).__name__, {})[self._opening] = comm
 
-    @traitlets.observe(*STYLING, type=traitlets.All)
+    @traitlets.observe(*STYLING, type=traitlets.All)  # type: ignore[arg-type]
     def _send_styling(self, change: Any) -> None:
         if getattr(self, "comm", None) is not None and change["name"] not in self.keys:
             self.keys = [*self.keys, change["name"]]

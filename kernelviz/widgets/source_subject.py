@@ -7,11 +7,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from kernelviz.api.arguments import ArrayArgument, scalars_of
 from kernelviz.api.foreign import ForeignProgram
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.reading import read_program
 from kernelviz.api.schedule import Schedule
+from kernelviz.cuda import nvrtc
 from kernelviz.cuda.constants import integer_constants, with_constants
 from kernelviz.cuda.scanner import find_kernels, split_list, without_comments
 from kernelviz.hardware.devices import optional_device
@@ -55,15 +58,7 @@ class SourceSubject(Subject):
         values = {name: value for name, value in state.values.items() if name in self.controls}
         if values == self.first.values and optional_device(device) == self._program.device:
             return self._kernel
-        text, path, grid, block, name, shared_bytes, _, defines, folders = self._program.read_from
-        program, _ = read_program(
-            with_constants(text, _chosen(self._constants, values)),
-            *(path, grid, block, self._instance(values) if self._template else name, shared_bytes, device),
-            {**(defines or {}), **_chosen(self._defines, values)},
-            folders,
-            self._overrides(values),
-        )
-        kernel = Kernel(program)
+        kernel = Kernel(program := self._read(values, device, compiles=True))
         if not program.code.is_available:
             return kernel
         layouts = {p.name: (p.dtype, p.shape) for p in program.parameters}
@@ -76,6 +71,19 @@ class SourceSubject(Subject):
         scalars = {name: value for name, value in _chosen(self._scalars, values).items() if name in layouts}
         return kernel.with_args(args=scalars, reference=self._kernel._reference)
 
+    def must_compile(self, built: State, wanted: State) -> bool:
+        at_launch = {*self._parts, *self._scalars.values()}
+        is_changed = any(name not in at_launch and built.values[name] != value for name, value in wanted.values.items())
+        return is_changed and nvrtc.is_available()
+
+    def outline(self, state: State, device: str | None) -> Kernel:
+        kernel = Kernel(self._read(state.values, device, compiles=False))
+        scalars: dict[str, Any] = {
+            name: np.array(value)[()] for name, value in _chosen(self._scalars, state.values).items()
+        }
+        kernel._defaults = {**self._sized._defaults, **scalars}
+        return kernel
+
     def reflect(self, state: State, made: Schedule | Kernel) -> None:
         assert isinstance(made, Kernel)
         launches = made._with_example_sizes().launches
@@ -85,6 +93,18 @@ class SourceSubject(Subject):
             if name not in state.values and isinstance(value, int):
                 self.controls[name].value = value
         self._launches = launches
+
+    def _read(self, values: Mapping[str, Any], device: str | None, compiles: bool) -> ForeignProgram:
+        text, path, grid, block, name, shared_bytes, _, defines, folders = self._program.read_from
+        program, _ = read_program(
+            with_constants(text, _chosen(self._constants, values)),
+            *(path, grid, block, self._instance(values) if self._template else name, shared_bytes, device),
+            {**(defines or {}), **_chosen(self._defines, values)},
+            folders,
+            self._overrides(values),
+            compiles=compiles,
+        )
+        return program
 
     def _add_launch(self, position: int) -> None:
         launch = self._launches[position]

@@ -46,6 +46,14 @@ class Subject:
         assert self._kernel is not None
         return self._kernel
 
+    def must_compile(self, built: State, wanted: State) -> bool:
+        """Whether `make` would wait for NVRTC, so that `outline` should be shown first."""
+        return False
+
+    def outline(self, state: State, device: str | None) -> Kernel:
+        """The kernel's source and launches alone."""
+        raise NotImplementedError
+
     def arrange(self, state: State) -> None:
         """Make `controls` those that the state has."""
 

@@ -330,18 +330,25 @@ def test_markup_stays_text(explorer_of):
     expect(named.page.locator(".kv-explorer img")).to_have_count(0)
 
 
-def test_running_a_cell_again_closes_its_old_explorer(opened, explorer_of):
+def test_running_a_cell_again_leaves_nothing_in_the_kernel_or_the_page(opened, explorer_of):
     page, _ = opened
-    cell = page.locator(".jp-CodeCell").last
+    cell, tools = page.locator(".jp-CodeCell").last, page.context.new_cdp_session(page)
     cell.locator(".cm-content").fill(
-        "import ipywidgets\nmade = kv.explore(tiled)\nlen(ipywidgets.widgets.widget._instances)"
+        "import ipywidgets\ndisplay(kv.explore(tiled))\nlen(ipywidgets.widgets.widget._instances)"
     )
-    counts = []
-    for _ in range(3):
+    widgets, nodes = [], []
+    for factor in (2, 4, 8, 16):
         prompt = cell.locator(".jp-InputPrompt").inner_text()
         cell.locator(".cm-content").press("Control+Enter")
         expect(cell.locator(".jp-InputPrompt")).not_to_have_text(re.compile(f"{re.escape(prompt)}|\\*"))
-        counts.append(int(cell.locator(".jp-OutputArea-output").inner_text()))
-    assert len(set(counts)) == 1
+        widgets.append(int(cell.locator(".jp-OutputArea-output").last.inner_text()))
+        expect(code(cell)).to_contain_text("threadIdx.x = 32")
+        wait_for_pictures(cell)
+        tools.send("HeapProfiler.collectGarbage")
+        nodes.append(tools.send("Memory.getDOMCounters")["nodes"])
+        type_factor(cell, "j_1", factor)
+        expect(code(cell)).to_contain_text(f"threadIdx.x = {factor}")
+    assert len(set(widgets)) == 1
+    assert nodes[-1] - nodes[1] < 300
     type_factor(explorer_of("transpose"), "j_1", 16)  # another cell's lives on
     expect(code(page.locator(".kv-explorer").first)).to_contain_text("threadIdx.x = 16")

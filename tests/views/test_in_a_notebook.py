@@ -116,6 +116,37 @@ def test_running_a_cell_again_closes_what_it_opened(shell, cell_id, call):
     assert [explorer.comm is not None for explorer in shell.user_ns["opened"]] == [False] * 4 + [True] * 2
 
 
+def test_running_a_cell_again_opens_no_comm_and_starts_afresh(shell):
+    def run(text):
+        shell.run_cell(f"opened.append({text})", cell_id="a").raise_error()
+        return shell.user_ns["opened"][-1], registered() - before
+
+    before = registered()
+    first, comms = run("kv.explore(row_sum())")
+    slider, slider_id = first.controls["k_1"], first.controls["k_1"].model_id
+    slider.value = 16
+    second, again = run("kv.explore(row_sum())")
+    assert again == comms and second.controls["k_1"].model_id == slider_id
+    slider.value = 4
+    assert second.kernel.block == (32, 4, 1)
+    second.controls["k_1"].comm.handle_msg({"content": {"data": {"method": "update", "state": {"index": 1}}}})
+    assert (first.kernel.block, second.kernel.block) == ((16, 4, 1), (2, 4, 1))
+
+    unused = second.controls["k_1"].comm
+    _, fewer = run("kv.shuffle_explorer()")
+    assert slider_id not in fewer and unused._closed
+
+
+def test_a_layout_reaches_the_page_once_it_is_used(explore):
+    before = registered()
+    explorer = explore(row_sum())
+    assert "layout" not in explorer.get_state()
+    explorer.layout.width = "900px"
+    assert explorer.get_state()["layout"] == f"IPY_MODEL_{explorer.layout.model_id}"
+    explorer.close()
+    assert registered() == before
+
+
 def test_other_cells_keep_their_explorers(shell):
     cell = "opened.append(kv.explore(row_sum()))"
     for text, cell_id in ((cell, "a"), (cell, "b"), ("1", "a"), (cell, None), ("1", None), (cell, None)):

@@ -1,10 +1,13 @@
 """The controls of CUDA source."""
 
+import threading
+
 import numpy as np
 import pytest
-from view_helpers import click, listing, panels, settled, shown_code
+from view_helpers import click, listing, messages, panels, settled, shown_code
 
 import kernelviz as kv
+from kernelviz.cuda import nvrtc
 
 pytestmark = pytest.mark.nvrtc
 
@@ -135,3 +138,53 @@ def test_the_device_lifts_the_limit_on_shared_bytes(explore):
     assert "49,152" in explorer.error
     explorer.controls["device"].value = "H100"
     assert (explorer.error, explorer.kernel.launches[0].shared_bytes) == (None, 65_536)
+
+
+@pytest.fixture
+def held_compiler(monkeypatch):
+    """NVRTC waits, in any thread but this one, until the event is set. The list has the threads that called it."""
+    release, callers, compile_cuda = threading.Event(), [], nvrtc.compile_cuda
+
+    def held(*args):
+        callers.append(threading.current_thread())
+        assert threading.current_thread() is threading.main_thread() or release.wait(30)
+        return compile_cuda(*args)
+
+    def hold():
+        monkeypatch.setattr(nvrtc, "compile_cuda", held)
+        return release, callers
+
+    yield hold
+    release.set()
+
+
+@pytest.mark.parametrize("name", ["THREADS", "STRIDE", "OFFSET"])
+def test_the_code_and_the_grid_do_not_wait_for_the_compiler(explore, held_compiler, name):
+    explorer = explore(scale())
+    explorer.controls["n"].value = 96
+    explorer.wait()
+    release, callers = held_compiler()
+    explorer.controls[name].value = 8
+    threads = 8 if name == "THREADS" else 32
+    assert f"#define THREADS {threads} " in shown_code(explorer) and messages(explorer) == ["Compiling…"]
+    assert panels(explorer)["Grid"]["caption"] == f"{96 // threads} blocks"
+    assert threading.main_thread() not in callers
+    release.set()
+    assert margin(explorer) == {"THREADS": "x: 1 sector", "STRIDE": "x: 32 sectors", "OFFSET": "x: 4 sectors"}[name]
+    assert listing(explorer)["changed"] == [1] * (name == "THREADS")
+
+
+def test_a_late_compile_never_replaces_a_newer_one(explore, held_compiler):
+    explorer = settled(explore(scale()))
+    release, _ = held_compiler()
+    explorer.controls["THREADS"].value = 8
+    explorer.controls["THREADS"].value = 16
+    assert explorer.kernel.block == (16, 1, 1)  # reading it compiles at once
+    release.set()
+    assert settled(explorer).kernel.block == (16, 1, 1) and "#define THREADS 16 " in shown_code(explorer)
+
+
+def test_an_error_from_the_background_brings_back_the_last_kernel(explore):
+    explorer = explore(kv.from_cuda("#define N 4\n__global__ void f() { __shared__ int s[N]; }", grid=1, block=1))
+    explorer.controls["N"].value = -1
+    assert "does not compile" in messages(settled(explorer))[0] and shown_code(explorer).startswith("#define N 4")

@@ -1,0 +1,120 @@
+"""From a state of the controls to a kernel on the board."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from kernelviz.api.kernel import Kernel
+from kernelviz.api.schedule import Schedule
+from kernelviz.errors import KernelvizError, error_text
+from kernelviz.hardware.devices import optional_device
+from kernelviz.widgets.board import Board
+from kernelviz.widgets.controls import Controls
+from kernelviz.widgets.subject import State, Subject
+from kernelviz.widgets.toolbar import Toolbar
+from kernelviz.widgets.worker import Job, Result, Worker
+
+
+class Builder:
+    """`kernel` and `schedule` are the last that built, and `draft` is the schedule as the controls have it.
+
+    Where a state needs NVRTC, its code and grid are shown first, and it is compiled in the background. `on_compiled` is
+    called when that is done.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        toolbar: Toolbar,
+        controls: Controls,
+        board: Board,
+        worker: Worker,
+        on_compiled: Callable[[], None],
+    ) -> None:
+        self.kernel: Kernel | None = None
+        self.schedule: Schedule | None = None
+        self.draft: Schedule | None = None
+        self.error: str | None = None
+        self._subject, self._toolbar, self._controls, self._board = subject, toolbar, controls, board
+        self._worker, self._on_compiled = worker, on_compiled
+        self._built: State | None = None
+        self._awaited: State | None = None
+        self._shows_outline = False
+
+    def build(self, state: State, made: Schedule | Kernel | None = None) -> Kernel:
+        """Touches no widget."""
+        made = made or self._make(state)
+        if isinstance(made, Kernel):
+            return made
+        return made.build(self._toolbar.device_in(state.values), state.values[self._toolbar.shuffle_name])
+
+    def show(self, state: State, continues_edit: bool) -> None:
+        self._worker.cancel("compile")
+        self._awaited = None
+        if not self._show_outline(state):
+            self._show_built(state, lambda: self._make(state), continues_edit)
+
+    def finish(self) -> None:
+        """Compile now what is waiting to be."""
+        with self._worker.lock:
+            if (state := self._awaited) and self._worker.cancel("compile"):
+                self._take(state, lambda: self._make(state))
+
+    def _make(self, state: State) -> Schedule | Kernel:
+        return self._subject.make(state, self._toolbar.device_in(state.values))
+
+    def _show_outline(self, state: State) -> bool:
+        if not (self._built and self._subject.must_compile(self._built, state)):
+            return False
+        # Whatever is wrong, the compiler's account of it is the one to show.
+        with suppress(KernelvizError):
+            self._controls.arrange(state)
+            outline = self._subject.outline(state, self._toolbar.device_in(state.values))
+            self._controls.reflect(state, outline)
+            self._board.show_outline(outline)
+            self._awaited, self._shows_outline, self.error = state, True, None
+            self._worker.submit("compile", Job(lambda: self._compile(state), self._fail))
+            return True
+        return False
+
+    def _compile(self, state: State) -> Iterator[Result]:
+        try:
+            made = self._make(state)
+        except KernelvizError as error:
+            yield lambda refusal=error: self._fail(refusal)  # type: ignore[misc]
+        else:
+            yield lambda: self._take(state, lambda: made)
+
+    def _take(self, state: State, make: Callable[[], Schedule | Kernel]) -> None:
+        self._awaited = None
+        self._show_built(state, make, continues_edit=True)
+        self._on_compiled()
+
+    def _fail(self, error: Exception) -> None:
+        self._awaited = None
+        self._keep_last(error)
+        self._on_compiled()
+
+    def _show_built(self, state: State, make: Callable[[], Schedule | Kernel], continues_edit: bool) -> None:
+        self.draft = None
+        try:
+            self._controls.arrange(state)
+            made = make()
+            self.draft = made if isinstance(made, Schedule) else None
+            self._controls.reflect(state, made)
+            kernel = self.build(state, made)
+            self._put_on_board(kernel, self.draft, state, continues_edit)
+            self.kernel, self.schedule, self.error, self._built = kernel, self.draft, None, state
+        except Exception as error:  # the user's function may fail in any way
+            self._keep_last(error)
+
+    def _keep_last(self, error: Exception) -> None:
+        self.error = error_text(error)
+        if self._shows_outline and self.kernel and self._built:
+            self._put_on_board(self.kernel, self.schedule, self._built, continues_edit=True)
+        self._board.times.show()
+
+    def _put_on_board(self, kernel: Kernel, schedule: Schedule | None, state: State, continues_edit: bool) -> None:
+        self._board.show(kernel, schedule, optional_device(self._toolbar.device_in(state.values)), continues_edit)
+        self._shows_outline = False
