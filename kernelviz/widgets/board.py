@@ -83,20 +83,22 @@ class Board:
         usual = "lanes" if "lanes" in names else "memory"
         is_open = self.tabs.choose(names, usual)
         states = {
-            self.code.view: waiting,
             pictures.launch_view: "current",
+            self.code.view: waiting,
             pictures.tensor_view: waiting,
             self.tabs.bar: waiting,
             self.tabs.detail: waiting if is_open in _FOLLOW_THE_BLOCK else "current",
         }
-        # Held, the changes leave together, the code and the grid first.
+        # Held, the changes leave together, the grid and the code first.
         with ExitStack() as held:
             for view, own in reversed(states.items()):
                 held.enter_context(view.hold_sync())
                 view.state = "stale" if is_stale and not (view is self.tabs.detail and is_open == "times") else own
-            listing = pictures.listing()
+            listing, shown = pictures.listing(), (self.code.view.content, pictures.launch_view.content)
             self.code.show(replace(listing, heading=f"{listing.heading} {self._example_sizes}".strip()), views.schedule)
             pictures.draw(shows_requests=is_open in ("memory", "shared tiles"))
+            if pictures.launch_view.content != shown[1]:
+                pictures.launch_view.awaits_code = self.code.view.content != shown[0]
             if self._block_tabs or not pictures.is_waiting or self.tabs.wanted:
                 self.tabs.show(self._tabs, keeps_page=pictures.is_waiting and is_open in _FOLLOW_THE_BLOCK)
 

@@ -61,6 +61,7 @@ class _Row:
 
     def __init__(self, line: NestLine, names: tuple[str, ...], form: ScheduleForm, choose: Callable[[], None]) -> None:
         self.controls: dict[str, Any] = {}
+        self.numbers: dict[Any, Any] = {}  # the box beside each slider
         self.extent: Any = None
         if line.name is None:
             self.widget = recycling.HBox([text_label(line.text, "kv-formula")]).add_class("kv-loop")
@@ -79,8 +80,8 @@ class _Row:
         value, kind = form.values[name], name.partition(" ")[0]
         if name in form.extent_split_by:
             slider = self.controls[name] = FactorSlider(value, form.extent_split_by[name])
-            number = recycling.IntText(value)
-            traitlets.link((slider, "value"), (number, "value"))
+            number = self.numbers[slider] = recycling.IntText(value)
+            traitlets.dlink((number, "value"), (slider, "value"))
             return [slider.add_class("kv-factor"), number.add_class("kv-number")]
         options = [*AXES, SERIAL] if kind == "bind" else [(f"{kind} {n}", n) for n in sorted({*_OPTIONS[kind], value})]
         self.controls[name] = recycling.Dropdown(options=options, value=value)
@@ -120,8 +121,10 @@ class LoopRows:
         for row in old.values():
             close_tree(row.widget)
 
-    def show_extents(self, schedule: Schedule) -> None:
-        for name, (_, loop) in schedule._plan.loops.items():
+    def show_numbers(self, schedule: Schedule | None) -> None:
+        for slider, number in (pair for row in self._rows.values() for pair in row.numbers.items()):
+            number.value = slider.value
+        for name, (_, loop) in schedule._plan.loops.items() if schedule else ():
             if label := self._row_of[name].extent:
                 label.value = f"{loop.extent:,}" if is_constant(loop.extent) else html.escape(extent_text(loop.extent))
 

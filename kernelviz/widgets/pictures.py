@@ -59,7 +59,7 @@ class Pictures:
         source = old.kernel.source if old else kernel.source
         self._edited_from = self._edited_from if continues_edit and old else source
         # The old margins stay, dimmed, so that the lines do not jump when the new ones come.
-        margins = self.listing().margins if old else {}
+        margins = self._old_margins if self.is_waiting or not old else old.listing().margins
         self._old_margins = {
             n: notes for line, notes in margins.items() if (n := moved_line(line, source, kernel.source))
         }

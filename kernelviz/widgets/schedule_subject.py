@@ -19,6 +19,7 @@ class ScheduleSubject(Subject):
         super().__init__()
         self._loops = LoopRows(lambda name: self.choose_loop(name))  # noqa: PLW0108 (the explorer sets it later)
         self._arranged: ScheduleForm | None = None
+        self._made: Schedule | None = None
         self.first, self.rows = self.state_of(schedule), [self._loops.widget]
 
     @staticmethod
@@ -35,13 +36,15 @@ class ScheduleSubject(Subject):
         return form.filled(state.values)
 
     def arrange(self, state: State) -> None:
+        self._made = None
         if state.form is not self._arranged:
             self._loops.arrange(state.form)
             self._arranged, self.controls = state.form, self._loops.controls
 
     def reflect(self, state: State, made: Schedule | Kernel) -> None:
         assert isinstance(made, Schedule)
-        self._loops.show_extents(made)
+        self._made = made
 
     def mark_loops(self, chosen: str | None, lit: Collection[str]) -> None:
+        self._loops.show_numbers(self._made)  # only now, so that the page paints no frame for them before the code
         self._loops.mark(chosen, lit)

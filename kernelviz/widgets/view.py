@@ -43,6 +43,7 @@ class View(Recycled, anywidget.AnyWidget):  # type: ignore[misc]
     # As text: ipywidgets would walk every box of a dict, looking for binary buffers.
     content = traitlets.Dict().tag(sync=True, to_json=lambda content, _: json.dumps(content))
     state = traitlets.Enum(["current", "waiting", "stale"], "current").tag(sync=True)
+    awaits_code = traitlets.Bool().tag(sync=True)  # new code follows this content, and one frame should have both
     retired = traitlets.List(traitlets.Unicode()).tag(sync=True)  # models whose old views the page should let go of
 
     def __init__(self, css_class: str = "", on_pick: Callable[[str, str], None] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PLAY_MS = 900;
+const CODE_WAIT_MS = 100;
 
 function render({ model, el }) {
   const stage = html("div", "kv-stage");
@@ -15,6 +16,7 @@ function render({ model, el }) {
   let player = 0;
   let awaitsFile = false; // a model can have several views, and only the one that asked may download
   let tallest = 0;
+  let stopWaiting = () => {};
   let revealed;
   let cursor; // the keyboard's place in a picture
 
@@ -49,6 +51,22 @@ function render({ model, el }) {
     [...stage.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
     if (player && !stage.querySelector("[data-pick='step next']:not([aria-disabled])")) setPlaying(false);
     labelPlayButton();
+  }
+
+  function onContent() {
+    if (!model.get("awaits_code")) {
+      draw();
+      if (content.listing) scope().dispatchEvent(new Event("kv-code"));
+      return;
+    }
+    const drawOnce = () => {
+      stopWaiting();
+      draw();
+    };
+    stopWaiting();
+    const [timer, explorer] = [setTimeout(drawOnce, CODE_WAIT_MS), scope()];
+    explorer.addEventListener("kv-code", drawOnce);
+    stopWaiting = () => (clearTimeout(timer), explorer.removeEventListener("kv-code", drawOnce));
   }
 
   function showState() {
@@ -140,12 +158,13 @@ function render({ model, el }) {
   stage.addEventListener("focusout", () => point());
   stage.addEventListener("click", onClick);
   stage.addEventListener("keydown", onKey);
-  const listeners = Object.entries({ "change:content": draw, "change:state": showState, "msg:custom": onMessage });
+  const listeners = Object.entries({ "change:content": onContent, "change:state": showState, "msg:custom": onMessage });
   for (const listener of listeners) model.on(...listener);
   showState();
   draw();
   return () => {
     cancelAnimationFrame(frame);
+    stopWaiting();
     clearInterval(player);
     resizing.disconnect();
     content = {};
