@@ -48,7 +48,7 @@ def printed_sources():
     @functools.wraps(build)
     def recording_build(*args, **kwargs):
         kernel = build(*args, **kwargs)
-        sources.append(kernel.source)
+        sources.append((kernel.source, kernel._program.code._arch))
         return kernel
 
     with pytest.MonkeyPatch.context() as patch:
@@ -57,9 +57,9 @@ def printed_sources():
 
 
 @functools.cache
-def _compile_once(source):
+def _compile_once(source, arch):
     try:
-        nvrtc.compile_cuda(source, "compute_75")
+        nvrtc.compile_cuda(source, arch)
     except kv.SourceError as error:
         pytest.fail(f"{error}\n\n{source}", pytrace=False)
 
@@ -69,6 +69,6 @@ def printed_cuda_compiles(printed_sources):
     """Every kernel that a test prints must compile."""
     yield
     while printed_sources:
-        source = printed_sources.pop()
+        source, arch = printed_sources.pop()
         if nvrtc.is_available():
-            _compile_once(source)
+            _compile_once(source, arch)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from kernelviz.cuda.nvrtc import compile_cuda
 from kernelviz.cuda.printer import Module, launch_of
 from kernelviz.errors import ArgumentError, KernelvizError
 from kernelviz.hardware.devices import Device
+from kernelviz.hardware.features import require_features
 from kernelviz.hardware.limits import check_extents
 from kernelviz.ir.algorithm import Algorithm, definition_of
 from kernelviz.ir.expr import Buffer
@@ -33,10 +35,14 @@ class BuiltProgram(Program):
 
     def __init__(self, algorithm: Algorithm, module: Module, device: Device | None) -> None:
         self.algorithm, self.module, self.device, self.source = algorithm, module, device, module.source
+        if device:
+            require_features(module.features, device.capability, device.name)
 
     @cached_property
     def code(self) -> CompiledCode:  # type: ignore[override]
-        return CompiledCode(partial(compile_cuda, self.source), self.device, self.source, {})
+        return CompiledCode(
+            partial(compile_cuda, self.source), self.device, self.source, {}, features=self.module.features
+        )
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -67,7 +73,7 @@ class BuiltProgram(Program):
         launches = tuple(launch_of(f, launch.name) for f, launch in zip(functions, self.module.launches, strict=True))
         old, new = ([s for f in group for s in statements(f.body)] for group in (self.module.functions, functions))
         line_of = {stmt: self.module.line_of[original] for stmt, original in zip(new, old, strict=True)}
-        sized.module = Module(functions, launches, self.source, line_of)
+        sized.module = replace(self.module, functions=functions, launches=launches, line_of=line_of)
         return sized
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from kernelviz.cuda import nvrtc
 from kernelviz.cuda.shared_arrays import find_shared_arrays
 from kernelviz.errors import SourceError
 from kernelviz.hardware.devices import Device
+from kernelviz.hardware.features import Feature, require_features
 from kernelviz.hardware.occupancy import Occupancy
 from kernelviz.sim.ptx.image import Image, load_image
 
@@ -45,10 +46,12 @@ class CompiledCode:
         text: str,
         defines: Mapping[str, str],
         saved: Mapping[str, Any] | None = None,
+        features: Collection[Feature] = (),
     ) -> None:
-        self._compile = compile
+        self._compile, self._features = compile, features
         self._shared_arrays = find_shared_arrays(text, defines) if "__shared__" in text else ()
-        self._arch = f"compute_{max(device.capability if device else 0, _OLDEST_CAPABILITY)}"
+        needed = (feature.capability for feature in features)
+        self._arch = f"compute_{max(device.capability if device else 0, _OLDEST_CAPABILITY, *needed)}"
         self._builds: dict[str, Any] = {} if nvrtc.is_available() else dict(saved or {})
 
     @property
@@ -67,11 +70,13 @@ class CompiledCode:
         return str(self._build("debug")["symbols"].get(name, name))
 
     def cubin(self, arch: str, names: Sequence[str]) -> tuple[bytes, list[str]]:
+        require_features(self._features, int(arch.removeprefix("sm_")), "this GPU")
         compiled = self._compile(arch, _OPTIONS["optimized"])
         return compiled.cubin, [compiled.symbols.get(name, name) for name in names]
 
     def usage(self, name: str, device: Device) -> tuple[int, int, int]:
         """Registers, spilled bytes and static shared bytes."""
+        require_features(self._features, device.capability, device.name)
         compiled = self._compile(device.arch, (*_OPTIONS["optimized"], *nvrtc.report_options()))
         symbol = re.escape(compiled.symbols.get(name, name))
         report = re.search(

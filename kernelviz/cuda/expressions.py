@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+from kernelviz.cuda.calls import print_call
 from kernelviz.cuda.names import Names
+from kernelviz.hardware.features import Feature
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE
 from kernelviz.ir import dtypes
 from kernelviz.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
-from kernelviz.ir.expr import COMPARISONS, Buffer, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var
+from kernelviz.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var
 
 C_TYPES = {
     BOOL: "bool",
@@ -69,6 +71,7 @@ class ExpressionPrinter:
     def __init__(self, names: Names) -> None:
         self.names = names
         self.headers: set[str] = set()
+        self.features: set[Feature] = set()
         self.helpers: dict[str, None] = {}
         self.vectors: set[Buffer] = set()  # local arrays that are declared as vectors
 
@@ -137,6 +140,8 @@ class ExpressionPrinter:
                 return f"{SHUFFLE_INTRINSICS[mode]}({', '.join(arguments)})", _ATOM
             case Op("cast", (arg,)):
                 return self._cast(arg, expr.dtype)
+            case Call():
+                return print_call(expr, self), _ATOM
         raise AssertionError(f"{type(expr).__name__} should have been lowered")
 
     def _operation(self, expr: Op, unsigned_ok: bool) -> tuple[str, int]:

@@ -10,6 +10,7 @@ from kernelviz.cuda.expressions import ExpressionPrinter
 from kernelviz.cuda.launch import Launch, extent_comment
 from kernelviz.cuda.names import Names
 from kernelviz.errors import AlgorithmError
+from kernelviz.hardware.features import Feature
 from kernelviz.hardware.limits import AXES
 from kernelviz.ir.expr import TRUE, Const, Expr, Load, Op, op
 from kernelviz.ir.extents import number_or_text
@@ -18,6 +19,7 @@ from kernelviz.ir.stmt import (
     Barrier,
     Body,
     Comment,
+    Do,
     For,
     Function,
     If,
@@ -44,6 +46,7 @@ class Module:
     launches: tuple[Launch, ...]
     source: str
     line_of: Mapping[Stmt, int]  # from 1
+    features: frozenset[Feature]
 
 
 def print_module(functions: Sequence[Function]) -> Module:
@@ -59,7 +62,9 @@ def print_module(functions: Sequence[Function]) -> Module:
     ]
     lines = [line for section in (*preamble, *bodies) for line in (("", None), *section)][1:]
     line_of = {stmt: number for number, (_, stmt) in enumerate(lines, 1) if stmt}
-    return Module(tuple(functions), launches, "".join(f"{text}\n" for text, _ in lines), line_of)
+    return Module(
+        tuple(functions), launches, "".join(f"{text}\n" for text, _ in lines), line_of, frozenset(printer.features)
+    )
 
 
 def launch_of(function: Function, name: str) -> Launch:
@@ -155,7 +160,7 @@ class _Printer(ExpressionPrinter):
                 kind = self.vector_type(buffer.dtype, len(values))
                 yield f"*({kind}*)&{self.text(Load(buffer, (index,)))} = {self.vector(values)};", stmt
             case Allocate(buffer, initial):
-                storage = "__shared__ __align__(16) " if buffer.scope == "shared" else ""
+                storage = f"__shared__ __align__({stmt.alignment}) " if buffer.scope == "shared" else ""
                 size = f"[{buffer.size}]" if buffer.shape else ""
                 start = "" if initial is None else f" = {self.assigned(initial)}"
                 yield (
@@ -185,5 +190,7 @@ class _Printer(ExpressionPrinter):
                         yield from self._block(otherwise)
             case Barrier():
                 yield "__syncthreads();", stmt
+            case Do(call):
+                yield f"{self.text(call)};", stmt
             case Comment(text):
                 yield f"// {text}", stmt

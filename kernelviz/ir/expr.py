@@ -11,10 +11,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from kernelviz.hardware.features import Feature
 from kernelviz.hardware.warp import ShuffleMode
 from kernelviz.ir.dtypes import BOOL, INDEX, DType
 
 Scope = Literal["global", "shared", "local"]
+Use = Literal["read", "write", "update"]
 Combiner = Literal["sum", "max", "min"]
 
 # An int, or an index expression of `Size`s.
@@ -170,7 +172,42 @@ class Shuffle:
         return self.value.dtype
 
 
-Expr: TypeAlias = Const | Var | Op | Select | Load | Reduce | Shuffle
+class Intrinsic:
+    """What a `Call` does. Each kind is a frozen dataclass; `cuda/calls` prints it, and `sim/calls` runs it."""
+
+    @property
+    def feature(self) -> Feature | None:
+        """What it needs of the GPU."""
+        return None
+
+    @property
+    def pointers(self) -> Mapping[int, Use]:
+        """The arguments, each a `Load`, that stand for their element's address, with what is done there."""
+        return {}
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it only computes a value, in each thread by itself."""
+        return False
+
+    @property
+    def steps(self) -> int:
+        """About what it costs to simulate, in the units of `sim/pace.py`."""
+        return 1 if self.is_pure else 100
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    what: Intrinsic
+    args: tuple[Expr, ...] = ()
+    dtype: DType = BOOL  # of no meaning if it gives no value
+
+    def pointed_at(self, *uses: Use) -> list[Load]:
+        chosen = (self.args[position] for position, use in self.what.pointers.items() if use in uses)
+        return [arg for arg in chosen if isinstance(arg, Load)]
+
+
+Expr: TypeAlias = Const | Var | Op | Select | Load | Reduce | Shuffle | Call
 
 
 @dataclass(frozen=True, slots=True)
@@ -266,6 +303,8 @@ def children(expr: Expr) -> tuple[Expr, ...]:
         return expr.condition, expr.if_true, expr.if_false
     if type(expr) is Reduce:
         return (expr.source,)
+    if type(expr) is Call:
+        return expr.args
     return (expr.mask, expr.value, expr.operand) if type(expr) is Shuffle else ()
 
 
@@ -281,6 +320,8 @@ def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
         return Load(expr.buffer, new)
     if type(expr) is Reduce:
         return Reduce(expr.combiner, new[0], expr.axes)
+    if type(expr) is Call:
+        return Call(expr.what, new, expr.dtype)
     return Shuffle(expr.mode, new[0], new[1], new[2], expr.width) if type(expr) is Shuffle else Select(*new)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, Dim3
-from kernelviz.ir.expr import Buffer, Expr, Extent, Size, Var
+from kernelviz.ir.expr import Buffer, Call, Expr, Extent, Size, Var
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,6 +30,7 @@ class Allocate:
     buffer: Buffer
     initial: Expr | None = None
     dynamic_offset: int | None = None  # bytes into dynamic shared memory
+    alignment: int = 16  # of a shared buffer, in bytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -81,13 +82,20 @@ class Barrier:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Do:
+    """Makes a call for its effect."""
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Comment:
     """Our own words for the reader. Never holds a user's text."""
 
     text: str
 
 
-Stmt: TypeAlias = Let | Allocate | Store | VectorLoad | VectorStore | For | If | Barrier | Comment
+Stmt: TypeAlias = Let | Allocate | Store | VectorLoad | VectorStore | For | If | Barrier | Do | Comment
 Body: TypeAlias = tuple[Stmt, ...]
 
 
@@ -176,6 +184,8 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
         return stmt.index, stmt.condition
     if type(stmt) is VectorStore:
         return (stmt.index, *stmt.values)
+    if type(stmt) is Do:
+        return (stmt.call,)
     return (stmt.initial,) if type(stmt) is Allocate and stmt.initial else ()
 
 
@@ -196,6 +206,9 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         return VectorLoad(stmt.target, stmt.buffer, *new)
     if type(stmt) is VectorStore:
         return VectorStore(stmt.buffer, new[0], new[1:])
+    if type(stmt) is Do:
+        assert type(new[0]) is Call
+        return Do(new[0])
     assert type(stmt) is Allocate
     return replace(stmt, initial=new[0])
 
