@@ -8,7 +8,7 @@ import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from kernelviz.ir.expr import Buffer, Var, loads
+from kernelviz.ir.expr import Buffer, Call, Load, Var, walk
 from kernelviz.ir.stmt import Barrier, Body, Comment, For, Function, If, Stmt, Store, expressions, nested, statements
 
 
@@ -81,5 +81,12 @@ class _Placer:
     def _own_accesses(self, stmt: Stmt) -> _Accesses:
         if type(stmt) is For:
             return _NONE
-        reads = self._watched.intersection(load.buffer for expr in expressions(stmt) for load in loads(expr))
-        return _Accesses(reads, self._watched & {stmt.buffer} if isinstance(stmt, Store) else frozenset())
+        nodes = [node for expr in expressions(stmt) for node in walk(expr)]
+        reads = [node.buffer for node in nodes if type(node) is Load]
+        writes = [stmt.buffer] if type(stmt) is Store else []
+        for call in nodes:
+            if type(call) is Call:
+                writes += [pointer.buffer for pointer in call.pointed_at("write", "update")]
+                for pointer in call.pointed_at("write"):
+                    reads.remove(pointer.buffer)
+        return _Accesses(self._watched.intersection(reads), self._watched.intersection(writes))
