@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.ir.expr import Const, Expr, Op, Select, Var
+from kernelviz.ir.expr import Call, Const, Expr, Op, Select, Var
 
 
 def _erf(x: Any) -> Any:
@@ -110,4 +110,6 @@ def evaluate(expr: Expr, values: Mapping[Var, Any]) -> Any:
                 return OPERATIONS[expr.name](*(evaluate(arg, values) for arg in expr.args))
         case Select():
             return np.where(*(evaluate(e, values) for e in (expr.condition, expr.if_true, expr.if_false)))
+        case Call(what, args) if what.is_pure:
+            return what.compute(*(evaluate(arg, values) for arg in args))
     raise AssertionError(f"{type(expr).__name__} has no value without memory")

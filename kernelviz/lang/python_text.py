@@ -16,6 +16,7 @@ from kernelviz.ir.expr import (
     COMPARISONS,
     Axis,
     Buffer,
+    Call,
     Const,
     Definition,
     Expr,
@@ -176,6 +177,8 @@ class _Writer:
                 return f'{self.text(arg, _ATOM)}.astype("{dtype}")', _ATOM
             case Op():
                 return self._operation(term)
+            case Call(what, args):
+                return what.python(self._kv, [self.text(arg) for arg in args]), _ATOM
         raise AssertionError(f"algorithms have no {type(term).__name__}")
 
     def _operation(self, expr: Op) -> tuple[str, int]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from kernelviz.ir.algorithm import definition_of
 from kernelviz.ir.dtypes import BOOL, DType
-from kernelviz.ir.expr import COMPARISONS, Buffer, Const, Expr, Load, Op, Reduce, Select, Var
+from kernelviz.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Op, Reduce, Select, Var
 from kernelviz.ir.operations import MATH, OPERATIONS, convert
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.pace import report_progress
@@ -28,6 +28,7 @@ _REMEMBER_UP_TO = 2**24
 _SHORT_SUM = 64  # up to here a sum is allowed its worst case
 _EXACT = {"neg", "abs", "min", "max", "floor", "ceil", "trunc", "rint"}
 _LIBRARY_ULPS = 4  # CUDA's math functions are not correctly rounded
+_CALL_ULPS = 16  # a user's function rounds several times, and so does its NumPy twin
 
 
 class Estimate(NamedTuple):
@@ -87,6 +88,8 @@ class Reference:
                 return Estimate(value, np.where(condition.error, either, np.where(condition.value, a.error, b.error)))
             case Op():
                 return _operation(expr, [self._evaluate(arg, point) for arg in expr.args])
+            case Call():
+                return _call(expr, [self._evaluate(arg, point) for arg in expr.args])
         raise AssertionError(f"algorithms have no {type(expr).__name__}")
 
     def _load(self, load: Load, point: Mapping[Var, Array]) -> Estimate:
@@ -194,6 +197,38 @@ def _operation(expr: Op, args: list[Estimate]) -> Estimate:
     return _rounded(Estimate(value, error), expr.dtype, _LIBRARY_ULPS if name in (*MATH, "//", "%") else 1)
 
 
+def _call(call: Call, args: list[Estimate]) -> Estimate:
+    """We cannot see inside a call, so an argument's error is carried by trying both ends of its range."""
+
+    def value_at(*values: Any) -> Any:
+        own = (convert(np.asarray(value), arg.dtype.numpy) for value, arg in zip(values, call.args, strict=True))
+        return np.asarray(call.what.compute(*own)).astype(_working_type(call.dtype))
+
+    middle = [arg.value for arg in args]
+    value = value_at(*middle)
+    error: Any = 0
+    for position, arg in enumerate(args):
+        if _is_exact(arg):
+            continue
+        moved: Any = np.inf
+        if call.args[position].dtype.is_float and call.dtype.is_float:
+            ends = (
+                value_at(*middle[:position], end, *middle[position + 1 :])
+                for end in (arg.value - arg.error, arg.value + arg.error)
+            )
+            moved = np.maximum(*(_distance(end, value) for end in ends))
+        error = error + np.where(np.isinf(arg.error), np.inf, np.where(arg.error > 0, moved, 0.0))
+    estimate = Estimate(value, error)
+    return _rounded(estimate, call.dtype, _CALL_ULPS) if call.dtype.is_float else estimate
+
+
+def _distance(other: Any, value: Any) -> Any:
+    moved = np.abs(other.astype(np.float64) - value)
+    is_same = (other == value) | ((other != other) & (value != value))
+    # At the edge of a function's domain a correct kernel may give NaN.
+    return np.where(is_same, 0.0, np.where(np.isnan(moved), np.inf, moved))
+
+
 def _is_undefined(expr: Op, args: list[Estimate]) -> Any:
     """Where C++ leaves an integer result open, so that a GPU need not agree with the simulator."""
     last = args[-1].value
@@ -227,11 +262,7 @@ def _carried_error(expr: Op, function: Any, args: list[Estimate], value: Any) ->
     corners = list(itertools.product(*ends))
     error = 0.0
     for corner in corners:
-        other = function(*corner)
-        moved = np.abs(other.astype(np.float64) - value)
-        is_same = (other == value) | ((other != other) & (value != value))
-        # At the edge of a function's domain a correct kernel may give NaN.
-        error = np.maximum(error, np.where(is_same, 0.0, np.where(np.isnan(moved), np.inf, moved)))
+        error = np.maximum(error, _distance(function(*corner), value))
 
     # Corners say nothing of a pole or a jump that lies between them.
     jumps: Any = False
