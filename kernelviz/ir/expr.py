@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -194,6 +194,14 @@ class Intrinsic:
     def steps(self) -> int:
         """About what it costs to simulate, in the units of `sim/pace.py`."""
         return 1 if self.is_pure else 100
+
+    def compute(self, *arrays: Any) -> Any:
+        """A pure call's value, from NumPy values of the arguments' own types."""
+        raise NotImplementedError
+
+    def python(self, kv_name: str, argument_texts: Sequence[str]) -> str:
+        """A pure call as its user writes it. An argument's text may need brackets round it."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, slots=True)
