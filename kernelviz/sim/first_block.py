@@ -12,6 +12,7 @@ from kernelviz.sim.access import Access
 from kernelviz.sim.access_log import AccessLog
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, coordinates_text
 from kernelviz.sim.poison import origin_of, plain
+from kernelviz.sim.tile_log import TileCall
 
 MAX_LOGGED_SHUFFLES = 1024
 
@@ -39,6 +40,7 @@ class FirstBlockLog:
     def __init__(self, keep_accesses: bool) -> None:
         self.shuffles: list[ShuffleStep] = []  # of the first launch that has any
         self.shuffling_block = ""
+        self.tile_calls: dict[object, TileCall] = {}  # kept with the accesses
         self.accesses = AccessLog()  # of the last launch
         self._keep_accesses = keep_accesses
         self._wide: Lanes = None
@@ -50,7 +52,7 @@ class FirstBlockLog:
         self._logs_shuffles = batch.first == 0 and not self.shuffles
         self._logs_accesses = batch.first == 0 and self._keep_accesses
         if self._logs_accesses:
-            self.accesses = AccessLog()
+            self.accesses, self.tile_calls = AccessLog(), {}
         if self._logs_shuffles:
             self.shuffling_block = coordinates_text(int(batch.block_numbers[0]), batch.grid)
 
@@ -95,6 +97,9 @@ class FirstBlockLog:
     def accessed(self, access: Access) -> None:
         if self._logs_accesses:
             self.accesses.add(access, self._batch)
+
+    def wants_tile_call(self, key: object, mask: Mask) -> bool:
+        return self._logs_accesses and key not in self.tile_calls and bool(self._batch.active(mask)[0].any())
 
     def barrier(self) -> None:
         """What is stored after a barrier is no longer the outcome of the shuffle before it."""
