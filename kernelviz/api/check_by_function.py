@@ -104,7 +104,7 @@ def _blocks_to_check(
     """The blocks of each launch, and whether they are a sample of a launch that could be run whole."""
     launches = program.launches(scalars_of(arguments))
     chosen = blocks_of_each_launch(program, arguments, None if mode == "auto" else blocks)
-    if mode != "auto" or len(launches) > 1:
+    if mode != "auto" or len(launches) > 1 or launches[0].cooperative:
         return chosen, False
     probe = simulate(program, arguments, {0: [0]}, WITHOUT_COUNTERS)
     raise_on_findings(probe)

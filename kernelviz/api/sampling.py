@@ -10,6 +10,7 @@ from kernelviz.cuda.launch import Launch
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.launcher import launch_work
 from kernelviz.sim.machine import Options
+from kernelviz.sim.teams import with_teammates
 
 SAMPLE_WORK = 1_500_000
 SECOND_LOOK_WORK = 30 * SAMPLE_WORK  # for a whole run, when a sample looks short
@@ -19,19 +20,22 @@ _WHOLE_THREADS = 2**22
 
 
 def sample_blocks(launch: Launch, steps: int, budget: float) -> Sequence[int]:
-    """All blocks if `budget` allows. Otherwise the first, the last, one inside, one on each edge, and random ones."""
-    if fits(launch, steps, budget):
+    """All blocks if `budget` allows. Otherwise the first, the last, one inside, one on each edge, and random ones.
+
+    Each comes with its cluster. A cooperative grid cannot be sampled.
+    """
+    if fits(launch, steps, budget) or launch.cooperative:
         return range(launch.blocks)
     strides = (1, launch.grid[0], launch.grid[0] * launch.grid[1])
     middle = [extent // 2 for extent in launch.grid]
     inner = sum(m * stride for m, stride in zip(middle, strides, strict=True))
     edges = [inner + (extent - 1 - m) * stride for extent, m, stride in zip(launch.grid, middle, strides, strict=True)]
     wanted = dict.fromkeys([0, launch.blocks - 1, inner, *edges])
-    count = len(wanted)
-    while 2 * count * launch.threads <= _SAMPLE_THREADS and launch_work(steps, 2 * count, launch.threads) <= budget:
+    count, threads = len(wanted), launch.threads * launch.blocks_together
+    while 2 * count * threads <= _SAMPLE_THREADS and launch_work(steps, 2 * count, threads) <= budget:
         count *= 2
     random = np.random.default_rng(0).choice(launch.blocks, min(count, launch.blocks), replace=False).tolist()
-    return sorted(list({**wanted, **dict.fromkeys(random)})[:count])
+    return with_teammates(launch, sorted(list({**wanted, **dict.fromkeys(random)})[:count]))
 
 
 def fits(launch: Launch, steps: int, budget: float) -> bool:

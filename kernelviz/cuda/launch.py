@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from kernelviz.errors import ArgumentError
+from kernelviz.hardware.attributes import NO_BOUNDS, ONE_BLOCK, LaunchBounds, check_threads_within, check_whole_clusters
+from kernelviz.hardware.limits import Dim3
 
 # Each is an int or, until a call gives the scalar arguments, a C expression of them such as "(n + 255) / 256".
 Extents = tuple[Any, Any, Any]
@@ -21,6 +24,9 @@ class Launch:
     block: Extents
     shared_bytes: int = 0  # dynamic shared memory, passed at launch
     arguments: tuple[str, ...] = ()  # the kernel's parameters that this function takes, in order
+    cluster: Dim3 = ONE_BLOCK  # blocks along (x, y, z) that run together
+    cooperative: bool = False  # whether it has a grid barrier, so that all its blocks must be resident
+    bounds: LaunchBounds = field(default=NO_BOUNDS, compare=False, repr=False)
 
     @property
     def is_known(self) -> bool:
@@ -36,6 +42,17 @@ class Launch:
         """Threads in one block."""
         return self._product(self.block)
 
+    @property
+    def blocks_together(self) -> int:
+        """How many blocks may wait for each other, and so cannot be run apart."""
+        return self.blocks if self.cooperative else math.prod(self.cluster)
+
+    def check_attributes(self, loops: Mapping[str, str] | None = None) -> None:
+        """Raise LaunchError if the extents that are known break the bounds or leave a cluster partial."""
+        if not any(isinstance(extent, str) for extent in self.block):
+            check_threads_within(self.bounds, self.name, self.block)
+        check_whole_clusters(self.grid, self.cluster, loops)
+
     def _product(self, extents: Extents) -> int:
         if unknown := [extent for extent in extents if isinstance(extent, str)]:
             raise ArgumentError(
@@ -46,7 +63,8 @@ class Launch:
     def __str__(self) -> str:
         shared = f", {self.shared_bytes}" if self.shared_bytes else ""
         grid, block = (", ".join(map(str, extents)) for extents in (self.grid, self.block))
-        return f"{self.name}<<<({grid}), ({block}){shared}>>>"
+        notes = f", in clusters of {self.cluster}" * (self.cluster != ONE_BLOCK) + ", cooperative" * self.cooperative
+        return f"{self.name}<<<({grid}), ({block}){shared}>>>{notes}"
 
 
 def extent_comment(axis: str, extent: object) -> str:

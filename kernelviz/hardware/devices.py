@@ -22,6 +22,7 @@ class Device:
     blocks_per_sm: int
     shared_bytes_per_sm: int
     shared_bytes_per_block: int  # after opting in
+    multiprocessors: int  # for a bare capability, those of the largest GPU that has it
 
     @property
     def arch(self) -> str:
@@ -38,31 +39,34 @@ class Device:
 
 
 _CAPABILITIES = {
-    capability: Device(f"sm_{capability}", capability, warps, blocks, per_sm * KIB, per_block * KIB)
-    for capability, warps, blocks, per_sm, per_block in (
-        (70, 64, 32, 96, 96),
-        (75, 32, 16, 64, 64),
-        (80, 64, 32, 164, 163),
-        (86, 48, 16, 100, 99),
-        (89, 48, 24, 100, 99),
-        (90, 64, 32, 228, 227),
-        (100, 64, 32, 228, 227),
-        (120, 48, 24, 100, 99),
+    capability: Device(f"sm_{capability}", capability, warps, blocks, per_sm * KIB, per_block * KIB, sms)
+    for capability, warps, blocks, per_sm, per_block, sms in (
+        (70, 64, 32, 96, 96, 80),
+        (75, 32, 16, 64, 64, 72),
+        (80, 64, 32, 164, 163, 108),
+        (86, 48, 16, 100, 99, 84),
+        (89, 48, 24, 100, 99, 142),
+        (90, 64, 32, 228, 227, 132),
+        (100, 64, 32, 228, 227, 148),
+        (120, 48, 24, 100, 99, 188),
     )
 }
-_PRODUCTS = {
-    "V100": 70,
-    "T4": 75,
-    "A100": 80,
-    "RTX 3090": 86,
-    "L4": 89,
-    "RTX 4090": 89,
-    "H100": 90,
-    "H200": 90,
-    "B200": 100,
+_PRODUCTS = {  # capability, multiprocessors
+    "V100": (70, 80),
+    "T4": (75, 40),
+    "A100": (80, 108),
+    "RTX 3090": (86, 82),
+    "L4": (89, 58),
+    "RTX 4090": (89, 128),
+    "H100": (90, 132),
+    "H200": (90, 132),
+    "B200": (100, 148),
 }
 DEVICES = {
-    **{name: replace(_CAPABILITIES[capability], name=name) for name, capability in _PRODUCTS.items()},
+    **{
+        name: replace(_CAPABILITIES[capability], name=name, multiprocessors=sms)
+        for name, (capability, sms) in _PRODUCTS.items()
+    },
     **{device.name: device for device in _CAPABILITIES.values()},
 }
 

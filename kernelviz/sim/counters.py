@@ -55,7 +55,9 @@ class _Kind(NamedTuple):
 
 
 class Counters:
-    def __init__(self) -> None:
+    def __init__(self, first_block_only: bool = False) -> None:
+        """A picture is of one block, even where others must run beside it."""
+        self._first_block_only = first_block_only
         self.totals: dict[Site, Totals] = defaultdict(Totals)
         self._waiting: dict[tuple[int, Region, Operation, int, int], list[Array]] = defaultdict(list)
 
@@ -63,10 +65,13 @@ class Counters:
         self._batch = batch
 
     def add(self, access: Access) -> None:
-        rows = rows_of(access.index, access.mask)
+        index = access.index if access.mask is None else np.where(access.mask, access.index, -1)
+        if self._first_block_only and index.ndim:
+            index = index[:1]
+        rows = rows_of(index)
         key = (access.line, access.region, access.op, access.size, rows)
         waiting = self._waiting[key]
-        waiting.append(access.index if access.mask is None else np.where(access.mask, access.index, -1))
+        waiting.append(index)
         if len(waiting) * rows * max(self._batch.threads, 256) >= _COUNT_EVERY:
             self._count(_Kind(*key), self._waiting.pop(key))
 
@@ -82,7 +87,7 @@ class Counters:
         for position, index in enumerate(indices):
             addresses[position, :, : batch.threads] = index
         addresses = addresses.reshape(-1, WARP_SIZE) * kind.size
-        repeats = batch.blocks // kind.rows  # one row stands for every block
+        repeats = 1 if self._first_block_only else batch.blocks // kind.rows  # one row stands for every block
         totals = self.totals[site]
         if site.space == "shared":
             cost, least = count_wavefronts(addresses, kind.size, site.op == "load")

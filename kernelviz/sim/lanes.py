@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.limits import AXES, Dim3
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
 
@@ -31,6 +32,14 @@ def coordinates_text(number: int, extents: Dim3) -> str:
     """'5' in one dimension, '(5, 1)' in two."""
     used = max((axis + 1 for axis, extent in enumerate(extents) if extent > 1), default=1)
     return str(number) if used == 1 else str(coordinates(number, extents)[:used])
+
+
+def place_in_cluster(block_number: Any, grid: Dim3, cluster: Dim3) -> tuple[Any, Any]:
+    """The linear number of a block's cluster, and the block's rank there."""
+    number = rank = 0
+    for at, extent, size in zip(coordinates(block_number, grid)[::-1], grid[::-1], cluster[::-1], strict=True):
+        number, rank = number * (extent // size) + at // size, rank * size + at % size
+    return number, rank
 
 
 def both(mask: Mask, condition: Mask) -> Mask:
@@ -56,10 +65,16 @@ def rows_of(*values: Lanes) -> int:
 
 
 class Batch:
-    """Some of the blocks that are simulated. `first` counts those before them."""
+    """Some of the blocks that are simulated. `first` counts those before them.
 
-    def __init__(self, grid: Dim3, block: Dim3, block_numbers: Array, first: int = 0) -> None:
-        self.grid, self.block = grid, block
+    It holds whole clusters, and each one's blocks are next to each other, in any order.
+    """
+
+    def __init__(
+        self, grid: Dim3, block: Dim3, block_numbers: Array, first: int = 0, cluster: Dim3 = ONE_BLOCK
+    ) -> None:
+        self.grid, self.block, self.cluster = grid, block, cluster
+        self.cluster_blocks = math.prod(cluster)
         self.block_numbers = block_numbers
         self.first = first
         self.blocks = len(block_numbers)
@@ -77,6 +92,11 @@ class Batch:
             axis: value.flat[0] if (value == value.flat[0]).all() else value
             for axis, value in zip(AXES, values, strict=True)
         }
+
+    @cached_property
+    def cluster_ranks(self) -> Array:
+        """Each block's rank in its cluster."""
+        return np.asarray(place_in_cluster(self.block_numbers[:, None], self.grid, self.cluster)[1])
 
     @cached_property
     def serial_numbers(self) -> Array:

@@ -14,6 +14,7 @@ from kernelviz.sim.lanes import Batch
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.pace import BATCH_THREADS, MAX_WORK, report_progress, work
 from kernelviz.sim.races import MAX_THREADS
+from kernelviz.sim.teams import in_running_order, with_teammates
 
 _BATCH_SHARED_BYTES = 2**22
 _FIRST_BATCH_THREADS = 2**12  # while the work of a block is unknown
@@ -28,7 +29,10 @@ class Engine(Protocol):
 
 
 def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
-    """Block numbers from `blocks=`: None for all, or numbers and (x, y, z) tuples. Negatives count from the end."""
+    """Block numbers from `blocks=`: None for all, or numbers and (x, y, z) tuples. Negatives count from the end.
+
+    A block brings along the rest of its cluster, or of its cooperative grid.
+    """
     if blocks is None or (isinstance(blocks, str) and blocks.strip().lower() == "all"):
         return range(launch.blocks)
     is_list = is_sequence(blocks)
@@ -37,7 +41,7 @@ def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
     chosen = dict.fromkeys(_block_number(block, launch) for block in (blocks if is_list else [blocks]))
     if not chosen:
         raise ArgumentError("blocks= is empty. Give at least one block, such as blocks=[0].")
-    return list(chosen)
+    return with_teammates(launch, list(chosen))
 
 
 def _block_number(block: Any, launch: Launch) -> int:
@@ -61,6 +65,7 @@ def launch_work(steps: float, blocks: int, threads: int) -> float:
 
 def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequence[int]) -> None:
     _check_thread_count(launch, blocks.stop if isinstance(blocks, range) else len(blocks))
+    blocks, together = in_running_order(launch, blocks), launch.blocks_together
     machine.start_launch(blocks, launch.threads)
     steps, done = engine.steps, 0
     while done < len(blocks):
@@ -70,7 +75,8 @@ def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequenc
         if steps is None and len(blocks) * launch.threads > _LARGE_LAUNCH_THREADS:
             threads = launch.threads  # one block is the quickest way to learn whether the rest is too much
         count = max(1, min(threads // launch.threads, _BATCH_SHARED_BYTES // max(engine.shared_bytes, 1)))
-        batch = Batch(launch.grid, launch.block, np.array(blocks[done : done + count], np.int64), done)
+        count = max(together, count - count % together)
+        batch = Batch(launch.grid, launch.block, np.array(blocks[done : done + count], np.int64), done, launch.cluster)
         machine.start_batch(batch)
         try:
             with np.errstate(all="ignore"):
@@ -96,7 +102,12 @@ def _check_work(launch: Launch, steps: int, blocks: int) -> None:
             "Bind more loops to blocks and threads, or use a smaller size."
         )
     if (total := launch_work(steps, blocks, launch.threads)) > MAX_WORK:
+        some = (
+            "Its grid barrier needs them all, so"
+            if launch.cooperative
+            else "Choose some with blocks=, such as blocks=[0, -1], or"
+        )
         raise SimulationLimitError(
             f"Simulating {counted(blocks, 'block')} of {launch.name} is {total / MAX_WORK:,.1f} times the simulator's "
-            "limit of work. Choose some with blocks=, such as blocks=[0, -1], or use a smaller size."
+            f"limit of work. {some} use a smaller size."
         )

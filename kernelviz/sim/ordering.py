@@ -1,4 +1,4 @@
-"""Which earlier accesses a thread is ordered after: by barriers, by `__syncwarp`, or by a fence and an atomic."""
+"""Which earlier accesses a thread is ordered after: by a barrier, by `__syncwarp`, or by a fence and an atomic."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelviz.errors import SimulationLimitError
 from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
+from kernelviz.ir.clusters import Team
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, rows_of
 
 TIME_BITS = 20
@@ -27,12 +28,36 @@ class Ordering:
         self._known: Array | None = None  # for each thread and each lane of its warp: ordered up to this time
         self._fenced: Array | None = None
         self._has_acquired = np.zeros((batch.blocks, 1), bool)
+        # For each thread, the time before which its accesses are offered to its team, and then taken up by it.
+        self._offered: dict[Team, Array] = {}
+        self.taken_up: dict[Team, Array] = {}
 
     def barrier(self, blocks: Mask) -> None:
         """A `__syncthreads()` in some blocks, or (None) in all."""
         self._tick()
         self._barrier[slice(None) if blocks is None else blocks] = self.time
         self.blocks_agree = blocks is None and self._fenced is None
+
+    def arrive(self, team: Team, mask: Mask, *, releases: bool = True) -> None:
+        """The first half of a barrier between blocks. Unless it `releases`, it offers only what a fence has."""
+        self._tick()
+        until = self.time if releases else 0 if self._fenced is None else self._fenced
+        self._offer(team, mask, until)
+
+    def arrive_for_blocks(self, team: Team, blocks: Mask) -> None:
+        """One thread arrives for its block, with all that the block did before its last barrier."""
+        self._offer(team, blocks, self._barrier)
+
+    def meet(self, team: Team, blocks: Mask) -> None:
+        """The second half: these blocks, which are whole teams, come after what each of their threads offered."""
+        offered = self._offered.get(team, np.zeros(self._batch.shape, np.int64))
+        self.taken_up[team] = np.where(blocks, offered, self.taken_up.get(team, 0))
+        self._barrier = np.maximum(self._barrier, self.taken_up[team].min(axis=1, keepdims=True))
+        self.blocks_agree = False
+
+    def _offer(self, team: Team, mask: Mask, until: Lanes) -> None:
+        earlier = self._offered.get(team, np.zeros(self._batch.shape, np.int64))
+        self._offered[team] = np.where(self._batch.active(mask), np.maximum(earlier, until), earlier)
 
     def sync_warp(self, members: Lanes, mask: Mask) -> None:
         self._tick()
@@ -86,6 +111,11 @@ class Ordering:
             if self._known is not None:
                 known = self._known[batch.rows[:rows], batch.thread // WARP_SIZE, batch.lane, within % WARP_SIZE]
                 ordered |= same_warp & (time < known)
+        for team, taken_up in self.taken_up.items():
+            place = thread - batch.serial_numbers[0, 0]
+            size = batch.blocks if team == "grid" else batch.cluster_blocks
+            same_team = place // (size * batch.threads) == batch.rows[:rows] // size
+            ordered |= same_team & (time < taken_up.take(place, mode="clip"))
         if self._published is not None:
             ordered |= self._has_acquired[:rows] & (time < self._published.take(thread, mode="clip"))
         return ordered  # type: ignore[no-any-return]

@@ -1,0 +1,45 @@
+"""Hold a launch to its attributes: its bounds, whole clusters, and room for all of a cooperative grid."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from kernelviz.api.compiled import CompiledCode
+from kernelviz.cuda import nvrtc
+from kernelviz.cuda.launch import Launch
+from kernelviz.cuda.printer import Module
+from kernelviz.errors import LaunchError, SourceError
+from kernelviz.hardware.attributes import NO_BOUNDS, why_unreachable
+from kernelviz.hardware.devices import Device
+from kernelviz.hardware.occupancy import MAX_REGISTERS_PER_THREAD
+from kernelviz.hardware.residency import residency
+
+
+def check_module(module: Module, device: Device | None, code: CompiledCode) -> None:
+    for function, launch in zip(module.functions, module.launches, strict=True):
+        if function.attributes.bounds != NO_BOUNDS or function.attributes.cluster or launch.cooperative:
+            loops = {axis: binding.loop for axis, binding in function.bindings.items()}
+            static_bytes = sum(buffer.nbytes for buffer in function.allocations("shared"))
+            check_attributes(launch, launch.shared_bytes or static_bytes, device, code, loops)
+            if why := why_unreachable(launch.bounds, device):
+                raise LaunchError(why)
+
+
+def check_attributes(
+    launch: Launch, shared_bytes: int, device: Device | None, code: CompiledCode, loops: Mapping[str, str] | None = None
+) -> None:
+    """`shared_bytes` are a block's static and dynamic ones together."""
+    launch.check_attributes(loops)
+    if not (launch.cooperative and launch.is_known):
+        return
+
+    def check_with(registers: int) -> None:
+        residency(device, launch.threads, registers, shared_bytes).check(launch.name, launch.blocks)
+
+    # Compiling takes a second, which a grid that fits however many registers it has can be spared.
+    may_not_fit = launch.blocks > residency(device, launch.threads, MAX_REGISTERS_PER_THREAD, shared_bytes).blocks
+    if device and may_not_fit and code.is_wanted and nvrtc.is_available():
+        with suppress(SourceError):  # this NVRTC may not know the device
+            check_with(code.usage(launch.name, device)[0])
+    check_with(0)

@@ -1,0 +1,124 @@
+"""What a kernel declares about its own launch: `__launch_bounds__` and `__cluster_dims__`, with their rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelviz.errors import LaunchError, counted, is_sequence, whole_number
+from kernelviz.hardware.devices import DEVICES, Device
+from kernelviz.hardware.features import Feature
+from kernelviz.hardware.limits import BLOCK_AXES, MAX_THREADS_PER_BLOCK, Dim3, as_dim3
+from kernelviz.hardware.warp import WARP_SIZE, warps_in
+
+CLUSTERS = Feature("a thread-block cluster", 90)
+CLUSTER_BOUND = Feature("the third argument of __launch_bounds__ (max_cluster)", 90)
+PORTABLE_CLUSTER_BLOCKS = 8
+ONE_BLOCK: Dim3 = (1, 1, 1)
+
+
+class LaunchBounds(NamedTuple):
+    """The arguments of `__launch_bounds__`."""
+
+    threads: int | None = None  # the most in a block
+    min_blocks: int | None = None  # that one multiprocessor should have registers for
+    max_cluster: int | None = None  # the most blocks in a cluster
+
+    def __str__(self) -> str:
+        return f"__launch_bounds__({', '.join(str(argument) for argument in self if argument)})"
+
+
+NO_BOUNDS = LaunchBounds()
+
+
+@dataclass(frozen=True)
+class LaunchAttributes:
+    bounds: LaunchBounds = NO_BOUNDS
+    cluster: Dim3 | None = None
+    cooperative: bool = False
+
+    def __post_init__(self) -> None:
+        if self.cluster and self.bounds.max_cluster:
+            raise LaunchError(
+                f"A kernel cannot have both a cluster of {self.cluster} and max_cluster={self.bounds.max_cluster}, the "
+                "third argument of __launch_bounds__: that bounds a size which is chosen at the launch, and "
+                "__cluster_dims__ fixes it. Drop one of the two."
+            )
+
+    @property
+    def features(self) -> list[Feature]:
+        return [CLUSTERS] if self.cluster else [CLUSTER_BOUND] if self.bounds.max_cluster else []
+
+    def bounds_for(self, threads: int) -> LaunchBounds:
+        """Unless another bound was asked for, it is the block's own size."""
+        return self.bounds._replace(threads=self.bounds.threads or threads)
+
+
+def as_bounds(threads: object, min_blocks: object, max_cluster: object) -> LaunchBounds:
+    """A user's arguments, checked as far as they can be without a launch."""
+    given = zip(LaunchBounds._fields, (threads, min_blocks, max_cluster), strict=True)
+    bounds = LaunchBounds(*(None if n is None else whole_number(n, name, LaunchError) for name, n in given))
+    if bounds.max_cluster and not bounds.min_blocks:
+        raise LaunchError(
+            f"max_cluster={bounds.max_cluster} is the third argument of __launch_bounds__, so it needs the second. "
+            "Give min_blocks too; min_blocks=1 asks for the least."
+        )
+    if (bounds.threads or 0) > MAX_THREADS_PER_BLOCK:
+        raise LaunchError(
+            f"A launch bound of {bounds.threads} threads is above the {MAX_THREADS_PER_BLOCK} that any block can have. "
+            "Lower it, or leave it out and it is the block's own size."
+        )
+    return bounds
+
+
+def as_cluster(x: object, y: object = 1, z: object = 1) -> Dim3:
+    """Three extents, or one tuple of them."""
+    cluster = as_dim3(x if is_sequence(x) and (y, z) == (1, 1) else (x, y, z), "the cluster")
+    if math.prod(cluster) > PORTABLE_CLUSTER_BLOCKS:
+        raise LaunchError(
+            f"A cluster of {cluster} has {math.prod(cluster)} blocks, above the portable size of "
+            f"{PORTABLE_CLUSTER_BLOCKS} that every GPU with clusters can launch. Use a smaller one."
+        )
+    return cluster
+
+
+def check_threads_within(bounds: LaunchBounds, name: str, block: Dim3) -> None:
+    if bounds.threads and math.prod(block) > bounds.threads:
+        raise LaunchError(
+            f"{name} is launched with {math.prod(block)} threads in a block {block}, but has {bounds}. "
+            "Use a smaller block, or raise the bound."
+        )
+
+
+def why_unreachable(bounds: LaunchBounds, device: Device | None) -> str | None:
+    """Why no multiprocessor of `device`, or with None of any GPU, can hold `min_blocks` blocks."""
+    if not (bounds.threads and bounds.min_blocks):
+        return None
+    warps = warps_in(bounds.threads)
+
+    def room(gpu: Device) -> int:
+        return min(gpu.blocks_per_sm, gpu.warps_per_sm // warps)
+
+    gpu = device or max(DEVICES.values(), key=room)
+    if bounds.min_blocks <= room(gpu):
+        return None
+    return (
+        f"{bounds} asks for {counted(bounds.min_blocks, 'block')} of {counted(bounds.threads, 'thread')} on one "
+        f"multiprocessor, but one of {gpu.name if device else 'any GPU'} holds at most "
+        f"{gpu.warps_per_sm * WARP_SIZE:,} threads and {gpu.blocks_per_sm} blocks, so the compiler ignores it. "
+        f"Lower min_blocks to {room(gpu)}, or use fewer threads."
+    )
+
+
+def check_whole_clusters(grid: Sequence[int | str], cluster: Dim3, loops: Mapping[str, str] | None = None) -> None:
+    """An extent that is still an expression is left for the call. `loops` names the loop on each axis."""
+    for axis, extent, size in zip(BLOCK_AXES, grid, cluster, strict=True):
+        if not isinstance(extent, str) and extent % size:
+            named = f"{axis} (loop {loops[axis]!r})" if loops and axis in loops else axis
+            near = " or ".join(f"{n * size:,}" for n in (extent // size, extent // size + 1) if n)
+            raise LaunchError(
+                f"{named} has extent {extent:,}, which is no multiple of the {size} blocks that a cluster of {cluster} "
+                f"has along it. A grid holds only whole clusters: make the extent {near}, or change the cluster."
+            )
