@@ -9,12 +9,11 @@ from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device
 from kernelviz.hardware.limits import check_shared_bytes
 from kernelviz.ir.stmt import Allocate, Function, Stmt, map_statements
 
-_ALIGNMENT = 16
-
 
 def fit_shared_memory(function: Function, device: Device | None) -> Function:
     buffers = function.allocations("shared")
-    *starts, total = itertools.accumulate((b.nbytes + -b.nbytes % _ALIGNMENT for b in buffers), initial=0)
+    unit = max((s.alignment for s in function.body if isinstance(s, Allocate)), default=16)
+    *starts, total = itertools.accumulate((b.nbytes + -b.nbytes % unit for b in buffers), initial=0)
     check_shared_bytes(total, device, ", ".join(f"{buffer.name}: {buffer.nbytes:,}" for buffer in buffers))
     if total <= DEFAULT_SHARED_BYTES:
         return function
