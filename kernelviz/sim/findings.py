@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal[
-    "race", "out-of-bounds", "misaligned", "uninitialized", "divergent-barrier", "shuffle", "step-limit", "assert"
+    "race",
+    "out-of-bounds",
+    "misaligned",
+    "uninitialized",
+    "divergent-barrier",
+    "shuffle",
+    "step-limit",
+    "assert",
+    "tensor-core",
+    "unfinished-copy",
 ]
 
 
@@ -20,7 +29,7 @@ class Finding:
     threads: tuple[tuple[int, int], ...] = ()  # (block number, thread number) of those named in the message
     buffer: str | None = None
     element: int | None = None  # a flat index into `buffer`
-    other_line: int | None = None  # the other side of a race, or where an undefined value came from
+    other_line: int | None = None  # the other side of a race, an unfinished copy, or where an undefined value came from
 
     def __str__(self) -> str:
         return f"{self.kind} at line {self.line}: {self.message}"

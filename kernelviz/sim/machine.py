@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelviz.sim import poison
 from kernelviz.sim.access import Access, Operation
+from kernelviz.sim.async_copies import AsyncCopies
 from kernelviz.sim.counters import Counters
 from kernelviz.sim.first_block import FirstBlockLog
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both, rows_of
@@ -55,6 +56,7 @@ class Machine:
         self.batch = batch
         self.steps = 0
         self._next_report = 0
+        self.copies = AsyncCopies(self)
         self._trackers = {region: t for region, t in self._trackers.items() if region.space != "shared"}
         self.reporter.start(batch, self._blocks)
         self.ordering.start(batch)
@@ -117,9 +119,10 @@ class Machine:
         count: int = 1,
         *,
         sync: bool = False,
+        is_counted: bool = True,
     ) -> list[Lanes]:
         """With `sync`, the access signals between threads, and races as an atomic does."""
-        access = self._access(region, "load", index, dtype.itemsize, count, mask, line)
+        access = self._access(region, "load", index, dtype.itemsize, count, mask, line, is_counted)
         if access is None:
             return [np.zeros((), dtype)[()]] * count
         if sync:
@@ -136,24 +139,38 @@ class Machine:
         access = self._access(region, "store", index, dtype.itemsize, count, mask, line)
         if access is None:
             return
-        parts = [(access.slots * count + part, value) for part, value in enumerate(values)]
-        bits = np.dtype(f"u{dtype.itemsize}")
-
-        def differs() -> Lanes:
-            unequal = [region.read(slots, bits) != plain(value).view(bits) for slots, value in parts]
-            return unequal[0] if count == 1 else np.logical_or.reduce(np.broadcast_arrays(*unequal))
-
         may_collide = False
         if sync:
             self._as_atomic(access)
         elif self.options.check:
             self.steps += 2 * RACE_CHECK_STEPS
-            may_collide = self._tracker(region).write(access, differs)
-        for part, (slots, value) in enumerate(parts):
-            self._write(access, slots, value, part)
-        if may_collide and (lost := both(access.mask, differs())).any():
-            self._report_collision(access, lost)
+            may_collide = self._tracker(region).write(access, lambda: _differs(access, values))
+        self._write_all(access, values, may_collide)
         self.log.stored(access, values[0])
+
+    def begin_store(
+        self, region: SharedBuffer, index: Lanes, values: Sequence[Lanes], mask: Mask, line: int
+    ) -> Access | None:
+        """Check and count the store of an asynchronous copy, which `finish_store` makes."""
+        self.reporter.copy_sites.add((line, region.name))
+        access = self._access(region, "store", index, values[0].dtype.itemsize, len(values), mask, line)
+        if access and self.options.check:
+            self.steps += 4 * RACE_CHECK_STEPS
+            self._tracker(region).begin_write(access, lambda: _differs(access, values))
+            # A read that comes too early has a finding of its own, and needs no second one for an undefined value.
+            for part, value in enumerate(values):
+                region.define(access.slots * len(values) + part, value, access.mask)
+        return access
+
+    def finish_store(self, access: Access, values: Sequence[Lanes]) -> None:
+        access = replace(access, time=self.ordering.time)
+        self._write_all(access, values, self.options.check and self._tracker(access.region).finish_write(access))
+
+    def count_load(self, region: Region, index: Lanes, size: int, mask: Mask, line: int) -> None:
+        """Count as one request what is loaded in uncounted parts."""
+        if self.options.count:
+            mask = both(mask, (index >= 0) & (index * size < region.nbytes))
+            self.counters.add(Access(region, "load", index, index, size, mask, line, self.ordering.time))
 
     def atomic(
         self,
@@ -188,7 +205,15 @@ class Machine:
         return poison.apply(lambda _: found, current)
 
     def _access(
-        self, region: Region, op: Operation, index: Lanes, item: int, count: int, mask: Mask, line: int
+        self,
+        region: Region,
+        op: Operation,
+        index: Lanes,
+        item: int,
+        count: int,
+        mask: Mask,
+        line: int,
+        is_counted: bool = True,
     ) -> Access | None:
         """Check an access, leaving out the threads that fail. None if no thread is left."""
         index = self.defined(index, mask, f"indexes {region.name} with", line).astype(np.intp, copy=False)
@@ -217,8 +242,10 @@ class Machine:
                 return None
         region.refine(item)
         access = Access(region, op, index, region.slots(index, size), size, mask, line, self.ordering.time)
-        if self.options.count and region.space != "constant":
+        if self.options.count and region.space != "constant" and is_counted:
             self.counters.add(access)
+        if region.is_copied_to:
+            self.copies.check(access)
         self.log.accessed(access)
         return access
 
@@ -233,6 +260,12 @@ class Machine:
                 fresh = self.reporter.origins.pack(cause, element, self.batch.thread)
                 return poison.poisoned(value, np.where(record == UNWRITTEN, fresh, record), access.mask)
         return value
+
+    def _write_all(self, access: Access, values: Sequence[Lanes], may_collide: bool) -> None:
+        for part, value in enumerate(values):
+            self._write(access, access.slots * len(values) + part, value, part)
+        if may_collide and (lost := both(access.mask, _differs(access, values))).any():
+            self._report_collision(access, lost)
 
     def _write(self, access: Access, slots: Lanes, value: Lanes, part: int = 0) -> None:
         region = access.region
@@ -280,6 +313,13 @@ class Machine:
         for region, tracker in self._trackers.items():
             if region.space == "shared":
                 tracker.forget()
+
+
+def _differs(access: Access, values: Sequence[Lanes]) -> Lanes:
+    """For each thread, whether memory holds something other than its `values`."""
+    region, count, bits = access.region, len(values), np.dtype(f"u{values[0].dtype.itemsize}")
+    unequal = [region.read(access.slots * count + n, bits) != plain(value).view(bits) for n, value in enumerate(values)]
+    return unequal[0] if count == 1 else np.logical_or.reduce(np.broadcast_arrays(*unequal))
 
 
 def _is_outside(index: Lanes, length: int) -> bool:

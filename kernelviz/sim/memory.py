@@ -29,6 +29,7 @@ class Region:
 
     space: Literal["global", "shared", "constant"]
     is_dynamic = False  # whether the launch's shared bytes set its size
+    is_copied_to = False  # whether it has a record of the asynchronous copies that are in flight
     is_reserved = False  # whether it is CUDA's own, which starts as zeros and only carries signals
 
     def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int) -> None:
@@ -222,6 +223,19 @@ class SharedBuffer(Region):
             self._put(self.records["undefined"], cells, origin, mask)
         record = self.records["undefined"]
         self._is_all_defined = record.size <= _WORTH_SCANNING and not np.count_nonzero(record)
+
+    def mark_in_flight(self, slots: Lanes, size: int, mark: Lanes, mask: Mask) -> None:
+        """Note which asynchronous copy is on its way to these slots, or with 0, that none is."""
+        if not self.is_copied_to:
+            self.is_copied_to, self.records["in flight"] = True, np.zeros((1, self.cells), np.int64)
+        if len(self.records["in flight"]) < rows_of(slots, mask):
+            self.records["in flight"] = np.repeat(self.records["in flight"], self._batch.blocks, axis=0)
+        for cells in self.cells_of(slots, size):
+            self._put(self.records["in flight"], cells, mark, mask)
+
+    def in_flight(self, slots: Lanes, size: int) -> list[Lanes]:
+        """Those marks, for each cell under these accesses."""
+        return [take_by_row(self.records["in flight"], cells) for cells in self.cells_of(slots, size)]
 
     def _view(self, dtype: np.dtype[Any]) -> Array:
         if dtype not in self._views:

@@ -98,11 +98,19 @@ class RaceTracker:
 
         Returns whether two of its threads may share an address.
         """
+        self.begin_write(access, changes)
+        return self.finish_write(access)
+
+    def begin_write(self, access: Access, changes: Callable[[], Lanes] | None) -> None:
+        """Check it against what came before."""
         if self._dropped_loads:
             raise LoadsNotTracked(self._region.name)
         self._keep_loads = True
         self._settle_loads(is_needed=True)
         self._check(access, changes)
+
+    def finish_write(self, access: Access) -> bool:
+        """Keep it for what comes after."""
         if access.op == "store":
             self._recent_stores.appendleft(access)
         return self._record(access)

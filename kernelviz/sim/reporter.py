@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernelviz.errors import counted
 from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.sim.access import Access
 from kernelviz.sim.findings import Finding, Kind
 from kernelviz.sim.lanes import Batch, Lanes, Mask, both, coordinates_text, describe_thread
 from kernelviz.sim.memory import Region
@@ -15,12 +17,19 @@ from kernelviz.sim.races import Race
 _VERBS = {"load": "reads", "store": "writes", "atomic": "atomically updates"}
 
 
+class UnfinishedCopy(NamedTuple):
+    line: int
+    owner: tuple[int, int]  # the (row, thread) that started it
+    newer_groups: int | None  # None until it is committed
+
+
 class Reporter:
     """Collects findings, one for each kind, line and buffer."""
 
     def __init__(self) -> None:
         self._findings: dict[object, Finding] = {}
         self.origins = Origins()
+        self.copy_sites: set[tuple[int, str]] = set()  # the line and the target of each asynchronous copy
 
     @property
     def findings(self) -> list[Finding]:
@@ -105,10 +114,16 @@ class Reporter:
         simulated, thread = divmod(race.other_thread, batch.threads)
         other = int(self._simulated_blocks[simulated]), thread
         element = int(batch.pick(access.index, race.place)) * access.size // region.dtype.itemsize
+        verb, other_verb = self._verb(access.op, access.line, region), _VERBS[race.other_op]
         if other[0] != self.identify(race.place)[0]:
             advice = "Blocks cannot wait for each other: use an atomic, or a second launch."
         elif race.other_op == access.op and race.other_line == access.line:
             advice = "Let one thread write it, or use an atomic."
+        elif race.other_op == "store" and (race.other_line, region.name) in self.copy_sites:
+            other_verb = "copies to"
+            advice = "A wait covers only that thread's own copies: put __syncthreads() after the wait, not before it."
+        elif verb != _VERBS[access.op]:
+            advice = "The copy may land at once: put __syncthreads() before it, so that all are done with that stage."
         elif thread // WARP_SIZE == race.place[1] // WARP_SIZE:
             advice = (
                 "Put __syncthreads() between them, or __syncwarp() if only one warp takes part: "
@@ -117,8 +132,8 @@ class Reporter:
         else:
             advice = "Put __syncthreads() between them."
         text = (
-            f"{_VERBS[access.op]} {region.element_text(element)} at line {access.line}, and "
-            f"{describe_thread(*other, batch.grid, batch.block)} {_VERBS[race.other_op]} it at line "
+            f"{verb} {region.element_text(element)} at line {access.line}, and "
+            f"{describe_thread(*other, batch.grid, batch.block)} {other_verb} it at line "
             f"{race.other_line}, with nothing to order the two. {advice}"
         )
         self.add(
@@ -131,6 +146,45 @@ class Reporter:
             buffer=region.name,
             element=element,
         )
+
+    def unfinished_copy(self, access: Access, place: tuple[int, int], element: int, copy: UnfinishedCopy) -> None:
+        region, is_own = access.region, copy.owner == place
+        owner = "it" if is_own else f"thread {coordinates_text(copy.owner[1], self._batch.block)}"
+        if copy.newer_groups is None:
+            advice = "The copy is in no group yet, and a wait covers only groups: commit it, then wait"
+        elif copy.newer_groups:
+            advice = (
+                f"Its group has {counted(copy.newer_groups, 'newer one')}, so wait until at most {copy.newer_groups} "
+                f"{'is' if copy.newer_groups == 1 else 'are'} pending"
+            )
+        else:
+            advice = "Its group is the newest, so wait until 0 are pending"
+        text = (
+            f"{self._verb(access.op, access.line, region)} {region.element_text(element)} before the wait for the "
+            f"asynchronous copy that {owner} started there at line {copy.line}. {advice}"
+            f"{'' if is_own else ', and then __syncthreads(): a barrier alone completes no copy'}."
+        )
+        other = None if is_own else self.identify(copy.owner)
+        self.add(
+            "unfinished-copy",
+            access.line,
+            place,
+            text,
+            other=other,
+            other_line=copy.line,
+            buffer=region.name,
+            element=element,
+        )
+
+    def changed_source(self, region: Region, element: int, place: tuple[int, int], copy_line: int, line: int) -> None:
+        text = (
+            f"waits here for its asynchronous copy from line {copy_line}, but {region.element_text(element)} was "
+            "overwritten meanwhile. The copy may have read either value: write to its source only after the wait."
+        )
+        self.add("unfinished-copy", line, place, text, other_line=copy_line, buffer=region.name, element=element)
+
+    def _verb(self, op: str, line: int, region: Region) -> str:
+        return "starts a copy to" if op == "store" and (line, region.name) in self.copy_sites else _VERBS[op]
 
     def divergent_barrier(self, waiting: Mask, missing: Mask, line: int, other_line: int | None) -> None:
         batch = self._batch

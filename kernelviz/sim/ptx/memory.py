@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from kernelviz.sim import poison
-from kernelviz.sim.lanes import Lanes, Mask, both
+from kernelviz.sim.async_copies import Source
+from kernelviz.sim.lanes import Lanes, Mask, both, narrowed
 from kernelviz.sim.local import LocalBuffer
 from kernelviz.sim.machine import Machine
-from kernelviz.sim.memory import Region
+from kernelviz.sim.memory import GlobalBuffer, Region, SharedBuffer
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.atomics import Update
 from kernelviz.sim.ptx.semantics import S64, Type
@@ -73,6 +74,30 @@ class AddressSpace:
             result = found if threads is mask else poison.select(threads, found, result)
         return result
 
+    def start_copy(self, to: Lanes, origin: Lanes, size: int, source_size: Lanes, mask: Mask, line: int) -> None:
+        """Start to copy `source_size` bytes, and zeros up to `size`."""
+        machine, sources = self._machine, []
+
+        def report(threads: Mask, text: str) -> None:
+            machine.reporter.add("out-of-bounds", line, machine.batch.first_of(threads), f"starts a copy {text}")
+
+        nbytes = machine.defined(source_size, mask, "decides what to copy with", line)
+        if (too_many := narrowed(mask, nbytes > size)) is not False:
+            asked = machine.batch.pick(nbytes, machine.batch.first_of(too_many))
+            report(too_many, f"of {size} bytes with a source size of {asked}. Keep that from 0 to {size}.")
+        if (reading := narrowed(mask, nbytes > 0)) is not False:
+            for buffer, offset, threads in self._targets(origin, 1, "load", reading, line):
+                if isinstance(buffer, GlobalBuffer):
+                    sources.append(Source(buffer, offset, threads, np.minimum(nbytes, size)))
+                else:
+                    report(threads, "whose source is not in global memory. cp.async copies only global to shared.")
+        for buffer, offset, threads in self._targets(to, 1, "store", mask, line):
+            if isinstance(buffer, SharedBuffer):
+                own = [s._replace(mask=part) for s in sources if (part := _common(s.mask, threads)) is not False]
+                machine.copies.start(buffer, offset, own, size, threads, line)
+            else:
+                report(threads, "whose target is not in shared memory. cp.async copies only global to shared.")
+
     def own_buffers(self, pointer: Lanes, mask: Mask) -> list[LocalBuffer]:
         """The local variables that `pointer` points into, or none if any thread's points elsewhere."""
         places = addresses.by_range(poison.plain(pointer).astype(S64), mask, self._machine.batch)
@@ -129,3 +154,8 @@ class AddressSpace:
                     aligned = both(threads, machine.batch.spread(~wrong))
                 if aligned is threads or aligned.any():
                     yield buffer, offset >> size.bit_length() - 1, aligned
+
+
+def _common(mask: Mask, other: Mask) -> Mask:
+    """The threads that are in both, or False."""
+    return mask if other is None else narrowed(mask, other)

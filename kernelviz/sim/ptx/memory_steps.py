@@ -9,9 +9,10 @@ import numpy as np
 from kernelviz.sim import poison
 from kernelviz.sim.local import read_cells
 from kernelviz.sim.ptx import addresses, atomics, float_ops
+from kernelviz.sim.ptx.copy_steps import CopyStepWriter
 from kernelviz.sim.ptx.parser import Address, Literal, Operand
 from kernelviz.sim.ptx.semantics import S64, TYPES, Modifiers, Unsupported, signed
-from kernelviz.sim.ptx.steps import StepWriter, as_type, pure_step
+from kernelviz.sim.ptx.steps import as_type, pure_step
 
 if TYPE_CHECKING:
     from kernelviz.sim.ptx.engine import PtxEngine
@@ -22,7 +23,7 @@ _SCOPES = ("cta", "gpu", "sys", "gl")
 _CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
 
 
-class MemoryStepWriter(StepWriter):
+class MemoryStepWriter(CopyStepWriter):
     def _address(self, operand: Operand, space: str | None) -> int:
         """The slot that holds an operand's generic address."""
         assert isinstance(operand, Address)
