@@ -16,7 +16,7 @@ from kernelviz.sim.first_block import FirstBlockLog
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both, rows_of
 from kernelviz.sim.memory import UNWRITTEN, GlobalBuffer, Region, SharedBuffer
 from kernelviz.sim.ordering import Ordering
-from kernelviz.sim.pace import RACE_CHECK_STEPS, report_progress, work
+from kernelviz.sim.pace import BATCH_THREADS, RACE_CHECK_STEPS, report_progress, work
 from kernelviz.sim.poison import Cause, Poisoned, plain
 from kernelviz.sim.races import Race, RaceTracker
 from kernelviz.sim.reporter import Reporter
@@ -40,7 +40,7 @@ class Machine:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.reporter = Reporter()
-        self.counters = Counters()
+        self.counters = Counters(first_block_only=options.log_accesses)
         self.log = FirstBlockLog(keep_accesses=options.log_accesses)
         self.variables: dict[str, GlobalBuffer] = {}  # `__device__` and `__constant__` ones, by symbol
         self.printed: list[str] = []
@@ -77,7 +77,7 @@ class Machine:
         if self.steps < self._next_report:
             return
         batch = self.batch
-        limit = self.options.max_steps or default_limit / work(1, batch.blocks * batch.threads)
+        limit = self.options.max_steps or default_limit / work(1, min(batch.blocks * batch.threads, BATCH_THREADS))
         self._next_report = int(min(self.steps + 2000, limit))
         report_progress(batch.first / len(self._blocks))
         if self.options.budget and work(self.steps, batch.blocks * batch.threads) >= self.options.budget:
@@ -196,7 +196,7 @@ class Machine:
         self._as_atomic(access)
         current = self._read(access, access.slots, dtype)
         active = batch.spread(batch.active(access.mask), batch.blocks)
-        address = access.slots + (batch.rows * region.nbytes if region.space == "shared" else 0)
+        address = self._address(access)
         found, left = np.zeros(batch.shape, dtype), np.zeros(batch.shape, dtype)
         arguments = (batch.spread(plain(value), batch.blocks)[active] for value in (address, current, *operands))
         found[active], left[active] = update(*arguments)
@@ -292,13 +292,18 @@ class Machine:
             self.ordering.atomic(access.mask)
             self._tracker(access.region).write(replace(access, op="atomic"), None)
 
+    def _address(self, access: Access) -> Lanes:
+        """Equal for two threads of the batch only if they access the same bytes."""
+        region = access.region
+        per_block = region.cells * region.cell_bytes // access.size if region.space == "shared" else 0
+        return access.slots + self.batch.rows * per_block
+
     def _report_collision(self, access: Access, lost: Mask) -> None:
         """Two threads of one instruction stored different values at one address."""
         batch = self.batch
         place = batch.first_of(lost)
-        rivals = both(access.mask, access.index == batch.pick(access.index, place)) & ~lost
-        if access.region.space == "shared":
-            rivals = rivals & (batch.rows == place[0])
+        address = self._address(access)
+        rivals = both(access.mask, address == batch.pick(address, place)) & ~lost
         winner = int(batch.serial_numbers[batch.first_of(rivals)])
         self.reporter.race(Race(access, place, winner, "store", access.line))
 
@@ -311,7 +316,7 @@ class Machine:
             return
         self.ordering.barrier(None)
         for region, tracker in self._trackers.items():
-            if region.space == "shared":
+            if region.space == "shared" and not region.is_distributed:
                 tracker.forget()
 
 

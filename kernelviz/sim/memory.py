@@ -30,6 +30,7 @@ class Region:
     space: Literal["global", "shared", "constant"]
     is_dynamic = False  # whether the launch's shared bytes set its size
     is_copied_to = False  # whether it has a record of the asynchronous copies that are in flight
+    is_distributed = False  # whether the other blocks of a cluster can reach it
     is_reserved = False  # whether it is CUDA's own, which starts as zeros and only carries signals
 
     def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int) -> None:

@@ -9,7 +9,7 @@ from kernelviz.errors import counted
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.sim.access import Access
 from kernelviz.sim.findings import Finding, Kind
-from kernelviz.sim.lanes import Batch, Lanes, Mask, both, coordinates_text, describe_thread
+from kernelviz.sim.lanes import Batch, Lanes, Mask, both, coordinates_text, describe_thread, place_in_cluster
 from kernelviz.sim.memory import Region
 from kernelviz.sim.poison import Origins, Poisoned
 from kernelviz.sim.races import Race
@@ -115,8 +115,14 @@ class Reporter:
         other = int(self._simulated_blocks[simulated]), thread
         element = int(batch.pick(access.index, race.place)) * access.size // region.dtype.itemsize
         verb, other_verb = self._verb(access.op, access.line, region), _VERBS[race.other_op]
-        if other[0] != self.identify(race.place)[0]:
-            advice = "Blocks cannot wait for each other: use an atomic, or a second launch."
+        blocks = {other[0], self.identify(race.place)[0]}
+        if len({place_in_cluster(block, batch.grid, batch.cluster)[0] for block in blocks}) > 1:
+            advice = (
+                "Blocks cannot wait for each other, except at the grid barrier of a cooperative launch: "
+                "use that, an atomic, or a second launch."
+            )
+        elif len(blocks) > 1:
+            advice = "They are in one cluster: put a cluster barrier between them, or use an atomic."
         elif race.other_op == access.op and race.other_line == access.line:
             advice = "Let one thread write it, or use an atomic."
         elif race.other_op == "store" and (race.other_line, region.name) in self.copy_sites:

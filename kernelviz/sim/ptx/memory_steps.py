@@ -17,9 +17,19 @@ from kernelviz.sim.ptx.steps import as_type, pure_step
 if TYPE_CHECKING:
     from kernelviz.sim.ptx.engine import PtxEngine
 
-_SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
+_SPACES = (
+    "global",
+    "shared",
+    "shared::cta",
+    "shared::cluster",
+    "local",
+    "const",
+    "param",
+    "param::entry",
+    "param::func",
+)
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel", "sc")
-_SCOPES = ("cta", "gpu", "sys", "gl")
+_SCOPES = ("cta", "cluster", "gpu", "sys", "gl")
 _CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
 
 
@@ -51,7 +61,7 @@ class MemoryStepWriter(CopyStepWriter):
         space, result, source = m.need(*_SPACES), self._registers[str(m.operands[0])], self.source(m.operands[1], S64)
 
         def step(r: list[Any], engine: PtxEngine) -> None:
-            numbers = engine.ranges_in(space.removesuffix("::cta"))
+            numbers = engine.ranges_in(space.partition("::")[0])
             r[result] = poison.apply(lambda a: np.isin(a >> addresses.RANGE_BITS, numbers)[()], as_type(r[source], S64))
 
         self.steps.append(step)
