@@ -8,9 +8,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.ir.expr import Const, Expr, LaunchIndex, Load, Var, loads, op, variables, walk_with_conditions
+from kernelviz.ir.async_copies import StartCopy
+from kernelviz.ir.dtypes import INT32
+from kernelviz.ir.expr import (
+    Call,
+    Const,
+    Expr,
+    Interval,
+    LaunchIndex,
+    Load,
+    Var,
+    loads,
+    op,
+    variables,
+    walk_with_conditions,
+)
 from kernelviz.ir.operations import evaluate
-from kernelviz.ir.stmt import Body, For, Function, If, Let, Store, VectorLoad, VectorStore
+from kernelviz.ir.stmt import Body, Do, For, Function, If, Let, Store, VectorLoad, VectorStore
+from kernelviz.ir.tensor_cores import StoreFragment
 from kernelviz.sim.ir_engine import trip_count
 from kernelviz.sim.lanes import Array, Batch
 
@@ -71,10 +86,26 @@ def _sites(body: Body, lets: tuple[Let, ...], loops: tuple[For, ...], conditions
             case VectorLoad():
                 read = Store(stmt.target, (), Load(stmt.buffer, (stmt.index,)))
                 yield _Site(read, lets, loops, (*conditions, stmt.condition))
+            case Do(Call(StartCopy(), (Load() as target, source, inside))):
+                yield _Site(Store(target.buffer, target.indices, source), lets, loops, (*conditions, inside))
+            case Do(Call(StoreFragment() as what, (Load() as first, _, stride))):
+                for offset in _offsets_in_tile(what, stride):
+                    store = Store(first.buffer, (op("+", first.indices[0], offset),), stride)
+                    yield _Site(store, lets, loops, conditions)
             case VectorStore():
                 for lane, value in enumerate(stmt.values):
                     index = op("+", stmt.index, Const(lane, stmt.index.dtype))
                     yield _Site(Store(stmt.buffer, (index,), value), lets, loops, conditions)
+
+
+def _offsets_in_tile(what: StoreFragment, stride: Expr) -> Iterator[Expr]:
+    """The elements that each lane stores, in the order that the simulator deals them."""
+    lane, (lines, length) = LaunchIndex("threadIdx.x", INT32, Interval(0, 31)), what.fragment.extents
+    assert lines == length == 16 and what.fragment.dtype.itemsize == 4
+    eighth = op("//", lane, Const(8, INT32))
+    line = op("+", op("*", op("//", eighth, Const(2, INT32)), Const(8, INT32)), op("%", lane, Const(8, INT32)))
+    start = op("+", op("*", line, stride), op("*", op("%", eighth, Const(2, INT32)), Const(4, INT32)))
+    return (op("+", start, Const(offset, INT32)) for offset in (0, 1, 2, 3, 8, 9, 10, 11))
 
 
 def _is_known(expr: Expr) -> bool:

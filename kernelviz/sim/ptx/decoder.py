@@ -12,12 +12,12 @@ from kernelviz.sim.pace import ACCESS_STEPS
 from kernelviz.sim.ptx.flow import BARRIERS, WARP_CALLS, Block, Flow, reads_and_writes
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
-from kernelviz.sim.ptx.memory_steps import MemoryStepWriter
 from kernelviz.sim.ptx.parser import Instruction, names_in
 from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.semantics import PRED, S32, S64, Modifiers, Unsupported
 from kernelviz.sim.ptx.steps import Step, StepWriter
 from kernelviz.sim.ptx.store_patterns import bit_field_clears, outer_pointer
+from kernelviz.sim.ptx.tensor_steps import TENSOR_OPCODES, TensorStepWriter
 from kernelviz.sim.ptx.together import Collective, decode_collective
 from kernelviz.sim.ptx.wide_shared import merge_shared_accesses
 
@@ -75,7 +75,7 @@ class Routine:
         self.registers = Registers(self.function, self.flow)
         self.parameter_slots = [self.registers[variable.name] for variable in self.function.parameters]
         self.result_slots = [self.registers[variable.name] for variable in self.function.results]
-        writer = MemoryStepWriter(self.registers, self.layout, image)
+        writer = TensorStepWriter(self.registers, self.layout, image)
         self.blocks = [self._decode(block, writer) for block in self.flow.blocks]
         for block, decoded in zip(self.flow.blocks, self.blocks, strict=True):
             decoded.successors = [self.blocks[successor.number] for successor in block.successors]
@@ -157,7 +157,7 @@ class Routine:
                 return False
             seen.add(callee)
             return any(callee._has_effect(inner, seen) for inner in callee.function.body.instructions)
-        return instruction.opcode in ("atom", "red", *WARP_CALLS, *BARRIERS)
+        return instruction.opcode in ("atom", "red", "cp", *TENSOR_OPCODES, *WARP_CALLS, *BARRIERS)
 
 
 def _parts_of_call(call: Instruction) -> tuple[list[str], str, list[str]]:
@@ -169,8 +169,8 @@ def _parts_of_call(call: Instruction) -> tuple[list[str], str, list[str]]:
 def _cost(instruction: Instruction) -> int:
     if instruction.opcode in ("mov", "param") or any(name.startswith("param") for name in instruction.modifiers):
         return 0
-    weights = {"ld": 2, "st": 4, "atom": 10, "red": 10, "membar": 2, "fence": 2}
-    weights |= dict.fromkeys(WARP_CALLS, 12) | dict.fromkeys(BARRIERS, 2)
+    weights = {"ld": 2, "st": 4, "cp": 6, "atom": 10, "red": 10, "membar": 2, "fence": 2}
+    weights |= dict.fromkeys((*WARP_CALLS, *TENSOR_OPCODES), 12) | dict.fromkeys(BARRIERS, 2)
     return weights.get(instruction.opcode, 0) * ACCESS_STEPS or 1
 
 

@@ -18,7 +18,7 @@ BARRIERS = ("bar", "barrier")
 CARRY = "%carry"
 
 _ENDS_BLOCK = ("bra", "brx", "ret", "exit", "trap", "call", *WARP_CALLS, *BARRIERS)
-_NO_RESULT = ("st", "red", "bra", "brx", "nanosleep", "prefetch", "prefetchu")
+_NO_RESULT = ("st", "cp", "red", "bra", "brx", "nanosleep", "prefetch", "prefetchu")
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Block:
 def reads_and_writes(instruction: Instruction) -> tuple[list[str], list[str]]:
     opcode, operands, modifiers = instruction.opcode, instruction.operands, instruction.modifiers
     has_result = opcode not in _NO_RESULT and (opcode not in BARRIERS or "red" in modifiers)
-    if opcode == "call":
+    if opcode in ("call", "wmma"):
         has_result = isinstance(operands[0], list)
     writes = names_in(operands[:1]) if has_result else []
     reads = names_in(operands[1:] if has_result else operands) + names_in(instruction.guard or [])

@@ -79,7 +79,7 @@ def _runs(instructions: list[Instruction]) -> list[list[Instruction]]:
         is_plain = opcode in ("ld", "st") and modifiers[0] == "shared" and modifiers[-1] in TYPES
         key = (opcode, _address(instruction).base, TYPES[modifiers[-1]].itemsize) if is_plain else None
         elsewhere = {"global", "local", "const", "param"} & set(modifiers)
-        may_alias = opcode in ("ld", "st", "atom", "red", "membar", "fence") and not elsewhere
+        may_alias = opcode in ("ld", "st", "atom", "red", "membar", "fence", "wmma", "ldmatrix") and not elsewhere
         written = set(reads_and_writes(instruction)[1])
         for other, run in list(open_runs.items()):
             is_reordered = may_alias and other != key and (opcode, other[0]) != ("ld", "ld")
