@@ -10,7 +10,9 @@ import functools
 import itertools
 import sys
 import tempfile
+import warnings
 import weakref
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -20,6 +22,7 @@ import pytest
 from kernelviz.cuda import nvrtc
 from kernelviz.cuda.launch import Launch
 from kernelviz.gpu.exclusive import FOLDER_VARIABLE
+from kernelviz.hardware.occupancy import occupancy
 from kernelviz.sim.launcher import run_launch
 from kernelviz.sim.machine import Machine, Options, StopLaunch
 from kernelviz.sim.memory import GlobalBuffer
@@ -210,7 +213,23 @@ class RawKernel:
         _require_valid(self._static_shared + nbytes <= _MAX_SHARED_BY_OPTING_IN)
         self._max_dynamic = nbytes
 
-    def __call__(self, grid, block, args, *, shared_mem=0):
+    @property
+    def kernel(self):
+        """CuPy's `Function`, which takes the choice of launch with each call."""
+        function = functools.partial(self._launch)
+        function.ptr = id(self)
+        self._cupy.functions[function.ptr] = self
+        return function
+
+    def blocks_per_sm(self, threads, dynamic_bytes):
+        cupy = self._cupy
+        shared_bytes = self._static_shared + dynamic_bytes
+        return occupancy(f"sm_{cupy.capability}", threads, cupy.registers, shared_bytes).blocks_per_sm
+
+    def __call__(self, grid, block, args, **options):
+        self._launch(grid, block, args, enable_cooperative_groups=False, **options)
+
+    def _launch(self, grid, block, args, shared_mem=0, enable_cooperative_groups=False):
         cupy = self._cupy
         cupy.raise_if_lost()
         if not all(isinstance(part, tuple) for part in (grid, block, args)):
@@ -218,7 +237,17 @@ class RawKernel:
         grid, block = (tuple(max(1, n) for n in (*dims, 1, 1)[:3]) for dims in (grid, block))
         _require_valid(np.prod(block) <= cupy.max_threads and shared_mem <= self._max_dynamic)
         values = [_as_bytes(value) for value in args]
-        launch = Launch(self._name, grid, block, shared_mem)
+        launch = Launch(self._name, grid, block, shared_mem).declaring(self._module.image.attributes(self._name))
+        launch = replace(launch, cooperative=enable_cooperative_groups)  # if not, a grid barrier traps
+        if launch.cooperative:
+            most = self.blocks_per_sm(launch.threads, shared_mem) * cupy.multiprocessors
+            if launch.blocks > most and launch.blocks > grid[0]:
+                raise ValueError(f"the grid {grid} exceeds the limit of {most}")
+            if launch.blocks > most:
+                warnings.warn(f"the grid shrinks from {grid[0]} to {most}", stacklevel=2)
+                launch = replace(launch, grid=(most, 1, 1))
+        if any(extent % size for extent, size in zip(launch.grid, launch.cluster, strict=True)):
+            raise CUDADriverError(912, "CUDA_ERROR_INVALID_CLUSTER_SIZE: a cluster is misconfigured")
         cupy.enqueue(lambda: self._run(launch, values))
 
     def _run(self, launch, values):
@@ -280,7 +309,8 @@ class StandIn(ModuleType):
     """The `cupy` module.
 
     A test may set `durations_ms` (of launches and copies), `sum_ms`, `overhead_ms` (what the host spends on
-    queueing one piece of work), `tamper`, `max_threads`, `free_bytes` and `has_driver`.
+    queueing one piece of work), `tamper`, `max_threads`, `free_bytes` and `has_driver`; and `capability`,
+    `multiprocessors` and `registers` (of every kernel).
     """
 
     def __init__(self):
@@ -289,6 +319,8 @@ class StandIn(ModuleType):
         self.sum_ms, self.overhead_ms, self.summed_bytes, self.streams = 0.5, 0, [], [Stream(self)]
         self.tamper = lambda launch: launch  # returns the launch that really happens
         self.max_threads, self.free_bytes, self.has_driver = 1024, 2**30, True
+        self.capability, self.multiprocessors, self.registers = 75, 2, 32
+        self.functions = weakref.WeakValueDictionary()
         self.images, self.launched, self.modules_loaded = {}, [], 0
         self._allocations = weakref.WeakValueDictionary()  # freed with the last array on them
         self.clock_ms, self.is_busy, self.has_faulted, self._is_lost = 0.0, False, False, False
@@ -296,7 +328,11 @@ class StandIn(ModuleType):
             runtime=SimpleNamespace(
                 CUDARuntimeError=CUDARuntimeError, getDevice=self._device, getDeviceProperties=self._properties
             ),
-            driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+            driver=SimpleNamespace(
+                CUDADriverError=CUDADriverError,
+                occupancyMaxActiveBlocksPerMultiprocessor=lambda ptr, *sizes: self.functions[ptr].blocks_per_sm(*sizes),
+            ),
+            Device=lambda: SimpleNamespace(attributes={"MultiProcessorCount": self.multiprocessors}),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             get_current_stream=lambda: self.streams[-1],
             Stream=lambda non_blocking: Stream(self),
@@ -374,7 +410,14 @@ class StandIn(ModuleType):
         return 0
 
     def _properties(self, _device):
-        return {"name": NAME.encode(), "major": 7, "minor": 5, "uuid": bytes(range(1, 17)), "l2CacheSize": L2_BYTES}
+        major, minor = divmod(self.capability, 10)
+        return {
+            "name": NAME.encode(),
+            "major": major,
+            "minor": minor,
+            "uuid": bytes(range(1, 17)),
+            "l2CacheSize": L2_BYTES,
+        }
 
     def _event(self):
         self.raise_if_lost()

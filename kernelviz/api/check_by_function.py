@@ -90,7 +90,7 @@ def _names(arguments: Arguments, *roles: str) -> list[str]:
 def _run_on_simulator(program: Program, arguments: Arguments, chosen: Mapping[int, Sequence[int]], total: int) -> _Run:
     trace = simulate(program, arguments, chosen, WITHOUT_COUNTERS)
     raise_on_findings(trace)
-    ran, outputs = sum(map(len, chosen.values())), _names(arguments, "output")
+    ran, outputs = sum(map(len, trace._blocks)), _names(arguments, "output")
     results = {
         name: _all_of(trace.arrays[name]) if ran == total else trace._buffers[name].written()
         for name in _names(arguments, *_WRITABLE)

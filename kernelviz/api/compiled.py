@@ -34,7 +34,8 @@ class Resources:
 class CompiledCode:
     """`compile(arch, options)` runs NVRTC. `text` is all the source.
 
-    `saved` are builds that stand in for NVRTC where it is missing.
+    `saved` are builds that stand in for NVRTC where it is missing. The code is known to need `features`.
+    Those that are only `mentioned` in it choose the architecture if no device does, and explain a failure to compile.
     """
 
     is_wanted = True  # if not, its program acts as it does with no NVRTC
@@ -47,10 +48,11 @@ class CompiledCode:
         defines: Mapping[str, str],
         saved: Mapping[str, Any] | None = None,
         features: Collection[Feature] = (),
+        mentioned: Collection[Feature] = (),
     ) -> None:
-        self._compile, self._features = compile, features
+        self._compile, self.features, self._mentioned = compile, features, mentioned
         self._shared_arrays = find_shared_arrays(text, defines) if "__shared__" in text else ()
-        needed = (feature.capability for feature in features)
+        needed = (feature.capability for feature in (*features, *(() if device else mentioned)))
         self._arch = f"compute_{max(device.capability if device else 0, _OLDEST_CAPABILITY, *needed)}"
         self._builds: dict[str, Any] = {} if nvrtc.is_available() else dict(saved or {})
 
@@ -70,14 +72,12 @@ class CompiledCode:
         return str(self._build("debug")["symbols"].get(name, name))
 
     def cubin(self, arch: str, names: Sequence[str]) -> tuple[bytes, list[str]]:
-        require_features(self._features, int(arch.removeprefix("sm_")), "this GPU")
-        compiled = self._compile(arch, _OPTIONS["optimized"])
+        compiled = self._machine_code(int(arch.removeprefix("sm_")), "this GPU")
         return compiled.cubin, [compiled.symbols.get(name, name) for name in names]
 
     def usage(self, name: str, device: Device) -> tuple[int, int, int]:
         """Registers, spilled bytes and static shared bytes."""
-        require_features(self._features, device.capability, device.name)
-        compiled = self._compile(device.arch, (*_OPTIONS["optimized"], *nvrtc.report_options()))
+        compiled = self._machine_code(device.capability, device.name, *nvrtc.report_options())
         symbol = re.escape(compiled.symbols.get(name, name))
         report = re.search(
             rf"entry function '{symbol}'.*?(\d+) bytes spill stores.*?Used (\d+) registers([^\n]*)", compiled.log, re.S
@@ -86,6 +86,23 @@ class CompiledCode:
             raise SourceError(f"NVRTC did not report the resources of {name}:\n{compiled.log}")
         shared = re.search(r"(\d+) bytes smem", report[3])
         return int(report[2]), int(report[1]), int(shared[1]) if shared else 0
+
+    def check_device(self, device: Device) -> None:
+        """Raise LaunchError if the code needs what `device` lacks."""
+        require_features(self.features, device.capability, device.name)
+        if self.is_wanted and nvrtc.is_available() and any(f.capability > device.capability for f in self._mentioned):
+            self._machine_code(device.capability, device.name, arch=max(device.capability, _OLDEST_CAPABILITY))
+
+    def _machine_code(self, capability: int, gpu: str, *options: str, arch: int | None = None) -> nvrtc.Compiled:
+        require_features(self.features, capability, gpu)
+        try:
+            return self._compile(f"sm_{arch or capability}", (*_OPTIONS["optimized"], *options))
+        except SourceError:
+            if (newest := max((feature.capability for feature in self._mentioned), default=0)) <= capability:
+                raise
+        self._compile(f"sm_{newest}", _OPTIONS["optimized"])  # if this fails too, the GPU is not to blame
+        require_features(self._mentioned, capability, gpu)
+        raise AssertionError("a mentioned feature is lacking")
 
     def _build(self, kind: str) -> Any:
         if kind not in self._builds:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from kernelviz.api import signature
 from kernelviz.api.compiled import CompiledCode
+from kernelviz.api.launch_rules import check_attributes
 from kernelviz.api.launch_shape import LaunchShape
 from kernelviz.api.program import Layout, Parameter, Program
 from kernelviz.cuda import nvrtc
 from kernelviz.cuda.device_code import DeviceCode
-from kernelviz.cuda.extents import check_launch_bounds
 from kernelviz.cuda.launch import Launch
+from kernelviz.cuda.source_needs import features_mentioned
 from kernelviz.errors import ArgumentError, LaunchError, SourceError, counted, suggest
+from kernelviz.hardware.attributes import why_unreachable
 from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device
+from kernelviz.hardware.features import Feature, require_features
 from kernelviz.hardware.limits import AXES, check_extents, check_shared_bytes
 from kernelviz.sim.ptx.debug_info import Field
 from kernelviz.sim.ptx.image import Symbol
@@ -36,6 +40,7 @@ class ForeignProgram(Program):
         declared: Sequence[Parameter],
         device: Device | None,
         saved_builds: Mapping[str, Any] | None,
+        saved_features: Collection[Feature],
         *,
         is_described: bool,
         compiles: bool,
@@ -43,14 +48,23 @@ class ForeignProgram(Program):
         self.source, self.device, self.device_code = source, device, device_code
         compile = partial(device_code.compile, tuple(shape.name for shape in shapes))
         text = "\n".join(device_code.live.values())
-        self.code = CompiledCode(compile, device, text, device_code.defines, saved_builds)
+        self.code = CompiledCode(
+            compile, device, text, device_code.defines, saved_builds, saved_features, features_mentioned(text)
+        )
         self.code.is_wanted = compiles
+        if device:
+            declared_features = (feature for shape in shapes for feature in shape.attributes.features)
+            require_features(() if "__CUDA_ARCH__" in text else declared_features, device.capability, device.name)
+            self.code.check_device(device)
         self._shapes, self.declared, self.is_described = list(shapes), declared, is_described
         self.static_shared: dict[str, int] = {}
         if self.code.is_available:
             self._shapes = [self._as_compiled(shape) for shape in shapes]
             self._check_scalars_exist()
-        self.launches({})
+        for launch in self.launches({}):
+            # Such source compiles and runs, so it is not refused as a schedule would be.
+            if compiles and (why := why_unreachable(launch.bounds, device)):
+                warnings.warn(f"{launch.name}: {why}", stacklevel=4)
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -79,8 +93,9 @@ class ForeignProgram(Program):
         for shape, launch in zip(self._shapes, launches, strict=True):
             extents = zip(AXES, (*launch.grid, *launch.block), strict=True)
             check_extents({axis: extent for axis, extent in extents if not isinstance(extent, str)})
-            check_launch_bounds(launch, shape.launch_bounds)
-            check_shared_bytes(self.static_shared.get(shape.name, 0) + launch.shared_bytes, self.device)
+            shared_bytes = self.static_shared.get(shape.name, 0) + launch.shared_bytes
+            check_shared_bytes(shared_bytes, self.device)
+            check_attributes(launch, shared_bytes, self.device, self.code)
         return launches
 
     def launch_shapes(self) -> Sequence[LaunchShape]:
@@ -141,7 +156,7 @@ class ForeignProgram(Program):
                 f"{shape.name} declares {static:,} bytes of shared memory, but every GPU stops static arrays at "
                 f"{DEFAULT_SHARED_BYTES:,}. Use smaller tiles, or `extern __shared__` with shared_bytes= and device=."
             )
-        return replace(shape, arguments=names, launch_bounds=image.module.functions[symbol].max_threads)
+        return replace(shape, arguments=names, attributes=image.attributes(symbol))
 
     def _check_scalars_exist(self) -> None:
         scalars = [parameter.name for parameter in self.parameters if parameter.role == "scalar"]

@@ -10,6 +10,7 @@ from typing import Any
 from kernelviz.cuda import c_arithmetic
 from kernelviz.cuda.launch import Extents, Launch
 from kernelviz.errors import LaunchError, whole_number
+from kernelviz.hardware.attributes import LaunchAttributes
 from kernelviz.hardware.limits import as_dim3
 
 
@@ -22,7 +23,7 @@ class LaunchShape:
     block: Any
     shared_bytes: Any
     arguments: tuple[str, ...]
-    launch_bounds: int | None = None
+    attributes: LaunchAttributes = field(default_factory=LaunchAttributes)
     has_given_names: bool = False  # whether `arguments` come from a comment, and not from the signature
     # For "grid" or "block", where the caller gave it: the extent comments that it stands in for.
     replaces: Mapping[str, list[str]] = field(default_factory=dict)
@@ -31,7 +32,7 @@ class LaunchShape:
         shared = _called(self.shared_bytes, scalars) if callable(self.shared_bytes) else self.shared_bytes
         shared_bytes = 0 if shared is None else whole_number(shared, "shared_bytes", LaunchError, 0)
         grid, block = _extents(self.grid, "grid", scalars), _extents(self.block, "block", scalars)
-        return Launch(self.name, grid, block, shared_bytes, self.arguments)
+        return Launch(self.name, grid, block, shared_bytes, self.arguments).declaring(self.attributes)
 
     @property
     def scalars_needed(self) -> list[str]:

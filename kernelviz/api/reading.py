@@ -19,7 +19,9 @@ from kernelviz.cuda.device_code import DeviceCode
 from kernelviz.cuda.extents import ExtentComments, read_signatures
 from kernelviz.cuda.scanner import KernelText, find_kernels, integer_macros, macro_definitions, split_list
 from kernelviz.errors import KernelvizError, SourceError, suggest, whole_number
+from kernelviz.hardware.attributes import LaunchAttributes
 from kernelviz.hardware.devices import optional_device
+from kernelviz.hardware.features import Feature
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, as_dim3
 
 _AXES_OF = {"grid": BLOCK_AXES, "block": THREAD_AXES}
@@ -35,7 +37,7 @@ class _SavedLaunch:
 class _Record:
     """The `[kernelviz]` comment, checked. Every field may be missing."""
 
-    def __init__(self, fields: Mapping[str, Any]) -> None:
+    def __init__(self, fields: Mapping[str, Any], source: str) -> None:
         try:
             self.launches = {str(entry["name"]): self._launch(entry) for entry in fields.get("launches", ())}
             self.parameters = signature.from_record(fields.get("parameters", ()))
@@ -43,6 +45,9 @@ class _Record:
             self.scalars = dict(fields.get("scalars", {}))
             self.headers = {name: str(text) for name, text in fields.get("headers", {}).items()}
             self.device = optional_device(fields.get("device"))
+            # An edit may have taken out what needed them.
+            needs = fields.get("features", {}) if fields.get("features_of") == saved.code_digest(source) else {}
+            self.features = [Feature(name, whole_number(n, name, SourceError)) for name, n in needs.items()]
         except (AttributeError, KeyError, TypeError, ValueError, KernelvizError) as error:
             raise SourceError(
                 f"The [kernelviz] comment is damaged ({error!r}). Delete it, or save the kernel again."
@@ -135,7 +140,7 @@ def read_program(
     `compiles`, it has only the source and the launches that the comments give.
     """
     source, fields = saved.split_record(text)
-    record = _Record(fields)
+    record = _Record(fields, source)
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
     code = DeviceCode(
         source,
@@ -161,7 +166,15 @@ def read_program(
     builds = saved.read_ptx(path, code.fingerprint(names)) if path and not nvrtc.is_available() else None
     target = optional_device(device) or record.device
     program = ForeignProgram(
-        source, code, shapes, declared, target, builds, is_described=bool(record.parameters), compiles=compiles
+        source,
+        code,
+        shapes,
+        declared,
+        target,
+        builds,
+        record.features,
+        is_described=bool(record.parameters),
+        compiles=compiles,
     )
     program.read_from = (text, path, grid, block, name, shared_bytes, device, defines, folders)
     taken = {argument for launch in program.launches({}) for argument in launch.arguments}
@@ -214,7 +227,7 @@ def _shape(
         extents["block"],
         given["shared_bytes"] or (stored.shared_bytes if stored else 0),
         arguments or (kernel.parameters if kernel else ()),
-        comments.launch_bounds if comments else None,
+        comments.attributes if comments else LaunchAttributes(),
         has_given_names=bool(arguments),
         replaces=replaces,
     )

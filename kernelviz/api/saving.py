@@ -35,6 +35,8 @@ def save_program(program: Program, scalars: Mapping[str, Any], path: Path, timin
     record = program.record(scalars)
     if not isinstance(program, ForeignProgram) or program.is_described:
         record["parameters"] = to_record(parameters)
+    if features := dict(sorted(program.code.features)):
+        record |= {"features": features, "features_of": saved.code_digest(program.source)}
     record = _without_empty({**record, "launches": list(map(_without_empty, record["launches"]))})
     text = saved.with_record(program.source, record, _measurement(timing, program, scalars) if timing else None)
     # Compile first, so that a failure leaves the old files alone.

@@ -20,7 +20,9 @@ from kernelviz.cuda.scanner import (
     live_text,
     without_comments,
 )
-from kernelviz.errors import LaunchError, SourceError, suggest
+from kernelviz.cuda.source_needs import syncs_grid
+from kernelviz.errors import SourceError, suggest
+from kernelviz.hardware.attributes import LaunchAttributes, LaunchBounds, as_cluster
 from kernelviz.hardware.limits import AXES, BLOCK_AXES, THREAD_AXES
 
 _EXTENT = re.compile(r"/[/*]++\s*+\[\s*+thread_extent\s*+\]([^=]*+)(=?)(.*)", re.I | re.S)
@@ -52,24 +54,14 @@ def read_extents(text: str) -> list[Launch]:
     for kernel in find_kernels(source):
         comments = ExtentComments(source, kernel, macros)
         if comments.give_a_launch:
-            launch = Launch(
-                kernel.name, comments.extents(BLOCK_AXES), comments.extents(THREAD_AXES), 0, kernel.parameters
-            )
-            check_launch_bounds(launch, comments.launch_bounds)
-            launches.append(launch)
+            grid, block = comments.extents(BLOCK_AXES), comments.extents(THREAD_AXES)
+            launches.append(Launch(kernel.name, grid, block, 0, kernel.parameters).declaring(comments.attributes))
+            launches[-1].check_attributes()
     return launches
 
 
-def check_launch_bounds(launch: Launch, bounds: int | None) -> None:
-    if bounds and not any(isinstance(extent, str) for extent in launch.block) and launch.threads > bounds:
-        raise LaunchError(
-            f"{launch.name} is launched with {launch.threads} threads in a block {launch.block}, but has "
-            f"__launch_bounds__({bounds}). Use a smaller block, or raise the bound."
-        )
-
-
 class ExtentComments:
-    """The comments in one kernel's body."""
+    """The comments in one kernel's body, and the attributes before it."""
 
     def __init__(self, source: str, kernel: KernelText, macros: Mapping[str, str]) -> None:
         self._source, self._kernel = source, kernel
@@ -85,13 +77,19 @@ class ExtentComments:
                         f"comment has `axis = value`. {suggest(found[1].strip()[:80], AXES, 'axes')}"
                     )
                 self._found.setdefault(axis, []).append((comment.start(), self._without_remark(found[3])))
-        bounds = self._value(kernel.launch_bounds or "")
-        self.launch_bounds = bounds if isinstance(bounds, int) else None
+        self._bounds = LaunchBounds(*map(self._number, kernel.launch_bounds[:3]))
+
+    @property
+    def attributes(self) -> LaunchAttributes:
+        """As far as the text shows them: only the compiler knows an argument such as `sizeof(T)`."""
+        dims = list(map(self._number, self._kernel.cluster_dims))
+        cluster = as_cluster(dims) if dims and all(dims) else None
+        return LaunchAttributes(self._bounds, cluster, syncs_grid(self._source, self._kernel))
 
     @property
     def give_a_launch(self) -> bool:
         """A kernel with no comments still does if it is bound to one thread, and never asks which block it is."""
-        if self._found or self.launch_bounds != 1:
+        if self._found or self._bounds.threads != 1:
             return bool(self._found)
         return "blockIdx" not in without_comments(self._source[slice(*self._kernel.bodies[0])])
 
@@ -126,6 +124,10 @@ class ExtentComments:
         # In `(n + 255) // 256` the slashes are more likely Python's division than a remark, so it must not pass.
         is_division = remark and not value.strip().isdigit() and self._value(remark[0]) is not None
         return text.strip() if is_division else value.strip().rstrip("; ")
+
+    def _number(self, text: str) -> int | None:
+        value = self._value(text)
+        return value if isinstance(value, int) else None
 
     def _value(self, text: str) -> int | str | None:
         expanded = c_arithmetic.expand_macros(text, self._macros)

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelviz.errors import ArgumentError
-from kernelviz.hardware.attributes import NO_BOUNDS, ONE_BLOCK, LaunchBounds, check_threads_within, check_whole_clusters
+from kernelviz.hardware.attributes import (
+    NO_BOUNDS,
+    ONE_BLOCK,
+    LaunchAttributes,
+    LaunchBounds,
+    check_threads_within,
+    check_whole_clusters,
+)
 from kernelviz.hardware.limits import Dim3
 
 # Each is an int or, until a call gives the scalar arguments, a C expression of them such as "(n + 255) / 256".
@@ -46,6 +53,10 @@ class Launch:
     def blocks_together(self) -> int:
         """How many blocks may wait for each other, and so cannot be run apart."""
         return self.blocks if self.cooperative else math.prod(self.cluster)
+
+    def declaring(self, attributes: LaunchAttributes) -> Launch:
+        cluster = attributes.cluster or ONE_BLOCK
+        return replace(self, cluster=cluster, cooperative=attributes.cooperative, bounds=attributes.bounds)
 
     def check_attributes(self, loops: Mapping[str, str] | None = None) -> None:
         """Raise LaunchError if the extents that are known break the bounds or leave a cluster partial."""

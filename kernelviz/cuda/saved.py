@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelviz.cuda.scanner import comments_in, line_at
+from kernelviz.cuda.scanner import comments_in, line_at, without_comments
 from kernelviz.errors import SourceError
 
 VERSION = 1
@@ -50,6 +51,11 @@ def with_record(source: str, record: Mapping[str, Any], measured: Measurement | 
             f"Step Produced = {measured.position}; Planned Steps = {measured.sweep_length};"
         )
     return "\n".join(lines) + "\n" * source.endswith("\n")
+
+
+def code_digest(source: str) -> str:
+    """A short hash that comments and spacing do not change."""
+    return hashlib.sha256("".join(without_comments(source, strings=False).split()).encode()).hexdigest()[:12]
 
 
 def ptx_path(source_path: Path) -> Path:

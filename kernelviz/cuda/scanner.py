@@ -32,7 +32,8 @@ class KernelText:
     name: str  # with its namespaces
     parameters: tuple[str, ...]
     bodies: tuple[tuple[int, int], ...]  # offsets in the text; several where an `#if` may choose between them
-    launch_bounds: str | None  # the first argument
+    launch_bounds: tuple[str, ...]  # its arguments
+    cluster_dims: tuple[str, ...]
     template_parameters: tuple[str, ...] | None
 
 
@@ -171,7 +172,8 @@ def split_list(text: str) -> list[str]:
     return [*parts, text[start:].strip()]
 
 
-def _closing(code: str, opening: int) -> int:
+def closing(code: str, opening: int) -> int:
+    """The offset after the bracket that closes the one at `opening`."""
     pair = {"(": "()", "{": "{}", "<": "<>"}[code[opening]]
     depth = 0
     for found in re.compile(f"[{pair}]").finditer(code, opening):
@@ -184,7 +186,7 @@ def _closing(code: str, opening: int) -> int:
 def _list_after(pattern: str, code: str) -> list[str] | None:
     """The items in the bracket that `pattern` ends with."""
     found = re.search(pattern, code)
-    return split_list(code[found.end() : _closing(code, found.end() - 1) - 1]) if found else None
+    return split_list(code[found.end() : closing(code, found.end() - 1) - 1]) if found else None
 
 
 def _declared_names(declarations: list[str]) -> tuple[str, ...]:
@@ -197,18 +199,19 @@ def _read_kernel(code: str, start: int, position: int, namespaces: list[str]) ->
     name, parameters = None, ""
     while (found := re.compile(r"[({;]").search(code, position)) and found[0] == "(":
         words = re.findall(r"[\w:]+", code[position : found.start()].partition("<")[0])
-        position = _closing(code, found.start())
+        position = closing(code, found.start())
         if words and words[-1] not in (*_ATTRIBUTES, "noexcept"):
             name, parameters = words[-1], code[found.end() : position - 1]
     if not found or found[0] == ";" or not name:
         return None, found.start() if found else len(code)
-    head, end = code[start : found.start()], _closing(code, found.start())
+    head, end = code[start : found.start()], closing(code, found.start())
     bounds, template = _list_after(r"__launch_bounds__\s*+\(", head), _list_after(r"\btemplate\s*+<", head)
     kernel = KernelText(
         "::".join([*namespaces, name]),
         _declared_names(split_list(parameters)),
         ((found.start(), end),),
-        bounds[0] if bounds else None,
+        tuple(bounds or ()),
+        tuple(_list_after(r"__cluster_dims__\s*+\(", head) or ()),
         None if template is None else _declared_names(template),
     )
     return kernel, end

@@ -41,6 +41,10 @@ def current_gpu() -> Gpu:
     return Gpu(cupy, properties["name"].decode(), arch, uuid, properties["l2CacheSize"])
 
 
+def multiprocessors(gpu: Gpu) -> int:
+    return int(gpu.cupy.cuda.Device().attributes["MultiProcessorCount"])
+
+
 def has_gpu() -> bool:
     """Whether kernels can run and be timed here."""
     try:

@@ -12,8 +12,9 @@ import numpy as np
 import numpy.typing as npt
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.gpu.device import Gpu, cuda_errors
+from kernelviz.gpu.device import Gpu, cuda_errors, multiprocessors
 from kernelviz.gpu.exclusive import exclusively
+from kernelviz.hardware.residency import Residency
 
 
 def _carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -59,6 +60,8 @@ class Launcher:
             for function, launch in zip(self._functions, launches, strict=True):
                 if launch.shared_bytes:
                     function.max_dynamic_shared_size_bytes = launch.shared_bytes
+                if launch.cooperative:
+                    _check_resident(gpu, function, launch)
 
     def variable(self, symbol: str, like: Any) -> Any:
         """A `__constant__` or `__device__` variable, as an array with the size and type of `like`."""
@@ -68,12 +71,27 @@ class Launcher:
         """Launch each function and wait for it, so that an error names the one that caused it."""
         for function, launch, values in zip(self._functions, self._launches, arguments, strict=True):
             with exclusively(self.gpu), cuda_errors(self.gpu, str(launch), runs_kernel=True):
-                function(launch.grid, launch.block, values, shared_mem=launch.shared_bytes)
+                _launch(function, launch, values)
                 self.gpu.cupy.cuda.get_current_stream().synchronize()
 
     def enqueue(self, arguments: Sequence[tuple[Any, ...]]) -> None:
         for function, launch, values in zip(self._functions, self._launches, arguments, strict=True):
-            function(launch.grid, launch.block, values, shared_mem=launch.shared_bytes)
+            _launch(function, launch, values)
+
+
+def _check_resident(gpu: Gpu, function: Any, launch: Launch) -> None:
+    """CuPy asks the same of the driver, and then drops the blocks that do not fit, with only a warning."""
+    fit = gpu.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+    per_sm = fit(function.kernel.ptr, launch.threads, launch.shared_bytes)
+    Residency(per_sm, multiprocessors(gpu), gpu.name).check(launch.name, launch.blocks)
+
+
+def _launch(function: Any, launch: Launch, values: tuple[Any, ...]) -> None:
+    """A cluster's shape is in the cubin, so it needs nothing here."""
+    if launch.cooperative:
+        # RawModule's own switch would apply to every function of the cubin.
+        function = functools.partial(function.kernel, enable_cooperative_groups=True)
+    function(launch.grid, launch.block, values, shared_mem=launch.shared_bytes)
 
 
 def as_parameter(nbytes: int, members: dict[int, Any]) -> Any:

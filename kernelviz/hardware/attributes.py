@@ -87,8 +87,8 @@ def as_cluster(x: object, y: object = 1, z: object = 1) -> Dim3:
 def check_threads_within(bounds: LaunchBounds, name: str, block: Dim3) -> None:
     if bounds.threads and math.prod(block) > bounds.threads:
         raise LaunchError(
-            f"{name} is launched with {math.prod(block)} threads in a block {block}, but has {bounds}. "
-            "Use a smaller block, or raise the bound."
+            f"{name} is launched with {math.prod(block)} threads in a block {block}, but has "
+            f"__launch_bounds__({bounds.threads}). Use a smaller block, or raise the bound."
         )
 
 

@@ -34,6 +34,12 @@ def occupancy(device: str | Device, threads: int, registers: int = 0, shared_byt
     return Occupancy(limits[limiter], limits[limiter] * warps_in(threads) / gpu.warps_per_sm, limiter)
 
 
+def most_registers(gpu: Device, threads: int, blocks: int) -> int:
+    """The most that a thread can have, if a multiprocessor is to have registers for `blocks` blocks."""
+    counts = range(MAX_REGISTERS_PER_THREAD, 0, -1)
+    return next((n for n in counts if blocks_by_limit(gpu, threads, n, 0)["registers"] >= blocks), 0)
+
+
 def blocks_by_limit(gpu: Device, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
     """How many blocks each resource alone has room for."""
     warps, shared = warps_in(threads), shared_bytes + gpu.reserved_shared_bytes

@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 from kernelviz.cuda.launch import Extents, Launch
+from kernelviz.errors import counted
+from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.limits import BLOCK_AXES
-from kernelviz.scenes.scene import ACCENT, NEUTRAL, Box, LegendEntry, Panel, Text, pale, text_width
+from kernelviz.scenes.scene import (
+    ACCENT,
+    GREY,
+    NEUTRAL,
+    Box,
+    LegendEntry,
+    Line,
+    Panel,
+    Text,
+    if_it_fits,
+    pale,
+    text_width,
+)
 from kernelviz.scenes.ticks import TOP, add_axis_names, add_column_ticks, add_row_ticks
-from kernelviz.sim.lanes import coordinates, coordinates_text
+from kernelviz.sim.lanes import coordinates, coordinates_text, place_in_cluster
 
 _WIDTH, _MAX_HEIGHT = 180, 170
 _PER_ROW = 10
+_ROW_WORDS = {6: "six", 7: "seven", 8: "eight", 9: "nine", 10: "ten"}
+_SAME_CLUSTER = GREY + "88"
 
 
 def shape_text(extents: Extents) -> str:
@@ -34,21 +51,58 @@ def grid_panel(launch: Launch, block: int, axis: str | None = None, faulty: Coll
     total = f" = {launch.blocks:,}" if launch.blocks not in grid else ""
     panel = Panel("Grid", f"{shape_text(grid)}{total} block{'s' * (launch.blocks > 1)}", _WIDTH)
     fixed = [d for d in range(3) if BLOCK_AXES[d] != axis]
+    own_cluster = place_in_cluster(block, grid, launch.cluster)[0]
 
-    for number, x, y, cell in _lay_out(panel, grid, block, axis):
+    for number, x, y, cell in _lay_out(panel, launch, block, axis):
         if number is None:
             panel.texts.append(Text(x + cell / 2, y + cell / 2, "·"))
             continue
         is_lit = all(coordinates(number, grid)[d] == chosen[d] for d in fixed)
         fill = ACCENT if number == block else pale(ACCENT) if is_lit else NEUTRAL
         tip, pick = f"block {coordinates_text(number, grid)}", f"block {number}"
-        panel.boxes.append(Box(x, y, cell, cell, fill, "", tip, None, pick, "alert" if number in faulty else ""))
+        label = ""
+        if launch.cluster != ONE_BLOCK:
+            cluster, rank = place_in_cluster(number, grid, launch.cluster)
+            tip += f": {_place_text(launch, number)}"
+            panel.lines += _cluster_edges(launch, number, x, y, cell)
+            if cluster == own_cluster:
+                fill, label = fill if is_lit else _SAME_CLUSTER, if_it_fits(str(rank), cell, cell)
+        panel.boxes.append(Box(x, y, cell, cell, fill, label, tip, None, pick, "alert" if number in faulty else ""))
     panel.legend.append(LegendEntry("the block shown", (ACCENT,)))
+    if launch.cluster != ONE_BLOCK:
+        panel.legend += [LegendEntry("its cluster, by rank", (_SAME_CLUSTER,)), LegendEntry("a cluster", mark="rule")]
+    panel.footer = _togetherness(launch, block)
     if faulty:
         panel.legend.append(LegendEntry("in a finding", (NEUTRAL,), "alert"))
     if axis in BLOCK_AXES:
         panel.legend.append(LegendEntry(f"along {axis}", (pale(ACCENT),)))
     return panel
+
+
+def _place_text(launch: Launch, block: int) -> str:
+    cluster, rank = place_in_cluster(block, launch.grid, launch.cluster)
+    x, y, z = (extent // size for extent, size in zip(launch.grid, launch.cluster, strict=True))
+    return f"rank {rank} in cluster {coordinates_text(cluster, (x, y, z))}"
+
+
+def _togetherness(launch: Launch, block: int) -> str:
+    sentences = []
+    if launch.cluster != ONE_BLOCK:
+        clusters = counted(launch.blocks // math.prod(launch.cluster), "cluster")
+        sentences.append(f"{clusters} of {shape_text(launch.cluster)} blocks.")
+        sentences.append(f"Block {coordinates_text(block, launch.grid)} has {_place_text(launch, block)}.")
+    return " ".join(sentences + ["Cooperative: all blocks run at once."] * launch.cooperative)
+
+
+def _cluster_edges(launch: Launch, block: int, x: float, y: float, cell: float) -> list[Line]:
+    """The sides of a block's box that are on its cluster's outline."""
+    (width, height, _), (column, row, _) = launch.cluster, coordinates(block, launch.grid)
+    upright = [x + side * cell for side in (0, 1) if (column + side) % width == 0]
+    level = [y + side * cell for side in (0, 1) if (row + side) % height == 0]
+    return [
+        *(Line(at, y, at, y + cell, "rule") for at in upright),
+        *(Line(x, at, x + cell, at, "rule") for at in level),
+    ]
 
 
 _Places = list[tuple[int | None, float, float, float]]  # a block, or None for a gap; its x, y and side
@@ -63,13 +117,27 @@ def _shown(extent: int, room: int, chosen: int) -> list[int | None]:
     return [*range(room - 2), None, extent - 1]
 
 
-def _lay_out(panel: Panel, grid: Extents, block: int, axis: str | None) -> _Places:
+def _shown_in_clusters(extent: int, room: int, chosen: int, size: int) -> list[int | None]:
+    """As `_shown`, with no cluster cut by a gap. That may take more than `room`."""
+    places: list[int | None] = []
+    for cluster in _shown(extent // size, max(room // size, 3), chosen // size):
+        places += [None] if cluster is None else range(cluster * size, (cluster + 1) * size)
+    return places
+
+
+def _rows_and_columns(launch: Launch, block: int, room: int) -> tuple[list[int | None], list[int | None]]:
+    chosen = coordinates(block, launch.grid)
+    rows, columns = (_shown_in_clusters(launch.grid[d], room, chosen[d], launch.cluster[d]) for d in (1, 0))
+    return rows, columns
+
+
+def _lay_out(panel: Panel, launch: Launch, block: int, axis: str | None) -> _Places:
+    grid = launch.grid
     if grid[1] == grid[2] == 1:
-        return _lay_out_line(panel, grid[0], block, axis)
+        return _lay_out_line(panel, grid[0], _PER_ROW - _PER_ROW % launch.cluster[0], block, axis)
     if grid[2] > 1:
-        return _lay_out_layers(panel, grid, block, axis)
-    chosen = coordinates(block, grid)
-    rows, columns = _shown(grid[1], 10, chosen[1]), _shown(grid[0], 10, chosen[0])
+        return _lay_out_layers(panel, launch, block, axis)
+    rows, columns = _rows_and_columns(launch, block, 10)
     left = text_width(str(grid[1] - 1)) + 8
     cell = min(22, (_WIDTH - left - text_width(str(grid[0] - 1)) / 2) / len(columns), _MAX_HEIGHT / len(rows))
     add_axis_names(panel, ["blockIdx.x →", "blockIdx.y ↓"], axis)
@@ -79,13 +147,18 @@ def _lay_out(panel: Panel, grid: Extents, block: int, axis: str | None) -> _Plac
     return _layer(grid, 0, rows, columns, left, TOP, cell)
 
 
-def _lay_out_layers(panel: Panel, grid: Extents, block: int, axis: str | None) -> _Places:
-    """Up to four values of z, two to a row."""
-    chosen, gap, heading = coordinates(block, grid), 12, 16
-    layers = sorted(
-        {0, min(1, grid[2] - 1), chosen[2] if 1 < chosen[2] < grid[2] - 1 else min(2, grid[2] - 1), grid[2] - 1}
-    )
-    rows, columns = _shown(grid[1], 6, chosen[1]), _shown(grid[0], 6, chosen[0])
+def _layers_shown(extent: int, chosen: int, cluster: int) -> list[int]:
+    """Up to four values of z: the chosen block's, then its cluster's, then the grid's ends."""
+    first = chosen - chosen % cluster
+    wanted = dict.fromkeys([chosen, *range(first, first + cluster), 0, extent - 1, 1, 2])
+    return sorted([z for z in wanted if z < extent][:4])
+
+
+def _lay_out_layers(panel: Panel, launch: Launch, block: int, axis: str | None) -> _Places:
+    """Two layers to a row."""
+    grid, gap, heading = launch.grid, 12, 16
+    layers = _layers_shown(grid[2], coordinates(block, grid)[2], launch.cluster[2])
+    rows, columns = _rows_and_columns(launch, block, 6)
     pitch = (_WIDTH + gap) / 2
     cell = min(18, (pitch - gap) / len(columns), (_MAX_HEIGHT / 2 - heading) / len(rows))
     add_axis_names(panel, ["blockIdx.x →", "blockIdx.y ↓"], axis)
@@ -113,17 +186,17 @@ def _layer(
     ]
 
 
-def _lay_out_line(panel: Panel, blocks: int, chosen: int, axis: str | None) -> _Places:
-    """A one-dimensional grid, wrapped like text."""
-    rows = _shown(-(-blocks // _PER_ROW), 6, chosen // _PER_ROW)
+def _lay_out_line(panel: Panel, blocks: int, per_row: int, chosen: int, axis: str | None) -> _Places:
+    """A one-dimensional grid, wrapped like text. A row holds whole clusters."""
+    rows = _shown(-(-blocks // per_row), 6, chosen // per_row)
     left = text_width(str(blocks - 1)) + 8
-    cell = min(18, (_WIDTH - left) / _PER_ROW)
-    add_axis_names(panel, ["blockIdx.x" + ", ten to a row" * (blocks > _PER_ROW)], axis)
-    add_column_ticks(panel, range(min(blocks, _PER_ROW)), left, cell)
-    add_row_ticks(panel, ["" if row is None else str(row * _PER_ROW) for row in rows], left, TOP, cell)
+    cell = min(18, (_WIDTH - left) / per_row)
+    add_axis_names(panel, ["blockIdx.x" + f", {_ROW_WORDS[per_row]} to a row" * (blocks > per_row)], axis)
+    add_column_ticks(panel, range(min(blocks, per_row)), left, cell)
+    add_row_ticks(panel, ["" if row is None else str(row * per_row) for row in rows], left, TOP, cell)
     panel.height = TOP + len(rows) * cell
     return [
-        (None if row is None else row * _PER_ROW + column, left + column * cell, TOP + position * cell, cell)
+        (None if row is None else row * per_row + column, left + column * cell, TOP + position * cell, cell)
         for position, row in enumerate(rows)
-        for column in range(_PER_ROW if row is None else min(_PER_ROW, blocks - row * _PER_ROW))
+        for column in range(per_row if row is None else min(per_row, blocks - row * per_row))
     ]

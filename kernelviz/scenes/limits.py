@@ -9,9 +9,11 @@ from kernelviz.api.foreign import ForeignProgram
 from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SourceError, counted
+from kernelviz.hardware.attributes import ONE_BLOCK, PORTABLE_CLUSTER_BLOCKS, why_unreachable
 from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device, find_device
 from kernelviz.hardware.limits import AXES, AXIS_LIMITS, MAX_THREADS_PER_BLOCK
-from kernelviz.hardware.occupancy import Occupancy, blocks_by_limit, occupancy
+from kernelviz.hardware.occupancy import Occupancy, blocks_by_limit, most_registers, occupancy
+from kernelviz.hardware.residency import Residency, residency
 from kernelviz.hardware.warp import warps_in
 from kernelviz.scenes.scene import ACCENT, ALERT, GREY, NEUTRAL, Box, LegendEntry, Panel, Text, pale
 from kernelviz.sweeps.estimates import DEFAULT_DEVICE
@@ -31,6 +33,10 @@ class Usage(NamedTuple):
 
     def occupancy(self, device: Device) -> Occupancy:
         return occupancy(device, self.threads, self.registers or 0, self.shared_bytes)
+
+    def residency(self, device: Device | None) -> Residency:
+        """Registers are counted for one GPU, so they say nothing where any may be meant."""
+        return residency(device, self.threads, (self.registers or 0) if device else 0, self.shared_bytes)
 
 
 def estimating_device(chosen: Device | None) -> Device:
@@ -63,15 +69,57 @@ def limits_panel(launch: Launch, shared_bytes: int, device: Device | None, axis:
     caption = f"on {device.name}" if device else "that all GPUs share"
     panel = Panel("Launch limits", f"Each extent against the limit {caption}.", _WIDTH, len(rows) * _ROW)
     for row, (name, used, limit) in enumerate(rows):
-        top = row * _ROW
         share = math.log(used) / math.log(limit) if name.startswith("blockIdx") else used / limit
-        panel.texts.append(Text(_LEFT - 8, top + _ROW / 2, name, "end", "strong" if name == axis else "plain"))
-        panel.boxes.append(Box(_LEFT, top + 4, _BAR, _ROW - 8, NEUTRAL, mark="axis" if name == axis else ""))
-        if used:
-            panel.boxes.append(Box(_LEFT, top + 4, max(2, min(share, 1) * _BAR), _ROW - 8, ACCENT))
-        panel.texts.append(Text(_LEFT + _BAR + 8, top + _ROW / 2, f"{used:,} of {limit:,}", "start", "plain"))
+        _add_bar(panel, row, name, used, limit, share, name == axis)
     panel.legend.append(LegendEntry("in use; the three grid axes are on a log scale", (ACCENT,)))
     return panel
+
+
+def attributes_panel(launch: Launch, usage: Usage, device: Device | None) -> Panel | None:
+    """The bounds, the cluster and a cooperative grid against their limits. None if it has nothing to add."""
+    bounds, gpu = launch.bounds, estimating_device(device)
+    rows, notes = list[tuple[str, int, int]](), list[str]()
+    is_alert = False
+    if bounds.threads and (bounds.threads != launch.threads or bounds.min_blocks):
+        rows.append(("threads in a block", launch.threads, bounds.threads))
+    if bounds.threads and bounds.min_blocks:
+        if why := why_unreachable(bounds, gpu):
+            notes.append(why)
+            is_alert = device is not None
+        else:
+            most = most_registers(gpu, bounds.threads, bounds.min_blocks)
+            rows += [("registers", usage.registers, most)] if usage.registers else []
+            blocks = counted(bounds.min_blocks, "block")
+            notes.append(f"To fit {blocks} on a multiprocessor of {gpu.name}, a thread gets at most {most} registers.")
+    if launch.cluster != ONE_BLOCK or bounds.max_cluster:
+        rows.append(("blocks in a cluster", math.prod(launch.cluster), bounds.max_cluster or PORTABLE_CLUSTER_BLOCKS))
+    if launch.cooperative:
+        room = usage.residency(device)
+        rows.append(("resident blocks", launch.blocks, room.blocks))
+        notes.append(
+            f"The grid barrier needs every block resident, and {room.gpu} holds "
+            f"{'at most ' * (not (device and usage.registers))}{room.blocks_per_sm} on each of its "
+            f"{room.multiprocessors} multiprocessors."
+        )
+    if not rows:
+        return None
+    declared = [str(bounds)] * bool(bounds.threads) + [f"__cluster_dims__{launch.cluster}"] * (
+        launch.cluster != ONE_BLOCK
+    )
+    caption = ", ".join(declared + ["a cooperative launch"] * launch.cooperative)
+    panel = Panel("Launch attributes", caption, _WIDTH, len(rows) * _ROW, footer=" ".join(notes), is_alert=is_alert)
+    for row, (name, used, limit) in enumerate(rows):
+        _add_bar(panel, row, name, used, limit, used / limit)
+    return panel
+
+
+def _add_bar(panel: Panel, row: int, name: str, used: int, limit: int, share: float, is_lit: bool = False) -> None:
+    top = row * _ROW
+    panel.texts.append(Text(_LEFT - 8, top + _ROW / 2, name, "end", "strong" if is_lit else "plain"))
+    panel.boxes.append(Box(_LEFT, top + 4, _BAR, _ROW - 8, NEUTRAL, mark="axis" if is_lit else ""))
+    if used:
+        panel.boxes.append(Box(_LEFT, top + 4, max(2, min(share, 1) * _BAR), _ROW - 8, ACCENT))
+    panel.texts.append(Text(_LEFT + _BAR + 8, top + _ROW / 2, f"{used:,} of {limit:,}", "start", "plain"))
 
 
 def occupancy_text(usage: Usage, device: Device) -> str:

@@ -14,7 +14,7 @@ from kernelviz.sim.lanes import Batch
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.pace import BATCH_THREADS, MAX_WORK, report_progress, work
 from kernelviz.sim.races import MAX_THREADS
-from kernelviz.sim.teams import in_running_order, with_teammates
+from kernelviz.sim.teams import in_running_order
 
 _BATCH_SHARED_BYTES = 2**22
 _FIRST_BATCH_THREADS = 2**12  # while the work of a block is unknown
@@ -29,10 +29,7 @@ class Engine(Protocol):
 
 
 def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
-    """Block numbers from `blocks=`: None for all, or numbers and (x, y, z) tuples. Negatives count from the end.
-
-    A block brings along the rest of its cluster, or of its cooperative grid.
-    """
+    """Block numbers from `blocks=`: None for all, or numbers and (x, y, z) tuples. Negatives count from the end."""
     if blocks is None or (isinstance(blocks, str) and blocks.strip().lower() == "all"):
         return range(launch.blocks)
     is_list = is_sequence(blocks)
@@ -41,7 +38,7 @@ def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
     chosen = dict.fromkeys(_block_number(block, launch) for block in (blocks if is_list else [blocks]))
     if not chosen:
         raise ArgumentError("blocks= is empty. Give at least one block, such as blocks=[0].")
-    return with_teammates(launch, list(chosen))
+    return list(chosen)
 
 
 def _block_number(block: Any, launch: Launch) -> int:

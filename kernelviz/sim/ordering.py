@@ -31,6 +31,7 @@ class Ordering:
         # For each thread, the time before which its accesses are offered to its team, and then taken up by it.
         self._offered: dict[Team, Array] = {}
         self.taken_up: dict[Team, Array] = {}
+        self.has_met = np.zeros((batch.blocks, 1), bool)  # whether a block has passed a barrier with its team
 
     def barrier(self, blocks: Mask) -> None:
         """A `__syncthreads()` in some blocks, or (None) in all."""
@@ -52,6 +53,7 @@ class Ordering:
         """The second half: these blocks, which are whole teams, come after what each of their threads offered."""
         offered = self._offered.get(team, np.zeros(self._batch.shape, np.int64))
         self.taken_up[team] = np.where(blocks, offered, self.taken_up.get(team, 0))
+        self.has_met |= blocks
         self._barrier = np.maximum(self._barrier, self.taken_up[team].min(axis=1, keepdims=True))
         self.blocks_agree = False
 

@@ -7,7 +7,14 @@ from functools import partial
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.hardware.devices import Device
-from kernelviz.scenes.limits import Usage, compiled_usage, declared_usage, estimating_device, occupancy_text
+from kernelviz.scenes.limits import (
+    Usage,
+    attributes_panel,
+    compiled_usage,
+    declared_usage,
+    estimating_device,
+    occupancy_text,
+)
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.widgets.tabs import Page, Tab
 from kernelviz.widgets.worker import Job, Result, Worker
@@ -47,7 +54,8 @@ class HardwareUse:
         summary = f"occupancy {occupancy_text(usage, target)} on {target.name}"
 
         def page() -> Page:
-            return Page(views.limit_panels(usage, self._device))
+            attributes = attributes_panel(views.launch, usage, self._device)
+            return Page([*views.limit_panels(usage, self._device), *filter(None, [attributes])])
 
         return [Tab("limits", page, summary, not usage.occupancy(target).blocks_per_sm)]
 

@@ -15,12 +15,11 @@ from kernelviz.sim.pace import ACCESS_STEPS, STEP_LIMIT
 from kernelviz.sim.poison import Cause
 from kernelviz.sim.ptx import addresses, runtime
 from kernelviz.sim.ptx.decoder import Routine, routine_of
-from kernelviz.sim.ptx.groups import Frame, Group
+from kernelviz.sim.ptx.groups import Frame, Group, line_of
 from kernelviz.sim.ptx.image import Image
 from kernelviz.sim.ptx.semantics import S32, S64, TYPES
 from kernelviz.sim.ptx.specials import SPECIAL_REGISTERS
 from kernelviz.sim.ptx.steps import as_type
-from kernelviz.sim.ptx.waiting import line_of
 
 if TYPE_CHECKING:
     from kernelviz.sim.ptx.engine import PtxEngine

@@ -21,11 +21,12 @@ from kernelviz.sim.poison import Poisoned
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.calls import Calls, Fields
 from kernelviz.sim.ptx.decoder import routine_of
-from kernelviz.sim.ptx.groups import Frame, Group, Position
+from kernelviz.sim.ptx.distributed import ClusterAddressSpace, DistributedBuffer
+from kernelviz.sim.ptx.groups import Frame, Group, Position, line_of
 from kernelviz.sim.ptx.image import DYNAMIC_SHARED, Image, Symbol
 from kernelviz.sim.ptx.memory import AddressSpace
 from kernelviz.sim.ptx.semantics import S32
-from kernelviz.sim.ptx.waiting import Waiting, line_of
+from kernelviz.sim.ptx.waiting import Waiting
 from kernelviz.sim.sources import GivenArray
 
 _POLLS_BEFORE_YIELDING = 2
@@ -50,6 +51,7 @@ class PtxEngine:
         self.shared_bytes = image.static_shared_bytes(kernel) + launch.shared_bytes
         fences = [fence for f in image.functions_of(kernel) for fence in re.findall(r"\b(?:membar|fence)\.\S*", f.text)]
         self._fenced = {space for fence in fences for space in ("global", "shared" if "cta" in fence else "global")}
+        self._maps_shared = any(re.search(r"\bmapa\.", function.text) for function in image.functions_of(kernel))
         self._globals: dict[int, Any] = {}
         variables = machine.variables
         for symbol in self._symbols:
@@ -77,7 +79,8 @@ class PtxEngine:
             if symbol.variable.space == "shared"
         }
         shared[addresses.RESERVED_SHARED] = self._reserved_shared_buffer
-        self.memory = AddressSpace(self.machine, {**self._globals, **shared})
+        space = ClusterAddressSpace if self._maps_shared else AddressSpace
+        self.memory: AddressSpace = space(self.machine, {**self._globals, **shared})
         self._waiting = Waiting(self.machine, self._source)
         self._ready: dict[Position, Group] = {}
         self.calls = Calls(self, self._image, self._launch, self._first_local)
@@ -93,6 +96,8 @@ class PtxEngine:
                 continue
             position = min(self._ready, key=lambda at: (self._ready[at].is_yielding, at))
             self._run(self._ready.pop(position))
+        if isinstance(self.memory, ClusterAddressSpace):
+            self.memory.check_owners_stayed()
 
     # What steps use.
 
@@ -104,7 +109,7 @@ class PtxEngine:
     @property
     def others(self) -> list[Group]:
         """Every group but the running one."""
-        return [*self._ready.values(), *self._waiting.at_barrier, *self._waiting.in_warp_call]
+        return [*self._ready.values(), *self._waiting.at_barrier, *self._waiting.in_warp_call, *self._waiting.for_team]
 
     def signals(self, order: str | None) -> Callable[[Region], bool]:
         """Whether an access signals between threads. A volatile one does if the kernel has a fence of its scope."""
@@ -144,7 +149,7 @@ class PtxEngine:
             frame = self.frame = group.frames[-1]
             block, registers = frame.block, frame.registers
             self.mask = group.mask
-            if waiting.at_barrier and (released := waiting.note_passing(group)):
+            if (waiting.at_barrier or waiting.for_team) and (released := waiting.note_passing(group)):
                 self._make_ready([group, *released])
                 return
             if self._taints:
@@ -266,7 +271,8 @@ class PtxEngine:
         nbytes, shape = symbol.variable.nbytes, symbol.shape
         if symbol.variable.is_extern:
             nbytes, shape = self._launch.shared_bytes, (self._launch.shared_bytes // symbol.dtype.itemsize,)
-        buffer = SharedBuffer(symbol.name, symbol.dtype, shape, nbytes, self.machine.batch)
+        kind = DistributedBuffer if self._maps_shared else SharedBuffer
+        buffer = kind(symbol.name, symbol.dtype, shape, nbytes, self.machine.batch)
         buffer.is_dynamic = symbol.variable.is_extern
         return buffer
 

@@ -49,6 +49,24 @@ class Group:
         self.is_yielding &= other.is_yielding
 
 
+def line_of(group: Group) -> int:
+    frame = group.frames[-1]
+    return frame.block.line or frame.line
+
+
+def divided(groups: list[Group], held: Mask) -> tuple[list[Group], list[Group]]:
+    """The parts of `groups` outside `held`, and the parts inside it."""
+    free: list[Group] = []
+    kept: list[Group] = []
+    for group in groups:
+        going, staying = group.mask & ~held, group.mask & held
+        if going.any() and staying.any():
+            free.append(group.part(going))
+            group.mask = staying
+        (kept if staying.any() else free).append(group)
+    return free, kept
+
+
 def merged(mask: Mask, theirs: Any, ours: Any) -> Lanes:
     if theirs is ours or theirs is None:
         return ours

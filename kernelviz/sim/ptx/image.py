@@ -12,9 +12,11 @@ import numpy as np
 from kernelviz.cuda.nvrtc import FILE_NAME
 from kernelviz.cuda.shared_arrays import SharedArray, layout_of
 from kernelviz.errors import SourceError
+from kernelviz.hardware.attributes import LaunchAttributes, LaunchBounds, as_cluster
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.debug_info import DebugInfo, component_type
+from kernelviz.sim.ptx.grid_sync import GRID_WAIT, with_grid_barriers
 from kernelviz.sim.ptx.parser import Function, Variable, parse_ptx
 from kernelviz.sim.ptx.semantics import TYPES, Type, literal_value
 
@@ -35,7 +37,8 @@ class Image:
     """`debug_ptx` is the same source compiled with `-G`: optimised PTX takes its names and types from there."""
 
     def __init__(self, ptx: str, debug_ptx: str, shared_arrays: tuple[SharedArray, ...]) -> None:
-        self.module = parse_ptx(ptx, FILE_NAME)
+        self.module = parse_ptx(with_grid_barriers(ptx), FILE_NAME)
+        self._ptx = ptx
         self.is_optimized = ptx != debug_ptx
         self.debug: DebugInfo = (
             load_image(debug_ptx, debug_ptx, shared_arrays).debug if self.is_optimized else DebugInfo(self.module)
@@ -84,6 +87,18 @@ class Image:
 
     def static_shared_bytes(self, kernel: str) -> int:
         return sum(symbol.variable.nbytes for symbol in self.symbols_of(kernel) if symbol.variable.space == "shared")
+
+    def attributes(self, kernel: str) -> LaunchAttributes:
+        head = re.search(rf"\.entry\s+{re.escape(kernel)}\s*\([^{{;]*\{{", self._ptx)
+
+        def numbers(directive: str) -> list[int]:
+            found = head and re.search(rf"\.{directive}\s([\d, ]+)", head[0])
+            return list(map(int, found[1].split(","))) if found else []
+
+        bounds = (next(iter(numbers(directive)), None) for directive in ("maxntid", "minnctapersm", "maxclusterrank"))
+        cluster = numbers("reqnctapercluster")
+        is_cooperative = any(GRID_WAIT in function.text for function in self.functions_of(kernel))
+        return LaunchAttributes(LaunchBounds(*bounds), as_cluster(cluster) if cluster else None, is_cooperative)
 
     def initial_value(self, symbol: Symbol) -> Array:
         variable = symbol.variable

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelviz.cuda.launch import Launch
+from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.ir.clusters import ClusterPlace
 from kernelviz.sim.lanes import Batch
 from kernelviz.sim.ptx import addresses
+from kernelviz.sim.teams import cluster_place
 
 _Read = Callable[[Batch, Launch], Any]
 
@@ -20,6 +23,10 @@ def _along(axis: int) -> dict[str, _Read]:
         f"%ctaid.{name}": lambda batch, _: batch.axes[f"blockIdx.{name}"],
         f"%ntid.{name}": lambda _, launch: launch.block[axis],
         f"%nctaid.{name}": lambda _, launch: launch.grid[axis],
+        f"%cluster_ctaid.{name}": lambda batch, _: cluster_place(batch, ClusterPlace("block", axis)),
+        f"%clusterid.{name}": lambda batch, _: cluster_place(batch, ClusterPlace("cluster", axis)),
+        f"%cluster_nctaid.{name}": lambda _, launch: launch.cluster[axis],
+        f"%nclusterid.{name}": lambda _, launch: launch.grid[axis] // launch.cluster[axis],
     }
 
 
@@ -37,4 +44,10 @@ SPECIAL_REGISTERS: dict[str, _Read] = {
     "%lanemask_gt": lambda batch, _: -(2 << batch.lane),
     "%reserved_smem_offset_1": lambda *_: addresses.generic_to_shared(addresses.start_of(addresses.RESERVED_SHARED)),
     "%dynamic_smem_size": lambda _, launch: launch.shared_bytes,
+    "%cluster_ctarank": lambda batch, _: batch.cluster_ranks,
+    "%cluster_nctarank": lambda batch, _: batch.cluster_blocks,
+    "%is_explicit_cluster": lambda _, launch: launch.cluster != ONE_BLOCK,
+    # The halves of a pointer to a cooperative launch's counter. `grid_sync` leaves nothing that follows it.
+    "%envreg1": lambda *_: 0,
+    "%envreg2": lambda _, launch: launch.cooperative,
 }

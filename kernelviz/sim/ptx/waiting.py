@@ -8,18 +8,17 @@ from collections import defaultdict
 from typing import Any
 
 from kernelviz.hardware.warp import FULL_MASK
+from kernelviz.ir.clusters import Team
 from kernelviz.sim import warp_calls
 from kernelviz.sim.lanes import Lanes, Mask, both
 from kernelviz.sim.machine import Machine
-from kernelviz.sim.ptx.groups import Frame, Group, Position, merged
+from kernelviz.sim.ptx.groups import Frame, Group, Position, divided, line_of, merged
 from kernelviz.sim.ptx.semantics import U32
 from kernelviz.sim.ptx.steps import as_type
+from kernelviz.sim.ptx.team_barriers import TeamBarriers
 from kernelviz.sim.ptx.together import Collective
 
-
-def line_of(group: Group) -> int:
-    frame = group.frames[-1]
-    return frame.block.line or frame.line
+_TEAMS: dict[str, Team] = {"cluster": "cluster", "grid": "grid"}
 
 
 def _collective(group: Group) -> Collective:
@@ -39,15 +38,27 @@ class Waiting:
         self.alive: Mask = None
         self.at_barrier: list[Group] = []
         self.in_warp_call: list[Group] = []
+        self._teams: dict[Team, TeamBarriers] = {}
         self.is_in_step = True  # until threads overtake each other round a loop
         self._beyond_barrier: dict[Position, tuple[set[Position], Position]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.at_barrier or self.in_warp_call)
+        return bool(self.at_barrier or self.in_warp_call or self.for_team)
+
+    @property
+    def for_team(self) -> list[Group]:
+        """The groups at the barrier of a cluster or of the grid."""
+        return [group for team in self._teams.values() for group in team.waiting] if self._teams else []
 
     def arrive(self, group: Group) -> list[Group]:
         """The groups that can go on, now that `group` has reached the collective that ends its block."""
         if _collective(group).members is None:
+            name, _, half = _collective(group).name.partition(".")
+            if team := _TEAMS.get(name):
+                if team not in self._teams:
+                    self._teams[team] = TeamBarriers(self._machine, team, lambda: self.alive)
+                barriers = self._teams[team]
+                return barriers.wait(group) if half == "wait" else barriers.arrive(group, releases=half == "arrive")
             if group.mask is self.alive or not self._absent_from_blocks(group.mask).any():
                 return self._pass_barrier([group])
             self.at_barrier.append(group)
@@ -60,25 +71,35 @@ class Waiting:
     def release(self, may_force: bool = True) -> list[Group]:
         """Nothing else can run: let go of whatever is complete, or report the deadlock and break it."""
         released = self._complete_warp_calls(whole_groups=False) or self._complete_barriers()
+        released = released or [group for team in self._teams.values() for group in team.release()]
         if released or not may_force:
             return released
-        return self._call([self.in_warp_call.pop(0)])
+        if self.in_warp_call:
+            return self._call([self.in_warp_call.pop(0)])
+        return next(team for team in self._teams.values() if team.waiting).force()
 
     def note_passing(self, group: Group) -> list[Group]:
         """Report `group` if it has left behind a barrier at which others of its block wait, and release those."""
         if not self._machine.options.check:
             return []
+        if clusters := self._teams.get("cluster"):
+            for waiter in clusters.waiting:
+                if self._is_beyond(group, waiter):
+                    clusters.note_skipping(waiter, group)
         for waiter in self.at_barrier:
-            if waiter.position not in self._beyond_barrier:
-                self._beyond_barrier[waiter.position] = _places_beyond(waiter, self._source)
-            places, closing_brace = self._beyond_barrier[waiter.position]
-            if group.position == closing_brace or (self.is_in_step and group.position in places):
+            if self._is_beyond(group, waiter):
                 skipping = group.mask & waiter.mask.any(axis=1, keepdims=True)
                 if skipping.any():
                     self._machine.reporter.divergent_barrier(waiter.mask, skipping, line_of(waiter), None)
                     self.at_barrier.remove(waiter)
                     return self._pass_barrier([waiter])
         return []
+
+    def _is_beyond(self, group: Group, waiter: Group) -> bool:
+        if waiter.position not in self._beyond_barrier:
+            self._beyond_barrier[waiter.position] = _places_beyond(waiter, self._source)
+        places, closing_brace = self._beyond_barrier[waiter.position]
+        return group.position == closing_brace or (self.is_in_step and group.position in places)
 
     def _absent_from_blocks(self, present: Mask) -> Mask:
         return both(self.alive, present.any(axis=1, keepdims=True) & ~present)
@@ -87,7 +108,7 @@ class Waiting:
         if not self.at_barrier:
             return []
         incomplete = self._absent_from_blocks(_union(self.at_barrier)).any(axis=1, keepdims=True)
-        passing, self.at_barrier = _divide(self.at_barrier, incomplete)
+        passing, self.at_barrier = divided(self.at_barrier, incomplete)
         for position, group in enumerate(passing if self._machine.options.check else ()):
             for other in passing[:position]:
                 elsewhere = group.mask & other.mask.any(axis=1, keepdims=True)
@@ -122,7 +143,7 @@ class Waiting:
         self.in_warp_call = []
         for groups in by_name.values():
             unready = self._unready(groups)
-            ready, waiting = ([], groups) if whole_groups and unready.any() else _divide(groups, unready)
+            ready, waiting = ([], groups) if whole_groups and unready.any() else divided(groups, unready)
             released += self._call(ready) if ready else []
             self.in_warp_call += waiting
         return released
@@ -152,19 +173,6 @@ def _gather(groups: list[Group], slot_of: Any) -> Lanes:
     for group in groups:
         value = merged(group.mask, group.frames[-1].registers[slot_of(_collective(group))], value)
     return value
-
-
-def _divide(groups: list[Group], held: Mask) -> tuple[list[Group], list[Group]]:
-    """The parts of `groups` outside `held`, and the parts inside it."""
-    free: list[Group] = []
-    kept: list[Group] = []
-    for group in groups:
-        going, staying = group.mask & ~held, group.mask & held
-        if going.any() and staying.any():
-            free.append(group.part(going))
-            group.mask = staying
-        (kept if staying.any() else free).append(group)
-    return free, kept
 
 
 def _places_beyond(waiter: Group, source: str) -> tuple[set[Position], Position]:
