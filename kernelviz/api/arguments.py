@@ -15,6 +15,9 @@ from kernelviz.api.program import Parameter, Program
 from kernelviz.api.shapes import fits, infer_sizes, shape_of, sizes_of, with_sizes
 from kernelviz.errors import ArgumentError, counted, suggest
 from kernelviz.gpu.device import current_gpu
+from kernelviz.ir.bits import pack, packed_type, unpack
+from kernelviz.ir.dtypes import OTHER_E4M3, DType
+from kernelviz.ir.float_formats import FORMATS, round_as_cuda
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.seeded import seeded_input
 from kernelviz.sim.sources import GivenArray, Source
@@ -38,6 +41,8 @@ class ArrayArgument:
     def store(self, positions: Array, values: Array) -> None:
         """Write elements back to the caller's array, if there is one."""
         if self.host is not None:
+            if packed_type(self.contents.dtype):
+                positions, values = (2 * positions[:, None] + [0, 1]).ravel(), unpack(values, self.contents.dtype)
             (self.host.reshape(-1) if self.host.flags.c_contiguous else self.host.flat)[positions] = values
         elif self.device is not None:
             array = np.array(self.device.get(), order="C")
@@ -151,6 +156,8 @@ def _scalar(parameter: Parameter, value: Any) -> np.generic:
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not low <= number <= high or number != int(number):
             raise ArgumentError(f"{name} is a {dtype}, which holds whole numbers from {low} to {high}; got {value}.")
+    if dtype in FORMATS:
+        return round_as_cuda(np.float64(number), dtype)  # type: ignore[no-any-return]
     with np.errstate(over="ignore"):
         return dtype.type(number if dtype.kind in "iub" else float(number))  # type: ignore[no-any-return]
 
@@ -179,7 +186,7 @@ def _array(parameter: Parameter, value: Any) -> ArrayArgument:
     if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
         raise ArgumentError(
             f"{name} must be an array (NumPy, CuPy, PyTorch or any with DLPack), but got {type(value).__name__}. "
-            f"Use np.asarray(..., dtype='{parameter.dtype}')."
+            f"Use np.asarray(..., dtype='{packed_type(parameter.dtype) or parameter.dtype}')."
         )
     is_on_host = isinstance(value, np.ndarray) or value.__dlpack_device__()[0] in _DLPACK_HOST_MEMORY
     try:
@@ -188,6 +195,9 @@ def _array(parameter: Parameter, value: Any) -> ArrayArgument:
         )
     except (BufferError, RuntimeError, TypeError) as error:
         raise ArgumentError(f"{name} cannot be shared through DLPack: {error}") from error
+    host = array
+    if half := packed_type(parameter.dtype):
+        array = _bytes_of(array, parameter, half, is_on_host)
     if not _has_dtype(array, parameter):
         raise ArgumentError(
             f"{name} must have dtype {parameter.dtype}, but has {array.dtype}. "
@@ -196,6 +206,7 @@ def _array(parameter: Parameter, value: Any) -> ArrayArgument:
                 if parameter.dtype.names
                 else f"Convert it with .astype('{parameter.dtype}')."
             )
+            + f" {OTHER_E4M3}" * (array.dtype.name == "float8_e4m3")
         )
     if sizes_of([parameter]) and not array.size:
         raise ArgumentError(f"{name} is empty, with shape {tuple(array.shape)}. Every size must be at least 1.")
@@ -204,13 +215,28 @@ def _array(parameter: Parameter, value: Any) -> ArrayArgument:
         raise ArgumentError(f"{name} must have shape {parameter.shape}, but has {tuple(array.shape)}.")
     if not is_on_host:
         return ArrayArgument(parameter, Source(array.dtype, tuple(array.shape)), device=array)
-    if parameter.role == "output" and not array.flags.writeable:
+    if parameter.role == "output" and not host.flags.writeable:
         raise ArgumentError(
             f"{name} is an output (a pointer that is not const), but the array is read-only. Pass a copy."
         )
     if parameter.role == "variable":  # as with cudaMemcpyToSymbol, the kernel gets a copy
         return ArrayArgument(parameter, GivenArray.of(np.asarray(array)))
-    return ArrayArgument(parameter, GivenArray.of(np.asarray(array)), host=array)
+    return ArrayArgument(parameter, GivenArray.of(np.asarray(array)), host=host)
+
+
+def _bytes_of(array: Any, parameter: Parameter, half: DType, is_on_host: bool) -> Any:
+    """A 4-bit tensor is given as its values, or as the bytes that hold them. It comes back as it was given."""
+    *outer, last = parameter.shape or (0,)
+    as_values = (*outer, 2 * last if isinstance(last, int) else f"2 * ({last})")
+    if array.dtype == np.uint8 and fits(array.shape, (*outer, last)):
+        return array.view(np.dtype(np.uint8))
+    if is_on_host and array.dtype.name == half.name and fits(array.shape, as_values) and array.shape[-1] % 2 == 0:
+        return pack(array, half)
+    raise ArgumentError(
+        f"{parameter.name} holds {half}, but got {array.dtype} with shape {tuple(array.shape)}. Give its values, with "
+        f"shape {as_values} and .astype(ml_dtypes.{half}); or uint8 with shape {parameter.shape}, two to a byte and "
+        "the first in the low bits."
+    )
 
 
 def _share_overlapping(arguments: Arguments, is_allowed: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from kernelviz.errors import WrongResultError, counted
+from kernelviz.ir.bits import packed_type
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.reference import Estimate
 
@@ -46,10 +47,11 @@ def compare(name: str, shape: tuple[int, ...], positions: Array, actual: Array, 
     if wrong.any():
         first = int(wrong.argmax())
         index = ", ".join(str(i) for i in np.unravel_index(positions[first], shape)) if shape else "()"
+        unit = " These are its bytes, each with two 4-bit values." * bool(packed_type(actual.dtype))
         raise WrongResultError(
             f"{name} differs from NumPy in {np.count_nonzero(wrong):,} of {counted(len(wrong), 'element')}. "
             f"The first is {name}[{index}] = {got[first]!s}, where {expected.value[first]!s} was expected, to within "
-            f"{np.broadcast_to(expected.error, wrong.shape)[first]:.2g}."
+            f"{np.broadcast_to(expected.error, wrong.shape)[first]:.2g}.{unit}"
         )
     return error
 

@@ -13,7 +13,8 @@ from kernelviz.api.shapes import sizes_of
 from kernelviz.cuda import c_arithmetic
 from kernelviz.cuda.extents import Signature
 from kernelviz.errors import KernelvizError, SourceError, whole_number
-from kernelviz.ir.dtypes import DTYPES, as_dtype
+from kernelviz.ir.bits import packed_type
+from kernelviz.ir.dtypes import DTYPES, PAIR_OF, as_dtype
 from kernelviz.sim.ptx.debug_info import CType, component_type
 from kernelviz.sim.seeded import seeded_input
 from kernelviz.sim.sources import SeededRandom
@@ -89,7 +90,9 @@ def declared_by_antares(whole: Signature | None, by_kernel: Sequence[Signature])
     for role, tensors in groups.items():
         for tensor in tensors:
             try:
-                parameter = Parameter(tensor.name, as_dtype(tensor.dtype).numpy, role, tensor.shape)
+                if (dtype := as_dtype(tensor.dtype)) in PAIR_OF:
+                    raise SourceError(f"{dtype} is packed two to a byte. Declare those bytes, as uint8.")
+                parameter = Parameter(tensor.name, dtype.numpy, role, tensor.shape)
             except KernelvizError as error:
                 raise SourceError(f"The comment that declares {tensor.name}: {error}") from None
             first = parameters.setdefault(tensor.name, parameter)
@@ -108,9 +111,9 @@ def _seeded(parameter: Parameter) -> Parameter:
 
 
 def to_record(parameters: Sequence[Parameter]) -> list[dict[str, Any]]:
-    """The parameters whose shapes are known."""
+    """The parameters whose shapes are known. That of a 4-bit tensor counts its bytes."""
     return [
-        {"name": p.name, "dtype": p.dtype.name, "role": p.role, "shape": p.shape}
+        {"name": p.name, "dtype": (packed_type(p.dtype) or p.dtype).name, "role": p.role, "shape": p.shape}
         | ({"random": _random_record(p.default)} if isinstance(p.default, SeededRandom) else {})
         for p in parameters
         if p.shape is not None and p.role != "variable"
@@ -120,7 +123,8 @@ def to_record(parameters: Sequence[Parameter]) -> list[dict[str, Any]]:
 def from_record(entries: Sequence[Mapping[str, Any]]) -> list[Parameter]:
     parameters = []
     for entry in entries:
-        name, dtype = str(entry["name"]), DTYPES[entry["dtype"]].numpy
+        name, element = str(entry["name"]), DTYPES[entry["dtype"]]
+        dtype = PAIR_OF.get(element, element).numpy
         shape = tuple(_saved_extent(extent, name) for extent in entry["shape"])
         role: Any = {"input": "input", "output": "output", "intermediate": "intermediate"}[entry["role"]]
         default = _random(dtype, shape, name, entry["random"]) if "random" in entry else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import counted
 from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.ir.bits import unpack
+from kernelviz.ir.float_formats import FORMATS
 from kernelviz.sim.findings import Finding
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.machine import Machine
@@ -58,7 +60,9 @@ class Trace:
     ) -> None:
         self.source = source
         self.launches = list(launches)
-        self.arrays: Mapping[str, Array] = _Arrays({name: buffer.to_array for name, buffer in buffers.items()})
+        self.arrays: Mapping[str, Array] = _Arrays(
+            {name: partial(_contents, buffer) for name, buffer in buffers.items()}
+        )
         self.findings: list[Finding] = machine.reporter.findings
         self.printed = "".join(machine.printed)  # by `printf`
         self.counter_level: Literal["source", "compiled"] = "source" if machine.options.check else "compiled"
@@ -101,6 +105,10 @@ class Trace:
         return "\n".join([head, *(f"  {finding}" for finding in self.findings)])
 
 
+def _contents(buffer: GlobalBuffer) -> Array:
+    return np.asarray(unpack(buffer.to_array(), buffer.dtype))
+
+
 def _or_nan(values: Array, is_defined: Array) -> Array:
-    plain = values if values.dtype.kind in "biuf" else values.astype(np.float32)
+    plain = values if values.dtype not in FORMATS else values.astype(np.float32)
     return plain if is_defined.all() else np.where(is_defined, plain, np.nan)

@@ -11,6 +11,8 @@ import numpy as np
 
 from kernelviz.api.arguments import Arguments, ArrayArgument, arrays_of
 from kernelviz.errors import ArgumentError, counted
+from kernelviz.ir.bits import pack, packed_type, unpack
+from kernelviz.ir.operations import convert
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.reference import Estimate
 
@@ -39,7 +41,9 @@ def expected_outputs(reference: Callable[..., Any], arguments: Arguments, writte
             raise ArgumentError(f"The reference returned {name!r}, but the kernel's arrays are: {', '.join(arrays)}.")
         if (fields := arrays[name].contents.dtype.names) and value.dtype.names != fields:
             raise ArgumentError(f"{name} holds structs, so the reference must give the fields {', '.join(fields)}.")
-        if value.size != arrays[name].contents.size:
+        if (half := packed_type(arrays[name].contents.dtype)) and value.size == 2 * arrays[name].contents.size:
+            expected[name] = pack(value.reshape(-1), half)
+        elif value.size != arrays[name].contents.size:
             raise ArgumentError(
                 f"The reference gives shape {value.shape} for {name}, which has shape {arrays[name].contents.shape}."
             )
@@ -54,6 +58,12 @@ def with_tolerance(expected: Array, dtype: np.dtype[Any], positions: Array) -> E
     values = flat.astype(np.float64)
     magnitudes = np.abs(np.where(np.isfinite(values), values, 0))
     typical = np.median(magnitudes[magnitudes > 0]) if magnitudes.any() else 0
+    if dtype.itemsize == 1:  # half of so few digits is none, so allow what a float32 result could round to
+        margin = with_tolerance(values, np.dtype(np.float32), positions).error
+        below, at, above = (convert(values[positions] + n * margin, dtype).astype(np.float64) for n in (-1, 0, 1))
+        if expected.dtype == dtype:
+            at = values[positions]  # an infinity in it stays one
+        return Estimate(at, np.where(np.isfinite(at), np.maximum(np.abs(above - at), np.abs(at - below)), 0))
     return Estimate(values[positions], float(ml_dtypes.finfo(dtype).eps) ** 0.5 / 4 * (magnitudes[positions] + typical))
 
 
@@ -92,5 +102,5 @@ def _in_order(count: int, arguments: Arguments, unwritten: list[str], role: str)
 
 def _copy(argument: Any) -> Any:
     if isinstance(argument, ArrayArgument):
-        return argument.source.whole().reshape(argument.contents.shape).copy()
+        return unpack(argument.source.whole().reshape(argument.contents.shape).copy(), argument.contents.dtype)
     return argument if isinstance(argument, np.void) else argument.item()

@@ -4,44 +4,16 @@ from __future__ import annotations
 
 import math
 
+from kernelviz.cuda import vectors
+from kernelviz.cuda.c_types import C_TYPES, HEADERS, WORDS
 from kernelviz.cuda.calls import print_call
+from kernelviz.cuda.calls.numbers import from_bits
 from kernelviz.cuda.names import Names
 from kernelviz.hardware.features import Feature
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE
 from kernelviz.ir import dtypes
-from kernelviz.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT32, DType
+from kernelviz.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT32, DType
 from kernelviz.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var
-
-C_TYPES = {
-    BOOL: "bool",
-    dtypes.INT8: "signed char",
-    dtypes.INT16: "short",
-    INT32: "int",
-    INT64: "long long",
-    dtypes.UINT8: "unsigned char",
-    dtypes.UINT16: "unsigned short",
-    UINT32: "unsigned",
-    dtypes.UINT64: "unsigned long long",
-    FLOAT16: "__half",
-    BFLOAT16: "__nv_bfloat16",
-    FLOAT32: "float",
-    FLOAT64: "double",
-}
-_VECTOR_WORDS = {
-    dtypes.INT8: "char",
-    dtypes.INT16: "short",
-    INT32: "int",
-    INT64: "longlong",
-    FLOAT32: "float",
-    FLOAT64: "double",
-    dtypes.UINT8: "uchar",
-    dtypes.UINT16: "ushort",
-    UINT32: "uint",
-    dtypes.UINT64: "ulonglong",
-}
-_VECTOR_HELPER = "template <typename T, int N>\nstruct alignas(sizeof(T) * N) Vector {\n  T at[N];\n};"
-_HEADERS = {FLOAT16: "cuda_fp16.h", BFLOAT16: "cuda_bf16.h"}
-_NARROW_FLOAT_WORDS = {FLOAT16: "half", BFLOAT16: "bfloat16"}
 
 _CONDITIONAL, _UNARY, _ATOM = 0, 11, 12
 _INFIX = {
@@ -76,27 +48,19 @@ class ExpressionPrinter:
         self.vectors: set[Buffer] = set()  # local arrays that are declared as vectors
 
     def c_type(self, dtype: DType) -> str:
-        if dtype in _HEADERS:
-            self.headers.add(_HEADERS[dtype])
+        if dtype in HEADERS:
+            self.headers.add(HEADERS[dtype])
         return C_TYPES[dtype]
 
     def vector_type(self, dtype: DType, lanes: int) -> str:
-        if _has_vector_type(dtype, lanes):
-            return f"{_VECTOR_WORDS[dtype]}{lanes}"
-        self.helpers[_VECTOR_HELPER] = None
-        return f"Vector<{self.c_type(dtype)}, {lanes}>"
+        return vectors.type_name(dtype, lanes, self)
 
     def vector(self, values: tuple[Expr, ...]) -> str:
-        first, dtype = values[0], values[0].dtype
-        is_whole = isinstance(first, Load) and first.buffer in self.vectors and first.buffer.size == len(values)
-        if (
-            isinstance(first, Load)
-            and is_whole
-            and all(v == Load(first.buffer, (Const(n, INT32),)) for n, v in enumerate(values))
-        ):
-            return self.names[first.buffer]
-        kind, listed = self.vector_type(dtype, len(values)), ", ".join(self.text(v, unsigned_ok=False) for v in values)
-        return f"make_{kind}({listed})" if _has_vector_type(dtype, len(values)) else f"{kind}{{{{{listed}}}}}"
+        return vectors.of_values(values, self)
+
+    def atom(self, expr: Expr) -> str:
+        """`expr` where a cast goes before it, or a member after it."""
+        return self.text(expr, _ATOM, unsigned_ok=False)
 
     def assigned(self, expr: Expr) -> str:
         """`expr` on the right of `=`, where C converts numbers by itself."""
@@ -127,17 +91,18 @@ class ExpressionPrinter:
             case Var():
                 return self.names[expr], _ATOM
             case Load(buffer, (Const(lane),)) if buffer in self.vectors:
-                member = "xyzw"[int(lane)] if _has_vector_type(buffer.dtype, buffer.size) else f"at[{lane}]"
-                return f"{self.names[buffer]}.{member}", _ATOM
+                return f"{self.names[buffer]}.{vectors.member(buffer, int(lane))}", _ATOM
             case Load(buffer, indices):
                 return self.names[buffer] + "".join(f"[{self.text(index)}]" for index in indices), _ATOM
             case Select(condition, if_true, if_false):
                 branches = (self.text(branch, 1, unsigned_ok=False) for branch in (if_true, if_false))
                 return f"{self.text(condition, 1)} ? {' : '.join(branches)}", _CONDITIONAL
             case Shuffle(mode, mask, value, operand, width):
-                arguments = [self.text(mask), self.text(value, unsigned_ok=False), self.text(operand)]
-                arguments += [str(width)] if width != WARP_SIZE else []
-                return f"{SHUFFLE_INTRINSICS[mode]}({', '.join(arguments)})", _ATOM
+                is_code = value.dtype.is_small_float  # CUDA has no shuffle of these, so the byte inside travels
+                sent = f"{self.atom(value)}.__x" if is_code else self.text(value, unsigned_ok=False)
+                arguments = [self.text(mask), sent, self.text(operand), *([str(width)] if width != WARP_SIZE else [])]
+                text = f"{SHUFFLE_INTRINSICS[mode]}({', '.join(arguments)})"
+                return from_bits(value.dtype, text, self) if is_code else text, _ATOM
             case Op("cast", (arg,)):
                 return self._cast(arg, expr.dtype)
             case Call():
@@ -200,15 +165,16 @@ class ExpressionPrinter:
 
     def _cast(self, arg: Expr, dtype: DType) -> tuple[str, int]:
         c_type = self.c_type(dtype)
-        if word := _NARROW_FLOAT_WORDS.get(dtype):
-            return f"__{C_TYPES[arg.dtype]}2{word}({self.text(arg)})", _ATOM
-        if word := _NARROW_FLOAT_WORDS.get(arg.dtype):
-            return f"__{word}2float({self.text(arg)})", _ATOM
+        if dtype.is_small_float:
+            return f"{c_type}({self.text(arg, unsigned_ok=False)})", _ATOM
+        if FLOAT16 in (arg.dtype, dtype) or BFLOAT16 in (arg.dtype, dtype):
+            rounding = "_rn" if arg.dtype.is_integer else "_rz" if dtype.is_integer else ""
+            return f"__{WORDS[arg.dtype]}2{WORDS[dtype]}{rounding}({self.text(arg)})", _ATOM
         return f"({c_type}){self.text(arg, _UNARY)}", _UNARY
 
     def _literal(self, const: Const) -> tuple[str, int]:
         value, dtype = const.value, const.dtype
-        if dtype in _NARROW_FLOAT_WORDS:
+        if dtype.is_float and dtype.is_narrow:
             return self._cast(Const(value, FLOAT32), dtype)
         if dtype is BOOL:
             return ("true" if value else "false"), _ATOM
@@ -226,10 +192,6 @@ class ExpressionPrinter:
                 return f"{value + 1}{suffix} - 1", _INFIX["-"][1]  # its magnitude has no literal
             text = f"{value}{suffix}"
         return text, _UNARY if text.startswith("-") else _ATOM
-
-
-def _has_vector_type(dtype: DType, lanes: int) -> bool:
-    return dtype in _VECTOR_WORDS and lanes <= 4
 
 
 def _least_precedence(name: str, operand: Expr, is_right: bool) -> int:

@@ -8,18 +8,17 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from kernelviz.cuda import c_arithmetic
+from kernelviz.cuda.c_types import C_TYPES, HEADERS
 from kernelviz.cuda.scanner import integer_macros, without_comments
 
 # The first word that a declaration has decides: `unsigned long long` is found under "long".
 _TYPES: dict[str, Any] = {
     "float": "f4",
     "double": "f8",
-    "half": "f2",
-    "nv_bfloat16": ml_dtypes.bfloat16,
+    **{C_TYPES[dtype].strip("_"): dtype.numpy for dtype in HEADERS},
     "bool": "?",
     "size_t": "u8",
     **{f"{sign}int{bits}_t": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)},

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelviz.ir.expr import Call, Const, Expr, Op, Select, Var
+from kernelviz.ir.float_formats import FORMATS, round_as_cuda
 
 
 def _erf(x: Any) -> Any:
@@ -86,13 +87,19 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 def convert(value: Any, target: np.dtype[Any]) -> Any:
-    """A cast as the GPU does it: from a float to an integer it saturates, and NaN gives 0."""
+    """A cast as the GPU does it. A float saturates on its way to an integer or to a one-byte float."""
+    if target in FORMATS and value.dtype != target and (target.itemsize == 1 or value.dtype != np.float32):
+        return round_as_cuda(value, target)
+    if value.dtype in FORMATS and value.dtype != target:
+        value = value.astype(np.float32)
     if target.kind not in "iu" or value.dtype.kind in "iub":
         return value.astype(target)
     limits = np.iinfo(target)
     wide = value.astype(np.float64)
     too_high = wide >= float(limits.max)
     inside = np.where(too_high | np.isnan(wide), 0, np.maximum(wide, float(limits.min))).astype(target)
+    if 8 in (value.dtype.itemsize, target.itemsize):  # then NaN gives the top bit alone, and otherwise 0
+        inside = np.where(np.isnan(wide), target.type(limits.min or limits.max // 2 + 1), inside)
     return np.where(too_high, target.type(limits.max), inside)[()]
 
 

@@ -108,7 +108,7 @@ def sum(expr: Operand, axis: ReduceAxis | Sequence[ReduceAxis], dtype: Any = Non
     """Add up `expr` over one reduce axis or a list of them.
 
     The result has the type `dtype`, or that of `expr`; bools and narrow integers give int32.
-    Narrow floats accumulate in float32 and are rounded once, at the end.
+    Narrow floats accumulate in float32 and are rounded once, at the end. Those of one byte give float32.
     """
     return _reduce("sum", expr, axis, dtype)
 
@@ -138,7 +138,7 @@ def _reduce(combiner: Combiner, operand: Operand, axis: ReduceAxis | Sequence[Re
             f"kv.{combiner} holds another reduction. Give the inner one its own kv.compute, "
             "or reduce over both axes at once with axis=[k, l]."
         )
-    result = source.dtype if dtype is None else as_dtype(dtype)
+    result = source.dtype.computed_as if dtype is None else as_dtype(dtype)
     accumulator = (FLOAT32 if result.is_float else INT32) if result.is_narrow else result
     if combiner == "sum" and dtype is None and not result.is_float:
         result = accumulator

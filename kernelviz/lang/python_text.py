@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.algorithm import Algorithm, definition_of, unused_name
+from kernelviz.ir.bits import BitCall, ToFourBits, Unpack
 from kernelviz.ir.dtypes import INDEX
 from kernelviz.ir.expr import (
     COMPARISONS,
@@ -29,6 +30,7 @@ from kernelviz.ir.expr import (
     walk,
 )
 from kernelviz.ir.extents import as_expr, as_extent
+from kernelviz.lang.packed import element_indices, element_shape, element_type, formula_of
 from kernelviz.lang.typing_rules import Term, common_type, data_type, operand_type
 
 _PRECEDENCE = {
@@ -67,7 +69,7 @@ def expression_text(expr: Expr, names: Names | None = None) -> str:
 def tensor_text(buffer: Buffer) -> str:
     """A tensor's type and, if it is computed, its formula."""
     name = buffer.name or "tensor"
-    head = f"{name}: {buffer.dtype}[{', '.join(expression_text(as_expr(extent)) for extent in buffer.shape)}]"
+    head = f"{name}: {element_type(buffer)}[{', '.join(expression_text(as_expr(e)) for e in element_shape(buffer))}]"
     return f"{head}\n{formula_text(name, buffer.definition)}" if buffer.definition else head
 
 
@@ -75,7 +77,7 @@ def formula_text(name: str, definition: Definition) -> str:
     indices = ", ".join(axis.var.name for axis in definition.axes) or "()"
     reduce_axes = definition.all_axes[len(definition.axes) :]
     ranges = ", ".join(f"{axis.start} <= {axis.var.name} < {expression_text(_stop(axis))}" for axis in reduce_axes)
-    return f"{name}[{indices}] = {expression_text(definition.body)}" + (ranges and f"  # {ranges}")
+    return f"{name}[{indices}] = {expression_text(formula_of(definition))}" + (ranges and f"  # {ranges}")
 
 
 def _stop(axis: Axis) -> Expr:
@@ -106,12 +108,13 @@ def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
     writer = _Writer(names, aliases["kv"], aliases["float"])
 
     def shape(buffer: Buffer) -> str:
-        return f"({', '.join(writer.text(as_expr(extent)) for extent in buffer.shape)}{',' * (len(buffer.shape) == 1)})"
+        extents = [writer.text(as_expr(extent)) for extent in element_shape(buffer)]
+        return f"({', '.join(extents)}{',' * (len(extents) == 1)})"
 
     lines += [f"{names[size]} = kv.size({literal(size.name)})" for size in algorithm.sizes]
     for buffer in algorithm.inputs:
         lines.append(
-            f'{names[buffer]} = kv.placeholder({shape(buffer)}, "{buffer.dtype}", name={literal(buffer.name)})'
+            f'{names[buffer]} = kv.placeholder({shape(buffer)}, "{element_type(buffer)}", name={literal(buffer.name)})'
         )
     for axis in reduce_axes:
         extent = f"({axis.start}, {writer.text(_stop(axis))})" if axis.start else writer.text(_stop(axis))
@@ -119,7 +122,7 @@ def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
     for buffer in algorithm.computed:
         definition = definition_of(buffer)
         head = f"lambda {', '.join(axis.var.name for axis in definition.axes)}".strip()
-        body = writer.stored(definition.body)
+        body = writer.stored(formula_of(definition))
         lines.append(f"{names[buffer]} = kv.compute({shape(buffer)}, {head}: {body}, name={literal(buffer.name)})")
     return lines, names
 
@@ -129,10 +132,15 @@ def _reduce_axes(buffers: Iterable[Buffer]) -> list[Axis]:
     return list(dict.fromkeys(axis for node in nodes if isinstance(node, Reduce) for axis in node.axes))
 
 
+def _number(const: Const) -> int | float:
+    """Fewer digits would round to a one-byte float too, but to a reader they are another number."""
+    return const.value if const.dtype.is_small_float else const.shortest
+
+
 def _bare(expr: Expr) -> Term:
     """What the user could have written, had promotion done the converting."""
     if isinstance(expr, Const):
-        return expr.shortest
+        return _number(expr)
     return expr.args[0] if isinstance(expr, Op) and expr.name == "cast" else expr
 
 
@@ -160,7 +168,7 @@ class _Writer:
             case Const(value, dtype):
                 if dtype is INDEX:
                     return self._write(value)
-                return f'{self._kv}.const({self.text(term.shortest)}, "{dtype}")', _ATOM
+                return f'{self._kv}.const({self.text(_number(term))}, "{dtype}")', _ATOM
             case Var():
                 return self._names.get(term, term.name), _ATOM
             case Load(buffer, indices):
@@ -177,6 +185,10 @@ class _Writer:
                 return f'{self.text(arg, _ATOM)}.astype("{dtype}")', _ATOM
             case Op():
                 return self._operation(term)
+            case Call(Unpack()):
+                return self._write(Load(*element_indices(term)))
+            case Call(ToFourBits(saturates=True) as what, (Op("cast", (arg,)),)) | Call(BitCall() as what, (arg,)):
+                return what.python(self._kv, [self.text(arg, _ATOM)]), _ATOM
             case Call(what, args):
                 return what.python(self._kv, [self.text(arg) for arg in args]), _ATOM
         raise AssertionError(f"algorithms have no {type(term).__name__}")

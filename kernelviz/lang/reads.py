@@ -11,10 +11,12 @@ import numpy as np
 
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.algorithm import definition_of
+from kernelviz.ir.bits import Unpack
 from kernelviz.ir.bounds import Facts
 from kernelviz.ir.expr import (
     Axis,
     Buffer,
+    Call,
     Expr,
     Load,
     Reduce,
@@ -23,6 +25,7 @@ from kernelviz.ir.expr import (
     conjuncts,
     loads,
     op,
+    rewrite,
     variables,
     walk,
     walk_with_conditions,
@@ -30,6 +33,7 @@ from kernelviz.ir.expr import (
 from kernelviz.ir.extents import sizes_in
 from kernelviz.ir.operations import evaluate
 from kernelviz.ir.specialize import Specializer
+from kernelviz.lang.packed import element_indices, element_shape
 from kernelviz.lang.python_text import expression_text
 
 _MAX_POINTS = 2**20
@@ -57,7 +61,7 @@ def _check_reads(name: str, body: Expr, axes: Sequence[Axis]) -> None:
     Ranges prove most reads safe. For the rest we look for such a point, so that a refusal is never a guess.
     An index that comes from data is left to the simulator.
     """
-    for node, conditions in walk_with_conditions(body):
+    for node, conditions in walk_with_conditions(rewrite(body, _as_written)):
         if not isinstance(node, Load):
             continue
         guard = all_of([part for condition in conditions for part in conjuncts(condition) if _is_static(part)])
@@ -73,6 +77,14 @@ def _check_reads(name: str, body: Expr, axes: Sequence[Axis]) -> None:
                     f"{f'at {place}, ' if place else ''}index {dimension} is {evaluate(index, point)}, not in 0 to "
                     f"{extent - 1}. Guard the read with kv.where, use kv.pad, or change the shape."
                 )
+
+
+def _as_written(node: Expr) -> Expr:
+    """A read of a 4-bit tensor, by its elements and not its bytes."""
+    if not (type(node) is Call and isinstance(node.what, Unpack)):
+        return node
+    buffer, indices = element_indices(node)
+    return Load(Buffer(buffer.name, node.dtype, element_shape(buffer)), indices)
 
 
 def _is_static(expr: Expr) -> bool:

@@ -10,8 +10,9 @@ from typing import Any, NoReturn
 
 from kernelviz.errors import AlgorithmError, counted, is_sequence, whole_number
 from kernelviz.ir.dtypes import INDEX, as_dtype
-from kernelviz.ir.expr import Buffer, Definition, Expr, Load, Reduce, Size, Var, all_of, children, op, walk
+from kernelviz.ir.expr import Buffer, Definition, Expr, Reduce, Size, Var, all_of, children, op, walk
 from kernelviz.ir.extents import as_extent, is_constant, new_axis
+from kernelviz.lang import packed
 from kernelviz.lang.functions import where
 from kernelviz.lang.python_text import tensor_text
 from kernelviz.lang.reads import check_tensor
@@ -37,7 +38,7 @@ class Tensor:
     @property
     def shape(self) -> tuple[Any, ...]:
         """Ints, or expressions of `kv.size`."""
-        return shown(self._buffer.shape)
+        return shown(packed.element_shape(self._buffer))
 
     @property
     def ndim(self) -> int:
@@ -45,14 +46,14 @@ class Tensor:
 
     @property
     def dtype(self) -> str:
-        return self._buffer.dtype.name
+        return packed.element_type(self._buffer).name
 
     def __getitem__(self, key: Any) -> Value:
         indices = key if isinstance(key, tuple) else (key,)
         name = self.name or "The tensor"
         if len(indices) != self.ndim:
             raise AlgorithmError(f"{name} has shape {self.shape}, so it takes {self.ndim} indices, not {len(indices)}.")
-        return Value(Load(self._buffer, tuple(_as_index(index, name) for index in indices)))
+        return Value(packed.element(self._buffer, tuple(_as_index(index, name) for index in indices)))
 
     def __iter__(self) -> NoReturn:
         raise AlgorithmError("A tensor cannot be iterated over. Use kv.compute, or kv.sum with a kv.reduce_axis.")
@@ -78,7 +79,7 @@ class Tensor:
 
 def placeholder(shape: Any, dtype: Any = "float32", name: str | None = None) -> Tensor:
     """An input of the kernel."""
-    return Tensor(Buffer(_as_name(name), as_dtype(dtype), _as_shape(shape)))
+    return Tensor(packed.stored(_as_name(name), as_dtype(dtype), _as_shape(shape)))
 
 
 def compute(shape: Any, function: Callable[..., Operand], name: str | None = None) -> Tensor:
@@ -99,7 +100,7 @@ def compute(shape: Any, function: Callable[..., Operand], name: str | None = Non
     check_index_arithmetic(body)
     buffer = Buffer(label, body.dtype, extents, definition=Definition(axes, body))
     check_tensor(who, buffer)
-    return Tensor(buffer)
+    return Tensor(packed.stored(label, body.dtype, extents, buffer.definition))
 
 
 def pad(tensor: Tensor, widths: Any, value: float = 0, name: str | None = None) -> Tensor:
@@ -124,11 +125,11 @@ def pad(tensor: Tensor, widths: Any, value: float = 0, name: str | None = None) 
 
     def element(*indices: Value) -> Value:
         inside: list[Expr] = []
-        for index, (before, after), extent in zip(indices, sides, tensor._buffer.shape, strict=True):
+        for index, (before, after), extent in zip(indices, sides, packed.element_shape(tensor._buffer), strict=True):
             inside += [op(">=", index._expr, before)] if before else []
             inside += [op("<", index._expr, as_extent(op("+", extent, before)))] if after else []
         source = tensor[tuple(i - before if before else i for i, (before, _) in zip(indices, sides, strict=True))]
-        return where(Value(all_of(inside)), source, Value(convert(fill, tensor._buffer.dtype)))
+        return where(Value(all_of(inside)), source, Value(convert(fill, packed.element_type(tensor._buffer))))
 
     shape = [extent + before + after for extent, (before, after) in zip(tensor.shape, sides, strict=True)]
     return compute(shape, element, name or (f"{tensor.name}_padded" if tensor.name else None))

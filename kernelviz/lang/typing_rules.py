@@ -5,12 +5,16 @@ from __future__ import annotations
 import sys
 from typing import TypeAlias
 
+import numpy as np
+
 from kernelviz.errors import AlgorithmError
+from kernelviz.ir.bits import Reinterpret, ToFourBits
 from kernelviz.ir.bounds import Facts, integer_type
-from kernelviz.ir.dtypes import BOOL, FLOAT32, INDEX, INT32, INT64, DType, promote
+from kernelviz.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT32, INT64, PAIR_OF, DType, promote
 from kernelviz.ir.expr import (
     COMPARISONS,
     MAX_SIZE,
+    Call,
     Const,
     Expr,
     Interval,
@@ -23,6 +27,7 @@ from kernelviz.ir.expr import (
     variables,
     walk,
 )
+from kernelviz.ir.float_formats import round_as_cuda
 from kernelviz.ir.operations import MATH
 
 # A Python number takes its type from the expression beside it.
@@ -100,12 +105,37 @@ def convert(term: Term, dtype: DType) -> Expr:
             raise AlgorithmError(
                 f'An integer of {term.bit_length()} bits fits no float. For infinity, write float("inf").'
             )
-        return constant(term, dtype)
+        return constant(_rounded(term, dtype) if dtype.is_small_float else term, dtype)
     if term.dtype is INDEX and dtype is not INDEX:
         data_type(term)
-    if term.dtype.is_float and dtype.is_integer and dtype.is_narrow:
-        term = cast(term, INT32)  # as the GPU does: saturate to a register, then keep the low bits
+    if dtype in PAIR_OF and term.dtype is not dtype:
+        return Call(ToFourBits(dtype, saturates=term.dtype.is_float), (cast(term, INT32),), dtype)
+    # As the GPU does: saturate to a register, then keep the low bits. CUDA's narrow floats saturate all the way.
+    if term.dtype.is_float and not term.dtype.is_narrow and dtype.is_integer and dtype.is_narrow:
+        term = cast(term, INT32)
     return cast(term, dtype)
+
+
+def _rounded(number: float, dtype: DType) -> float:
+    return float(round_as_cuda(np.float64(number), dtype.numpy))
+
+
+def reinterpret(term: Term, dtype: DType) -> Expr:
+    expr = as_data(term)
+    source = expr.dtype
+    if source is dtype:
+        return expr
+    if BOOL in (source, dtype):
+        raise AlgorithmError(f"Cannot reinterpret {source} as {dtype}: a bool has no fixed bits. Use .astype().")
+    # A float of 4 or 6 bits has a byte to itself, so it also goes with the 8-bit integers.
+    shares_a_byte = {source.itemsize, dtype.itemsize} == {1} and source.is_float != dtype.is_float
+    if source.bits != dtype.bits and not (shares_a_byte and {source, dtype}.isdisjoint(PAIR_OF)):
+        alike = ", ".join(name for name, other in DTYPES.items() if other.bits == source.bits and other is not BOOL)
+        raise AlgorithmError(
+            f"Cannot reinterpret {source}, which has {source.bits} bits, as {dtype}, which has {dtype.bits}. "
+            f"Choose a type of the same size ({alike}), or convert the value with .astype()."
+        )
+    return Call(Reinterpret(dtype, source), (expr,), dtype)
 
 
 def common_type(terms: list[Term]) -> DType:
@@ -116,6 +146,8 @@ def common_type(terms: list[Term]) -> DType:
     common = dtypes[0] if dtypes else BOOL
     for dtype in dtypes[1:]:
         common = promote(common, dtype)
+    if common.is_storage_only and not all(_holds(common, t) for t in terms if isinstance(t, int | float)):
+        common = common.computed_as
     if any(isinstance(term, float) for term in terms):
         return common if common.is_float else FLOAT32
     if common is BOOL and any(type(term) is int for term in terms):
@@ -123,9 +155,15 @@ def common_type(terms: list[Term]) -> DType:
     return common
 
 
+def _holds(dtype: DType, number: float) -> bool:
+    if dtype.is_float:
+        return abs(number) <= sys.float_info.max and _rounded(number, dtype) == number
+    return dtype.limits[0] <= number <= dtype.limits[1]
+
+
 def operand_type(name: str, terms: list[Term]) -> DType:
     """The type to which the operation's arguments are converted."""
-    dtype = common_type(terms)
+    dtype = common_type(terms).computed_as
     if name in _ON_FLOATS:
         return dtype if dtype.is_float else FLOAT32
     if name in _ON_BITS and dtype.is_float:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from kernelviz.errors import AlgorithmError
-from kernelviz.ir.dtypes import BFLOAT16, as_dtype
+from kernelviz.ir.dtypes import DTYPES, as_dtype
 from kernelviz.ir.expr import Axis, Expr
 from kernelviz.lang import typing_rules
 from kernelviz.lang.python_text import expression_text
@@ -29,8 +29,11 @@ def term_of(operand: object) -> Term:
         return bool(operand)
     if isinstance(operand, numbers.Integral):
         return int(operand)
-    if isinstance(operand, numbers.Real | BFLOAT16.numpy.type):
+    if isinstance(operand, numbers.Real):
         return float(operand)
+    if isinstance(operand, np.generic) and (dtype := DTYPES.get(operand.dtype.name)):  # one of ml_dtypes'
+        number: Any = operand
+        return float(number) if dtype.is_float else int(number)
     hint = " Index a tensor to get an element, as in A[i, j]; data comes in through kv.placeholder."
     raise AlgorithmError(
         f"Expected a number or an expression, not {type(operand).__name__}.{hint if hasattr(operand, 'shape') else ''}"
@@ -62,8 +65,12 @@ class Value:
         return typing_rules.data_type(self._expr).name
 
     def astype(self, dtype: Any) -> Value:
-        """Convert as CUDA does: floats truncate toward zero, and integers keep their low bits."""
+        """Convert as CUDA does: floats truncate toward zero, integers keep their low bits, and float8 saturates."""
         return Value(typing_rules.convert(self._expr, as_dtype(dtype)))
+
+    def reinterpret(self, dtype: Any) -> Value:
+        """The same bits, read as another type of the same size."""
+        return Value(typing_rules.reinterpret(self._expr, as_dtype(dtype)))
 
     __add__, __radd__ = _operator("+"), _reflected("+")
     __sub__, __rsub__ = _operator("-"), _reflected("-")

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from kernelviz.ir.bits import Unpack
 from kernelviz.ir.bounds import Facts
-from kernelviz.ir.dtypes import INDEX
+from kernelviz.ir.dtypes import BFLOAT16, FLOAT8_E8M0FNU, FLOAT16, INDEX
 from kernelviz.ir.expr import (
     FALSE,
     TRUE,
     Buffer,
+    Call,
     Const,
     Expr,
     Load,
@@ -34,9 +37,11 @@ from kernelviz.ir.expr import (
 from kernelviz.ir.linear import Sum
 from kernelviz.ir.simplify import simplify
 from kernelviz.ir.stmt import Body, Comment, For, Function, If, Let, Stmt, Store, VectorLoad, VectorStore, statements
+from kernelviz.lower.narrow_floats import PAIRED
 from kernelviz.schedule.loops import MAX_VECTOR_LANES
 
-_WIDEST_BYTES = 16
+WIDEST_BYTES = 16
+_LANES_ON_ONE_LINE = 4
 
 
 def vectorize(function: Function) -> Function:
@@ -102,6 +107,10 @@ class _VectorLoop:
 
     def _at(self, expr: Expr, lane: int) -> Expr:
         """`expr` in one lane, keeping the names of indices where it can."""
+        if type(expr) is Call and isinstance(expr.what, Unpack):
+            byte, half = expr.args
+            if not loads(half) and isinstance(known := self._written_out(half, lane), Const):
+                return replace(expr, args=(self._at(byte, lane), known))
         if expr.dtype is not INDEX or loads(expr):
             return map_children(expr, lambda child: self._at(child, lane))
         step = Sum.of(self._written_out(expr, lane)) - Sum.of(self._written_out(expr, 0))
@@ -156,7 +165,7 @@ class _VectorLoop:
         while width > 1 and not (
             self._lanes % width == 0
             and self._is_contiguous(index, width)
-            and all(_is_multiple(self._written_out(index, n), width, self._lets) for n in range(0, self._lanes, width))
+            and all(is_multiple(self._written_out(index, n), width, self._lets) for n in range(0, self._lanes, width))
         ):
             width //= 2
         return width
@@ -164,7 +173,7 @@ class _VectorLoop:
     def _width(self, access: Load, verb: str) -> int:
         if access.buffer.scope == "local" or loads(index := access.indices[0]) or not self._varies(index):
             return 1
-        wanted = min(self._lanes & -self._lanes, _WIDEST_BYTES // access.dtype.itemsize)
+        wanted = min(self._lanes & -self._lanes, WIDEST_BYTES // access.dtype.itemsize)
         if (width := self._run_length(index, wanted)) < wanted or wanted == 1:
             if wanted == 1:
                 why = f"the loop's {self._lanes} turns are an odd number"
@@ -178,6 +187,39 @@ class _VectorLoop:
             ] = None
         return width
 
+    def _shared_among_lanes(self, reads: list[Load], by_lane: list[dict[Expr, Expr]]) -> list[Stmt]:
+        """Wide loads for reads that fill a run only together: `W[k // 2]`, or `A[2 * k + 1] - A[2 * k]`."""
+        buffer = reads[0].buffer
+        reads = [r for r in reads if buffer.scope != "local" and not loads(r.indices[0]) and self._varies(r.indices[0])]
+        if not reads or self._lanes < 2 or any(self._is_contiguous(read.indices[0], 2) for read in reads):
+            return []
+        origin = Sum.of(self._written_out(reads[0].indices[0], 0))
+        users: dict[int, list[tuple[Load, int]]] = {}
+        for read, lane in itertools.product(reads, range(self._lanes)):
+            if (offset := Sum.of(self._written_out(read.indices[0], lane)) - origin).terms:
+                return []
+            users.setdefault(offset.constant, []).append((read, lane))
+        start, count = min(users), len(users)
+        if count == 1:
+            once = Var(f"{buffer.name}_value", buffer.dtype)
+            for read, lane in users[start]:
+                by_lane[lane][read] = once
+            return [Let(once, self._at(reads[0], 0))]
+        width = min(count & -count, WIDEST_BYTES // buffer.dtype.itemsize)
+        while not is_multiple((origin + start).to_expr(), width, self._lets):
+            width //= 2
+        if width == 1 or max(users) != start + count - 1:
+            return []
+        found: list[Stmt] = []
+        for first in range(start, start + count, width):
+            vector = Buffer(f"{buffer.name}_vector", buffer.dtype, (width,), "local")
+            read, lane = users[first][0]
+            found.append(VectorLoad(vector, buffer, self._at(read.indices[0], lane), TRUE))
+            for position in range(width):
+                for read, lane in users[first + position]:
+                    by_lane[lane][read] = Load(vector, (Const(position),))
+        return found
+
     def _accesses(self, store: Store) -> Body:
         target = Load(store.buffer, store.indices)
         store_width = self._width(target, "written")
@@ -187,11 +229,17 @@ class _VectorLoop:
                 paths.setdefault(node, set()).add(all_of(list(conditions)))
         body: list[Stmt] = []
         by_lane: list[dict[Expr, Expr]] = [{} for _ in range(self._lanes)]
+        always = [load for load, conditions in paths.items() if TRUE in conditions and load.buffer is not target.buffer]
+        for buffer in dict.fromkeys(load.buffer for load in always):
+            body += self._shared_among_lanes([load for load in always if load.buffer is buffer], by_lane)
         for load, (condition, *others) in paths.items():
+            if load in by_lane[0]:
+                continue
             is_unconditional = TRUE in (condition, *others)
             if not is_unconditional and (others or not self._is_uniform(condition)):
                 continue
-            or_zero = load if is_unconditional else Select(condition, load, constant(0, load.dtype))
+            has_zero = load.dtype is not FLOAT8_E8M0FNU
+            or_zero = load if is_unconditional or not has_zero else Select(condition, load, constant(0, load.dtype))
             width = store_width if load == target else self._width(load, "read")
             for first in range(0, self._lanes, width) if width > 1 else ():
                 vector = Buffer(f"{load.buffer.name}_vector", load.dtype, (width,), "local")
@@ -209,10 +257,19 @@ class _VectorLoop:
         for first in range(0, self._lanes, store_width):
             indices = tuple(self._at(index, first) for index in store.indices)
             run = tuple(values[first : first + store_width])
-            body.append(
-                VectorStore(store.buffer, indices[0], run) if store_width > 1 else Store(store.buffer, indices, run[0])
+            body += (
+                wide_store(store.buffer, indices[0], run) if store_width > 1 else [Store(store.buffer, indices, run[0])]
             )
         return tuple(body)
+
+
+def wide_store(buffer: Buffer, index: Expr, values: tuple[Expr, ...]) -> list[Stmt]:
+    """The lanes of a long vector get a line each. Those of 16-bit floats stay together, to be printed in pairs."""
+    is_paired = buffer.dtype in (FLOAT16, BFLOAT16) and all(type(v) is Op and v.name in PAIRED for v in values)
+    if len(values) <= _LANES_ON_ONE_LINE or is_paired or all(isinstance(v, Const | Var | Load) for v in values):
+        return [VectorStore(buffer, index, values)]
+    lets = [Let(Var(f"{buffer.name}_{lane}", buffer.dtype), value) for lane, value in enumerate(values)]
+    return [*lets, VectorStore(buffer, index, tuple(let.var for let in lets))]
 
 
 def _replaced(expr: Expr, elements: Mapping[Expr, Expr]) -> Expr:
@@ -233,15 +290,15 @@ def _single_store(body: Body) -> tuple[list[Let], list[Expr], Store] | None:
     return inner and (lets + inner[0], conjuncts(last.condition) + inner[1], inner[2])
 
 
-def _is_multiple(index: Expr, of: int, lets: Mapping[Var, Expr]) -> bool:
+def is_multiple(index: Expr, of: int, lets: Mapping[Var, Expr]) -> bool:
     def divides(term: Expr, factor: int) -> bool:
         match term:
             case Var() if term in lets:
-                return _is_multiple(lets[term], factor, lets)
+                return is_multiple(lets[term], factor, lets)
             case Op("*", args):
-                return any(_is_multiple(arg, factor, lets) for arg in args)
+                return any(is_multiple(arg, factor, lets) for arg in args)
             case Op("%", args):
-                return all(_is_multiple(arg, factor, lets) for arg in args)
+                return all(is_multiple(arg, factor, lets) for arg in args)
         return False
 
     total = Sum.of(index)

@@ -10,13 +10,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from kernelviz.ir.algorithm import definition_of
-from kernelviz.ir.dtypes import BOOL, DType
+from kernelviz.ir.bits import BitCall
+from kernelviz.ir.dtypes import BOOL, FLOAT8_E8M0FNU, FLOAT16, DType
 from kernelviz.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Op, Reduce, Select, Var
 from kernelviz.ir.operations import MATH, OPERATIONS, convert
 from kernelviz.sim.lanes import Array
@@ -48,10 +50,13 @@ def terms_per_element(buffer: Buffer) -> int:
 
 
 class Reference:
-    """`sources` gives the contents of the inputs, and of any computed tensor that is to be taken as given."""
+    """`sources` gives the contents of the inputs, and of any computed tensor that is to be taken as given.
 
-    def __init__(self, sources: Mapping[str, Source]) -> None:
-        self._sources = sources
+    `truncates` allows for tensor cores, which cut off the low bits of each term where an addition would round.
+    """
+
+    def __init__(self, sources: Mapping[str, Source], truncates: bool = False) -> None:
+        self._sources, self._truncates = sources, truncates
         self._remembered: dict[Buffer, tuple[Array, Array, Array]] = {}
 
     def at(self, buffer: Buffer, positions: Array) -> Estimate:
@@ -152,6 +157,7 @@ class Reference:
             return Estimate(total, error)
         # Each addition rounds a partial sum. Apart from their bias, the roundings add up like a random walk.
         roundings = count / 2 if count <= _SHORT_SUM else 2 * math.sqrt(count)
+        roundings += count * self._truncates  # up to a last place each, and all towards zero
         drift = roundings * largest + 8 * math.sqrt(count) * np.sqrt(squares)
         limits = ml_dtypes.finfo(reduction.dtype.numpy)
         drift = np.where(largest > np.maximum(np.abs(total), float(limits.max)), np.inf, drift)  # overflow on the way
@@ -177,8 +183,8 @@ def _working_type(dtype: DType) -> np.dtype[Any]:
 
 
 def _operation(expr: Op, args: list[Estimate]) -> Estimate:
-    name, target = expr.name, _working_type(expr.dtype)
-    function: Any = (lambda x: convert(x, target)) if name == "cast" else OPERATIONS[name]
+    name, source = expr.name, expr.args[0].dtype
+    function: Any = partial(_cast, dtype=expr.dtype) if name == "cast" else OPERATIONS[name]
     value = function(*(arg.value for arg in args))
     error: Any = 0
     if not all(map(_is_exact, args)):
@@ -186,40 +192,55 @@ def _operation(expr: Op, args: list[Estimate]) -> Estimate:
         for arg in args:
             if not _is_exact(arg) and np.isinf(arg.error).any():
                 error = np.where(np.isinf(arg.error), np.inf, error)
-    source = expr.args[0].dtype
     if expr.dtype.is_integer and np.any(undefined := _is_undefined(expr, args)):
         error = np.where(undefined, np.inf, error)
     is_widening = name == "cast" and source.is_float and source.itemsize < expr.dtype.itemsize
-    if not expr.dtype.is_float or name in _EXACT or is_widening:
+    is_widening = is_widening and (source, expr.dtype) != (FLOAT8_E8M0FNU, FLOAT16)
+    if not expr.dtype.is_float or expr.dtype.is_small_float or name in _EXACT or is_widening:
         return Estimate(value, error)
     if name == "cast" and _is_exact(args[0]) and source.itemsize <= 4:
-        return Estimate(value.astype(expr.dtype.numpy).astype(np.float64))  # one rounding, the same everywhere
+        return Estimate(convert(value, expr.dtype.numpy).astype(np.float64))  # one rounding, the same everywhere
     return _rounded(Estimate(value, error), expr.dtype, _LIBRARY_ULPS if name in (*MATH, "//", "%") else 1)
+
+
+def _cast(value: Any, dtype: DType) -> Any:
+    """A one-byte float is so coarse that its rounding is made here, and not allowed for as an error."""
+    if dtype.is_small_float:
+        return convert(value, dtype.numpy).astype(np.float64)
+    if dtype.is_integer and dtype.is_narrow and value.dtype.kind == "f":
+        value = np.where(np.isnan(value), 0.0, value)  # it stands for a narrow float, whose NaN gives 0
+    return convert(value, _working_type(dtype))
 
 
 def _call(call: Call, args: list[Estimate]) -> Estimate:
     """We cannot see inside a call, so an argument's error is carried by trying both ends of its range."""
 
     def value_at(*values: Any) -> Any:
-        own = (convert(np.asarray(value), arg.dtype.numpy) for value, arg in zip(values, call.args, strict=True))
+        own = (np.asarray(value).astype(arg.dtype.numpy) for value, arg in zip(values, call.args, strict=True))
         return np.asarray(call.what.compute(*own)).astype(_working_type(call.dtype))
 
-    middle = [arg.value for arg in args]
+    middle, moves_bits = [arg.value for arg in args], isinstance(call.what, BitCall)
     value = value_at(*middle)
     error: Any = 0
     for position, arg in enumerate(args):
+        is_float = call.args[position].dtype.is_float
+        if moves_bits and is_float and np.isnan(arg.value).any():
+            error = np.where(np.isnan(arg.value), np.inf, error)  # NaN has many codes
         if _is_exact(arg):
             continue
         moved: Any = np.inf
-        if call.args[position].dtype.is_float and call.dtype.is_float:
+        if is_float:
             ends = (
                 value_at(*middle[:position], end, *middle[position + 1 :])
                 for end in (arg.value - arg.error, arg.value + arg.error)
             )
             moved = np.maximum(*(_distance(end, value) for end in ends))
+            if moves_bits:  # float64 cannot tell neighbouring 64-bit codes apart, and the codes jump at zero
+                moved = np.where(_may_be_zero(arg), np.inf, moved + 2**11 * (call.dtype.itemsize == 8))
         error = error + np.where(np.isinf(arg.error), np.inf, np.where(arg.error > 0, moved, 0.0))
-    estimate = Estimate(value, error)
-    return _rounded(estimate, call.dtype, _CALL_ULPS) if call.dtype.is_float else estimate
+    if moves_bits or not call.dtype.is_float:
+        return Estimate(value, error)
+    return _rounded(Estimate(value, error), call.dtype, 1 if call.dtype.is_small_float else _CALL_ULPS)
 
 
 def _distance(other: Any, value: Any) -> Any:
@@ -232,7 +253,7 @@ def _distance(other: Any, value: Any) -> Any:
 def _is_undefined(expr: Op, args: list[Estimate]) -> Any:
     """Where C++ leaves an integer result open, so that a GPU need not agree with the simulator."""
     last = args[-1].value
-    if expr.name == "cast" and expr.args[0].dtype.is_float:
+    if expr.name == "cast" and expr.args[0].dtype.is_float and not expr.dtype.is_narrow:
         least, greatest = expr.dtype.limits
         return ~((np.trunc(last) >= float(least)) & (last < float(greatest + 1)))
     if expr.name in ("<<", ">>"):
@@ -274,7 +295,7 @@ def _carried_error(expr: Op, function: Any, args: list[Estimate], value: Any) ->
         jumps = np.abs(np.cos(a.value)) <= a.error
     elif name == "pow":
         jumps = (_may_be_zero(a) & (b.value < b.error)) | ((a.value < 0) & (b.error > 0))
-    elif name == "cast" and expr.dtype is BOOL:
+    elif name == "cast" and expr.dtype in (BOOL, FLOAT8_E8M0FNU):
         jumps = _may_be_zero(a)
     return np.where(jumps, np.inf, error)
 

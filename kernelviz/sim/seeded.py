@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from kernelviz.ir.algorithm import Algorithm, definition_of
+from kernelviz.ir.bits import Unpack, packed_type
 from kernelviz.ir.bounds import Facts
-from kernelviz.ir.dtypes import INDEX
+from kernelviz.ir.dtypes import FLOAT8_E8M0FNU, INDEX
 from kernelviz.ir.expr import (
     COMPARISONS,
+    Call,
     Const,
     Expr,
     Interval,
@@ -37,14 +40,24 @@ def seeded_input(
     nodes = [node for buffer in algorithm.computed for node in walk(definition_of(buffer).body)] if algorithm else []
     if dtype.kind == "b":
         return SeededRandom(dtype, shape, name, 0, 2, whole_numbers=True)
-    if dtype.kind in "iu" and (limits := [limit for node in nodes for limit in _index_limits(node, name)]):
-        return SeededRandom(dtype, shape, name, 0, min(*limits, np.iinfo(dtype).max + 1), whole_numbers=True)
+    half, is_integer = packed_type(dtype), dtype.kind in "iu"
+    is_small_float = not is_integer and dtype.itemsize == 1
+    end = 1 + int(half.limits[1] if half else np.iinfo(dtype).max if is_integer else ml_dtypes.finfo(dtype).max)
+    if is_integer and (limits := [limit for node in nodes for limit in _index_limits(node, name)]):
+        return SeededRandom(dtype, shape, name, 0, min(*limits, end), whole_numbers=True)
     if digits:
-        return SeededRandom(dtype, shape, name, 1, 10, whole_numbers=True)
+        return SeededRandom(dtype, shape, name, 1, min(10, end), whole_numbers=True)
+    if half:
+        divides = any(isinstance(n, Op) and n.name in ("//", "%") and name in _names_read(n.args[1]) for n in nodes)
+        return SeededRandom(dtype, shape, name, half.limits[0], end, whole_numbers=True, skip_zero=divides)
+    if dtype == FLOAT8_E8M0FNU.numpy:
+        return SeededRandom(dtype, shape, name, 0.01, 8)
     operations = {node.name for node in nodes if isinstance(node, Op)}
     sign = 1 if dtype.kind == "u" or operations & _NEED_POSITIVE else _telling_sign(nodes, name)
-    if dtype.kind not in "iu":
-        return SeededRandom(dtype, shape, name, 0.01 if sign > 0 else -1, -0.01 if sign < 0 else 1)
+    if not is_integer:
+        # float4 has only 0 and 0.5 below 1.
+        near, far = (0.5, 6) if is_small_float else (0.01, 1)
+        return SeededRandom(dtype, shape, name, near if sign > 0 else -far, -near if sign < 0 else far)
     shifts = any(isinstance(n, Op) and n.name in ("<<", ">>") and loads(n.args[1]) for n in nodes)
     high = 8 if shifts else _LARGEST_INTEGER
     if sign < 0 and not shifts:
@@ -76,6 +89,8 @@ def _index_limits(node: Expr, name: str) -> list[int]:
 
 def _formula(expr: Expr, depth: int = _FORMULA_DEPTH) -> Expr:
     """`expr` in terms of the inputs whose values reach it. Where those are read does not matter."""
+    if isinstance(expr, Call) and isinstance(expr.what, Unpack) and not loads(expr)[0].buffer.definition:
+        return _formula(expr.args[0], depth)
     if not isinstance(expr, Load):
         return map_children(expr, lambda child: _formula(child, depth))
     definition = expr.buffer.definition

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelviz.ir.bits import Pack, packed_type
 from kernelviz.sim.lanes import Array
 
 _KEEP_WHOLE = 2**22
@@ -80,6 +81,12 @@ class SeededRandom(Source):
         return result
 
     def _generate(self, positions: Array) -> Array:
+        if half := packed_type(self.dtype):
+            pairs: Array = Pack(half).compute(*(self._numbers(2 * positions + n).astype(np.int8) for n in (0, 1)))
+            return pairs.view(self.dtype).reshape(positions.shape)
+        return self._numbers(positions).astype(self.dtype).reshape(positions.shape)
+
+    def _numbers(self, positions: Array) -> Array:
         # The SplitMix64 mixing function: neighbouring positions give unrelated bits.
         seed = np.uint64(zlib.crc32(self.name.encode()) << 32)
         bits = (np.atleast_1d(positions).astype(np.uint64) + seed) * np.uint64(0x9E3779B97F4A7C15)
@@ -90,4 +97,4 @@ class SeededRandom(Source):
             values = np.floor(values)
         if self.skip_zero:
             values[values == 0] = 1
-        return values.astype(self.dtype).reshape(positions.shape)
+        return np.asarray(values)

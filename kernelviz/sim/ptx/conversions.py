@@ -6,11 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from kernelviz.ir.operations import convert
 from kernelviz.sim.ptx import rounding
 from kernelviz.sim.ptx.float_ops import element_type, flush_subnormal, on_both_halves, saturate
+from kernelviz.sim.ptx.packed_conversions import packed_conversion, relu
 from kernelviz.sim.ptx.parser import Pair
 from kernelviz.sim.ptx.semantics import (
     F32,
@@ -97,6 +99,8 @@ def _select_by_sign(m: Modifiers) -> Semantics:
 
 @instruction("cvt")
 def _convert(m: Modifiers) -> Semantics:
+    if packed := packed_conversion(m):
+        return packed
     if len(m.type_names) != 2:
         raise Unsupported
     target_name, source = m.type_names[0], m.type
@@ -110,6 +114,7 @@ def _convert(m: Modifiers) -> Semantics:
         return Semantics(lambda a: a.astype(kept), (source,), target)
 
     to_whole, mode = _TO_WHOLE.get(m.take(*_TO_WHOLE) or ""), m.take(*rounding.MODES) or "rn"
+    is_relu, stays_finite = m.take("relu"), m.take("satfinite")
 
     def one(a: Any) -> Any:
         if flushes and source == F32:
@@ -118,7 +123,11 @@ def _convert(m: Modifiers) -> Semantics:
             a = to_whole(a)
         if not is_to_float:
             return convert(a, target)
-        result = a.astype(target) if mode == "rn" else rounding.round_to(target, mode, *_as_float64(a))
+        result = convert(a, target) if mode == "rn" else rounding.round_to(target, mode, *_as_float64(a))
+        if stays_finite:
+            result = where(np.isinf(result), np.copysign(ml_dtypes.finfo(target).max, result), result)
+        if is_relu:
+            result = relu(result)
         if flushes and target == F32:
             result = flush_subnormal(result)
         return saturate(result) if saturates else result

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from kernelviz.cuda.c_types import C_TYPES, HEADERS
 from kernelviz.sim.ptx.parser import PtxModule
 
 _ARRAY, _CLASS, _ENUM, _PARAMETER, _MEMBER, _POINTER, _REFERENCE, _STRUCT, _UNION = 1, 2, 4, 5, 13, 15, 16, 19, 23
@@ -22,7 +22,14 @@ _OP_ADDRESS, _OP_PLUS, _OP_REGISTER = 0x03, 0x23, 0x90
 _FIXED_FORMS = {1: 8, 5: 2, 6: 4, 7: 8, 11: 1, 12: 1, 14: 4, 16: 8, 17: 1, 18: 2, 19: 4, 20: 8, 23: 4}
 _BLOCK_FORMS = {10: 1, 3: 2, 4: 4}
 _KINDS = {2: "b", 4: "f", 5: "i", 6: "i", 7: "u", 8: "u", 16: "u"}
-_NARROW_FLOATS = {"__half": np.float16, "__nv_bfloat16": ml_dtypes.bfloat16}
+_NARROW_FLOATS = {C_TYPES[dtype]: dtype.numpy for dtype in HEADERS}
+# `__nv_fp8x4_e4m3` declares one integer, but holds four numbers. Those of float4 share bytes, and stay integers.
+_NARROW_FLOATS |= {
+    re.sub(r"(?<=fp\d)", f"x{lanes}", name): np.dtype([(member, dtype) for member in "xyzw"[:lanes]])
+    for name, dtype in _NARROW_FLOATS.items()
+    if name.startswith(("__nv_fp8", "__nv_fp6"))
+    for lanes in (2, 4)
+}
 
 
 @dataclass(frozen=True)

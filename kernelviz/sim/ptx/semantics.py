@@ -46,6 +46,7 @@ class Modifiers:
 
     def __init__(self, instruction: Instruction) -> None:
         self.opcode, self.operands = instruction.opcode, instruction.operands
+        self.suffixes = instruction.modifiers
         self.type_names = [name for name in instruction.modifiers if name in TYPES]
         self.left = [name for name in instruction.modifiers if name not in TYPES]
 
