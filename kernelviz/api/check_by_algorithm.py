@@ -22,6 +22,7 @@ from kernelviz.sim.ir_engine import count_steps
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.reference import Reference, terms_per_element
 from kernelviz.sim.sources import GivenArray
+from kernelviz.sim.teams import with_teammates
 
 _GPU_REFERENCE_TERMS = 2**26
 _COMPARED_AT_ONCE = 2**16
@@ -53,7 +54,7 @@ def on_simulator(program: Program, arguments: Arguments, mode: str, blocks: Any)
         budget = SAMPLE_WORK / len(launches)
         chosen = [sample_blocks(x, count_steps(f.body), budget) for f, x in zip(functions, launches, strict=True)]
     else:
-        chosen = list(blocks_of_each_launch(program, arguments, blocks).values())
+        chosen = list(map(with_teammates, launches, blocks_of_each_launch(program, arguments, blocks).values()))
 
     errors = []
     for position, function in enumerate(functions):
