@@ -20,6 +20,7 @@ _KEYWORDS = """
 _BUILT_IN = """
     threadIdx blockIdx blockDim gridDim warpSize dim3 half half2 size_t ptrdiff_t main assert printf offsetof errno
     stdin stdout stderr linux unix min max abs llabs isnan isinf floor_div floor_mod Vector NULL EOF NAN INFINITY
+    atomicAdd atomicMin atomicMax atomicAnd atomicOr atomicXor atomicExch atomicCAS
 """
 _RESERVED = {
     *_KEYWORDS.split(),
@@ -62,6 +63,10 @@ class Names:
             name = next(c for c in candidates if c not in taken and c not in self._wanted)
         self._visible[item] = name
         return name
+
+    def reserve(self, name: str) -> None:
+        """For a name in a user's own CUDA, which cannot be changed."""
+        self._visible[object()] = name
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -23,13 +23,17 @@ from kernelviz.ir.stmt import (
     For,
     Function,
     If,
+    Jump,
     Let,
+    PythonLine,
     Stmt,
     Store,
     VectorLoad,
     VectorStore,
+    While,
     statements,
 )
+from kernelviz.ir.user_code import UserFunction
 
 _INDENT = "  "
 _SHARED_POOL = "shared_memory"
@@ -47,29 +51,35 @@ class Module:
     source: str
     line_of: Mapping[Stmt, int]  # from 1
     features: frozenset[Feature]
+    python_lines: Mapping[int, PythonLine]  # of a script, by the line of CUDA
 
 
-def print_module(functions: Sequence[Function]) -> Module:
-    printer = _Printer(functions)
-    for size in dict.fromkeys(size for function in functions for size in function.sizes):
+def print_module(functions: Sequence[Function], user_functions: Iterable[UserFunction] = ()) -> Module:
+    routines = functions[0].routines
+    printer = _Printer([*routines, *functions])
+    for name in dict.fromkeys(name for function in user_functions for name in function.defined):
+        printer.names.reserve(name)
+    for size in dict.fromkeys(size for function in (*routines, *functions) for size in function.sizes):
         if printer.names.declare(size, size.name) != size.name:
             raise AlgorithmError(f"The size {size.name!r} has a name that CUDA reserves. Choose another, such as 'n'.")
     launches = tuple(launch_of(function, printer.names.declare(function, function.name)) for function in functions)
-    bodies = [list(printer.function(function)) for function in functions]
+    for routine in routines:
+        printer.names.declare(routine.name, routine.name)
+    bodies = [list(printer.function(function)) for function in (*routines, *functions)]
     includes = "\n".join(f"#include <{header}>" for header in sorted(printer.headers))
     preamble: list[list[_Line]] = [
         [(text, None) for text in section.splitlines()] for section in (includes, *printer.helpers) if section
     ]
     lines = [line for section in (*preamble, *bodies) for line in (("", None), *section)][1:]
     line_of = {stmt: number for number, (_, stmt) in enumerate(lines, 1) if stmt}
-    return Module(
-        tuple(functions), launches, "".join(f"{text}\n" for text, _ in lines), line_of, frozenset(printer.features)
-    )
+    python_lines = {number: printer.origins[stmt] for stmt, number in line_of.items() if stmt in printer.origins}
+    source = "".join(f"{text}\n" for text, _ in lines)
+    return Module(tuple(functions), launches, source, line_of, frozenset(printer.features), python_lines)
 
 
 def launch_of(function: Function, name: str) -> Launch:
     x, y, z = map(number_or_text, function.grid)
-    arguments = (*(buffer.name for buffer in function.parameters), *(size.name for size in function.sizes))
+    arguments = (*(b.name for b in function.parameters), *(var.name for var in (*function.scalars, *function.sizes)))
     return Launch(name, (x, y, z), function.block, function.dynamic_shared_bytes, arguments)
 
 
@@ -106,18 +116,22 @@ def _in_vectors(index: Expr, width: int) -> Expr:
 class _Printer(ExpressionPrinter):
     def __init__(self, functions: Sequence[Function]) -> None:
         super().__init__(Names(_wanted_names(functions)))
+        self.origins: dict[Stmt, PythonLine] = {}
+        self._origin: PythonLine | None = None
 
     def function(self, function: Function) -> Iterator[_Line]:
         with self.names.scope():
-            # With __restrict__, ptxas moves a prefetch past the barrier and down to its use, which undoes it.
-            pointer = "*" if function.prefetches else "* __restrict__"
             parameters = [
-                f"{'' if buffer is function.output else 'const '}{self.c_type(buffer.dtype)}{pointer} "
-                f"{self.names.declare(buffer, buffer.name)}"
+                f"{self._pointer(function, buffer)} {self.names.declare(buffer, buffer.name)}"
                 for buffer in function.parameters
             ]
+            parameters += [f"{self.c_type(var.dtype)} {self.names.declare(var, var.name)}" for var in function.scalars]
             parameters += [f"long long {size.name}" for size in function.sizes]
-            head = f'extern "C" __global__ void __launch_bounds__({function.threads}) {self.names[function]}('
+            if function.bindings or not function.is_script:
+                head = f'extern "C" __global__ void __launch_bounds__({function.threads}) {self.names[function]}('
+            else:
+                result = self.c_type(function.result) if function.result else "void"
+                head = f"__device__ {result} {self.names[function.name]}("
             if len(one_line := f"{head}{', '.join(parameters)}) {{") <= _MAX_SIGNATURE_WIDTH:
                 yield one_line, None
             else:
@@ -132,11 +146,23 @@ class _Printer(ExpressionPrinter):
                 yield f"{_INDENT}extern __shared__ __align__(16) unsigned char {pool}[];", None
             yield from self._block(function.body)
 
-    def _block(self, body: Body, end: str = "}") -> Iterator[_Line]:
+    def _pointer(self, function: Function, buffer: Buffer) -> str:
+        is_written = function.writes(buffer)
+        # With __restrict__, ptxas moves a prefetch past the barrier and down to its use, which undoes it. It could do
+        # that to a script's threads too, which may pass values through the arrays that they write.
+        may_move = not function.prefetches and not (function.is_script and (is_written or not function.bindings))
+        return f"{'const ' * (not is_written)}{self.c_type(buffer.dtype)}*{' __restrict__' * may_move}"
+
+    def _block(self, body: Body) -> Iterator[_Line]:
         for stmt in body:
+            if type(stmt) is PythonLine:
+                self._origin = stmt
+                continue
+            if self._origin:
+                self.origins[stmt] = self._origin
             for text, owner in self._statement(stmt):
                 yield _INDENT + text, owner
-        yield end, None
+        yield "}", None
 
     def _statement(self, stmt: Stmt) -> Iterator[_Line]:
         match stmt:
@@ -178,19 +204,44 @@ class _Printer(ExpressionPrinter):
                     yield f"#pragma unroll {unroll or ''}".strip(), None
                 with self.names.scope():
                     name = self.names.declare(var, var.name)
-                    header = f"{self.c_type(var.dtype)} {name} = {self.text(first)}; {name} < {self.text(stop, 8)}"
-                    yield f"for ({header}; ++{name}) {{", stmt
+                    test = f"{name} {'>' if stmt.counts_down else '<'} {self.text(stop, 8, not stmt.counts_down)}"
+                    yield f"for ({self.c_type(var.dtype)} {name} = {self.text(first)}; {test}; {self._step(name, stmt.step)}) {{", stmt
                     yield from self._block(body)
-            case If(condition, body, otherwise):
-                yield f"if ({self.text(condition)}) {{", stmt
+            case While(condition, body):
+                yield f"while ({self.text(condition)}) {{", stmt
                 with self.names.scope():
-                    yield from self._block(body, "} else {" if otherwise else "}")
-                if otherwise:
-                    with self.names.scope():
-                        yield from self._block(otherwise)
+                    yield from self._block(body)
+            case If():
+                yield f"if ({self.text(stmt.condition)}) {{", stmt
+                yield from self._branches(stmt)
+            case Jump(kind, value):
+                yield f"{kind} {self.assigned(value)};" if value else f"{kind};", stmt
             case Barrier():
                 yield "__syncthreads();", stmt
             case Do(call):
                 yield f"{self.text(call)};", stmt
             case Comment(text):
                 yield f"// {text}", stmt
+
+    def _step(self, name: str, step: Expr) -> str:
+        if not isinstance(step, Const):
+            return f"{name} += {self.text(step)}"
+        sign = "+" if step.value > 0 else "-"
+        return f"{sign * 2}{name}" if abs(step.value) == 1 else f"{name} {sign}= {abs(step.value)}"
+
+    def _branches(self, stmt: If) -> Iterator[_Line]:
+        with self.names.scope():
+            *lines, end = self._block(stmt.body)
+        yield from lines
+        rest = [inner for inner in stmt.otherwise if not isinstance(inner, PythonLine)]
+        if len(rest) == 1 and isinstance(rest[0], If):
+            if isinstance(first := stmt.otherwise[0], PythonLine):
+                self.origins[rest[0]] = first
+            yield f"}} else if ({self.text(rest[0].condition)}) {{", rest[0]
+            yield from self._branches(rest[0])
+        elif rest:
+            yield "} else {", None
+            with self.names.scope():
+                yield from self._block(stmt.otherwise)
+        else:
+            yield end

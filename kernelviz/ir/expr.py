@@ -408,3 +408,8 @@ def take_apart(value: Expr) -> tuple[Reduce, Callable[[Expr], Expr]]:
         if not (isinstance(reduction.source, Select) and reduction.source.condition == is_used):
             reduction = replace(reduction, source=Select(is_used, reduction.source, reduction.identity))
     return reduction, lambda total: rewrite(value, lambda node: total if isinstance(node, Reduce) else node)
+
+
+def has_effects(expr: Expr) -> bool:
+    """Whether it must run even if its value is not used."""
+    return any(type(node) is Call and not node.what.is_pure for node in walk(expr))

@@ -9,10 +9,14 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, Dim3
-from kernelviz.ir.expr import Buffer, Call, Expr, Extent, Size, Var
+from kernelviz.ir.dtypes import DType
+from kernelviz.ir.expr import TRUE, Buffer, Call, Const, Expr, Extent, Size, Var, walk
+
+JumpKind = Literal["return", "break", "continue"]
+_ONE = Const(1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,7 +63,7 @@ class VectorStore:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class For:
-    """Runs `var` from `start` up to, but not including, `stop`."""
+    """Runs `var` from `start` up to, but not including, `stop`. Only a constant `step` may be negative."""
 
     var: Var
     start: Expr
@@ -67,6 +71,23 @@ class For:
     body: Body
     unroll: int | None = None  # 0 unrolls it whole; None leaves it to the compiler
     is_vector: bool = False
+    step: Expr = _ONE
+
+    @property
+    def counts_down(self) -> bool:
+        return type(self.step) is Const and self.step.value < 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class While:
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Jump:
+    kind: JumpKind
+    value: Expr | None = None  # what a device function returns
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -95,7 +116,18 @@ class Comment:
     text: str
 
 
-Stmt: TypeAlias = Let | Allocate | Store | VectorLoad | VectorStore | For | If | Barrier | Do | Comment
+@dataclass(frozen=True, slots=True, eq=False)
+class PythonLine:
+    """The line of a script that the statements after it come from. It is not printed."""
+
+    function: str
+    number: int  # in its file or cell
+    text: str
+
+
+Nest: TypeAlias = For | While | If
+Stmt: TypeAlias = Let | Allocate | Store | VectorLoad | VectorStore | Nest | Jump | Barrier | Do | Comment | PythonLine
+NESTS = (For, While, If)
 Body: TypeAlias = tuple[Stmt, ...]
 
 
@@ -110,21 +142,35 @@ class Binding:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Function:
-    """One `__global__` function. It writes `output`, its last parameter."""
+    """One `__global__` function, or with no `bindings` a script's device function.
+
+    A schedule's writes only `output`, its last buffer. The parameters are the buffers, the scalars, then the sizes.
+    """
 
     name: str
     parameters: tuple[Buffer, ...]
     bindings: Mapping[str, Binding]
     body: Body
-    sizes: tuple[Size, ...] = ()  # further parameters, after the buffers
+    sizes: tuple[Size, ...] = ()
     private: frozenset[Buffer] = frozenset()  # shared buffers of which each thread reads only what it wrote
     double_buffered: Mapping[Buffer, Var] = field(default_factory=dict)  # each with the loop that alternates its halves
     prefetches: bool = False  # then its global loads must stay where they are written
     dynamic_shared_bytes: int = 0
+    written: frozenset[str] | None = None  # the buffers that a script's function writes
+    scalars: tuple[Var, ...] = ()
+    result: DType | None = None
+    routines: tuple[Function, ...] = ()  # the script's device functions, each before those that call it
 
     @property
     def output(self) -> Buffer:
         return self.parameters[-1]
+
+    @property
+    def is_script(self) -> bool:
+        return self.written is not None
+
+    def writes(self, buffer: Buffer) -> bool:
+        return buffer is self.output if self.written is None else buffer.name in self.written
 
     @property
     def grid(self) -> Dim3:
@@ -151,23 +197,21 @@ def statements(body: Body) -> list[Stmt]:
     found: list[Stmt] = []
     for stmt in body:
         found.append(stmt)
-        if isinstance(stmt, (For, If)):
+        if isinstance(stmt, NESTS):
             found += statements(nested(stmt))
     return found
 
 
-def nested(stmt: For | If) -> Body:
+def nested(stmt: Nest) -> Body:
     return stmt.body + stmt.otherwise if isinstance(stmt, If) else stmt.body
 
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
     if isinstance(stmt, If):
         return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
-    return (
-        For(stmt.var, stmt.start, stmt.stop, change(stmt.body), stmt.unroll, stmt.is_vector)
-        if isinstance(stmt, For)
-        else stmt
-    )
+    if isinstance(stmt, For):
+        return For(stmt.var, stmt.start, stmt.stop, change(stmt.body), stmt.unroll, stmt.is_vector, stmt.step)
+    return While(stmt.condition, change(stmt.body)) if isinstance(stmt, While) else stmt
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
@@ -175,7 +219,7 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
     if type(stmt) is Let:
         return (stmt.value,)
     if type(stmt) is For:
-        return stmt.start, stmt.stop
+        return (stmt.start, stmt.stop) if type(stmt.step) is Const else (stmt.start, stmt.stop, stmt.step)
     if type(stmt) is Store:
         return (*stmt.indices, stmt.value)
     if type(stmt) is If:
@@ -186,6 +230,10 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
         return (stmt.index, *stmt.values)
     if type(stmt) is Do:
         return (stmt.call,)
+    if type(stmt) is While:
+        return (stmt.condition,)
+    if type(stmt) is Jump:
+        return (stmt.value,) if stmt.value else ()
     return (stmt.initial,) if type(stmt) is Allocate and stmt.initial else ()
 
 
@@ -197,7 +245,7 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     if type(stmt) is Let:
         return Let(stmt.var, new[0])
     if type(stmt) is For:
-        return For(stmt.var, new[0], new[1], stmt.body, stmt.unroll, stmt.is_vector)
+        return For(stmt.var, new[0], new[1], stmt.body, stmt.unroll, stmt.is_vector, (*new, stmt.step)[2])
     if type(stmt) is Store:
         return Store(stmt.buffer, new[:-1], new[-1])
     if type(stmt) is If:
@@ -209,6 +257,10 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     if type(stmt) is Do:
         assert type(new[0]) is Call
         return Do(new[0])
+    if type(stmt) is While:
+        return While(new[0], stmt.body)
+    if type(stmt) is Jump:
+        return Jump(stmt.kind, new[0])
     assert type(stmt) is Allocate
     return replace(stmt, initial=new[0])
 
@@ -217,6 +269,31 @@ def map_statements(body: Body, change: Callable[[Stmt], Stmt]) -> Body:
     """Apply `change` to every statement, children first."""
 
     def visit(inner: Body) -> Body:
-        return tuple([change(map_bodies(stmt, visit) if isinstance(stmt, (For, If)) else stmt) for stmt in inner])
+        return tuple([change(map_bodies(stmt, visit) if isinstance(stmt, NESTS) else stmt) for stmt in inner])
 
     return visit(body)
+
+
+def nodes(body: Body) -> list[Expr]:
+    """Every expression node."""
+    return [node for stmt in statements(body) for expr in expressions(stmt) for node in walk(expr)]
+
+
+def ends_in_return(body: Body) -> bool:
+    """Whether no path through `body` reaches its end."""
+    match body[-1] if body else None:
+        case If(_, taken, otherwise):
+            return ends_in_return(taken) and ends_in_return(otherwise)
+        case While(condition, inner):
+            return condition == TRUE and "break" not in jumps_out_of(inner)
+        case last:
+            return isinstance(last, Jump) and last.kind == "return"
+
+
+def jumps_out_of(body: Body) -> set[JumpKind]:
+    found: set[JumpKind] = {stmt.kind for stmt in body if isinstance(stmt, Jump)}
+    for stmt in body:
+        if isinstance(stmt, NESTS):
+            inner = jumps_out_of(nested(stmt))
+            found |= inner if isinstance(stmt, If) else inner & {"return"}
+    return found

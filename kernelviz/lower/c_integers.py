@@ -8,7 +8,7 @@ from kernelviz.ir.bounds import Facts, integer_type
 from kernelviz.ir.dtypes import INDEX, INT32, INT64, DType
 from kernelviz.ir.expr import Const, Expr, Interval, LaunchIndex, Op, Select, Var, cast, map_children, op
 from kernelviz.ir.linear import Sum
-from kernelviz.ir.stmt import Body, For, Function, If, Let, Stmt, map_own_expressions
+from kernelviz.ir.stmt import Body, For, Function, If, Let, Stmt, While, map_own_expressions
 
 
 def choose_c_integers(function: Function) -> Function:
@@ -45,18 +45,22 @@ class _Converter:
             return Let(var, _to(self._expr(stmt.value, facts), var.dtype))
         if type(stmt) is For:
             start, stop = self._expr(stmt.start, facts), self._expr(stmt.stop, facts)
-            return For(self._var(stmt.var), start, stop, self.body(stmt.body, facts), stmt.unroll)
+            var, step = self._var(stmt.var, stmt.step), self._expr(stmt.step, facts)
+            return For(var, start, stop, self.body(stmt.body, facts), stmt.unroll, step=step)
+        if type(stmt) is While:
+            return While(self._expr(stmt.condition, facts), self.body(stmt.body, facts))
         if type(stmt) is If:
             body = self.body(stmt.body, facts.assuming(stmt.condition))
             return If(self._expr(stmt.condition, facts), body, self.body(stmt.otherwise, facts))
         converted = map_own_expressions(stmt, lambda expr: self._expr(expr, facts))
         return replace(stmt) if converted is stmt else converted
 
-    def _var(self, var: Var) -> Var:
+    def _var(self, var: Var, step: Expr | None = None) -> Var:
         if var.dtype is INDEX and var not in self._vars:
             assert var.bounds is not None
-            # A loop counter steps one past its last value.
-            counted = Interval(var.bounds.low, var.bounds.high + 1)
+            # A loop counter steps past its last value.
+            down, up = Facts().bounds(step) if step else (0, 1)
+            counted = Interval(var.bounds.low + min(down, 0), var.bounds.high + max(up, 1))
             self._vars[var] = type(var)(
                 var.name, INT32 if isinstance(var, LaunchIndex) else integer_type(counted), var.bounds
             )
@@ -86,7 +90,7 @@ class _Converter:
         if type(expr) is Const:
             converted: Expr = Const(expr.value, INT32)
             largest = abs(int(expr.value))
-        elif isinstance(expr, Var) and expr.bounds:
+        elif isinstance(expr, Var) and expr.bounds and self._var(expr).dtype is INT32:
             converted, largest = self._var(expr), max(-expr.bounds.low, expr.bounds.high + 1)
         elif (
             type(expr) is Op

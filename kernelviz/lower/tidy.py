@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from kernelviz.ir.bounds import Facts
-from kernelviz.ir.expr import FALSE, TRUE, Var, op, variables
+from kernelviz.ir.dtypes import INDEX
+from kernelviz.ir.expr import FALSE, TRUE, Var, has_effects, op, variables
 from kernelviz.ir.simplify import simplify
-from kernelviz.ir.stmt import Body, For, Function, If, Let, Stmt, expressions, map_bodies, map_own_expressions
+from kernelviz.ir.stmt import NESTS, Body, For, Function, If, Let, Stmt, While, expressions, map_bodies, map_own_expressions
 
 
 def simplify_statements(function: Function) -> Function:
@@ -23,15 +24,20 @@ def _simplified(body: Body, facts: Facts) -> Body:
     result: list[Stmt] = []
     for original in body:
         stmt = map_own_expressions(original, lambda expr: simplify(expr, facts))
-        if isinstance(stmt, For):
+        if isinstance(stmt, (For, While)):
             result.append(map_bodies(stmt, lambda inner: _simplified(inner, facts)))
         elif not isinstance(stmt, If):
             result.append(stmt)
+        elif stmt.otherwise:
+            sides = ((stmt.body, stmt.condition), (stmt.otherwise, op("not", stmt.condition)))
+            taken, otherwise = (_simplified(side, facts.assuming(condition)) for side, condition in sides)
+            is_known = stmt.condition in (TRUE, FALSE)
+            result += (taken if stmt.condition == TRUE else otherwise) if is_known else [If(stmt.condition, taken, otherwise)]
         elif stmt.condition != FALSE:
             inner = _simplified(stmt.body, facts.assuming(stmt.condition))
             if stmt.condition == TRUE:
                 result += inner
-            elif len(inner) == 1 and isinstance(inner[0], If):
+            elif len(inner) == 1 and isinstance(inner[0], If) and not inner[0].otherwise:
                 result.append(If(op("and", stmt.condition, inner[0].condition), inner[0].body))
             else:
                 result.append(If(stmt.condition, inner))
@@ -43,10 +49,10 @@ def _without_unused(body: Body, used: set[Var]) -> Body:
     kept: list[Stmt] = []
     for stmt in reversed(body):
         if isinstance(stmt, Let):
-            if stmt.var not in used:
+            if stmt.var not in used and (stmt.var.dtype is INDEX or not has_effects(stmt.value)):
                 continue
-            used.remove(stmt.var)
-        elif isinstance(stmt, (For, If)):
+            used.discard(stmt.var)
+        elif isinstance(stmt, NESTS):
             stmt = map_bodies(stmt, partial(_without_unused_inside, used=used))  # noqa: PLW2901
         used.update(var for expr in expressions(stmt) for var in variables(expr))
         kept.append(stmt)

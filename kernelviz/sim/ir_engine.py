@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,75 +37,66 @@ from kernelviz.ir.stmt import (
     For,
     Function,
     If,
+    Jump,
     Let,
+    PythonLine,
     Stmt,
     Store,
     VectorLoad,
     VectorStore,
+    While,
+    ends_in_return,
+    jumps_out_of,
+    nodes,
     expressions,
     nested,
     statements,
 )
+from kernelviz.sim.ir_steps import count_steps, own_steps, trip_count
+from kernelviz.sim.jumps import Jumps
 from kernelviz.sim import poison, warp_calls
 from kernelviz.sim.calls import call_step
 from kernelviz.sim.calls.registry import Evaluate
-from kernelviz.sim.lanes import Lanes, Mask, narrowed
+from kernelviz.sim.lanes import Lanes, Mask, both, narrowed
 from kernelviz.sim.local import LocalBuffer
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.memory import Region, SharedBuffer
-from kernelviz.sim.pace import ACCESS_STEPS
+from kernelviz.sim.pace import STEP_LIMIT
 from kernelviz.sim.poison import Poisoned
 
+__all__ = ["IrEngine", "count_steps", "trip_count"]
+
 _Execute = Callable[[Mask], None]
+Routine = Callable[[Sequence[Any], Sequence[Lanes], Mask], Lanes]  # takes the arrays and the scalars
 _NO_OFFSET = np.intp(0)
-
-
-def count_steps(body: Body) -> int:
-    """The most steps that one thread takes through `body`."""
-    return sum(
-        _own_steps(stmt) + (trip_count(stmt) * count_steps(nested(stmt)) if isinstance(stmt, For | If) else 0)
-        for stmt in body
-    )
-
-
-def trip_count(stmt: For | If) -> int:
-    """The most times that its body runs."""
-    if isinstance(stmt, If):
-        return 1
-    if not variables(stmt.start) and not variables(stmt.stop):
-        return int(evaluate(stmt.stop, {}) - evaluate(stmt.start, {}))
-    return Facts().bounds(stmt.var).high - Facts().bounds(stmt.var).low + 1
-
-
-def _own_steps(stmt: Stmt) -> int:
-    def cost(node: Expr | Stmt) -> int:
-        if isinstance(node, Load | Store | VectorLoad | VectorStore):
-            return (
-                2 if node.buffer.scope == "local" else ACCESS_STEPS * (2 if isinstance(node, Load | VectorLoad) else 4)
-            )
-        if isinstance(node, Call):
-            return node.what.steps
-        return 8 * ACCESS_STEPS if isinstance(node, Shuffle) else int(not isinstance(node, Const | Var))
-
-    return cost(stmt) + sum(cost(node) for expr in expressions(stmt) for node in walk(expr))
 
 
 class IrEngine:
     """Runs one function, a batch at a time."""
 
     def __init__(
-        self, function: Function, line_of: Mapping[Stmt, int], machine: Machine, arguments: Mapping[str, Region]
+        self, function: Function, line_of: Mapping[Stmt, int], machine: Machine, arguments: Mapping[str, Any]
     ) -> None:
-        self.steps: int | None = count_steps(function.body)
+        # A script's loops may depend on its data, so its work is known only once it has run.
+        self.steps = None if function.is_script else count_steps(function.body)
+        self._step_limit = STEP_LIMIT if function.is_script else np.inf
+        self._first_steps = sum(map(own_steps, statements(function.body))) if function.is_script else 0
         self.shared_bytes = sum(buffer.nbytes for buffer in function.allocations("shared"))
         self.machine, self._line_of = machine, line_of
-        self._values: dict[Var, Lanes] = {}
+        self._values: dict[Var, Lanes] = {var: arguments[var.name] for var in function.scalars}
         self.buffers: dict[Buffer, Any] = {buffer: arguments[buffer.name] for buffer in function.parameters}
         self.alive: Mask = None  # the threads that have not returned
         self._owners: dict[Buffer, Mask] = {}
         self._vectors: dict[Buffer, list[Lanes]] = {}
         self._axes: set[LaunchIndex] = set()
         self._shared = function.allocations("shared")
+        self._jumps = Jumps()
+        self._results: list[Lanes] = []  # of each device function that is running
+        self._routines: dict[str, Routine] = {}
+        self._is_in_routine = True
+        for routine in function.routines:
+            self._routines[routine.name] = self._routine(routine)
+        self._is_in_routine = False
         self._body = self._block(function.body)
 
     def run_batch(self) -> None:
@@ -112,16 +104,54 @@ class IrEngine:
         self._values.update({axis: batch.axes[axis.name].astype(axis.dtype.numpy) for axis in self._axes})
         for buffer in self._shared:
             self.buffers[buffer] = SharedBuffer(buffer.name, buffer.dtype.numpy, (buffer.size,), buffer.nbytes, batch)
+        self.alive, self._jumps = None, Jumps()
+        self.machine.steps += self._first_steps
         self._body(None)
 
+    def routine(self, name: str) -> Routine:
+        return self._routines[name]
+
+    def members(self, name: str, named: Expr, line: int) -> Evaluate:
+        """The lane mask of a warp-wide call, checked."""
+        machine, value = self.machine, self.expr(named, line)
+
+        def run(mask: Mask) -> Lanes:
+            members = machine.defined(value(mask), mask, f"names the lanes of {name} with", line)
+            warp_calls.check_members(machine, name, members, mask, self.alive, line)
+            return members
+
+        return run
+
+    def _routine(self, function: Function) -> Routine:
+        body, steps = self._block(function.body), sum(map(own_steps, statements(function.body)))
+        variables = (*function.scalars, *function.sizes)
+        nothing = function.result and function.result.numpy.type(0)
+
+        def run(arrays: Sequence[Any], scalars: Sequence[Lanes], mask: Mask) -> Lanes:
+            self.buffers.update(zip(function.parameters, arrays, strict=True))
+            self._values.update(zip(variables, scalars, strict=True))
+            self.machine.steps += steps
+            self._results.append(nothing)
+            with self._jumps.ending_here("return"):
+                body(mask)
+            return self._results.pop()
+
+        return run
+
     def _block(self, body: Body) -> _Execute:
-        steps = [self._statement(stmt, self._line_of[stmt]) for stmt in body if not isinstance(stmt, Comment)]
+        steps = [self._statement(s, self._line_of[s]) for s in body if not isinstance(s, Comment | PythonLine)]
 
         def run(mask: Mask) -> None:
             for step in steps:
                 step(mask)
 
-        return run
+        def run_until_all_have_left(mask: Mask) -> None:
+            for step in steps:
+                step(mask)
+                if (mask := self._jumps.remaining(mask)) is False:
+                    return
+
+        return run_until_all_have_left if jumps_out_of(body) else run
 
     def _statement(self, stmt: Stmt, line: int) -> _Execute:
         match stmt:
@@ -141,6 +171,10 @@ class IrEngine:
                 )
             case For():
                 return self._loop(stmt, line)
+            case While():
+                return self._while(stmt, line)
+            case Jump():
+                return self._jump(stmt, line)
             case If():
                 return self._branch(stmt, line)
             case Do(call):
@@ -175,7 +209,7 @@ class IrEngine:
         position, value = self.position(buffer, stmt.indices, line), self.expr(stmt.value, line)
         if buffer.scope == "local":
             return lambda mask: buffers[buffer].store(
-                position(mask), value(mask), mask, line, is_everyone=mask is self._owners[buffer]
+                position(mask), value(mask), mask, line, is_everyone=mask is self._owners.get(buffer, False)
             )
         return lambda mask: self.machine.store(buffers[buffer], position(mask), [value(mask)], mask, line)
 
@@ -194,38 +228,88 @@ class IrEngine:
         return run
 
     def _loop(self, stmt: For, line: int) -> _Execute:
-        machine, var, values = self.machine, stmt.var, self._values
-        start, stop, body = self.expr(stmt.start, line), self.expr(stmt.stop, line), self._block(stmt.body)
-        steps = 1 + sum(_own_steps(inner) for inner in statements(stmt.body))
+        machine, var, values, turn = self.machine, stmt.var, self._values, self._turn(stmt, line)
+        bounds = [self.expr(bound, line) for bound in (stmt.start, stmt.stop)]
+        stride = None if isinstance(stmt.step, Const) else self.expr(stmt.step, line)
+        goes_on, dtype = operator.gt if stmt.counts_down else operator.lt, var.dtype.numpy
+        constant = dtype.type(stmt.step.value if isinstance(stmt.step, Const) else 0)
 
         def run(mask: Mask) -> None:
-            counter, end = (machine.defined(bound(mask), mask, "loops up to", line) for bound in (start, stop))
-            while (going := narrowed(mask, counter < end)) is not False:
+            counter, end = (machine.defined(bound(mask), mask, "loops up to", line) for bound in bounds)
+            step = machine.defined(stride(mask), mask, "steps by", line).astype(dtype) if stride else constant
+            counter = counter.astype(dtype)
+            while (going := narrowed(mask, goes_on(counter, end))) is not False:
                 values[var] = counter
-                body(going)
-                machine.spend(steps, going, line)
-                counter = counter + 1
+                if (mask := turn(going)) is False:
+                    return
+                counter = counter + step
+
+        return self._ending_jumps(stmt, run)
+
+    def _while(self, stmt: While, line: int) -> _Execute:
+        condition, turn = self.expr(stmt.condition, line), self._turn(stmt, line)
+
+        def run(mask: Mask) -> None:
+            while mask is not False:
+                going = narrowed(mask, self.machine.defined(condition(mask), mask, "decides a loop with", line))
+                mask = False if going is False else turn(going)
+
+        return self._ending_jumps(stmt, run)
+
+    def _turn(self, loop: For | While, line: int) -> Callable[[Mask], Mask]:
+        """Runs the body once, and gives the threads that are still in the loop."""
+        body, has_jumps = self._block(loop.body), bool(jumps_out_of(loop.body))
+        steps = sum(map(own_steps, statements(loop.body))) + (own_steps(loop) if isinstance(loop, While) else 1)
+
+        def run(mask: Mask) -> Mask:
+            body(mask)
+            self.machine.spend(steps, mask, line, self._step_limit)
+            if not has_jumps:
+                return mask
+            self._jumps.end_turn()
+            return self._jumps.remaining(mask)
+
+        return run
+
+    def _ending_jumps(self, loop: For | While, execute: _Execute) -> _Execute:
+        def run(mask: Mask) -> None:
+            with self._jumps.ending_here("break", "continue"):
+                execute(mask)
+
+        return run if jumps_out_of(loop.body) else execute
+
+    def _jump(self, stmt: Jump, line: int) -> _Execute:
+        value, ends_thread = stmt.value and self.expr(stmt.value, line), stmt.kind == "return" and not self._is_in_routine
+
+        def run(mask: Mask) -> None:
+            if value:
+                result = value(mask)
+                self._results[-1] = result if mask is None else poison.select(mask, result, self._results[-1])
+            if ends_thread:
+                self.alive = both(self.alive, ~self.machine.batch.active(mask))
+            self._jumps.take(stmt.kind, mask)
 
         return run
 
     def _branch(self, stmt: If, line: int) -> _Execute:
-        condition, body = self.expr(stmt.condition, line), self._block(stmt.body)
-        otherwise, inside = self._block(stmt.otherwise), list(statements(nested(stmt)))
+        condition, inside = self.expr(stmt.condition, line), statements(nested(stmt))
+        sides = [(self._block(body), side) for body, side in ((stmt.body, True), (stmt.otherwise, False)) if body]
+        if ends_in_return(stmt.otherwise):  # first, or a barrier on the other side would miss those threads
+            sides.reverse()
         assigned = {inner.buffer for inner in inside if isinstance(inner, Store | VectorStore)}
-        has_effects = (
+        is_decisive = (
             any(buffer.scope != "local" for buffer in assigned)
-            or any(isinstance(inner, Barrier | Do) for inner in inside)
-            or any(isinstance(node, Shuffle) for inner in inside for e in expressions(inner) for node in walk(e))
+            or any(isinstance(inner, Barrier | Jump) for inner in inside)
+            or any(isinstance(n, Shuffle) or (isinstance(n, Call) and not n.what.is_pure) for n in nodes(nested(stmt)))
         )
 
         def run(mask: Mask) -> None:
             verdict = condition(mask)
-            if has_effects:
+            if is_decisive:
                 verdict = self.machine.defined(verdict, mask, "decides a store, barrier or shuffle with", line)
-            if (taken := narrowed(mask, poison.plain(verdict))) is not False:
-                body(taken)
-            if stmt.otherwise and (taken := narrowed(mask, ~poison.plain(verdict))) is not False:
-                otherwise(taken)
+            for body, side in sides:
+                if (taken := narrowed(mask, poison.plain(verdict) if side else ~poison.plain(verdict))) is not False:
+                    body(taken)
             if type(verdict) is Poisoned:
                 for buffer in assigned & self.buffers.keys():
                     self.buffers[buffer].taint(verdict.origin if mask is None else np.where(mask, verdict.origin, 0))
@@ -234,7 +318,7 @@ class IrEngine:
 
     def _barrier(self, mask: Mask, line: int) -> None:
         machine = self.machine
-        if mask is not None and (missing := mask.any(axis=1, keepdims=True) & ~mask).any():
+        if mask is not None and (missing := both(self.alive, mask.any(axis=1, keepdims=True) & ~mask)).any():
             machine.reporter.divergent_barrier(mask, missing, line, None)
         machine.barrier(mask)
 
@@ -256,9 +340,9 @@ class IrEngine:
                 return call_step(expr, self, line)
             case Shuffle():
                 return self._shuffle(expr, line)
-            case Op("and", (a, b)) if loads(b):
+            case Op("and", (a, b)) if _reaches_out(b):
                 return self._select(Select(a, b, FALSE), line)
-            case Op("or", (a, b)) if loads(b):
+            case Op("or", (a, b)) if _reaches_out(b):
                 return self._select(Select(a, TRUE, b), line)
             case Op():
                 return self._operation(expr, line)
@@ -302,11 +386,12 @@ class IrEngine:
 
     def _shuffle(self, expr: Shuffle, line: int) -> Evaluate:
         machine, width = self.machine, np.intp(expr.width)
-        named, value, operand = (self.expr(e, line) for e in (expr.mask, expr.value, expr.operand))
+        named = self.members(SHUFFLE_INTRINSICS[expr.mode], expr.mask, line)
+        value, operand = self.expr(expr.value, line), self.expr(expr.operand, line)
+        return lambda mask: warp_calls.shuffle(
+            machine, expr.mode, named(mask), value(mask), operand(mask), width, mask, line
+        )[0]
 
-        def run(mask: Mask) -> Lanes:
-            members = machine.defined(named(mask), mask, "names a shuffle's lanes with", line)
-            warp_calls.check_members(machine, SHUFFLE_INTRINSICS[expr.mode], members, mask, None, line)
-            return warp_calls.shuffle(machine, expr.mode, members, value(mask), operand(mask), width, mask, line)[0]
 
-        return run
+def _reaches_out(expr: Expr) -> bool:
+    return any(isinstance(node, Load | Shuffle | Call) for node in walk(expr))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from kernelviz.hardware.warp import FULL_MASK, SHUFFLE_WIDTHS, WARP_SIZE, ShuffleMode, shuffle_source
@@ -10,6 +12,8 @@ from kernelviz.sim.lanes import Batch, Lanes, Mask, both, rows_of
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.memory import take_by_row
 from kernelviz.sim.poison import Cause, Poisoned, plain
+
+LANES = np.arange(WARP_SIZE, dtype=np.uint32)
 
 
 def check_members(machine: Machine, name: str, members: Lanes, mask: Mask, alive: Mask, line: int) -> None:
@@ -78,3 +82,31 @@ def shuffle(
             result = poison.poisoned(result, origin, mask)
     machine.log.shuffle(line, mode, mask, members, operand, width, lane, value, result)
     return result, in_range
+
+
+def sync_warp(machine: Machine, members: Lanes, mask: Mask) -> None:
+    if machine.options.check:
+        machine.ordering.sync_warp(members, mask)
+
+
+def vote(machine: Machine, kind: str, members: Lanes, condition: Lanes, mask: Mask) -> Lanes:
+    batch = machine.batch
+    voters, ayes = members & batch.ballot(mask), members & batch.ballot(both(mask, plain(condition)))
+    result = {"ballot": ayes, "any": ayes != 0, "all": ayes == voters, "uni": (ayes == 0) | (ayes == voters)}[kind]
+    return undefined_if_any(result, condition, machine, members, mask)
+
+
+def partners(machine: Machine, members: Lanes, mask: Mask, value: Lanes) -> tuple[Any, Any]:
+    """For each thread, along a last axis: its warp's 32 values, and which of them take part."""
+    batch = machine.batch
+    takes_part = (members & batch.ballot(mask))[:, :, None] >> LANES & 1 != 0
+    return np.broadcast_arrays(batch.by_thread(batch.by_warp(value, 0)), takes_part)  # type: ignore[return-value]
+
+
+def undefined_if_any(result: Lanes, value: Lanes, machine: Machine, members: Lanes, mask: Mask) -> Lanes:
+    if type(value) is not Poisoned:
+        return result
+    origins, takes_part = partners(machine, members, mask, value.origin)
+    return poison.poisoned(result, origins.max(axis=2, where=takes_part, initial=0), mask)
+
+

@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from kernelviz.sim.lanes import Mask
+from kernelviz.sim.machine import Machine
 from kernelviz.sim.ptx.semantics import F64, S32, S64, U32, U64, Type
 
 _SPECIFIER = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXeEfFgGaAcsp%])")
 _MAX_FIELD = 1024
+MAX_PRINTF_CALLS = 10_000
+
+
+def printing_threads(machine: Machine, mask: Mask) -> Iterator[tuple[int, int]]:
+    """The place of each thread whose text there is still room for. The caller adds it to `machine.printed`."""
+    batch, printed = machine.batch, machine.printed
+    active = batch.spread(batch.active(mask), batch.blocks)
+    for row, thread in np.argwhere(active)[: max(0, MAX_PRINTF_CALLS + 1 - len(printed))].tolist():
+        if len(printed) == MAX_PRINTF_CALLS:
+            printed.append(f"[printf calls after the first {MAX_PRINTF_CALLS:,} are left out]\n")
+        else:
+            yield row, thread
 
 
 def format_text(template: str, read: Callable[[int, Type], Any], read_text: Callable[[int], str]) -> str:

@@ -20,7 +20,6 @@ from kernelviz.sim.ptx.semantics import PRED, S32, U32, Modifiers, Type, Unsuppo
 from kernelviz.sim.ptx.steps import StepWriter, as_type
 
 _SHUFFLE_MODES: dict[str, ShuffleMode] = {"idx": "index", "up": "up", "down": "down", "bfly": "xor"}
-_LANES = np.arange(WARP_SIZE, dtype=np.uint32)
 
 # Takes the machine, the members, the threads, the line and the operands. Gives the results.
 Run = Callable[..., Sequence[Lanes]]
@@ -86,8 +85,7 @@ def _warp_call(m: Modifiers) -> tuple[str, Run, tuple[Type, ...]]:
 
 
 def _sync_warp(machine: Machine, members: Lanes, mask: Mask, _line: int) -> list[Lanes]:
-    if machine.options.check:
-        machine.ordering.sync_warp(members, mask)
+    warp_calls.sync_warp(machine, members, mask)
     return []
 
 
@@ -108,41 +106,24 @@ def _shuffle(
 
 
 def _vote(kind: str, machine: Machine, members: Lanes, mask: Mask, line: int, vote: Lanes) -> list[Lanes]:
-    batch = machine.batch
-    voters, ayes = members & batch.ballot(mask), members & batch.ballot(both(mask, poison.plain(vote)))
-    result = {"ballot": ayes, "any": ayes != 0, "all": ayes == voters, "uni": (ayes == 0) | (ayes == voters)}[kind]
-    return [_undefined_if_any(result, vote, machine, members, mask)]
-
-
-def _partners(machine: Machine, members: Lanes, mask: Mask, value: Lanes) -> tuple[Any, Any]:
-    """For each thread, along a last axis: its warp's 32 values, and which of them take part."""
-    batch = machine.batch
-    takes_part = (members & batch.ballot(mask))[:, :, None] >> _LANES & 1 != 0
-    return np.broadcast_arrays(batch.by_thread(batch.by_warp(value, 0)), takes_part)  # type: ignore[return-value]
-
-
-def _undefined_if_any(result: Lanes, value: Lanes, machine: Machine, members: Lanes, mask: Mask) -> Lanes:
-    if type(value) is not poison.Poisoned:
-        return result
-    origins, takes_part = _partners(machine, members, mask, value.origin)
-    return poison.poisoned(result, origins.max(axis=2, where=takes_part, initial=0), mask)
+    return [warp_calls.vote(machine, kind, members, vote, mask)]
 
 
 def _match(
     kind: str, dtype: Type, machine: Machine, members: Lanes, mask: Mask, _line: int, value: Lanes
 ) -> list[Lanes]:
     own = machine.batch.spread(poison.plain(as_type(value, dtype)))
-    values, takes_part = _partners(machine, members, mask, own)
-    same = ((takes_part & (values == own[:, :, None])) << _LANES).sum(axis=2, dtype=U32)
+    values, takes_part = warp_calls.partners(machine, members, mask, own)
+    same = ((takes_part & (values == own[:, :, None])) << warp_calls.LANES).sum(axis=2, dtype=U32)
     all_agree = same == members & machine.batch.ballot(mask)
     results = [same] if kind == "any" else [np.where(all_agree, same, 0), all_agree]
-    return [_undefined_if_any(result, value, machine, members, mask) for result in results]
+    return [warp_calls.undefined_if_any(result, value, machine, members, mask) for result in results]
 
 
 def _reduce(
     kind: str, dtype: Type, machine: Machine, members: Lanes, mask: Mask, _line: int, value: Lanes
 ) -> list[Lanes]:
-    values, takes_part = _partners(machine, members, mask, poison.plain(as_type(value, dtype)))
+    values, takes_part = warp_calls.partners(machine, members, mask, poison.plain(as_type(value, dtype)))
     identity = {"min": np.iinfo(dtype).max, "max": np.iinfo(dtype).min, "and": ~dtype.type(0)}.get(kind, 0)
     result = COMBINERS[kind].reduce(values, axis=2, dtype=dtype, where=takes_part, initial=identity)
-    return [_undefined_if_any(result, value, machine, members, mask)]
+    return [warp_calls.undefined_if_any(result, value, machine, members, mask)]

@@ -1,0 +1,46 @@
+"""Warp barriers, votes, fences and atomics."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from kernelviz.ir.calls import Atomic, Fence, SyncWarp, Vote
+from kernelviz.ir.expr import Call
+from kernelviz.sim import warp_calls
+from kernelviz.sim.calls.registry import Evaluate, runs
+from kernelviz.sim.lanes import Lanes, Mask
+from kernelviz.sim.ptx import atomics
+
+if TYPE_CHECKING:
+    from kernelviz.sim.ir_engine import IrEngine
+
+
+@runs(SyncWarp)
+def _sync_warp(_: SyncWarp, call: Call, engine: IrEngine, line: int) -> Evaluate:
+    members = engine.members("__syncwarp", call.args[0], line)
+    return lambda mask: warp_calls.sync_warp(engine.machine, members(mask), mask)
+
+
+@runs(Fence)
+def _fence(_fence: Fence, _call: Call, engine: IrEngine, _line: int) -> Evaluate:
+    return lambda mask: engine.machine.ordering.fence(mask)  # noqa: PLW0108 (each launch has its own ordering)
+
+
+@runs(Vote)
+def _vote(vote: Vote, call: Call, engine: IrEngine, line: int) -> Evaluate:
+    members, condition = engine.members(f"__{vote.kind}_sync", call.args[0], line), engine.expr(call.args[1], line)
+    return lambda mask: warp_calls.vote(engine.machine, vote.kind, members(mask), condition(mask), mask)
+
+
+@runs(Atomic)
+def _atomic(atomic: Atomic, call: Call, engine: IrEngine, line: int) -> Evaluate:
+    (element,) = call.pointed_at("update")
+    position = engine.position(element.buffer, element.indices, line)
+    operands, is_swap = [engine.expr(arg, line) for arg in call.args[1:]], atomic.operation == "cas"
+    update = atomics.compare_and_swap if is_swap else atomics.combining(atomics.COMBINERS[atomic.operation])
+
+    def run(mask: Mask) -> Lanes:
+        region, values = engine.buffers[element.buffer], [operand(mask) for operand in operands]
+        return engine.machine.atomic(region, position(mask), values, update, mask, line, is_swap=is_swap)
+
+    return run
