@@ -23,6 +23,7 @@ from kernelviz.sim.machine import Options
 from kernelviz.sim.pace import work
 from kernelviz.sim.reference import Reference
 from kernelviz.sim.sources import GivenArray
+from kernelviz.sim.tile_log import TileCall
 
 # Of simulated work, about a microsecond each. A first look is quick; a block that needs more is then run again.
 QUICK_BUDGET, FULL_BUDGET = 150_000, 8_000_000
@@ -63,6 +64,7 @@ class BlockStudy:
     totals: dict[Site, Totals]  # whose `worst` is the most wasteful request
     worst_by_warp: dict[Site, dict[int, Request]]
     is_complete: bool
+    tile_calls: tuple[TileCall, ...] = ()
 
     def request(self, site: Site, warp: int | None) -> Request | None:
         """The most wasteful at `site`, of one warp or of any."""
@@ -88,7 +90,8 @@ def study_block(kernel: Kernel, position: int, block: int, budget: int | None = 
         if worst[site]
     }
     touches = touches_of(logs, shapes, is_complete)
-    return BlockStudy(trace.findings, machine.log.shuffles, touches, totals, worst, is_complete)
+    tile_calls = tuple(machine.log.tile_calls.values())
+    return BlockStudy(trace.findings, machine.log.shuffles, touches, totals, worst, is_complete, tile_calls)
 
 
 def busiest_launch(kernel: Kernel) -> int:

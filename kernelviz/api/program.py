@@ -14,6 +14,7 @@ from kernelviz.api.launch_shape import LaunchShape
 from kernelviz.cuda.launch import Launch
 from kernelviz.cuda.printer import Module
 from kernelviz.hardware.devices import Device
+from kernelviz.hardware.fragments import multiplies_on_tensor_cores
 from kernelviz.ir.algorithm import Algorithm
 from kernelviz.sim.ir_engine import IrEngine
 from kernelviz.sim.launcher import Engine
@@ -59,6 +60,10 @@ class Program(ABC):
 
     def launch_shapes(self) -> Sequence[LaunchShape]:
         return [LaunchShape(x.name, x.grid, x.block, x.shared_bytes, x.arguments) for x in self.launches({})]
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return multiplies_on_tensor_cores(self.source)
 
     def for_sizes(self, scalars: Mapping[str, Any]) -> Program:
         """This program with numbers in place of symbolic sizes, if `scalars` gives them all."""

@@ -30,6 +30,7 @@ _RESERVED = {
 # Families of macros and types that CUDA's and C's headers define.
 _RESERVED_PATTERN = re.compile(
     r"(cuda|CU|NV|M_|FLT_|DBL_|HUGE_).*[^_]|[A-Z0-9]+_(MAX|MIN|BIT)|(make_)?u?(char|short|int|long|longlong|float|double)\d+"
+    r"|ldmatrix_x\d(_trans)?|mma_m16n8k\d+_[a-z]+\d+|pack_register"
 )
 _PLAIN = re.compile(r"[A-Za-z](?:_?[A-Za-z0-9])*_?")
 

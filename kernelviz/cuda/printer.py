@@ -12,7 +12,7 @@ from kernelviz.cuda.names import Names
 from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.features import Feature
 from kernelviz.hardware.limits import AXES
-from kernelviz.ir.expr import TRUE, Const, Expr, Load, Op, op
+from kernelviz.ir.expr import TRUE, Buffer, Const, Expr, Load, Op, op
 from kernelviz.ir.extents import number_or_text
 from kernelviz.ir.stmt import (
     Allocate,
@@ -143,7 +143,8 @@ class _Printer(ExpressionPrinter):
                     yield _INDENT + extent_comment(axis, number_or_text(function.bindings[axis].extent)), None
             if function.dynamic_shared_bytes:
                 pool = self.names.declare(_SHARED_POOL, _SHARED_POOL)
-                yield f"{_INDENT}extern __shared__ __align__(16) unsigned char {pool}[];", None
+                alignment = max((s.alignment for s in function.body if isinstance(s, Allocate)), default=16)
+                yield f"{_INDENT}extern __shared__ __align__({alignment}) unsigned char {pool}[];", None
             yield from self._block(function.body)
 
     def _pointer(self, function: Function, buffer: Buffer) -> str:
@@ -205,7 +206,8 @@ class _Printer(ExpressionPrinter):
                 with self.names.scope():
                     name = self.names.declare(var, var.name)
                     test = f"{name} {'>' if stmt.counts_down else '<'} {self.text(stop, 8, not stmt.counts_down)}"
-                    yield f"for ({self.c_type(var.dtype)} {name} = {self.text(first)}; {test}; {self._step(name, stmt.step)}) {{", stmt
+                    start = f"{self.c_type(var.dtype)} {name} = {self.text(first)}"
+                    yield f"for ({start}; {test}; {self._step(name, stmt.step)}) {{", stmt
                     yield from self._block(body)
             case While(condition, body):
                 yield f"while ({self.text(condition)}) {{", stmt

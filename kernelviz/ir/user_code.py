@@ -15,7 +15,7 @@ from kernelviz.ir.expr import Call, Expr, Intrinsic, Use, walk
 
 @dataclass(frozen=True)
 class UserFunction(Intrinsic):
-    """`defined` are the names of all the functions in `source`. `uses` says what each parameter points to, if anything."""
+    """`defined` names every function in `source`. `uses` says, of each pointer, what is done with it."""
 
     name: str
     source: str

@@ -9,7 +9,19 @@ from kernelviz.ir.bounds import Facts
 from kernelviz.ir.dtypes import INDEX
 from kernelviz.ir.expr import FALSE, TRUE, Var, has_effects, op, variables
 from kernelviz.ir.simplify import simplify
-from kernelviz.ir.stmt import NESTS, Body, For, Function, If, Let, Stmt, While, expressions, map_bodies, map_own_expressions
+from kernelviz.ir.stmt import (
+    NESTS,
+    Body,
+    For,
+    Function,
+    If,
+    Let,
+    Stmt,
+    While,
+    expressions,
+    map_bodies,
+    map_own_expressions,
+)
 
 
 def simplify_statements(function: Function) -> Function:
@@ -32,7 +44,9 @@ def _simplified(body: Body, facts: Facts) -> Body:
             sides = ((stmt.body, stmt.condition), (stmt.otherwise, op("not", stmt.condition)))
             taken, otherwise = (_simplified(side, facts.assuming(condition)) for side, condition in sides)
             is_known = stmt.condition in (TRUE, FALSE)
-            result += (taken if stmt.condition == TRUE else otherwise) if is_known else [If(stmt.condition, taken, otherwise)]
+            result += (
+                (taken if stmt.condition == TRUE else otherwise) if is_known else [If(stmt.condition, taken, otherwise)]
+            )
         elif stmt.condition != FALSE:
             inner = _simplified(stmt.body, facts.assuming(stmt.condition))
             if stmt.condition == TRUE:

@@ -26,6 +26,7 @@ class Loop:
     binding: str | None = None
     unroll: int | None = None  # 0 unrolls it whole
     is_vector: bool = False
+    tensor_core: str | None = None  # "mma" or "wmma", on the three loops that a warp does at once
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS
-from kernelviz.ir.bounds import Facts
 from kernelviz.ir.expr import (
     FALSE,
     TRUE,
@@ -23,8 +22,6 @@ from kernelviz.ir.expr import (
     Select,
     Shuffle,
     Var,
-    loads,
-    variables,
     walk,
 )
 from kernelviz.ir.operations import OPERATIONS, convert, evaluate
@@ -47,20 +44,19 @@ from kernelviz.ir.stmt import (
     While,
     ends_in_return,
     jumps_out_of,
-    nodes,
-    expressions,
     nested,
+    nodes,
     statements,
 )
-from kernelviz.sim.ir_steps import count_steps, own_steps, trip_count
-from kernelviz.sim.jumps import Jumps
 from kernelviz.sim import poison, warp_calls
 from kernelviz.sim.calls import call_step
 from kernelviz.sim.calls.registry import Evaluate
+from kernelviz.sim.ir_steps import count_steps, own_steps, trip_count
+from kernelviz.sim.jumps import Jumps
 from kernelviz.sim.lanes import Lanes, Mask, both, narrowed
 from kernelviz.sim.local import LocalBuffer
 from kernelviz.sim.machine import Machine
-from kernelviz.sim.memory import Region, SharedBuffer
+from kernelviz.sim.memory import SharedBuffer
 from kernelviz.sim.pace import STEP_LIMIT
 from kernelviz.sim.poison import Poisoned
 
@@ -279,7 +275,10 @@ class IrEngine:
         return run if jumps_out_of(loop.body) else execute
 
     def _jump(self, stmt: Jump, line: int) -> _Execute:
-        value, ends_thread = stmt.value and self.expr(stmt.value, line), stmt.kind == "return" and not self._is_in_routine
+        value, ends_thread = (
+            stmt.value and self.expr(stmt.value, line),
+            stmt.kind == "return" and not self._is_in_routine,
+        )
 
         def run(mask: Mask) -> None:
             if value:

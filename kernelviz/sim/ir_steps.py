@@ -37,5 +37,3 @@ def own_steps(stmt: Stmt) -> int:
         return 8 * ACCESS_STEPS if isinstance(node, Shuffle) else int(not isinstance(node, Const | Var | PythonLine))
 
     return cost(stmt) + sum(cost(node) for expr in expressions(stmt) for node in walk(expr))
-
-

@@ -108,5 +108,3 @@ def undefined_if_any(result: Lanes, value: Lanes, machine: Machine, members: Lan
         return result
     origins, takes_part = partners(machine, members, mask, value.origin)
     return poison.poisoned(result, origins.max(axis=2, where=takes_part, initial=0), mask)
-
-
