@@ -97,6 +97,7 @@ class Schedule:
         order: Sequence[int] | None = None,
         prefetch: bool = False,
         double_buffer: bool = False,
+        stages: int = 1,
     ) -> Schedule:
         """Copy what is read of `tensor` under the loop `at` into "shared", "local" or "warp" storage.
 
@@ -106,6 +107,8 @@ class Schedule:
 
         With `prefetch`, each turn of `at` loads the next turn's shared copy into registers before it does its work.
         With `double_buffer`, turns alternate between two shared copies, which saves one barrier in each.
+        With `stages` of 2 or more, turns go round that many shared copies, and `cp.async` (sm_80 and later) fills the
+        others while one is read.
         """
         if order is not None and not isinstance(order, Iterable):
             raise ScheduleError(f"order= lists the tensor's dimensions, such as (1, 0); it got {order!r}.")
@@ -117,8 +120,9 @@ class Schedule:
             and tuple(whole_number(d, "A dimension in order=", ScheduleError, 0) for d in order),
             "prefetch": _switch(prefetch, "prefetch"),
             "double_buffer": _switch(double_buffer, "double_buffer"),
+            "stages": whole_number(stages, "stages", ScheduleError),
         }
-        given = {name: value for name, value in options.items() if value != {"vector": 1}.get(name, 0)}
+        given = {name: value for name, value in options.items() if value != {"vector": 1, "stages": 1}.get(name, 0)}
         return self._then("cache_read", self._tensor_name(tensor), cache_scope(scope), **given)
 
     def cache_write(self, tensor: TensorName, scope: str, at: LoopName) -> Schedule:

@@ -9,7 +9,7 @@ from kernelviz.api.schedule import Schedule
 from kernelviz.cuda.launch import extent_comment
 from kernelviz.cuda.scanner import find_kernels, line_at
 from kernelviz.ir.expr import LaunchIndex, loads, variables
-from kernelviz.ir.stmt import For, Function, Let, Stmt, Store, VectorLoad, VectorStore, expressions, statements
+from kernelviz.ir.stmt import Do, For, Function, Let, Stmt, Store, VectorLoad, VectorStore, expressions, statements
 from kernelviz.lower.indices import name_prefix
 from kernelviz.schedule.plan import Loop, Stage
 
@@ -71,13 +71,11 @@ def _serial_statements(function: Function, stage: Stage, loop: Loop) -> list[Stm
 def _fetch_statements(everything: list[Stmt], stage: Stage) -> list[Stmt]:
     """The stores to the copy, with the loops, indices and wide loads that serve them."""
     prefix = name_prefix(stage)
-    found: set[Stmt] = {
-        stmt for stmt in everything if isinstance(stmt, Store | VectorStore) and _stores_to(stmt, stage.name)
-    }
+    found = {stmt for stmt in everything if _is_store_to(stmt, stage.name)}
     needed: set[object] = set()
     for stmt in reversed(everything):
         if isinstance(stmt, Let | For):
-            is_part = stmt.var.name.startswith(prefix) and stmt.var in needed
+            is_part = stmt.var.name.removeprefix("first_").startswith(prefix) and stmt.var in needed
             needed.discard(stmt.var)
         else:
             is_part = stmt in found or (isinstance(stmt, VectorLoad) and stmt.target in needed)
@@ -89,10 +87,16 @@ def _fetch_statements(everything: list[Stmt], stage: Stage) -> list[Stmt]:
 
 
 def _stores_to(stmt: Stmt, name: str) -> bool:
-    return any(isinstance(inner, Store | VectorStore) and inner.buffer.name == name for inner in statements((stmt,)))
+    return any(_is_store_to(inner, name) for inner in statements((stmt,)))
+
+
+def _is_store_to(stmt: Stmt, name: str) -> bool:
+    if isinstance(stmt, Do):
+        return any(pointer.buffer.name == name for pointer in stmt.call.pointed_at("write"))
+    return isinstance(stmt, Store | VectorStore) and stmt.buffer.name == name
 
 
 def _is_wide_access_of(stmt: Stmt, stage: Stage) -> bool:
     if isinstance(stmt, VectorLoad):
         return stmt.buffer.name in {buffer.name for buffer in stage.reads}
-    return isinstance(stmt, VectorStore) and stmt.buffer.name == stage.name
+    return isinstance(stmt, VectorStore | Do) and _is_store_to(stmt, stage.name)

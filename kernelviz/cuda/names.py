@@ -21,6 +21,7 @@ _BUILT_IN = """
     threadIdx blockIdx blockDim gridDim warpSize dim3 half half2 size_t ptrdiff_t main assert printf offsetof errno
     stdin stdout stderr linux unix min max abs llabs isnan isinf floor_div floor_mod Vector NULL EOF NAN INFINITY
     atomicAdd atomicMin atomicMax atomicAnd atomicOr atomicXor atomicExch atomicCAS
+    from_bits from_pairs pair_at pack_4_bits unpack_int4 unpack_uint4 wrap_int4 wrap_uint4 saturate_int4 saturate_uint4
 """
 _RESERVED = {
     *_KEYWORDS.split(),

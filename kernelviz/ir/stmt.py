@@ -160,6 +160,7 @@ class Function:
     scalars: tuple[Var, ...] = ()
     result: DType | None = None
     routines: tuple[Function, ...] = ()  # the script's device functions, each before those that call it
+    pipelined: frozenset[Buffer] = frozenset()  # those of `double_buffered` whose stages cp.async fills
 
     @property
     def output(self) -> Buffer:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kernelviz.hardware.devices import Device
 from kernelviz.ir.stmt import Function
+from kernelviz.lower.async_stores import make_stores_asynchronous
 from kernelviz.lower.barriers import place_barriers
 from kernelviz.lower.c_integers import choose_c_integers
 from kernelviz.lower.flatten import flatten_indices
@@ -19,6 +20,7 @@ PASSES = (
     flatten_indices,
     simplify_statements,
     vectorize,
+    make_stores_asynchronous,
     drop_unused_indices,
     choose_c_integers,
     widen_narrow_floats,

@@ -83,6 +83,7 @@ class Cache:
     order: tuple[int, ...] | None = None
     prefetch: bool = False
     double_buffer: bool = False
+    stages: int = 1  # above 1, a cp.async pipeline
 
 
 @dataclass(frozen=True, eq=False)
