@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from kernelviz.api.compiled import CompiledCode
+from kernelviz.api.launch_rules import check_module
 from kernelviz.api.program import Parameter, Program, Role
 from kernelviz.cuda.launch import Launch
 from kernelviz.cuda.nvrtc import compile_cuda
 from kernelviz.cuda.printer import Module, launch_of
-from kernelviz.errors import ArgumentError, KernelvizError
+from kernelviz.errors import ArgumentError, KernelvizError, LaunchError
 from kernelviz.hardware.devices import Device
 from kernelviz.hardware.features import require_features
 from kernelviz.hardware.limits import check_extents
@@ -37,6 +38,7 @@ class BuiltProgram(Program):
         self.algorithm, self.module, self.device, self.source = algorithm, module, device, module.source
         if device:
             require_features(module.features, device.capability, device.name)
+        check_module(module, device, self.code)
 
     @cached_property
     def code(self) -> CompiledCode:  # type: ignore[override]
@@ -69,11 +71,16 @@ class BuiltProgram(Program):
         vars(sized).pop("parameters", None)
         sized.code, sized.algorithm = self.code, specializer.algorithm(self.algorithm)
         functions = tuple(map(specializer.function, self.module.functions))
-        _check_sized(sized.algorithm, functions, ", ".join(f"{name} = {value}" for name, value in sizes.items()))
+        given = ", ".join(f"{name} = {value}" for name, value in sizes.items())
+        _check_sized(sized.algorithm, functions, given)
         launches = tuple(launch_of(f, launch.name) for f, launch in zip(functions, self.module.launches, strict=True))
         old, new = ([s for f in group for s in statements(f.body)] for group in (self.module.functions, functions))
         line_of = {stmt: self.module.line_of[original] for stmt, original in zip(new, old, strict=True)}
         sized.module = replace(self.module, functions=functions, launches=launches, line_of=line_of)
+        try:
+            check_module(sized.module, self.device, self.code)
+        except LaunchError as error:
+            raise LaunchError(f"With {given}, {error}") from None
         return sized
 
     @property

@@ -9,6 +9,7 @@ from kernelviz.api.built import BuiltProgram
 from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.printer import print_module
 from kernelviz.errors import ScheduleError, whole_number
+from kernelviz.hardware.attributes import as_bounds, as_cluster
 from kernelviz.hardware.devices import optional_device
 from kernelviz.ir.algorithm import collect_algorithm, placeholders_read
 from kernelviz.ir.expr import Buffer
@@ -155,6 +156,26 @@ class Schedule:
             "require_threads", *(whole_number(n, "A number of threads", ScheduleError) for n in (low, high))
         )
 
+    def launch_bounds(
+        self,
+        threads: int | None = None,
+        min_blocks: int | None = None,
+        max_cluster: int | None = None,
+        *,
+        stage: TensorName | None = None,
+    ) -> Schedule:
+        """Set the arguments of `__launch_bounds__`, for the launch of `stage` or else of the last output.
+
+        `threads` is the most in a block, and by default the block's own size. `min_blocks` makes the compiler
+        leave registers for so many blocks on a multiprocessor. `max_cluster` is the most blocks in a cluster.
+        """
+        given = {name: n for name, n in as_bounds(threads, min_blocks, max_cluster)._asdict().items() if n}
+        return self._then("launch_bounds", **given, **self._stage_option(stage))
+
+    def cluster(self, x: int | Sequence[int], y: int = 1, z: int = 1, *, stage: TensorName | None = None) -> Schedule:
+        """Launch the blocks of `stage`, or else of the last output, in clusters of this shape."""
+        return self._then("cluster", *as_cluster(x, y, z), **self._stage_option(stage))
+
     def build(self, device: str | None = None, shuffle: str = "width") -> Kernel:
         """Lower, verify and print. `device` is "T4", "H100", "sm_90"...; None means the limits that all share.
 
@@ -186,6 +207,9 @@ class Schedule:
         if (named := self._plan.algorithm.named.get(tensor._buffer)) is None:
             raise ScheduleError(f"The tensor {tensor.name!r} is not part of this algorithm. Was its cell run again?")
         return named.name
+
+    def _stage_option(self, stage: TensorName | None) -> dict[str, str]:
+        return {} if stage is None else {"stage": self._tensor_name(stage)}
 
     def _then(self, method: str, *args: Any, **options: Any) -> Schedule:
         return self._replay(self._plan, self._steps, [Step(method, args, tuple(options.items()))])

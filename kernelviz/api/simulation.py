@@ -17,6 +17,7 @@ from kernelviz.sim.machine import Machine, Options, StopLaunch
 from kernelviz.sim.memory import GlobalBuffer
 from kernelviz.sim.pace import watched_by
 from kernelviz.sim.races import LoadsNotTracked
+from kernelviz.sim.teams import with_teammates
 
 _QUIET_SECONDS = 5
 _MAX_QUOTED_FINDINGS = 5
@@ -38,8 +39,9 @@ def simulate(
     options: Options,
     engine: str | None = None,
 ) -> Trace:
-    """Run the launches in `blocks` on copies of the arguments."""
+    """Run the launches in `blocks` on copies of the arguments. A block brings along those that it may wait for."""
     launches = program.launches(scalars_of(arguments))
+    blocks = {position: with_teammates(launches[position], chosen) for position, chosen in blocks.items()}
     sparse = any(chosen != range(launches[position].blocks) for position, chosen in blocks.items())
     arrays = arrays_of(arguments)
     sources = {argument.contents: (name, argument.source) for name, argument in reversed(arrays.items())}

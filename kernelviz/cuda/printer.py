@@ -10,6 +10,7 @@ from kernelviz.cuda.expressions import ExpressionPrinter
 from kernelviz.cuda.launch import Launch, extent_comment
 from kernelviz.cuda.names import Names
 from kernelviz.errors import AlgorithmError
+from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.features import Feature
 from kernelviz.hardware.limits import AXES
 from kernelviz.ir.expr import TRUE, Buffer, Const, Expr, Load, Op, op
@@ -80,7 +81,9 @@ def print_module(functions: Sequence[Function], user_functions: Iterable[UserFun
 def launch_of(function: Function, name: str) -> Launch:
     x, y, z = map(number_or_text, function.grid)
     arguments = (*(b.name for b in function.parameters), *(var.name for var in (*function.scalars, *function.sizes)))
-    return Launch(name, (x, y, z), function.block, function.dynamic_shared_bytes, arguments)
+    attributes = function.attributes
+    declared = attributes.cluster or ONE_BLOCK, attributes.cooperative, attributes.bounds_for(function.threads)
+    return Launch(name, (x, y, z), function.block, function.dynamic_shared_bytes, arguments, *declared)
 
 
 def _wanted_names(functions: Sequence[Function]) -> Iterator[str]:
@@ -127,11 +130,7 @@ class _Printer(ExpressionPrinter):
             ]
             parameters += [f"{self.c_type(var.dtype)} {self.names.declare(var, var.name)}" for var in function.scalars]
             parameters += [f"long long {size.name}" for size in function.sizes]
-            if function.bindings or not function.is_script:
-                head = f'extern "C" __global__ void __launch_bounds__({function.threads}) {self.names[function]}('
-            else:
-                result = self.c_type(function.result) if function.result else "void"
-                head = f"__device__ {result} {self.names[function.name]}("
+            head = self._head(function)
             if len(one_line := f"{head}{', '.join(parameters)}) {{") <= _MAX_SIGNATURE_WIDTH:
                 yield one_line, None
             else:
@@ -146,6 +145,15 @@ class _Printer(ExpressionPrinter):
                 alignment = max((s.alignment for s in function.body if isinstance(s, Allocate)), default=16)
                 yield f"{_INDENT}extern __shared__ __align__({alignment}) unsigned char {pool}[];", None
             yield from self._block(function.body)
+
+    def _head(self, function: Function) -> str:
+        if function.is_script and not function.bindings:
+            result = self.c_type(function.result) if function.result else "void"
+            return f"__device__ {result} {self.names[function.name]}("
+        attributes = function.attributes
+        self.features.update(attributes.features)
+        cluster = f" __cluster_dims__{attributes.cluster}" if attributes.cluster else ""
+        return f'extern "C" __global__ void {attributes.bounds_for(function.threads)}{cluster} {self.names[function]}('
 
     def _pointer(self, function: Function, buffer: Buffer) -> str:
         is_written = function.writes(buffer)

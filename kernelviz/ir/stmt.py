@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
+from kernelviz.hardware.attributes import LaunchAttributes
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, Dim3
 from kernelviz.ir.dtypes import DType
 from kernelviz.ir.expr import TRUE, Buffer, Call, Const, Expr, Extent, Size, Var, walk
@@ -161,6 +162,7 @@ class Function:
     result: DType | None = None
     routines: tuple[Function, ...] = ()  # the script's device functions, each before those that call it
     pipelined: frozenset[Buffer] = frozenset()  # those of `double_buffered` whose stages cp.async fills
+    attributes: LaunchAttributes = field(default_factory=LaunchAttributes)
 
     @property
     def output(self) -> Buffer:

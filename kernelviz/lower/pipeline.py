@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from kernelviz.hardware.devices import Device
 from kernelviz.ir.stmt import Function
 from kernelviz.lower.async_stores import make_stores_asynchronous
@@ -13,6 +15,7 @@ from kernelviz.lower.narrow_floats import widen_narrow_floats
 from kernelviz.lower.shared_memory import fit_shared_memory
 from kernelviz.lower.tidy import drop_unused_indices, simplify_statements
 from kernelviz.lower.vectorize import vectorize
+from kernelviz.schedule.attributes import check_are_launched
 from kernelviz.schedule.plan import Plan
 
 PASSES = (
@@ -29,10 +32,13 @@ PASSES = (
 
 def lower(plan: Plan, device: Device | None, narrow_shuffles: bool = True) -> tuple[Function, ...]:
     """One function for each stage that is not attached to another, checked against the device's limits."""
+    check_are_launched(plan)
     functions = []
     for stage in plan.stages:
         if not stage.attachment:
             function = fit_shared_memory(build_function(plan, stage, narrow_shuffles), device)
+            if stage.name in plan.attributes:
+                function = replace(function, attributes=plan.attributes[stage.name])
             for run_pass in PASSES:
                 function = run_pass(function)
             functions.append(function)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 from kernelviz.errors import ScheduleError, suggest
+from kernelviz.hardware.attributes import LaunchAttributes
 from kernelviz.ir.algorithm import Algorithm, definition_of
 from kernelviz.ir.expr import Buffer, Definition, Extent, Size, loads
 from kernelviz.ir.extents import ceil_div, is_constant, product
@@ -154,6 +155,7 @@ class Plan:
     algorithm: Algorithm
     stages: tuple[Stage, ...]  # producers before their readers
     thread_range: tuple[int, int] | None = None
+    attributes: Mapping[str, LaunchAttributes] = field(default_factory=dict)  # by the name of a launch's stage
 
     @classmethod
     def unscheduled(cls, algorithm: Algorithm) -> Plan:
@@ -206,7 +208,7 @@ class Plan:
 
     def with_stage(self, stage: Stage) -> Plan:
         stages = tuple(stage if old.output is stage.output else old for old in self.stages)
-        return Plan(self.algorithm, stages, self.thread_range)
+        return Plan(self.algorithm, stages, self.thread_range, self.attributes)
 
     def _names(self, name: str, stage: Stage, loop: Loop) -> bool:
         name = name.strip()

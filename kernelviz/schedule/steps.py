@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelviz.lang.python_text import literal
-from kernelviz.schedule import loops, rfactor, storage
+from kernelviz.schedule import attributes, loops, rfactor, storage
 from kernelviz.schedule.plan import Plan
 
 PRIMITIVES: dict[str, Callable[..., Plan]] = {
@@ -18,6 +18,8 @@ PRIMITIVES: dict[str, Callable[..., Plan]] = {
     "unroll": loops.unroll,
     "vectorize": loops.vectorize,
     "require_threads": loops.require_threads,
+    "launch_bounds": attributes.launch_bounds,
+    "cluster": attributes.cluster,
     "cache_read": storage.cache_read,
     "cache_write": storage.cache_write,
     "inline": storage.inline,

@@ -24,6 +24,7 @@ from kernelviz.sim.launcher import launch_work
 from kernelviz.sim.machine import Options
 from kernelviz.sim.pace import work
 from kernelviz.sim.reference import Reference
+from kernelviz.sim.teams import with_teammates
 
 COUNTERS = ("requests", "sectors", "wavefronts", "conflicts")
 _WORK = 60_000  # for each launch
@@ -122,7 +123,7 @@ def _count_source(program: Program, arguments: Arguments, most_work: float) -> C
         if launch_work(steps, launch.blocks, launch.threads) > most_work:
             raise SimulationLimitError("its first launches are too large to simulate quickly")
         whole[position] = range(launch.blocks)
-    ends = sorted({0, last.blocks - 1})  # stray accesses are mostly there
+    ends = list(with_teammates(last, sorted({0, last.blocks - 1})))  # stray accesses are mostly there
     trace = _run(program, arguments, {**whole, len(earlier): ends}, limit)
     steps, needs_every_block = trace._machine.steps, earlier or trace._machine.used_atomics
     if list(chosen := _sample(last, steps)) != ends:
@@ -137,7 +138,7 @@ def _count_source(program: Program, arguments: Arguments, most_work: float) -> C
         totals,
         sum(map(len, whole.values())) + len(chosen),
         sum(launch.blocks for launch in launches),
-        least_check_work=launch_work(steps, last.blocks if needs_every_block else 1, last.threads),
+        least_check_work=launch_work(steps, last.blocks if needs_every_block else last.blocks_together, last.threads),
     )
 
 
@@ -151,15 +152,16 @@ def _run(program: Program, arguments: Arguments, blocks: Mapping[int, Sequence[i
 
 def _sample(launch: Launch, steps: int) -> Sequence[int]:
     """Drawn evenly: the sample that a check takes favours the edges, and would skew a total."""
-    count = 1
+    together, count = launch.blocks_together, 1
     while count < launch.blocks:
         more = min(2 * count, launch.blocks)
-        if more * launch.threads > _SAMPLE_THREADS or launch_work(steps, more, launch.threads) > _WORK:
+        run = min(more * together, launch.blocks)
+        if run * launch.threads > _SAMPLE_THREADS or launch_work(steps, run, launch.threads) > _WORK:
             break
         count = more
     if count in (1, launch.blocks):
-        return range(count)
-    return sorted(np.random.default_rng(0).choice(launch.blocks, count, replace=False).tolist())
+        return with_teammates(launch, range(count))
+    return with_teammates(launch, sorted(np.random.default_rng(0).choice(launch.blocks, count, replace=False).tolist()))
 
 
 def _add(totals: Counter[str], trace: Trace, scale: float, scale_of_line: Mapping[int, float]) -> None:

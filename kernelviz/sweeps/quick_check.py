@@ -24,7 +24,9 @@ def check_on_simulator(kernel: Kernel, counts: Counts, *, is_thorough: bool) -> 
     if program.module:
         steps = [count_steps(function.body) for function in program.module.functions]
         launches = program.module.launches
-        work = sum(launch_work(n, 1, launch.threads) for n, launch in zip(steps, launches, strict=True))
+        work = sum(
+            launch_work(n, launch.blocks_together, launch.threads) for n, launch in zip(steps, launches, strict=True)
+        )
         if len(launches) > 1:  # NumPy works out the earlier stages, and one block of the last may need all of them
             work += sum(source.size for source in input_sources(arguments).values()) / _ELEMENTS_PER_STEP
         if len(launches) == 1 and not is_thorough and not kernel._reference:

@@ -50,6 +50,9 @@ def decode_collective(m: Modifiers, writer: StepWriter, registers: Registers) ->
 def _barrier(m: Modifiers, writer: StepWriter, registers: Registers) -> Collective:
     m.take("cta")
     m.take("aligned")
+    if team := m.take("cluster", "grid"):  # `team_barriers` knows these by name
+        half, order = m.need("arrive", "wait"), m.take("relaxed", "release", "acquire")
+        return Collective(f"{team}.{half}{'.relaxed' * (order == 'relaxed')}", lambda *_: (), None)
     is_reduction = m.need("sync", "red") == "red"
     if len(m.operands) != (3 if is_reduction else 1):  # a thread count makes it a barrier for part of the block
         raise Unsupported
