@@ -11,7 +11,9 @@ from kernelviz.ir.async_copies import CP_ASYNC
 
 # A mention of each pattern in one entry suggests the feature.
 _MENTIONS = {
-    CLUSTERS: (r"\b__cluster\w|\bthis_cluster\b|\bcluster_group\b|\bbarrier\.cluster\b|%n?cluster|\bmapa\.",),
+    CLUSTERS: (
+        r"\b__cluster\w|\bthis_cluster\b|\bcluster_group\b|\bbarrier\.cluster\b|%n?clusterid\b|%cluster_n?cta|%is_explicit_cluster|\bmapa\.",
+    ),
     # From 8.0 on, a copy that completes on a `cuda::barrier` uses mbarrier, which the simulator lacks.
     CP_ASYNC: (
         r"(?s)\bcp\.async\.|\b__pipeline_memcpy_async\b|"
