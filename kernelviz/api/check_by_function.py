@@ -92,7 +92,7 @@ def _run_on_simulator(program: Program, arguments: Arguments, chosen: Mapping[in
     raise_on_findings(trace)
     ran, outputs = sum(map(len, trace._blocks)), _names(arguments, "output")
     results = {
-        name: _all_of(trace.arrays[name]) if ran == total else trace._buffers[name].written()
+        name: _all_of(trace._buffers[name].to_array()) if ran == total else trace._buffers[name].written()
         for name in _names(arguments, *_WRITABLE)
     }
     return _Run(None, ran, results, [name for name in outputs if trace._buffers[name].is_written] or outputs)

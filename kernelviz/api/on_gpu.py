@@ -18,6 +18,7 @@ from kernelviz.gpu.exclusive import exclusively
 from kernelviz.gpu.launcher import Launcher, as_parameter, download, upload, zeros
 from kernelviz.gpu.stopwatch import measure
 from kernelviz.gpu.timing import Timing, TimingOptions
+from kernelviz.ir.bits import unpack
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.sources import Source
 
@@ -67,7 +68,7 @@ class GpuCall:
                 continue
             value, contents = self._values[name], argument.contents
             if argument.host is not None:
-                argument.host[...] = self.download(name)
+                argument.host[...] = unpack(self.download(name), contents.dtype)
                 results.append(argument.host)
             elif argument.device is not None:
                 if not _is_usable_in_place(argument.device):
@@ -76,7 +77,9 @@ class GpuCall:
                 results.append(argument.device)
             else:
                 is_cupy = stays_on_device and value.dtype == contents.dtype
-                results.append(value.reshape(contents.shape) if is_cupy else self.download(name))
+                results.append(
+                    value.reshape(contents.shape) if is_cupy else unpack(self.download(name), contents.dtype)
+                )
         return results
 
 

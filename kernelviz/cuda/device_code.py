@@ -34,6 +34,7 @@ _TOOLKIT_HEADERS = re.compile(r"cuda\w*\.h|device_\w+\.h|std\w+\.h|math\.h")
 _IMPLIED_HEADERS = {
     "cuda_fp16.h": r"\b__(?:half|float2half)|\bconst\s++half2?\s*+\*|<\s*+half\s*+[,>]",
     "cuda_bf16.h": r"\b(?:__)?nv_bfloat16",
+    **{f"cuda_fp{bits}.h": rf"\b__nv_fp{bits}" for bits in (4, 6, 8)},
     "cub/block/block_reduce.cuh": r"\bcub::BlockReduce\b",
     "cub/block/block_scan.cuh": r"\bcub::BlockScan\b",
     "cub/warp/warp_reduce.cuh": r"\bcub::WarpReduce\b",

@@ -17,9 +17,14 @@ from kernelviz.gpu.exclusive import exclusively
 from kernelviz.hardware.residency import Residency
 
 
+def _is_numpys_own(dtype: np.dtype[Any]) -> bool:
+    """Its kind cannot tell: that of float8_e5m2 is "f"."""
+    return dtype.kind in "biuf" and dtype.type.__module__ == "numpy" and not dtype.metadata
+
+
 def _carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """CuPy does not know every type, so those that NumPy lacks too travel as integers of their size."""
-    return dtype if dtype.kind in "biuf" else np.dtype(f"u{dtype.itemsize}" if dtype.itemsize in (1, 2) else "u1")
+    return dtype if _is_numpys_own(dtype) else np.dtype(f"u{dtype.itemsize}" if dtype.itemsize in (1, 2) else "u1")
 
 
 def upload(gpu: Gpu, array: npt.NDArray[Any]) -> Any:
@@ -97,7 +102,7 @@ def _launch(function: Any, launch: Launch, values: tuple[Any, ...]) -> None:
 def as_parameter(nbytes: int, members: dict[int, Any]) -> Any:
     """One C parameter from its values by byte offset. CuPy passes a one-element NumPy array by value."""
     first = members.get(0)
-    if len(members) == 1 and (hasattr(first, "get") or (first is not None and first.dtype.kind in "biuf")):
+    if len(members) == 1 and (hasattr(first, "get") or (first is not None and _is_numpys_own(first.dtype))):
         return first
     packed = bytearray(nbytes)
     for offset, value in members.items():
