@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from kernelviz.errors import ScheduleError
 from kernelviz.ir.expr import Buffer, Expr, Load, Reduce, Var, loads, map_children, rewrite, substitute, take_apart
-from kernelviz.ir.extents import sizes_in
+from kernelviz.ir.extents import largest, sizes_in
 from kernelviz.ir.stmt import Allocate, Body, Comment, Function, Let
+from kernelviz.lower.async_pipeline import check_can_be_asynchronous, pipeline
 from kernelviz.lower.indices import Insertions
 from kernelviz.lower.loop_nest import stage_nest
 from kernelviz.lower.placement import Placed, place_attached, place_root
@@ -57,6 +58,7 @@ class _Builder:
             frozenset(self._private),
             {p.storage.buffer: p.storage.turn for p in placed if p.storage and p.storage.turn},
             any(p.is_prefetched for p in placed),
+            pipelined=frozenset(p.target.buffer for p in placed if p.is_pipelined),
         )
 
     def _place(self, stage: Stage) -> None:
@@ -82,8 +84,11 @@ class _Builder:
         enclosing = parent.enclosing_loops(hook)
         storage = plan_storage(stage, reads, enclosing, inner_axes, self._axes)
         if stage.cache and stage.cache.double_buffer and hook:
-            storage = storage.doubled(parent.indices.loop_vars[hook])
+            storage = storage.repeated(2, parent.indices.loop_vars[hook])
             parent.unroll_by_default(hook, 2)  # then each half has a constant address
+        elif stage.cache and stage.cache.stages > 1 and hook:
+            turns = largest(parent.stage.loops[parent.position_of(hook)].extent)
+            storage = storage.repeated(min(stage.cache.stages, turns), parent.indices.loop_vars[hook])
         placed = self._placed[stage.output] = place_attached(stage, storage, enclosing, self._axes, self._plan)
         placed.hook = hook
         if storage.scope == "shared" and is_private(placed.stage, storage, reads, self._axes):
@@ -134,16 +139,26 @@ class _Builder:
     def _insertions(self, parent: Placed) -> Insertions:
         insertions = Insertions()
         next_turn: dict[str, Body] = {}
-        for stage in self._plan.attached_to(parent.stage):
-            inner, cache = self._placed[stage.output], stage.cache
-            if inner.hook and inner.is_prefetched:
-                self._check_reads_global_memory(inner)
+        attached = [self._placed[stage.output] for stage in self._plan.attached_to(parent.stage)]
+        if any(inner.is_pipelined for inner in attached):
+            # Other copies from global memory go before the wait, so that its barrier serves them too.
+            attached.sort(key=lambda inner: 1 if inner.is_pipelined else 0 if self._is_plain_fetch(inner) else 2)
+        for inner in attached:
+            cache = inner.stage.cache
+            if inner.hook and inner.is_pipelined:
+                together = [other for other in attached if other.is_pipelined and other.hook == inner.hook]
+                if inner is not together[0]:
+                    continue
+                (first, code), needs_all = self._pipeline(together, parent, inner.hook), True
+                insertions.before[inner.hook] = first + insertions.before.get(inner.hook, ())
+            elif inner.hook and inner.is_prefetched:
+                self._check_reads_global_memory(inner, "prefetch")
                 (first, code, following), needs_all = prefetch(inner, parent), True
                 insertions.before[inner.hook] = insertions.before.get(inner.hook, ()) + first
                 next_turn[inner.hook] = next_turn.get(inner.hook, ()) + following
             else:
                 code, needs_all = self._code(inner)
-                if cache and (cache.prefetch or cache.double_buffer) and not inner.hook:
+                if cache and (cache.prefetch or cache.double_buffer or cache.stages > 1) and not inner.hook:
                     code = (Comment("This copy is fetched only once, so there is no next turn to overlap."), *code)
             insertions.code[inner.hook] = insertions.code.get(inner.hook, ()) + code
             if needs_all:
@@ -152,11 +167,24 @@ class _Builder:
             insertions.code[hook] += unless_last_turn(parent, hook, code)
         return insertions
 
-    def _check_reads_global_memory(self, copy: Placed) -> None:
-        if near := [load.buffer.name for load in loads(copy.value) if load.buffer in self._placed]:
+    def _pipeline(self, copies: list[Placed], parent: Placed, hook: str) -> tuple[Body, Body]:
+        for copy in copies:
+            self._check_reads_global_memory(copy, "stages")
+            check_can_be_asynchronous(copy)
+        needs_barrier = self._axes.threads > 1 and any(copy.target.buffer not in self._private for copy in copies)
+        return pipeline({copy: self._code(copy)[0] for copy in copies}, parent, hook, needs_barrier)
+
+    def _near_sources(self, copy: Placed) -> list[str]:
+        return [load.buffer.name for load in loads(copy.value) if load.buffer in self._placed]
+
+    def _is_plain_fetch(self, inner: Placed) -> bool:
+        return bool(inner.stage.cache) and inner.target.buffer.scope == "shared" and not self._near_sources(inner)
+
+    def _check_reads_global_memory(self, copy: Placed, option: str) -> None:
+        if near := self._near_sources(copy):
             raise ScheduleError(
                 f"{copy.stage.name} is filled from {near[0]}, which is not in global memory, so there is nothing to "
-                "prefetch. Leave out prefetch=."
+                f"prefetch. Leave out {option}=."
             )
 
     def _code(self, placed: Placed) -> tuple[Body, bool]:

@@ -59,6 +59,10 @@ class Placed:
     def is_prefetched(self) -> bool:
         return bool(self.stage.cache and self.stage.cache.prefetch and self.hook)
 
+    @property
+    def is_pipelined(self) -> bool:
+        return bool(self.stage.cache and self.stage.cache.stages > 1 and self.hook)
+
     def unroll_by_default(self, name: str, count: int) -> None:
         if (loop := self.stage.loops[self.position_of(name)]).unroll is None:
             self.stage = self.stage.with_loop(loop, replace(loop, unroll=count))

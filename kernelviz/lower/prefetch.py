@@ -35,13 +35,13 @@ def prefetch(copy: Placed, parent: Placed) -> Prefetch:
     store = indices.nest(indices.top, loops, (Store(copy.target.buffer, copy.target.indices, Load(registers, slot)),))
 
     turn = parent.indices.loop_vars[copy.hook]
-    first = _for_turn(load, "first", turn, Const(0))
-    return Prefetch((Allocate(registers), *first), store, _for_turn(load, "next", turn, op("+", turn, 1)))
+    first = for_turn(load, "first_", turn, Const(0))
+    return Prefetch((Allocate(registers), *first), store, for_turn(load, "next_", turn, op("+", turn, 1)))
 
 
-def _for_turn(body: Body, label: str, turn: Var, value: Expr) -> Body:
+def for_turn(body: Body, prefix: str, turn: Var, value: Expr) -> Body:
     """`body` where `turn` has that value, and its indices have names of their own."""
-    renamed = {s.var: replace(s.var, name=f"{label}_{s.var.name}") for s in statements(body) if isinstance(s, Let)}
+    renamed = {s.var: replace(s.var, name=f"{prefix}{s.var.name}") for s in statements(body) if isinstance(s, Let)}
 
     def change(stmt: Stmt) -> Stmt:
         stmt = map_own_expressions(stmt, lambda expr: substitute(expr, {**renamed, turn: value}))

@@ -27,14 +27,14 @@ class Storage:
     buffer: Buffer
     order: tuple[int, ...]  # the region's spans, as the buffer lays them out
     lane_axes: tuple[str, ...] = ()  # those that a warp copy is dealt to
-    turn: Var | None = None  # the loop whose turns alternate between the buffer's two halves
+    turn: Var | None = None  # the loop whose turns go round the buffer's first dimension
 
     def element(self, slot: Indices) -> Load:
-        half = (op("%", self.turn, 2),) if self.turn else ()
-        return Load(self.buffer, (*half, *(slot[span] for span in self.order)) if self.buffer.shape else ())
+        part = (op("%", self.turn, self.buffer.shape[0]),) if self.turn else ()
+        return Load(self.buffer, (*part, *(slot[span] for span in self.order)) if self.buffer.shape else ())
 
-    def doubled(self, turn: Var) -> Storage:
-        return replace(self, buffer=replace(self.buffer, shape=(2, *self.buffer.shape)), turn=turn)
+    def repeated(self, count: int, turn: Var) -> Storage:
+        return replace(self, buffer=replace(self.buffer, shape=(count, *self.buffer.shape)), turn=turn)
 
     def position(self, slot: Indices) -> Expr:
         """A slot's place in the order of fetching."""

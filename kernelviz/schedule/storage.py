@@ -16,6 +16,7 @@ from kernelviz.schedule.plan import AS_NEEDED, Attachment, Cache, Loop, Plan, St
 
 _SCOPES = ("shared", "local", "warp")
 _VECTORS = (1, 2, 4, 8, 16)
+MAX_COPY_STAGES = 16
 
 
 def cache_scope(scope: object) -> Any:
@@ -135,8 +136,24 @@ def _check_cache_options(tensor: Buffer, cache: Cache) -> None:
         )
     if cache.scope != "shared" and (cache.prefetch or cache.double_buffer):
         raise ScheduleError(f"prefetch= and double_buffer= are for a shared copy, not a {cache.scope} one.")
+    if cache.stages > 1:
+        _check_stages(cache)
     if cache.scope == "warp" and cache.vector > 1:
         raise ScheduleError("A warp copy deals neighbouring elements to neighbouring lanes, so it cannot take vector=.")
+
+
+def _check_stages(cache: Cache) -> None:
+    if cache.scope != "shared":
+        raise ScheduleError(
+            f"stages= is for a shared copy, not a {cache.scope} one: cp.async writes only shared memory."
+        )
+    if cache.prefetch or cache.double_buffer:
+        raise ScheduleError(
+            f"stages={cache.stages} already fetches ahead, into {cache.stages} buffers and with no registers. "
+            "Leave out prefetch= and double_buffer=, or leave out stages=."
+        )
+    if cache.stages > MAX_COPY_STAGES:
+        raise ScheduleError(f"stages= is from 1 to {MAX_COPY_STAGES}, not {cache.stages}. Two to four are usual.")
 
 
 def _stages_under(plan: Plan, parent: Stage, loop: Loop) -> list[Stage]:
