@@ -83,6 +83,10 @@ class LoopIndices:
         """`expr` in terms of loop variables alone."""
         return simplify(substitute(expr, self._expansions))
 
+    def expanded_guards(self, *, on_reduce_loops: bool) -> list[Expr]:
+        chosen = (guard for guard, needs in self._guards.items() if bool(needs & self._reduce_vars) == on_reduce_loops)
+        return [guard for guard in map(self.expanded, chosen) if guard != TRUE]
+
     def declare_in_order(self, names: Sequence[str]) -> None:
         """Declare these indices in this order, each after those that it uses."""
         lets = {let.var: let for let in self._lets}

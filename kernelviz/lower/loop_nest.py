@@ -13,8 +13,10 @@ from kernelviz.lower.cross_thread import ThreadReduction
 from kernelviz.lower.indices import Insertions, Place, name_prefix
 from kernelviz.lower.placement import Placed, unrolled, zero_outside
 from kernelviz.lower.storage import local_buffer
+from kernelviz.lower.tensorize import TensorizedNest
 from kernelviz.lower.threads import LaunchAxes
 from kernelviz.schedule.plan import Loop
+from kernelviz.schedule.tensor_cores import is_tensorized
 
 
 def stage_nest(
@@ -28,6 +30,10 @@ def stage_nest(
 ) -> tuple[Body, bool]:
     """The statements, and whether every thread must go through them. `shuffles` go before each use of `value`."""
     nest = _Nest(placed, shuffles, insertions, reads_only_copies)
+    if is_tensorized(placed.stage):
+        return TensorizedNest(placed, value, insertions, axes, reads_only_copies).code(
+            *nest.divide_at_write_back()
+        ), True
     scope = placed.storage.scope if placed.storage else "global"
     own = (Allocate(placed.target.buffer),) if scope in ("local", "warp") else ()
     needs_all = bool(shuffles) or scope in ("shared", "warp")
@@ -65,7 +71,7 @@ class _Nest:
         indices, serial = self._indices, self._placed.serial_loops
         if not self._placed.stage.write_back_at:
             return self._innermost(indices.top, serial, _store(self._target, value), opens=None)
-        outer, tile = self._divide_at_write_back()
+        outer, tile = self.divide_at_write_back()
         tile, kept = self._registers(f"{self._placed.stage.name}_local", value, tile)
         guard = self._may_guard_outside(tile)
         place = indices.inside(indices.top, outer, guard=guard)
@@ -79,7 +85,7 @@ class _Nest:
     def reduction(self, value: Expr, across: ThreadReduction, to_every_thread: bool) -> Body:
         indices, stage, target = self._indices, self._placed.stage, self._target
         reduction, finish = take_apart(value)
-        outer, inner = self._divide_at_write_back()
+        outer, inner = self.divide_at_write_back()
         tile = [loop for loop in inner if not loop.is_reduction]  # results that are in progress together
         guard = self._may_guard_outside(inner) and not across.is_needed and not self.accumulates_in_target(value)
         place = indices.inside(indices.top, outer, guard=guard)
@@ -127,7 +133,7 @@ class _Nest:
     def _may_guard_outside(self, inner: Sequence[Loop]) -> bool:
         return not self._shuffles and not any(loop.name in self._insertions.by_all_threads for loop in inner)
 
-    def _divide_at_write_back(self) -> tuple[list[Loop], list[Loop]]:
+    def divide_at_write_back(self) -> tuple[list[Loop], list[Loop]]:
         """The serial loops outside the point where results are complete, and those inside."""
         stage, serial, depth = self._placed.stage, self._placed.serial_loops, self._placed.write_back_depth
         if unfinished := [loop.name for loop in serial[:depth] if loop.is_reduction]:

@@ -15,6 +15,7 @@ from kernelviz.ir.extents import is_constant, largest
 from kernelviz.ir.linear import row_major
 from kernelviz.ir.stmt import Binding, Let
 from kernelviz.schedule.plan import Fuse, Loop, Plan, Split, Stage
+from kernelviz.schedule.tensor_cores import LANE_AXIS, check_surroundings, is_tensorized
 
 
 class LaunchAxes:
@@ -27,6 +28,10 @@ class LaunchAxes:
                 if loop.binding and (is_constant(loop.extent) or not stage.attachment):
                     name = plan.loop_name(stage, loop.name)
                     self.bindings.setdefault(loop.binding, Binding(name, loop.extent, loop.is_reduction))
+        for stage in filter(is_tensorized, stages):
+            check_surroundings(plan, stage)
+            self.bindings[LANE_AXIS] = Binding(plan.loop_name(stage, stage.loops[-3].name), WARP_SIZE, False)
+        self._has_tensor_cores = is_tensorized(stages[0])
         self._check_limits(stages[0])
         self.vars = {
             axis: LaunchIndex(axis, INDEX, Interval(0, min(largest(binding.extent), AXIS_LIMITS[axis]) - 1))
@@ -69,6 +74,11 @@ class LaunchAxes:
                     f"Loop {name!r} is the only one on {loop.binding}, and its extent follows from its readers. "
                     "Split it by the number of threads that you want, and bind that part."
                 )
+            if self._has_tensor_cores and loop.binding == LANE_AXIS and loop.extent != WARP_SIZE:
+                raise ScheduleError(
+                    f"Loop {name!r} is bound to {LANE_AXIS}, which tensorize gives to the 32 lanes of a warp. "
+                    "Use split(..., 32), and bind the inner part."
+                )
             if first.extent != loop.extent:
                 raise ScheduleError(
                     f"{loop.binding} has two extents: {first.extent} from loop {first.loop!r} and {loop.extent} from "
@@ -92,7 +102,7 @@ class LaunchAxes:
 
     def unused_by(self, stage: Stage) -> tuple[Loop, ...]:
         """A loop for each thread axis that `stage` does not bind."""
-        used = {loop.binding for loop in stage.loops}
+        used = {LANE_AXIS if loop.tensor_core else loop.binding for loop in stage.loops}
         return tuple(Loop(axis, self.extent(axis), False, axis) for axis in self.thread_axes if axis not in used)
 
     def _check_limits(self, root: Stage) -> None:

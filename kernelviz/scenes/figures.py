@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kernelviz.api import inspection
 from kernelviz.api.kernel import Kernel
@@ -13,8 +13,10 @@ from kernelviz.api.trace import Trace
 from kernelviz.errors import ArgumentError, SimulationLimitError, SourceError, position_in, suggest, whole_number
 from kernelviz.gpu.timing import Timing
 from kernelviz.hardware.devices import Device, optional_device
-from kernelviz.hardware.warp import warps_in
+from kernelviz.hardware.warp import WARP_SIZE, warps_in
+from kernelviz.ir.dtypes import as_dtype
 from kernelviz.scenes.comparison import comparison_panels, profile_of
+from kernelviz.scenes.fragments import instruction_panel
 from kernelviz.scenes.limits import compiled_usage, estimating_device
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.memory import memory_panel
@@ -70,6 +72,29 @@ def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: i
     warp = position_in(warp, warps_in(len(log.shuffles[0].active)), "warp")
     first = position_in(first_step, len(steps_of_warp(log.shuffles, warp)) or 1, "first_step")
     return _draw([shuffle_panel(log.shuffles, warp, log.shuffling_block, first)])
+
+
+def plot_fragments(
+    source: Kernel | Schedule | str = "mma", dtype: Any = "float16", lane: int | None = None, warp: int = 0
+) -> Figure:
+    """Which lane and register hold each element of a tensor core's A, B and C, with `lane` picked out.
+
+    `source` is an instruction on `dtype`: "mma", "wmma", a shape such as "m16n8k8", or "ldmatrix.x4.trans". Of a
+    kernel, one `warp` of the first block is simulated, and its `ldmatrix` calls are drawn too, with their banks.
+    """
+    lane = None if lane is None else position_in(lane, WARP_SIZE, "lane")
+    if isinstance(source, str):
+        return _draw([instruction_panel(source, as_dtype(dtype).name, lane)])
+    kernel = _as_kernel(source, "plot_fragments")
+    if note := inspection.obstacle(kernel):
+        return _draw([Panel("Tensor cores", note, 600)])
+    for position, launch in enumerate(kernel.launches):
+        if (study := inspection.study_block(kernel, position, 0)).tile_calls:
+            number = position_in(warp, warps_in(launch.threads), "warp")
+            selection = Selection(position, 0, number, None if lane is None else number * WARP_SIZE + lane)
+            return _draw(*([panel] for panel in LinkedViews(kernel, selection, study=study).fragment_panels()))
+    note = "The first block does not use tensor cores. Schedule a matrix product with tensorize() to see them."
+    return _draw([Panel("Tensor cores", note, 600)])
 
 
 def plot_memory(

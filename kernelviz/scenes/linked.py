@@ -15,7 +15,9 @@ from kernelviz.api.source_map import launch_of_line, launch_of_loop, lines_of_lo
 from kernelviz.api.touches import Touches, elements_of
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.devices import Device
+from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.scenes.block import Activity, block_panel
+from kernelviz.scenes.fragments import Warp, tile_call_panels
 from kernelviz.scenes.grid import grid_panel, unknown_panel
 from kernelviz.scenes.limits import Usage, estimating_device, limits_panel, occupancy_panel
 from kernelviz.scenes.listing import Listing
@@ -163,12 +165,25 @@ class LinkedViews:
             panels.append(panel)
             spaces.add(request.site.space)
             panel.footer += f"\nLine {line}, {totals_text(request.site, totals[request.site], self.study.is_complete)}."
+            panel.footer += self._caveat(request)
         if not panels:
             who = f"Warp {warp}" if any(site.line == line for site in totals) else "This block"
             panels.append(Panel(f"Line {line}", f"{who} makes no request to global or shared memory here.", 880))
         return [*panels, traffic_panel(totals, line, self.study.is_complete)]
 
     def lane_panels(self) -> list[Panel]:
+        """Whichever has the chosen line comes first."""
+        fragments = self.fragment_panels()
+        return fragments + self._shuffle_panels() if self.selection.step is None else self._shuffle_panels() + fragments
+
+    def fragment_panels(self) -> list[Panel]:
+        if not (self.study and self.study.tile_calls):
+            return []
+        thread, shapes = self.selection.thread, {one.buffer: one.shape for one in self.touches}
+        warp = Warp(self.selection.warp or 0, None if thread is None else thread % WARP_SIZE)
+        return tile_call_panels(self.study.tile_calls, warp, shapes, self.selection.line)
+
+    def _shuffle_panels(self) -> list[Panel]:
         if not (self.study and self.study.shuffles):
             return []
         step, block = self.selection.step, coordinates_text(self.selection.block, self.launch.grid)
@@ -178,6 +193,11 @@ class LinkedViews:
     def limit_panels(self, usage: Usage, device: Device | None) -> list[Panel]:
         limits = limits_panel(self.launch, usage.shared_bytes, device, self.axis)
         return [limits, occupancy_panel(usage, estimating_device(device))]
+
+    def _caveat(self, request: Request) -> str:
+        if "_matrix_sync" not in self.kernel.source.split("\n")[request.site.line - 1]:
+            return ""
+        return " NVIDIA does not say how WMMA's lanes share a tile. It is counted here as ldmatrix would move it."
 
     def _own_findings(self) -> list[Finding]:
         """Those of the launch that is shown, and of functions that any may call."""

@@ -64,6 +64,9 @@ def reorder(plan: Plan, *names: str) -> Plan:
     if not names:
         raise ScheduleError("reorder takes the loops to arrange, outermost first; it got none.")
     stage, moved = _find_in_one_stage(plan, names, "reorder")
+    for loop in moved:
+        if loop.tensor_core and not all(other.tensor_core for other in moved):
+            _check_plain(loop, "reorder")
     in_new_order, chosen = iter(moved), {loop.name for loop in moved}
     return plan.with_stage(
         replace(stage, loops=tuple(next(in_new_order) if x.name in chosen else x for x in stage.loops))
@@ -100,8 +103,8 @@ def unroll(plan: Plan, name: str, count: int | None = None) -> Plan:
     stage, loop = _find_free(plan, name)
     if loop.binding:
         raise ScheduleError(f"Cannot unroll loop {name!r}: it is bound to {loop.binding}, so it is not a serial loop.")
-    if loop.is_vector:
-        raise ScheduleError(f"Cannot unroll loop {name!r}: it is already vectorized. Remove that step.")
+    if loop.is_vector or loop.tensor_core:
+        raise ScheduleError(f"Cannot unroll loop {name!r}: it is already {_state(loop)}. Remove that step.")
     if not count and _is_symbolic(loop):
         raise ScheduleError(
             f"Cannot unroll all of loop {name!r}: its extent is not a constant. Give a count, or split it."
@@ -171,11 +174,17 @@ def _check_can_reshape(plan: Plan, stage: Stage, loop: Loop, action: str) -> Non
         )
 
 
+def _state(loop: Loop) -> str:
+    """What a step has already made of the loop, if anything."""
+    if loop.binding:
+        return f"bound to {loop.binding}"
+    if loop.is_vector or loop.tensor_core:
+        return "vectorized" if loop.is_vector else "tensorized"
+    return "" if loop.unroll is None else "marked for unrolling"
+
+
 def _check_plain(loop: Loop, action: str) -> None:
-    if loop.binding or loop.unroll is not None or loop.is_vector:
-        state = (
-            f"bound to {loop.binding}" if loop.binding else "vectorized" if loop.is_vector else "marked for unrolling"
-        )
+    if state := _state(loop):
         way_out = "Remove that step." if action in ("bind", "vectorize") else f"Move the {action} before that step."
         raise ScheduleError(f"Cannot {action} loop {loop.name!r}: it is already {state}. {way_out}")
 

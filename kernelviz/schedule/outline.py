@@ -42,6 +42,7 @@ def _line(plan: Plan, depth: int, stage: Stage, loop: Loop | None) -> tuple[str,
     if stage.cache:
         formula = f"{stage.name}[...] = {' and '.join(buffer.name for buffer in stage.reads)}[...]"
         notes = ["prefetched"] * stage.cache.prefetch + ["double-buffered"] * stage.cache.double_buffer
+        notes += [f"{stage.cache.stages} stages, by cp.async"] * (stage.cache.stages > 1)
         return indent + formula, ", ".join([f"a {stage.cache.scope} copy", *notes])
     return indent + formula_text(stage.name, stage.definition), ""
 
@@ -52,6 +53,7 @@ def _note(stage: Stage, loop: Loop) -> str:
         loop.binding,
         {None: "", 0: "unrolled", 1: "never unrolled"}.get(loop.unroll, f"unrolled by {loop.unroll}"),
         "vectorized" if loop.is_vector else "",
+        loop.tensor_core and f"on tensor cores ({loop.tensor_core})",
         f"{stage.name} is in registers below" if stage.write_back_at == loop.name else "",
     )
     return ", ".join(note for note in notes if note)

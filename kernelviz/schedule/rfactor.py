@@ -13,6 +13,7 @@ from kernelviz.ir.simplify import simplify
 from kernelviz.schedule.plan import Loop, Plan, Stage
 from kernelviz.schedule.relations import root_values
 from kernelviz.schedule.storage import with_new_stage
+from kernelviz.schedule.tensor_cores import is_tensorized
 
 
 def rfactor(plan: Plan, name: str) -> Plan:
@@ -22,6 +23,8 @@ def rfactor(plan: Plan, name: str) -> Plan:
         raise ScheduleError(
             f"rfactor takes a reduce loop, and {name!r} is not one. {stage.name} has: {reduce_loops or 'none'}."
         )
+    if is_tensorized(stage):
+        raise ScheduleError(f"Cannot rfactor {stage.name} once it is tensorized. Move the rfactor before that step.")
     if stage.attachment or stage.write_back_at or plan.attached_to(stage):
         raise ScheduleError(
             f"Cannot rfactor {stage.name} once it has caches or is attached. Move the rfactor before those steps."

@@ -113,7 +113,9 @@ class Board:
         self.pictures.select(part, value)
         views = self.views
         if part in ("line", "step") and value is not None:
-            if views.selection.step is not None:
+            calls = views.study.tile_calls if views.study else ()
+            is_tile_call = any(call.line == views.selection.line for call in calls)
+            if views.selection.step is not None or (is_tile_call and (self.tabs.open == "lanes" or not views.requests)):
                 self.tabs.wanted = "lanes"
             elif views.requests and self.tabs.open != "shared tiles":
                 self.tabs.wanted = "memory"
@@ -173,7 +175,7 @@ class Board:
         """matplotlib is slow at text, and a cell waits for its picture. So a quick one of long code is plainer."""
         views = self.views
         is_full = not is_quick or views.kernel.source.count("\n") <= _SHORT_LINES
-        requests = views.requests[:2] if is_full and not views.warp_steps else []
+        requests = views.requests[:2] if is_full and not views.lane_panels() else []
         detail = views.memory_panels()[: len(requests)] if requests else views.lane_panels() if is_full else []
         code = listing_panel(self.pictures.listing(), _STILL_LINES, is_coloured=is_full)
         return [[code], [*views.launch_panels(), *views.tensor_panels(requests=requests)], detail]

@@ -13,6 +13,7 @@ from kernelviz.hardware.limits import THREAD_AXES
 from kernelviz.ir.expr import Buffer
 from kernelviz.ir.extents import largest
 from kernelviz.schedule.plan import Plan, Stage
+from kernelviz.schedule.tensor_cores import is_matrix_product
 from kernelviz.widgets.schedule_form import SERIAL, ScheduleForm, full_name, replayed
 from kernelviz.widgets.starter import starter_schedule
 
@@ -22,6 +23,7 @@ _SCOPES = {
     "local": ("registers", "Each thread loads the part of {tensor} that it reads under {loop} into registers."),
     "warp": ("warp", "A warp's lanes hold the part of {tensor} read under {loop} between them, and shuffle it."),
 }
+_INSTRUCTIONS = {"mma": "ldmatrix and mma.sync", "wmma": "WMMA fragments"}
 # The advice of a refusal that is about the order of steps in code.
 _ADVICE_FOR_CODE = re.compile(r"(Move the \w+ before that step|Remove that step|Drop those steps)\.$")
 
@@ -43,7 +45,8 @@ _Offer = tuple[str, str, str, bool | None, Callable[[], Schedule]]
 
 
 def edits_of(schedule: Schedule, loop: str) -> list[Edit]:
-    return [_tried(*offer) for offer in (*_loop_offers(schedule, loop), *_storage_offers(schedule, loop))]
+    kinds = (_loop_offers, _tensor_core_offers, _storage_offers)
+    return [_tried(*offer) for offers in kinds for offer in offers(schedule, loop)]
 
 
 def spreading(schedule: Schedule) -> Edit:
@@ -83,6 +86,30 @@ def _loop_offers(schedule: Schedule, name: str) -> Iterator[_Offer]:
     if loop.is_reduction:
         tip = f"Give each turn of {name} its own partial result, for a second launch to combine."
         yield "", "rfactor", tip, None, partial(schedule.rfactor, name)
+
+
+def _tensor_core_offers(schedule: Schedule, name: str) -> Iterator[_Offer]:
+    """Only in a product of narrow inputs, and on the loops that could be the tile's."""
+    stage, loop = schedule._plan.find(name)
+    if not (is_matrix_product(stage) and loop in stage.loops[-3:]):
+        return
+    first = schedule._plan.loop_name(stage, stage.loops[-3].name)
+    for family, how in _INSTRUCTIONS.items():
+        wanted = None if loop.tensor_core == family else family
+        tip = f"Let a warp do the three innermost loops at once, with {how}."
+        yield "tensor cores", family, tip, wanted is None, partial(_tensorized, schedule, first, wanted)
+
+
+def _tensorized(schedule: Schedule, first: str, family: str | None) -> Schedule:
+    """With this instruction in place of any other, or with none."""
+    stage = schedule._plan.find(first)[0]
+    kept = [
+        step
+        for step, plan, _ in replayed(schedule)
+        if step.method != "tensorize" or plan.find(step.args[0])[0].name != stage.name
+    ]
+    plain = schedule._with_steps(kept)
+    return plain.tensorize(first, family) if family else plain
 
 
 def _storage_offers(schedule: Schedule, name: str) -> Iterator[_Offer]:

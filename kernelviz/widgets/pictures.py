@@ -116,6 +116,8 @@ class Pictures:
             page = partial(_lane_page, views)
             more = "at least " * (len(views.study.shuffles) >= MAX_LOGGED_SHUFFLES or not views.study.is_complete)
             tabs.append(Tab("lanes", page, more + counted(len(views.warp_steps), "shuffle")))
+        elif views.study.tile_calls:
+            tabs.append(Tab("lanes", lambda: Page(views.lane_panels()), "tensor-core fragments"))
         return tabs
 
     def _visit(self, views: LinkedViews) -> None:

@@ -1,0 +1,211 @@
+"""The fragments of a tensorized stage: the arrays that hold them, and the code that loads A's and B's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kernelviz.errors import ScheduleError
+from kernelviz.hardware.fragments import ROW_BYTES, Fragment
+from kernelviz.ir.dtypes import INDEX, UINT32, DType
+from kernelviz.ir.expr import (
+    Buffer,
+    Call,
+    Const,
+    Expr,
+    Interval,
+    Intrinsic,
+    Load,
+    Select,
+    Var,
+    all_of,
+    constant,
+    op,
+    substitute,
+    variables,
+)
+from kernelviz.ir.linear import Sum
+from kernelviz.ir.stmt import Allocate, Body, Comment, Do, For, If, Let, Store
+from kernelviz.ir.tensor_cores import DeclareFragments, LoadFragment, LoadMatrices, PackRegister
+from kernelviz.lower.tile_access import TileLayout, layout_of, spares_tiles
+
+
+def counter(name: str, turns: int) -> Var:
+    return Var(name, INDEX, Interval(0, turns - 1))
+
+
+def turns_of(var: Var) -> int:
+    assert var.bounds
+    return var.bounds.high + 1
+
+
+def unrolled_loops(counters: Sequence[Var], body: Body) -> Body:
+    for var in reversed(counters):
+        if turns_of(var) > 1:
+            body = (For(var, Const(0), Const(turns_of(var)), body, unroll=0),)
+    return body
+
+
+def guarded(guards: Sequence[Expr], body: Body) -> Body:
+    return (If(all_of(list(guards)), body),) if guards else body
+
+
+def call(what: Intrinsic, *args: Expr) -> Do:
+    return Do(Call(what, args))
+
+
+def weighted(*terms: tuple[Expr, int]) -> Expr:
+    return sum((Sum.of(term) * weight for term, weight in terms), Sum({})).to_expr()
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tensorized loop, cut into the instruction's tiles."""
+
+    var: Var
+    size: int
+    tile: Var
+
+    @classmethod
+    def of(cls, var: Var, size: int, word: str = "tile") -> Tiling:
+        return cls(var, size, counter(f"{var.name}_{word}", turns_of(var) // size))
+
+    @property
+    def start(self) -> Expr:
+        return op("*", self.tile, self.size)
+
+    def at(self, within: Expr) -> Expr:
+        return op("+", self.start, within)
+
+
+@dataclass(frozen=True)
+class FragmentArray:
+    """A fragment for each turn of `counters`."""
+
+    name: str
+    fragment: Fragment
+    dtype: DType
+    counters: tuple[Var, ...]
+
+    @cached_property
+    def buffer(self) -> Buffer:
+        shape = tuple(map(turns_of, self.counters))
+        if self.fragment.family == "wmma":
+            return Buffer(self.name, self.dtype, shape if max(shape) > 1 else (), "local")
+        dtype = self.dtype if self.fragment.role == "c" else UINT32
+        return Buffer(self.name, dtype, (*shape, self.fragment.registers), "local")
+
+    def element(self, register: Expr | None = None) -> Load:
+        """The current fragment, or one of its registers."""
+        if self.fragment.family == "wmma":
+            return Load(self.buffer, self.counters if self.buffer.shape else ())
+        return Load(self.buffer, (*self.counters, register or Const(0)))
+
+    def declaration(self, is_row_major: bool = True) -> Allocate | Do:
+        if self.fragment.family == "mma":
+            return Allocate(self.buffer)
+        first = Load(self.buffer, (Const(0),) * len(self.buffer.shape))
+        return call(DeclareFragments(self.fragment, is_row_major), first)
+
+
+class Operand:
+    """A or B. `side` is its spatial loop, and `guards` say where `value` may be read; elsewhere it counts as zero.
+
+    `repeats` are the spatial loops just outside the tensorized ones, across which fragments are reused.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        fragment: Fragment,
+        value: Expr,
+        guards: Sequence[Expr],
+        side: Tiling,
+        depth: Tiling,
+        repeats: Sequence[Var],
+    ) -> None:
+        self._name, self._fragment, self._value, self._guards = name, fragment, value, guards
+        self._side, self._depth = side, depth
+        used = {var for expr in (value, *guards) for var in variables(expr)}
+        self._repeats = [var for var in repeats if var in used]
+        self.array = FragmentArray(f"{name}_fragment", fragment, value.dtype, (*self._repeats, side.tile))
+        self.present: list[Expr] = []  # where the current fragment has been loaded
+
+    def load(self, lane: Var) -> Body:
+        if self._fragment.family == "wmma":
+            return self._with_wmma()
+        # One ldmatrix can fill two of B's fragments, which are half as large as A's.
+        is_paired = self._fragment.role == "b" and turns_of(self._side.tile) % 2 == 0 and not self._guards
+        side = Tiling.of(self._side.var, 16, "pair") if is_paired else self._side
+        layout = self._layout(side, ROW_BYTES)
+        if not (isinstance(self._value, Load) and self._value.buffer.scope == "shared"):
+            layout = "ldmatrix reads only shared memory"
+        elif isinstance(layout, TileLayout) and layout.along is side.var and self._value.dtype.itemsize != 2:
+            layout = "ldmatrix can transpose only 16-bit elements"
+        if isinstance(layout, TileLayout):
+            return self.array.declaration(), *self._with_ldmatrix(layout, side, lane)
+        note = Comment(f"Each lane reads its own elements of the next fragments: {layout}.")
+        return note, self.array.declaration(), *self._by_element(lane)
+
+    def _layout(self, side: Tiling, alignment: int) -> TileLayout | str:
+        sizes = {side.var: side.size, self._depth.var: self._depth.size}
+        if not all(spares_tiles(guard, sizes) for guard in self._guards):
+            return "a tile can overhang the end of a loop"
+        return layout_of(self._value, sizes, alignment)
+
+    def _whole_tiles(self, side: Tiling, body: Body) -> Body:
+        def at_start(own: Tiling) -> list[Expr]:
+            return [
+                substitute(guard, {own.var: own.start, self._depth.var: self._depth.start}) for guard in self._guards
+            ]
+
+        self.present = at_start(self._side)
+        return unrolled_loops([*self._repeats, side.tile], guarded(at_start(side), body))
+
+    def _with_wmma(self) -> Body:
+        side, depth, fragment = self._side, self._depth, self._fragment
+        if isinstance(layout := self._layout(side, fragment.alignment), str):
+            pad = ROW_BYTES // self._value.dtype.itemsize
+            raise ScheduleError(
+                f"WMMA cannot load {self._name}: {layout}. Read it from a shared copy, which is filled out with zeros "
+                f'and whose pad= is a multiple of {pad}; or use instruction="mma", which can read element by element.'
+            )
+        is_row_major = (layout.along is depth.var) == (fragment.role == "a")
+        first = substitute(self._value, {side.var: side.start, depth.var: depth.start})
+        load = call(LoadFragment(fragment, is_row_major), self.array.element(), first, Const(layout.stride))
+        return self.array.declaration(is_row_major), *self._whole_tiles(side, (load,))
+
+    def _with_ldmatrix(self, layout: TileLayout, side: Tiling, lane: Var) -> Body:
+        # The 8 × 8 matrices go in the order of the registers: down A's rows first, and along B's k first.
+        depth = self._depth
+        steps = {side: 8, depth: ROW_BYTES // self._value.dtype.itemsize}
+        fast, slow = (side, depth) if self._fragment.role == "a" else (depth, side)
+        first, second = (tiling.size // steps[tiling] for tiling in (fast, slow))
+        later = weighted((op("%", op("//", lane, 8 * first), second), steps[slow]))
+        within: Mapping[Tiling, Expr] = {fast: op("%", lane, 8 * first), slow: later}
+        if layout.along is fast.var:
+            earlier = weighted((op("%", op("//", lane, 8), first), steps[fast]))
+            within = {fast: earlier, slow: op("+", later, op("%", lane, 8))}
+        lets = [Let(tiling.var, tiling.at(within[tiling])) for tiling in (side, depth)]
+        target = substitute(self.array.element(), {self._side.tile: op("*", side.tile, side.size // self._side.size)})
+        what = LoadMatrices(first * second, is_transposed=layout.along is side.var)
+        return self._whole_tiles(side, (*lets, call(what, target, self._value)))
+
+    def _by_element(self, lane: Var) -> Body:
+        side, depth, fragment, value = self._side, self._depth, self._fragment, self._value
+        register, run, bands = counter("part", fragment.registers), fragment.per_register, side.size // 8
+        across = weighted((op("%", register, bands), 8), (op("//", lane, 4), 1))
+        along = weighted((op("//", register, bands), 4 * run), (op("%", lane, 4), run))
+        # It is the first of a run, so the others stay within the loop's bounds.
+        first = replace(depth.var, bounds=Interval(0, turns_of(depth.var) - run))
+        if self._guards:
+            value = Select(all_of(list(self._guards)), value, constant(0, value.dtype))
+        elements = tuple(substitute(value, {depth.var: op("+", first, n)}) for n in range(run))
+        target = self.array.element(register)
+        body = (
+            Let(side.var, side.at(across)),
+            Let(first, depth.at(along)),
+            Store(target.buffer, target.indices, Call(PackRegister(), elements, UINT32)),
+        )
+        return unrolled_loops([*self._repeats, side.tile, register], body)

@@ -1,0 +1,201 @@
+"""The loop nest of a tensorized stage: accumulators, the warp's multiplications, and the way back to memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernelviz.errors import ScheduleError
+from kernelviz.hardware.warp import FULL_MASK
+from kernelviz.ir.calls import SyncWarp
+from kernelviz.ir.dtypes import UINT32
+from kernelviz.ir.expr import Buffer, Const, Expr, Load, Var, constant, loads, op, substitute, take_apart, variables
+from kernelviz.ir.extents import is_constant
+from kernelviz.ir.stmt import Allocate, Body, Comment, Do, For, Function, Let, Store, statements
+from kernelviz.ir.tensor_cores import ClearFragment, LoadFragment, MultiplyFragments, StoreFragment
+from kernelviz.lower.fragments import (
+    FragmentArray,
+    Operand,
+    Tiling,
+    call,
+    counter,
+    guarded,
+    turns_of,
+    unrolled_loops,
+    weighted,
+)
+from kernelviz.lower.indices import Insertions, Place
+from kernelviz.lower.placement import Placed
+from kernelviz.lower.threads import LaunchAxes
+from kernelviz.lower.tile_access import is_in_bounds, is_past_the_end, layout_of, spares_tiles
+from kernelviz.schedule.plan import Loop
+from kernelviz.schedule.tensor_cores import LANE_AXIS, factors_of, warp_tile
+
+_MAX_ACCUMULATORS = 256
+_MAX_UNROLLED_DEPTH = 8  # tiles
+_SCRATCH_ROW = 20  # 16 results, and a pad that spreads eight rows over all the banks
+
+
+def prepare_wmma_tiles(function: Function) -> Function:
+    """WMMA needs its shared tiles aligned. One that it stores is a warp's own, so it needs no `__syncthreads()`."""
+    calls = [stmt.call for stmt in statements(function.body) if isinstance(stmt, Do)]
+    calls = [one for one in calls if isinstance(one.what, LoadFragment | StoreFragment)]
+    used = {pointer.buffer for one in calls for pointer in one.pointed_at("read", "write")}
+    stored = {pointer.buffer for one in calls for pointer in one.pointed_at("write")}
+    body = (replace(s, alignment=32) if isinstance(s, Allocate) and s.buffer in used else s for s in function.body)
+    private = function.private | stored.intersection(function.allocations("shared"))
+    return replace(function, body=tuple(body), private=private)
+
+
+class TensorizedNest:
+    """No guard encloses a copy or cuts through a tile, so every lane reaches every call."""
+
+    def __init__(
+        self, placed: Placed, value: Expr, insertions: Insertions, axes: LaunchAxes, reads_only_copies: bool
+    ) -> None:
+        self._placed, self._indices, self._insertions, self._axes = placed, placed.indices, insertions, axes
+        self._reads_only_copies = reads_only_copies
+        self._tile = tile = warp_tile(placed.stage)
+        self._m, self._n, self._k = (
+            Tiling.of(self._var(loop), size) for loop, size in zip(tile[:3], tile.instruction.shape, strict=True)
+        )
+        self._reduction, self._finish = take_apart(value)
+        self._guards = self._indices.expanded_guards(on_reduce_loops=False)
+
+    def code(self, outer: Sequence[Loop], inner: Sequence[Loop]) -> Body:
+        """`outer` are the serial loops outside the point where results are complete."""
+        indices, insertions = self._indices, self._insertions
+        outer, inner = ([loop for loop in loops if not loop.tensor_core] for loops in (outer, inner))
+        totals = self._accumulators([loop for loop in inner if not loop.is_reduction])
+        repeats: list[Var] = []
+        while inner and not inner[-1].is_reduction and inner[-1].name not in insertions.code:
+            repeats.insert(0, self._var(inner.pop()))
+        inner = [loop if loop.is_reduction else replace(loop, unroll=0, is_vector=False) for loop in inner]
+        place = indices.inside(indices.top, outer, guard=False)
+        scratch, write_back = self._write_back(totals, place)
+        body = (
+            totals.declaration(),
+            *self._clear(totals),
+            *indices.nest(place, inner, self._multiply(totals, repeats), guard=False, insertions=insertions),
+            *write_back,
+        )
+        return *scratch, *indices.nest(indices.top, outer, body, guard=False, insertions=insertions, opens=None)
+
+    def _var(self, loop: Loop) -> Var:
+        return self._indices.loop_vars[loop.name]
+
+    def _accumulators(self, loops: Sequence[Loop]) -> FragmentArray:
+        name, fragment = self._placed.stage.name, self._tile.instruction.fragments[2]
+        if unknown := [loop.name for loop in loops if not is_constant(loop.extent)]:
+            raise ScheduleError(
+                f"Each warp of {name} would keep fragments for every turn of loop {unknown[0]!r}, whose extent is not "
+                "a constant. Move that loop further out."
+            )
+        counters = (*map(self._var, loops), self._m.tile, self._n.tile)
+        if (count := math.prod(map(turns_of, counters)) * fragment.per_lane) > _MAX_ACCUMULATORS:
+            extents = " × ".join(f"{x.extent} on {x.name!r}" for x in (*loops, self._tile.m, self._tile.n))
+            raise ScheduleError(
+                f"Each lane would hold {count:,} results of {name} ({extents}, over 32 lanes), and a thread has 255 "
+                "registers. Use smaller factors, and bind more loops to warps."
+            )
+        return FragmentArray(f"{name}_fragment", fragment, self._reduction.dtype, counters)
+
+    def _clear(self, totals: FragmentArray) -> Body:
+        if totals.fragment.family == "wmma":
+            return unrolled_loops(totals.counters, (call(ClearFragment(totals.fragment), totals.element()),))
+        part = counter("part", totals.fragment.registers)
+        clear = Store(totals.buffer, totals.element(part).indices, constant(0, totals.dtype))
+        return unrolled_loops([*totals.counters, part], (clear,))
+
+    def _multiply(self, totals: FragmentArray, repeats: Sequence[Var]) -> Body:
+        m, n, k, name = self._m, self._n, self._k, self._placed.stage.name
+        order = -1 if self._tile.is_b_first else 1
+        # Each factor as it is stored, and as the algorithm reads it.
+        stored, written = (
+            [self._indices.expanded(factor) for factor in factors_of(reduction, name)[::order]]
+            for reduction in (self._reduction, take_apart(self._placed.value)[0])
+        )
+        open_guards = [
+            [g for g in self._indices.expanded_guards(on_reduce_loops=True) if not self._is_zero_outside(g, *pair)]
+            for pair in zip(stored, written, strict=True)
+        ]
+        skips = list(dict.fromkeys(g for own in open_guards for g in own if spares_tiles(g, {k.var: k.size})))
+        operands = []
+        for position, (side, other) in enumerate(((m, n), (n, m))):
+            value, fragment = stored[position], self._tile.instruction.fragments[position]
+            guards = [] if is_in_bounds(value) else [g for g in self._guards if other.var not in variables(g)]
+            guards += [guard for guard in open_guards[position] if guard not in skips]
+            read = next((load.buffer.name for load in loads(written[position])), fragment.role)
+            operands.append(Operand(read.removesuffix("_shared"), fragment, value, guards, side, k, repeats))
+        a, b = operands
+        loading = (*a.load(self._axes.lane), *b.load(self._axes.lane))
+        step = call(MultiplyFragments(self._tile.instruction), totals.element(), a.array.element(), b.array.element())
+        steps = unrolled_loops([*repeats, m.tile, n.tile], guarded(list(dict.fromkeys(a.present + b.present)), (step,)))
+        body = guarded([substitute(guard, {k.var: k.start}) for guard in skips], (*loading, *steps))
+        if (depth := turns_of(k.tile)) > _MAX_UNROLLED_DEPTH:
+            return (For(k.tile, Const(0), Const(depth), body),)
+        return unrolled_loops([k.tile], body)
+
+    def _is_zero_outside(self, guard: Expr, stored: Expr, written: Expr) -> bool:
+        """Whether a shared copy holds zeros wherever a guard on the sum fails."""
+        if not (self._reads_only_copies and isinstance(stored, Load) and isinstance(written, Load)):
+            return False
+        # A copy that is kept flat has zeros only past the tensor's last element.
+        spanned = {self._m.var, self._n.var, self._k.var}
+        is_flat = any(len(spanned.intersection(variables(index))) > 1 for index in stored.indices)
+        return not is_flat and is_past_the_end(written, guard)
+
+    def _write_back(self, totals: FragmentArray, place: Place) -> tuple[Body, Body]:
+        """Any shared memory that it needs, and the code."""
+        m, n, lane, fragment = self._m, self._n, self._axes.lane, totals.fragment
+        place = replace(place, loops=place.loops | set(totals.counters))
+        band = counter("band", 2)  # of eight rows
+        if fragment.family == "mma":
+            part = counter("part", 2)
+            row, column = weighted((band, 8), (op("//", lane, 4), 1)), weighted((op("%", lane, 4), 2), (part, 1))
+            stores = self._stores(place, row, column, part, totals.element(weighted((band, 2), (part, 1))))
+            return (), unrolled_loops([*totals.counters, band], stores)
+
+        target, sizes = self._indices.expanded(self._placed.target), {m.var: m.size, n.var: n.size}
+        layout = layout_of(target, sizes, fragment.alignment)
+        if self._finish(totals.element()) != totals.element():
+            layout = "each result is worked on before it is stored"
+        elif not all(spares_tiles(guard, sizes) for guard in self._guards):
+            layout = "a tile can overhang the output"
+        if not isinstance(layout, str):
+            first, *guards = (substitute(x, {m.var: m.start, n.var: n.start}) for x in (target, *self._guards))
+            store = call(StoreFragment(fragment, layout.along is n.var), first, totals.element(), Const(layout.stride))
+            return (), unrolled_loops(totals.counters, guarded(guards, (store,)))
+
+        warp_axes = [axis for axis in self._axes.thread_axes if axis != LANE_AXIS]
+        shape = (self._axes.count(warp_axes), m.size, _SCRATCH_ROW)
+        scratch, warp = (
+            Buffer(f"{self._placed.stage.name}_tile", totals.dtype, shape, "shared"),
+            self._axes.number(warp_axes),
+        )
+        part, sync = counter("part", 4), call(SyncWarp(), Const(FULL_MASK, UINT32))
+        row, column = weighted((band, 8), (op("%", lane, 8), 1)), weighted((op("//", lane, 8), 4), (part, 1))
+        body = (
+            call(
+                StoreFragment(fragment),
+                Load(scratch, (warp, Const(0), Const(0))),
+                totals.element(),
+                Const(_SCRATCH_ROW),
+            ),
+            sync,
+            *unrolled_loops([band], self._stores(place, row, column, part, Load(scratch, (warp, row, column)))),
+            sync,
+        )
+        note = Comment(f"WMMA hides which lane holds which result, so they go through shared memory: {layout}.")
+        return (Allocate(scratch),), (note, *unrolled_loops(totals.counters, body))
+
+    def _stores(self, place: Place, row: Expr, column: Expr, part: Var, total: Expr) -> Body:
+        """One lane's guarded stores of a run of results, which `part` counts."""
+        indices, m, n, target = self._indices, self._m, self._n, self._placed.target
+        in_row = replace(place, loops=place.loops | {m.var})
+        at_element = indices.inside(in_row, ())
+        at_element = replace(at_element, loops=at_element.loops | {n.var})
+        store = indices.nest(at_element, (), (Store(target.buffer, target.indices, self._finish(total)),))
+        run = For(part, Const(0), Const(turns_of(part)), (Let(n.var, n.at(column)), *store), is_vector=True)
+        return Let(m.var, m.at(row)), *indices.nest(in_row, (), (run,))

@@ -1,0 +1,231 @@
+"""Tensor cores, lane by lane: who holds which element of A, B and C, and who gives `ldmatrix` which row."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from kernelviz.errors import ArgumentError, counted, suggest
+from kernelviz.hardware.fragments import INPUTS, ROW_BYTES, Family, Fragment, Multiplication, shapes_for
+from kernelviz.hardware.warp import BANK_BYTES, BANKS, WARP_SIZE
+from kernelviz.scenes.scene import WARP_COLOURS, Box, LegendEntry, Panel, Text, pale, shortened
+from kernelviz.sim.lanes import Array
+from kernelviz.sim.tile_log import LdmatrixCall, MultiplyCall, TileCall
+
+UNSPECIFIED = (
+    "NVIDIA does not say which lane holds which element of a WMMA fragment, and it varies between GPUs. This is the "
+    "simulator's stand-in, which follows mma.sync: do not write code that depends on it."
+)
+_CALLS_SHOWN = 6
+_CELL, _ROW, _TICKS, _HEAD, _GAP = 19, 16, 20, 32, 26
+_LEAST_WIDTH, _WORDS = 560, 280
+_MATRIX, _ROW_NAME, _BANKS = 208, 44, 34  # widths in the picture of ldmatrix
+
+
+@dataclass(frozen=True)
+class Warp:
+    """The warp that is drawn, and its chosen lane. With no number it is any warp, and nothing can be clicked."""
+
+    number: int | None = None
+    lane: int | None = None
+
+    @property
+    def threads(self) -> slice:
+        return slice((self.number or 0) * WARP_SIZE, ((self.number or 0) + 1) * WARP_SIZE)
+
+    def box(self, place: tuple[float, float, float, float], lane: int, colour: str, tip: str) -> Box:
+        thread, is_chosen = self.threads.start + lane, lane == self.lane
+        fill = colour if self.lane is None or is_chosen else pale(colour)
+        pick = None if self.number is None else f"thread {thread}"
+        return Box(*place, fill, str(lane), tip, thread, pick, "chosen" if is_chosen else "")
+
+
+def tile_call_panels(
+    calls: Sequence[TileCall], warp: Warp, shapes: Mapping[str, tuple[int, ...]], line: int | None = None
+) -> list[Panel]:
+    """A panel for each kind of call, multiplications first. Of several lines that are alike, `line` or the first."""
+    kinds: dict[object, TileCall] = {}
+    for call in sorted(calls, key=lambda call: call.line != line):
+        if call.active[warp.threads].any():
+            kind = call.what if isinstance(call, MultiplyCall) else (call.region, call.matrices, call.is_transposed)
+            kinds.setdefault(kind, call)
+    panels = [
+        multiplication_panel(call.what, warp, call)
+        if isinstance(call, MultiplyCall)
+        else ldmatrix_panel(call.matrices, call.is_transposed, warp, call, shapes.get(call.region.name))
+        for call in sorted(kinds.values(), key=lambda call: (call.line != line, isinstance(call, LdmatrixCall)))
+    ]
+    return panels[:_CALLS_SHOWN] or [Panel("Tensor cores", f"Warp {warp.number} does not use them.", _LEAST_WIDTH)]
+
+
+def instruction_panel(name: str, dtype: str, lane: int | None) -> Panel:
+    """For an instruction by its name, with no kernel."""
+    wanted, warp = re.sub(r"\s|\.sync|\.aligned", "", name.lower()), Warp(lane=lane)
+    if found := re.fullmatch(r"ldmatrix(?:\.x([124]))?(\.trans)?", wanted):
+        return ldmatrix_panel(int(found[1] or 4), bool(found[2]), warp)
+    if dtype not in INPUTS:
+        raise ArgumentError(f"Tensor cores take {', '.join(INPUTS)} here, not {dtype}.")
+    inputs = INPUTS[dtype]
+    known = {str(shape): Multiplication.of("mma", shape, inputs) for shape in shapes_for("mma", inputs)}
+    known |= {family: Multiplication.of(family, shapes_for(family, inputs)[0], inputs) for family in get_args(Family)}
+    if not (what := known.get(wanted.removeprefix("mma."))):
+        hint = suggest(name, [*known, "ldmatrix.x1", "ldmatrix.x2", "ldmatrix.x4", "ldmatrix.x4.trans"], "instructions")
+        raise ArgumentError(f"Unknown instruction {name!r} for {dtype}. {hint}")
+    return multiplication_panel(what, warp)
+
+
+def multiplication_panel(what: Multiplication, warp: Warp, call: MultiplyCall | None = None) -> Panel:
+    """B above C and A beside it, so that an element of C lies level with its row and under its column."""
+    a, b, _, c = what.fragments
+    (m, n, k), narrow = what.shape, _CELL / max(1, a.per_register // 2)
+    left = _TICKS + max(k * narrow, _WORDS) + _GAP + _TICKS
+    top = _HEAD + k * _ROW * narrow / _CELL + _HEAD + 8
+    panel = Panel(
+        f"{what.name}: {what.a} × {what.b} into {what.d}"
+        + (f", at line {call.line} in warp {warp.number}" if call else ""),
+        "One warp computes C += A × B. Each number is the lane that holds the element, and each colour a register.",
+        max(left + n * _CELL + 90, _LEAST_WIDTH),
+        top + m * _ROW + 2,
+    )
+    values = [own[warp.threads] for own in call.elements] if call else [None] * 3
+    _add_matrix(panel, a, warp, values[0], (left - _GAP - _TICKS - k * narrow, top, narrow, _ROW))
+    _add_matrix(panel, b, warp, values[1], (left, _HEAD, _CELL, _ROW * narrow / _CELL))
+    _add_matrix(panel, c, warp, values[2], (left, top, _CELL, _ROW))
+    _add_holdings(panel, (a, b, c), warp.lane, left - _GAP - _TICKS)
+    count = max(fragment.registers for fragment in (a, b, c))
+    panel.legend += [LegendEntry("register " * (r == 0) + str(r), (_colour(r),)) for r in range(count)]
+    panel.footer = (
+        UNSPECIFIED
+        if what.family == "wmma"
+        else (
+            "Four neighbouring lanes share a row of A and of C, and a column of B. No lane has a whole row, so all 32 "
+            "must make the call together."
+        )
+    )
+    return panel
+
+
+def _colour(register: int) -> str:
+    return WARP_COLOURS[register % len(WARP_COLOURS)]
+
+
+def _runs(fragment: Fragment, lane: int) -> list[tuple[int, int, str]]:
+    """For each of a lane's registers: the row and column of its first element, and a name for all of them."""
+    found = []
+    for places in fragment.places[lane].reshape(fragment.registers, -1):
+        rows, columns = np.divmod(places, fragment.extents[1])
+        spans = (f"{own[0]}" if own[0] == own[-1] else f"{own[0]}–{own[-1]}" for own in (rows, columns))
+        found.append((int(rows[0]), int(columns[0]), f"{fragment.role.upper()}[{', '.join(spans)}]"))
+    return found
+
+
+def _add_matrix(
+    panel: Panel, fragment: Fragment, warp: Warp, values: Array | None, cell: tuple[float, float, float, float]
+) -> None:
+    (x, y, width, height), (rows, columns), run = cell, fragment.extents, fragment.per_register
+    across, down = (1, run) if fragment.role == "b" else (run, 1)
+    for lane in range(WARP_SIZE):
+        for register, (row, column, name) in enumerate(_runs(fragment, lane)):
+            tip = f"lane {lane} holds {name} in register {register}"
+            if values is not None:
+                numbers = ", ".join(f"{float(value):.5g}" for value in values[lane, register * run :][:run])
+                tip += f": {numbers}" + " after the first call" * (fragment.role == "c")
+            place = (x + column * width, y + row * height, across * width, down * height)
+            panel.boxes.append(warp.box(place, lane, _colour(register), tip))
+    title = f"{fragment.role.upper()}: {rows} × {columns}, {counted(fragment.registers, 'register')} a lane"
+    panel.texts.append(Text(x, y - 23, title, "start", "plain"))
+    panel.texts += [Text(x + (c + 0.5) * width, y - 7, str(c)) for c in range(0, columns, across)]
+    panel.texts += [Text(x - 4, y + (r + 0.5) * height, str(r), "end") for r in range(0, rows, down)]
+
+
+def _add_holdings(panel: Panel, fragments: Sequence[Fragment], chosen: int | None, width: float) -> None:
+    """One lane's registers, in the corner that the matrices leave free."""
+    lane = chosen or 0
+    panel.texts.append(Text(0, 9, f"Lane {lane}{', for one,' * (chosen is None)} holds", "start", "plain"))
+    pitch = (width - 16) / len(fragments)
+    for column, fragment in enumerate(fragments):
+        for register, (_, _, name) in enumerate(_runs(fragment, lane)):
+            x, y = column * pitch, _HEAD + register * _ROW
+            panel.boxes.append(Box(x, y - 5, 10, 10, _colour(register), tip=f"register {register}"))
+            panel.texts.append(Text(x + 14, y, name.replace(" ", ""), "start", "code"))
+
+
+def ldmatrix_panel(
+    count: int, is_transposed: bool, warp: Warp, call: LdmatrixCall | None = None, shape: tuple[int, ...] | None = None
+) -> Panel:
+    """Each 8 × 8 matrix as it lies in shared memory: the lane that points at a row, and those that receive it."""
+    name = f"ldmatrix.x{count}" + ".trans" * is_transposed
+    panel = Panel(
+        name + (f" from {call.region.name}, at line {call.line} in warp {warp.number}" if call else ""),
+        f"Each row is {ROW_BYTES} adjacent bytes of shared memory. The lane on its left gives its address, and the "
+        "lanes in it receive its elements.",
+        max(count * _MATRIX, _LEAST_WIDTH),
+        _HEAD + 8 * _ROW + 2,
+    )
+    offsets = call.offsets[warp.threads].tolist() if call else None
+    wavefronts = 0
+    for matrix in range(count):
+        x, colour = matrix * _MATRIX, _colour(matrix)
+        panel.texts += [
+            Text(x + _ROW_NAME - 10, 9, f"into register {matrix}", "start", "plain"),
+            Text(x + 12, _HEAD - 7, "gives"),
+            Text(x + _ROW_NAME - 10, _HEAD - 7, "receive", "start"),
+        ]
+        for row in range(8):
+            lane, y = 8 * matrix + row, _HEAD + row * _ROW
+            target = _element_name(call, offsets[lane], shape) if call and offsets else f"row {row}"
+            panel.boxes.append(
+                warp.box((x, y, 24, _ROW), lane, "#b8bfc9", f"lane {lane} gives the address of {target}")
+            )
+            _add_receivers(panel, warp, (x + _ROW_NAME - 10, y), matrix, row, is_transposed, colour)
+        if call and offsets:
+            own = offsets[8 * matrix :][:8]
+            wavefronts += _add_banks(panel, own, x + _MATRIX - _BANKS - 16)
+            start = shortened(f"from {_element_name(call, own[0], shape)}", _MATRIX - 10, 10)
+            panel.texts.append(Text(x, _HEAD + 8 * _ROW + 10, start, "start", "code"))
+    if call:
+        panel.height += 16
+        panel.footer = f"{counted(wavefronts, 'wavefront')}: " + (
+            "the eight rows of each matrix are in different banks."
+            if wavefronts == count
+            else f"{count} would do, but rows of one matrix share banks. Pad the rows of {call.region.name} so that "
+            f"their length is an odd multiple of {ROW_BYTES} bytes."
+        )
+    return panel
+
+
+def _add_receivers(
+    panel: Panel, warp: Warp, at: tuple[float, float], matrix: int, row: int, is_transposed: bool, colour: str
+) -> None:
+    parts = 8 if is_transposed else 4
+    width = 120 / parts
+    for part in range(parts):
+        lane = 4 * part + row // 2 if is_transposed else 4 * row + part
+        which = f"element {part}" if is_transposed else f"bytes {4 * part}–{4 * part + 3}"
+        tip = f"lane {lane} receives {which} of lane {8 * matrix + row}'s row, in register {matrix}"
+        panel.boxes.append(warp.box((at[0] + part * width, at[1], width, _ROW), lane, colour, tip))
+
+
+def _add_banks(panel: Panel, offsets: Sequence[int], x: float) -> int:
+    """Name each row's banks, and give the wavefronts that the eight rows take."""
+    sharing = Counter(offset // BANK_BYTES % BANKS for offset in set(offsets))
+    panel.texts.append(Text(x, _HEAD - 7, "banks", "start"))
+    for row, offset in enumerate(offsets):
+        first = offset // BANK_BYTES % BANKS
+        text = f"{first}–{(first + 3) % BANKS}"
+        panel.texts.append(
+            Text(x, _HEAD + (row + 0.5) * _ROW, text, "start", "alert" if sharing[first] > 1 else "tick")
+        )
+    return max(sharing.values())
+
+
+def _element_name(call: LdmatrixCall, offset: int, shape: tuple[int, ...] | None) -> str:
+    element = offset // call.region.dtype.itemsize
+    if not shape or not 0 <= element < np.prod(shape):
+        return call.region.element_text(element)
+    return call.region.name + "".join(f"[{index}]" for index in np.unravel_index(element, shape))
