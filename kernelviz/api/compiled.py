@@ -53,7 +53,8 @@ class CompiledCode:
         self._compile, self.features, self._mentioned = compile, features, mentioned
         self._shared_arrays = find_shared_arrays(text, defines) if "__shared__" in text else ()
         needed = (feature.capability for feature in (*features, *(() if device else mentioned)))
-        self._arch = f"compute_{max(device.capability if device else 0, _OLDEST_CAPABILITY, *needed)}"
+        self.capability = max(device.capability if device else 0, _OLDEST_CAPABILITY, *needed)  # of its PTX
+        self._arch = f"compute_{self.capability}"
         self._builds: dict[str, Any] = {} if nvrtc.is_available() else dict(saved or {})
 
     @property

@@ -54,6 +54,10 @@ class Launch:
         """How many blocks may wait for each other, and so cannot be run apart."""
         return self.blocks if self.cooperative else math.prod(self.cluster)
 
+    @property
+    def attributes(self) -> LaunchAttributes:
+        return LaunchAttributes(self.bounds, None if self.cluster == ONE_BLOCK else self.cluster, self.cooperative)
+
     def declaring(self, attributes: LaunchAttributes) -> Launch:
         cluster = attributes.cluster or ONE_BLOCK
         return replace(self, cluster=cluster, cooperative=attributes.cooperative, bounds=attributes.bounds)

@@ -16,7 +16,7 @@ from kernelviz.hardware.occupancy import Occupancy, blocks_by_limit, most_regist
 from kernelviz.hardware.residency import Residency, residency
 from kernelviz.hardware.warp import warps_in
 from kernelviz.scenes.scene import ACCENT, ALERT, GREY, NEUTRAL, Box, LegendEntry, Panel, Text, pale
-from kernelviz.sweeps.estimates import DEFAULT_DEVICE
+from kernelviz.sweeps.default_device import default_device
 
 _WIDTH, _ROW, _LEFT, _BAR = 430, 19, 112, 160
 _SLOT, _SLOTS_PER_ROW = 19, 16
@@ -39,9 +39,9 @@ class Usage(NamedTuple):
         return residency(device, self.threads, (self.registers or 0) if device else 0, self.shared_bytes)
 
 
-def estimating_device(chosen: Device | None) -> Device:
+def estimating_device(chosen: Device | None, *kernels: Kernel) -> Device:
     """Occupancy needs some GPU, even for a kernel that is built for all."""
-    return chosen or find_device(DEFAULT_DEVICE)
+    return chosen or find_device(default_device(*kernels))
 
 
 def declared_usage(kernel: Kernel, position: int) -> Usage:
@@ -75,9 +75,12 @@ def limits_panel(launch: Launch, shared_bytes: int, device: Device | None, axis:
     return panel
 
 
-def attributes_panel(launch: Launch, usage: Usage, device: Device | None) -> Panel | None:
-    """The bounds, the cluster and a cooperative grid against their limits. None if it has nothing to add."""
-    bounds, gpu = launch.bounds, estimating_device(device)
+def attributes_panel(launch: Launch, usage: Usage, device: Device | None, gpu: Device) -> Panel | None:
+    """The bounds, the cluster and a cooperative grid against their limits. None if it has nothing to add.
+
+    `device` is the one that was chosen, if any, and `gpu` the one that `usage` was counted for.
+    """
+    bounds = launch.bounds
     rows, notes = list[tuple[str, int, int]](), list[str]()
     is_alert = False
     if bounds.threads and (bounds.threads != launch.threads or bounds.min_blocks):

@@ -9,7 +9,6 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.hardware.devices import Device
 from kernelviz.scenes.limits import (
     Usage,
-    attributes_panel,
     compiled_usage,
     declared_usage,
     estimating_device,
@@ -37,7 +36,7 @@ class HardwareUse:
         self._usages = [declared_usage(kernel, position) for position in positions]
 
         def work() -> Iterator[Result]:
-            target = estimating_device(device)
+            target = estimating_device(device, kernel)
             yield partial(self._take, [compiled_usage(kernel, position, target) for position in positions])
 
         def fail(error: Exception) -> None:
@@ -50,12 +49,11 @@ class HardwareUse:
     def tabs(self, views: LinkedViews) -> list[Tab]:
         if not self._usages:
             return []
-        usage, target = self._usages[views.selection.launch], estimating_device(self._device)
+        usage, target = self._usages[views.selection.launch], estimating_device(self._device, views.kernel)
         summary = f"occupancy {occupancy_text(usage, target)} on {target.name}"
 
         def page() -> Page:
-            attributes = attributes_panel(views.launch, usage, self._device)
-            return Page([*views.limit_panels(usage, self._device), *filter(None, [attributes])])
+            return Page(views.limit_panels(usage, self._device))
 
         return [Tab("limits", page, summary, not usage.occupancy(target).blocks_per_sm)]
 

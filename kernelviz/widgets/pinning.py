@@ -30,7 +30,7 @@ class Pinning:
 
     def show(self, kernel: Kernel, device: Device | None) -> None:
         self._worker.cancel("compare")
-        target = estimating_device(device)
+        target = estimating_device(device, kernel, self.pinned or kernel)
         self._pair = pair = [(one, target) for one in (self.pinned, kernel) if self.pinned and one]
         self._known, self._problem = {key: self._known[key] for key in pair if key in self._known}, ""
         missing = dict.fromkeys(key for key in pair if key not in self._known)
