@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from kernelviz.sim.access import Access
+from kernelviz.sim.copy_log import CopyLog, Happening
 from kernelviz.sim.lanes import Lanes, Mask, both, narrowed
 from kernelviz.sim.memory import GlobalBuffer, Region, SharedBuffer
 from kernelviz.sim.reporter import UnfinishedCopy
@@ -42,6 +43,12 @@ class _Read(NamedTuple):
     mask: Mask
 
 
+class _Wait(NamedTuple):
+    line: int
+    mask: Mask
+    commits: Lanes
+
+
 @dataclass
 class _Copy:
     access: Access  # to the target. Its mask has the threads that have yet to wait.
@@ -58,6 +65,8 @@ class AsyncCopies:
         self._in_flight: dict[int, _Copy] = {}  # by number, oldest first
         self._started = 0
         self._commits: Lanes = np.intp(0)
+        self._last_wait: _Wait | None = None
+        self.log = CopyLog(machine.batch) if machine.options.log_accesses and machine.batch.first == 0 else None
 
     def start(
         self, target: SharedBuffer, offset: Lanes, sources: Sequence[Source], size: int, mask: Mask, line: int
@@ -73,6 +82,8 @@ class AsyncCopies:
         if access := machine.begin_store(target, offset // word.itemsize, words, mask, line):
             self._started += 1
             self._in_flight[self._started] = _Copy(access, words, self._commits, reads)
+            if self.log:
+                self.log.add("start", access, access.mask, self._commits)
             if machine.options.check:
                 target.mark_in_flight(
                     access.slots, size, (self._started << _THREAD_BITS) + machine.batch.thread, access.mask
@@ -84,12 +95,17 @@ class AsyncCopies:
     def wait(self, pending: int, mask: Mask, line: int) -> None:
         """Land each thread's committed groups, all but its newest `pending`."""
         machine = self._machine
+        self._last_wait = _Wait(line, mask, self._commits)
+        if self.log:
+            self.log.wait(mask)
         for number, copy in list(self._in_flight.items()):
             access = copy.access
             due = narrowed(access.mask, both(mask, copy.group < self._commits - pending))
             if due is False:
                 continue
             machine.finish_store(replace(access, mask=due), copy.words)
+            if self.log:
+                self.log.add("land", access, due, copy.group)
             if machine.options.check:
                 assert isinstance(access.region, SharedBuffer)
                 access.region.mark_in_flight(access.slots, access.size, np.int64(0), due)
@@ -107,12 +123,25 @@ class AsyncCopies:
             if np.count_nonzero(early := both(access.mask, marks != 0)):
                 place = batch.first_of(early)
                 number, thread = divmod(int(batch.pick(marks, place)), 1 << _THREAD_BITS)
-                copy, owner = self._in_flight[number], (place[0], thread)
-                newer = int(batch.pick(self._commits - copy.group, owner)) - 1
                 byte = int(batch.pick(access.index, place)) * access.size + part * region.cell_bytes
-                unfinished = UnfinishedCopy(copy.access.line, owner, newer if newer >= 0 else None)
+                unfinished = self._described(self._in_flight[number], (place[0], thread))
                 self._machine.reporter.unfinished_copy(access, place, byte // region.dtype.itemsize, unfinished)
+                self._log_read("early read", access, early)
                 return
+        self._log_read("read", access, access.mask)
+
+    def _described(self, copy: _Copy, owner: tuple[int, int]) -> UnfinishedCopy:
+        batch, wait = self._machine.batch, self._last_wait
+        if wait and batch.pick(both(wait.mask, wait.commits > copy.group), owner):
+            commits, wait_line = wait.commits, wait.line
+        else:
+            commits, wait_line = self._commits, None
+        newer = int(batch.pick(commits - copy.group, owner)) - 1
+        return UnfinishedCopy(copy.access.line, owner, newer if newer >= 0 else None, wait_line)
+
+    def _log_read(self, what: Happening, access: Access, mask: Mask) -> None:
+        if self.log and access.op == "load":
+            self.log.add(what, access, mask)
 
     def _aligned(self, region: Region, offset: Lanes, size: int, op: str, mask: Mask, line: int) -> Mask:
         aligned = narrowed(mask, offset % size == 0)

@@ -20,7 +20,8 @@ _VERBS = {"load": "reads", "store": "writes", "atomic": "atomically updates"}
 class UnfinishedCopy(NamedTuple):
     line: int
     owner: tuple[int, int]  # the (row, thread) that started it
-    newer_groups: int | None  # None until it is committed
+    newer_groups: int | None  # at `wait_line`, or else now. None until it is committed
+    wait_line: int | None  # of the last wait that left its group pending
 
 
 class Reporter:
@@ -158,17 +159,17 @@ class Reporter:
         owner = "it" if is_own else f"thread {coordinates_text(copy.owner[1], self._batch.block)}"
         if copy.newer_groups is None:
             advice = "The copy is in no group yet, and a wait covers only groups: commit it, then wait"
-        elif copy.newer_groups:
+        elif copy.wait_line:
             advice = (
-                f"Its group has {counted(copy.newer_groups, 'newer one')}, so wait until at most {copy.newer_groups} "
-                f"{'is' if copy.newer_groups == 1 else 'are'} pending"
+                f"The wait at line {copy.wait_line} leaves its group pending: lower that wait's count to "
+                f"{copy.newer_groups}, or wait again"
             )
         else:
-            advice = "Its group is the newest, so wait until 0 are pending"
+            advice = f"Wait here, with a count of at most {copy.newer_groups} pending"
         text = (
             f"{self._verb(access.op, access.line, region)} {region.element_text(element)} before the wait for the "
             f"asynchronous copy that {owner} started there at line {copy.line}. {advice}"
-            f"{'' if is_own else ', and then __syncthreads(): a barrier alone completes no copy'}."
+            f"{'' if is_own else '. Another thread then needs __syncthreads(), which alone completes no copy'}."
         )
         other = None if is_own else self.identify(copy.owner)
         self.add(

@@ -21,7 +21,7 @@ from kernelviz.widgets.plumbing import close_tree, set_class, text_label
 from kernelviz.widgets.schedule_form import SERIAL, ScheduleForm
 
 _MAX_INDENT = 8
-_OPTIONS = {"pad": (0, 1, 2, 4, 8), "vector": (1, 2, 4, 8, 16)}
+_OPTIONS = {"pad": (0, 1, 2, 4, 8), "vector": (1, 2, 4, 8, 16), "stages": (1, 2, 3, 4, 5, 6)}
 _STOPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 16, 20, 24, 32, 48, 64, 96, 100, 128, 192, 256, 384, 512, 768, 1024, 2048)
 
 

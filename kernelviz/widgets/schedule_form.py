@@ -14,7 +14,7 @@ from kernelviz.schedule.plan import Plan
 from kernelviz.schedule.steps import Step
 
 SERIAL = "serial"
-_CACHE_DEFAULTS = {"pad": 0, "vector": 1}
+_CACHE_DEFAULTS = {"pad": 0, "vector": 1, "stages": 1}
 
 
 def replayed(schedule: Schedule) -> Iterator[tuple[Step, Plan, Plan]]:
@@ -98,6 +98,8 @@ class ScheduleForm:
         stage = next(stage for stage in self.schedule._plan.stages if stage.name == name)
         offered = ["pad"] * (step.args[1] == "shared" and len(stage.output.shape) > 1)
         offered += ["vector"] * (step.args[1] != "warp" and stage.is_left_to_lowering)
+        overlaps_already = {"prefetch", "double_buffer"} & dict(step.options).keys()
+        offered += ["stages"] * (step.args[1] == "shared" and not overlaps_already)
         values = {f"{option} {name}": dict(step.options).get(option, _CACHE_DEFAULTS[option]) for option in offered}
         self._names[position] = list(values)
         self.values |= values

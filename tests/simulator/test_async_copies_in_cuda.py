@@ -97,8 +97,8 @@ def test_a_partly_read_source_is_one_request():
         ),
         (
             "#include <cooperative_groups/memcpy_async.h>",
-            "auto block = cooperative_groups::this_thread_block(); cooperative_groups::memcpy_async(block, tile, a, 1024);",
-            "cooperative_groups::wait(block);",
+            "using namespace cooperative_groups; memcpy_async(this_thread_block(), tile, a, 1024);",
+            "wait(this_thread_block());",
         ),
     ],
     ids=["primitives", "cooperative groups"],
@@ -119,8 +119,12 @@ START = "COPY(tile + t, a + t);"
     ("body", "kind", "words"),
     [
         ((START + "WAIT(0);", OWN), "unfinished-copy", "in no group yet"),
-        ((START + "COMMIT(); COMMIT(); COMMIT(); WAIT(3);", OWN), "unfinished-copy", "at most 2 are pending"),
-        ((START + "COMMIT(); __syncthreads();", OTHERS), "unfinished-copy", "a barrier alone completes no copy"),
+        (
+            (START + "COMMIT(); COMMIT(); COMMIT(); WAIT(3); COMMIT();", OWN),
+            "unfinished-copy",
+            "lower that wait's count to 2",
+        ),
+        ((START + "COMMIT(); __syncthreads();", OTHERS), "unfinished-copy", "at most 0 pending. Another thread"),
         ((START + "COMMIT(); if (t < 32) WAIT(0); __syncthreads();", OTHERS), "unfinished-copy", "thread 63 started"),
         ((START + "if (t) COMMIT(); COMMIT(); WAIT(1);", OWN), "unfinished-copy", "Thread 0 of block 0 reads tile[0]"),
         ((START + "if (!blockIdx.x) WAIT_ALL();", "if (blockIdx.x)" + OWN), "unfinished-copy", "of block 1 reads"),

@@ -1,0 +1,125 @@
+"""A pipeline of asynchronous copies: for each stage and turn, whether it is in flight or is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from kernelviz.errors import counted
+from kernelviz.scenes.scene import ALERT, NEUTRAL, Box, LegendEntry, Line, Mark, Panel, Text, if_it_fits, text_width
+from kernelviz.sim.copy_log import MAX_TURNS, CopyLog
+from kernelviz.sim.lanes import Array
+from kernelviz.sim.memory import Region
+
+State = Literal["in flight", "landed", "read", "read too early"]
+
+_FILLS: dict[State, str] = {
+    "in flight": "#99ddff",
+    "landed": "#eedd88",
+    "read": "#44bb99",
+    "read too early": ALERT + "55",
+}
+_TURN_WIDTH, _ROW_HEIGHT, _HEADING, _BUFFER_GAP = 66, 22, 18, 8
+_MAX_STAGES = 32
+_NO_COPIES = "The block starts no asynchronous copy. Give a shared cache some stages: cache_read(..., stages=3)."
+
+
+class Span(NamedTuple):
+    """What a stage does from `start` to `stop`, in turns."""
+
+    start: float
+    stop: float
+    state: State
+    group: int | None
+
+
+def pipeline_panel(log: CopyLog | None, block: str) -> Panel:
+    stages = list(_stages(log)) if log else []
+    if not log or not stages:
+        return Panel("Asynchronous copies", _NO_COPIES, 600)
+    turns, shown = min(log.waits, MAX_TURNS) + 1, stages[:_MAX_STAGES]
+    names = [_name(region, covered) for region, covered in shown]
+    left = max(text_width(name, 10) for name in names) + 10
+    caption = f"Block {block}. A row is a stage of shared memory, and a turn runs from one wait to the next."
+    if log.waits > MAX_TURNS:
+        caption += f" These are the first {MAX_TURNS} turns."
+    if len(shown) < len(stages):
+        caption += f" {counted(len(stages) - len(shown), 'further stage')} left out."
+    panel = Panel("Asynchronous copies", caption, max(left + turns * _TURN_WIDTH + 2, 480))
+    y, states = float(_HEADING), set()
+    for row, ((region, covered), name) in enumerate(zip(shown, names, strict=True)):
+        y += _BUFFER_GAP * (row > 0 and shown[row - 1][0] is not region)
+        panel.texts.append(Text(left - 8, y + _ROW_HEIGHT / 2, name, "end", "code"))
+        panel.boxes.append(Box(left, y + 2, turns * _TURN_WIDTH, _ROW_HEIGHT - 4, NEUTRAL))
+        for span in _spans(log, region, covered, turns):
+            panel.boxes.append(_box(span, name, left, y))
+            states.add(span.state)
+        y += _ROW_HEIGHT
+    for turn in range(turns):
+        x = left + turn * _TURN_WIDTH
+        panel.texts.append(Text(x + _TURN_WIDTH / 2, 7, f"turn {turn - 1}" if turn else "before"))
+        panel.lines += [Line(x, 0, x, _HEADING + 1, "grid")] * (turn > 0)
+    panel.height = y
+    panel.legend = [LegendEntry(state, (fill,), _mark(state)) for state, fill in _FILLS.items() if state in states]
+    panel.footer = "Each bar has the number of the group that fills the stage. Widths show order, not time."
+    return panel
+
+
+def _mark(state: State) -> Mark:
+    return "alert" if state == "read too early" else ""
+
+
+def _box(span: Span, stage: str, left: float, y: float) -> Box:
+    width, height = (span.stop - span.start) * _TURN_WIDTH - 1, _ROW_HEIGHT - 4
+    words, number = ("", "") if span.group is None else (f"group {span.group}", str(span.group))
+    label = if_it_fits(words, width, height) or if_it_fits(number, width, height)
+    tip = f"{stage}: {words} {span.state}"
+    return Box(
+        left + span.start * _TURN_WIDTH, y + 2, width, height, _FILLS[span.state], label, tip, mark=_mark(span.state)
+    )
+
+
+def _stages(log: CopyLog) -> Iterator[tuple[Region, Array]]:
+    """The bytes that groups fill, joined where they overlap."""
+    found: dict[Region, list[Array]] = {}
+    for event, covered in log.events.items():
+        if event.what == "start":
+            known = found.get(event.region, [])
+            joined = np.logical_or.reduce([covered, *(stage for stage in known if (stage & covered).any())])
+            found[event.region] = [*(stage for stage in known if not (stage & covered).any()), joined]
+    for region, stages in found.items():
+        yield from ((region, stage) for stage in sorted(stages, key=np.argmax))
+
+
+def _name(region: Region, covered: Array) -> str:
+    first, last = np.flatnonzero(covered)[[0, -1]] // region.dtype.itemsize
+    return f"{region.name}[{first}:{last + 1}]"
+
+
+def _spans(log: CopyLog, region: Region, stage: Array, turns: int) -> list[Span]:
+    events = [event for event, covered in log.events.items() if event.region is region and (covered & stage).any()]
+    spans: list[Span] = []
+    group: int | None = None
+    resting: State | None = None  # what it is in a turn where nothing happens to it
+    for turn in range(turns):
+        doing: list[tuple[State, int | None]] = []
+        for event in (event for event in events if event.turn == turn):
+            if event.what == "start":
+                group, resting = event.group, "in flight"
+                doing.append((resting, group))
+            elif event.what == "land":
+                resting = "landed" if event.group == group else resting
+            elif event.what == "read":
+                resting = None if resting == "landed" else resting
+                doing.append(("read", group))
+            else:
+                doing.append(("read too early", group))
+        doing = doing or ([(resting, group)] if resting else [])
+        for part, (state, number) in enumerate(doing):
+            start, stop = turn + part / len(doing), turn + (part + 1) / len(doing)
+            if spans and spans[-1][1:] == (start, state, number):
+                start = spans.pop().start
+            spans.append(Span(start, stop, state, number))
+    return spans
