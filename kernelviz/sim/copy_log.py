@@ -30,6 +30,10 @@ class CopyLog:
         self.events: dict[Event, Array] = {}
         self.waits = 0
 
+    @property
+    def has_early_read(self) -> bool:
+        return any(event.what == "early read" for event in self.events)
+
     def wait(self, mask: Mask) -> None:
         self.waits += int(self._batch.active(mask)[0, 0])
 
