@@ -13,7 +13,7 @@ from kernelviz.errors import LaunchError, SourceError
 from kernelviz.hardware.attributes import NO_BOUNDS, why_unreachable
 from kernelviz.hardware.devices import Device
 from kernelviz.hardware.occupancy import MAX_REGISTERS_PER_THREAD
-from kernelviz.hardware.residency import residency
+from kernelviz.hardware.residency import Residency, residency
 
 
 def check_module(module: Module, device: Device | None, code: CompiledCode) -> None:
@@ -33,13 +33,14 @@ def check_attributes(
     launch.check_attributes(loops)
     if not (launch.cooperative and launch.is_known):
         return
-
-    def check_with(registers: int) -> None:
-        residency(device, launch.threads, registers, shared_bytes).check(launch.name, launch.blocks)
-
     # Compiling takes a second, which a grid that fits however many registers it has can be spared.
-    may_not_fit = launch.blocks > residency(device, launch.threads, MAX_REGISTERS_PER_THREAD, shared_bytes).blocks
-    if device and may_not_fit and code.is_wanted and nvrtc.is_available():
+    if launch.blocks > residency(device, launch.threads, MAX_REGISTERS_PER_THREAD, shared_bytes).blocks:
+        residency_of(launch, shared_bytes, device, code).check(launch.name, launch.blocks)
+
+
+def residency_of(launch: Launch, shared_bytes: int, device: Device | None, code: CompiledCode) -> Residency:
+    registers = 0
+    if device and code.is_wanted and nvrtc.is_available():
         with suppress(SourceError):  # this NVRTC may not know the device
-            check_with(code.usage(launch.name, device)[0])
-    check_with(0)
+            registers = code.usage(launch.name, device)[0]
+    return residency(device, launch.threads, registers, shared_bytes)

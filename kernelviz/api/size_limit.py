@@ -7,20 +7,34 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from kernelviz.api.foreign import ForeignProgram
+from kernelviz.api.launch_rules import residency_of
+from kernelviz.api.program import Program
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, LaunchError
+from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.limits import AXES, AXIS_LIMITS, MAX_THREADS_PER_BLOCK, Dim3, as_dim3
+from kernelviz.hardware.residency import residency
 from kernelviz.ir.expr import MAX_SIZE
 
-_Shapes = list[tuple[Dim3, Dim3]]
+
+class _Shape(NamedTuple):
+    grid: Dim3
+    block: Dim3
+    cluster: Dim3 = ONE_BLOCK
+    most_blocks: float = math.inf  # that can be resident, if it is cooperative
+
+
+_Shapes = list[_Shape]
+_Room = Callable[[Launch], float]
 
 
 @dataclass(frozen=True, repr=False)
 class SizeLimit:
     value: int  # the largest size that launches
-    axis: str | None  # what stops the next: an axis, "threads per block", or None if nothing does
+    axis: str | None  # what stops the next: an axis, "threads per block", "resident blocks", or None if nothing does
     launch: int | None  # the position of the launch that it stops
     best_order: str  # "zyx" puts on x the extent that is now on z, and on z the one that is now on x
     best_value: int  # the largest size with that order
@@ -44,9 +58,29 @@ def max_size(launches: Callable[[int], Any]) -> SizeLimit:
         raise ArgumentError(
             "max_size takes a function such as `lambda n: ((n + 127) // 128, 128)`. A kernel has its own."
         )
+    return _size_limit(launches, lambda launch: residency(None, launch.threads, 0, launch.shared_bytes).blocks)
+
+
+def max_size_of(program: Program, launches: Callable[[int], list[Launch]]) -> SizeLimit:
+    """As `max_size`, for launches of `program`, whose device and code decide how many blocks can be resident."""
+    static = dict(program.static_shared) if isinstance(program, ForeignProgram) else {}
+    for function, launch in (
+        zip(program.module.functions, program.module.launches, strict=True) if program.module else ()
+    ):
+        static[launch.name] = 0 if launch.shared_bytes else sum(b.nbytes for b in function.allocations("shared"))
+
+    def room(launch: Launch) -> int:
+        shared_bytes = static.get(launch.name, 0) + launch.shared_bytes
+        return residency_of(launch, shared_bytes, program.device, program.code).blocks
+
+    return _size_limit(launches, room)
+
+
+def _size_limit(launches: Callable[[int], Any], room: _Room) -> SizeLimit:
+    """`room` says how many blocks of a cooperative launch can be resident."""
 
     def shapes(size: int) -> _Shapes:
-        return _as_shapes(launches(size))
+        return _as_shapes(launches(size), room)
 
     orders = sorted(map("".join, itertools.permutations("xyz")), key=lambda order: sum(map(str.__ne__, order, "xyz")))
     reach = {order: _largest(shapes, order) for order in orders}
@@ -57,24 +91,27 @@ def max_size(launches: Callable[[int], Any]) -> SizeLimit:
     return SizeLimit(value, axis, position, best, reach[best])
 
 
-def _as_shapes(result: Any) -> _Shapes:
+def _as_shapes(result: Any, room: _Room) -> _Shapes:
     if isinstance(result, Launch):
-        return [(result.grid, result.block)]
+        return [_Shape(result.grid, result.block, result.cluster, room(result) if result.cooperative else math.inf)]
     if isinstance(result, list):
-        return [shape for one in result for shape in _as_shapes(one)]
+        return [shape for one in result for shape in _as_shapes(one, room)]
     if not isinstance(result, tuple) or len(result) != 2:
         raise ArgumentError(f"The function must return (grid, block), a Launch, or a list of those, not {result!r}.")
-    return [(as_dim3(result[0], "grid", least=None), as_dim3(result[1], "block", least=None))]
+    return [_Shape(as_dim3(result[0], "grid", least=None), as_dim3(result[1], "block", least=None))]
 
 
 def _obstacle(shapes: _Shapes, order: str) -> tuple[int, str] | None:
-    for position, (grid, block) in enumerate(shapes):
+    for position, (grid, block, cluster, most_blocks) in enumerate(shapes):
+        grid = as_dim3([extent + -extent % size for extent, size in zip(grid, cluster, strict=True)], "grid", None)
         extents = (*(grid["xyz".index(axis)] for axis in order), *block)
         for axis, extent in zip(AXES, extents, strict=True):
             if extent > AXIS_LIMITS[axis]:
                 return position, axis
         if math.prod(block) > MAX_THREADS_PER_BLOCK:
             return position, "threads per block"
+        if math.prod(grid) > most_blocks:
+            return position, "resident blocks"
     return None
 
 
