@@ -47,6 +47,7 @@ class Timing:
     bytes_moved: int | None = None  # the least: each input read once, and each output written once
     flops: int | None = None
     checked: bool | None = None  # False if the kernel had nothing to be checked against
+    tensor_cores: bool = False  # whether the kernel uses them, so that its rate has another peak
 
     @property
     def median_ms(self) -> float:

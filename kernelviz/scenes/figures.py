@@ -127,7 +127,7 @@ def plot_limits(kernel: Kernel | Schedule, device: str | None = None, launch: in
     """Each extent against its limit, and the occupancy on `device` with what limits it."""
     built = _as_kernel(kernel, "plot_limits", device)
     position, target = position_in(launch, len(built.launches), "launch"), _device_of(built, device)
-    usage = compiled_usage(built, position, estimating_device(target))
+    usage = compiled_usage(built, position, estimating_device(target, built))
     return _draw(LinkedViews(built, Selection(position)).limit_panels(usage, target))
 
 
@@ -145,7 +145,7 @@ def plot_comparison(
     ):
         raise ArgumentError("timings= takes a pair of results from Kernel.time(): A's, then B's.")
     kernels = [_as_kernel(one, "plot_comparison", device) for one in (a, b)]
-    target = estimating_device(_device_of(kernels[1], device))
+    target = estimating_device(_device_of(kernels[1], device), *kernels)
     pairs = zip(kernels, timings or (None, None), strict=True)
     words, measures, diff = comparison_panels(*(replace(profile_of(k, target), timing=t) for k, t in pairs))
     return _draw([words, measures], [diff])

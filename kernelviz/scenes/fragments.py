@@ -13,7 +13,7 @@ import numpy as np
 from kernelviz.errors import ArgumentError, counted, suggest
 from kernelviz.hardware.fragments import INPUTS, ROW_BYTES, Family, Fragment, Multiplication, shapes_for
 from kernelviz.hardware.warp import BANK_BYTES, BANKS, WARP_SIZE
-from kernelviz.scenes.scene import WARP_COLOURS, Box, LegendEntry, Panel, Text, pale, shortened
+from kernelviz.scenes.scene import WARP_COLOURS, Box, LegendEntry, Panel, Text, pale, shortened, text_width
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.tile_log import LdmatrixCall, MultiplyCall, TileCall
 
@@ -21,9 +21,14 @@ UNSPECIFIED = (
     "NVIDIA does not say which lane holds which element of a WMMA fragment, and it varies between GPUs. This is the "
     "simulator's stand-in, which follows mma.sync: do not write code that depends on it."
 )
+_SHARED_LINES = (
+    "Four neighbouring lanes share a row of A and of C, and a column of B. No lane has a whole row, so all 32 must "
+    "make the call together."
+)
 _CALLS_SHOWN = 6
-_CELL, _ROW, _TICKS, _HEAD, _GAP = 19, 16, 20, 32, 26
-_LEAST_WIDTH, _WORDS = 560, 280
+_REGISTER_COLOURS = tuple(WARP_COLOURS[n] for n in (0, 1, 3, 7, 5, 2, 4, 6))  # the first four are the least alike
+_CELL, _ROW, _TICKS, _HEAD = 17, 16, 18, 32
+_LEAST_WIDTH, _LEAST_MATRIX, _ENTRY = 560, 120, 130
 _MATRIX, _ROW_NAME, _BANKS = 208, 44, 34  # widths in the picture of ldmatrix
 
 
@@ -80,38 +85,40 @@ def instruction_panel(name: str, dtype: str, lane: int | None) -> Panel:
 
 
 def multiplication_panel(what: Multiplication, warp: Warp, call: MultiplyCall | None = None) -> Panel:
-    """B above C and A beside it, so that an element of C lies level with its row and under its column."""
-    a, b, _, c = what.fragments
-    (m, n, k), narrow = what.shape, _CELL / max(1, a.per_register // 2)
-    left = _TICKS + max(k * narrow, _WORDS) + _GAP + _TICKS
-    top = _HEAD + k * _ROW * narrow / _CELL + _HEAD + 8
+    """A, B and C side by side, with one lane's registers listed under each."""
+    where = f", at line {call.line} in warp {warp.number}" if call else ""
     panel = Panel(
-        f"{what.name}: {what.a} × {what.b} into {what.d}"
-        + (f", at line {call.line} in warp {warp.number}" if call else ""),
-        "One warp computes C += A × B. Each number is the lane that holds the element, and each colour a register.",
-        max(left + n * _CELL + 90, _LEAST_WIDTH),
-        top + m * _ROW + 2,
+        f"{what.name}: {what.a} × {what.b} into {what.d}{where}",
+        "Each number is the lane that holds those elements, and each colour one of its registers.",
+        _LEAST_WIDTH,
+        footer=UNSPECIFIED if what.family == "wmma" else _SHARED_LINES,
     )
+    a, b, _, c = what.fragments
     values = [own[warp.threads] for own in call.elements] if call else [None] * 3
-    _add_matrix(panel, a, warp, values[0], (left - _GAP - _TICKS - k * narrow, top, narrow, _ROW))
-    _add_matrix(panel, b, warp, values[1], (left, _HEAD, _CELL, _ROW * narrow / _CELL))
-    _add_matrix(panel, c, warp, values[2], (left, top, _CELL, _ROW))
-    _add_holdings(panel, (a, b, c), warp.lane, left - _GAP - _TICKS)
-    count = max(fragment.registers for fragment in (a, b, c))
-    panel.legend += [LegendEntry("register " * (r == 0) + str(r), (_colour(r),)) for r in range(count)]
-    panel.footer = (
-        UNSPECIFIED
-        if what.family == "wmma"
-        else (
-            "Four neighbouring lanes share a row of A and of C, and a column of B. No lane has a whole row, so all 32 "
-            "must make the call together."
-        )
-    )
+    along_k = 1 / max(1, a.per_register // 2)  # four bytes take the room of two halves
+    cells = ((_CELL * along_k, _ROW), (_CELL, _ROW * along_k), (_CELL, _ROW))
+    tallest = max(fragment.extents[0] * height for fragment, (_, height) in zip((a, b, c), cells, strict=True))
+    x, lane = 0.0, warp.lane or 0
+    for fragment, own, cell, sign in zip((a, b, c), values, cells, ("×", "adds to", ""), strict=True):
+        x += _TICKS * (2 if fragment.role == "b" else 1)
+        _add_matrix(panel, fragment, warp, own, (x, _HEAD, *cell))
+        width = max(fragment.extents[1] * cell[0], _LEAST_MATRIX)
+        bottom = _add_holdings(panel, fragment, lane, (x, _HEAD + tallest + 16), width)
+        panel.height, x = max(panel.height, bottom), x + width
+        if sign:
+            gap = text_width(sign, 10.5) + 14
+            panel.texts.append(Text(x + gap / 2 + 4, _HEAD + tallest / 2, sign, "middle", "plain"))
+            x += gap
+    panel.width = max(x + 4, _LEAST_WIDTH)
     return panel
 
 
 def _colour(register: int) -> str:
-    return WARP_COLOURS[register % len(WARP_COLOURS)]
+    return _REGISTER_COLOURS[register % len(_REGISTER_COLOURS)]
+
+
+def _span(first: int, count: int) -> str:
+    return str(first) if count == 1 else f"{first}–{first + count - 1}"
 
 
 def _runs(fragment: Fragment, lane: int) -> list[tuple[int, int, str]]:
@@ -119,7 +126,7 @@ def _runs(fragment: Fragment, lane: int) -> list[tuple[int, int, str]]:
     found = []
     for places in fragment.places[lane].reshape(fragment.registers, -1):
         rows, columns = np.divmod(places, fragment.extents[1])
-        spans = (f"{own[0]}" if own[0] == own[-1] else f"{own[0]}–{own[-1]}" for own in (rows, columns))
+        spans = (_span(own[0], own[-1] - own[0] + 1) for own in (rows, columns))
         found.append((int(rows[0]), int(columns[0]), f"{fragment.role.upper()}[{', '.join(spans)}]"))
     return found
 
@@ -137,22 +144,22 @@ def _add_matrix(
                 tip += f": {numbers}" + " after the first call" * (fragment.role == "c")
             place = (x + column * width, y + row * height, across * width, down * height)
             panel.boxes.append(warp.box(place, lane, _colour(register), tip))
-    title = f"{fragment.role.upper()}: {rows} × {columns}, {counted(fragment.registers, 'register')} a lane"
+    title = f"{fragment.role.upper()}: {rows} × {columns}"
     panel.texts.append(Text(x, y - 23, title, "start", "plain"))
-    panel.texts += [Text(x + (c + 0.5) * width, y - 7, str(c)) for c in range(0, columns, across)]
-    panel.texts += [Text(x - 4, y + (r + 0.5) * height, str(r), "end") for r in range(0, rows, down)]
+    panel.texts += [Text(x + (c + across / 2) * width, y - 7, _span(c, across)) for c in range(0, columns, across)]
+    panel.texts += [Text(x - 4, y + (r + down / 2) * height, _span(r, down), "end") for r in range(0, rows, down)]
 
 
-def _add_holdings(panel: Panel, fragments: Sequence[Fragment], chosen: int | None, width: float) -> None:
-    """One lane's registers, in the corner that the matrices leave free."""
-    lane = chosen or 0
-    panel.texts.append(Text(0, 9, f"Lane {lane}{', for one,' * (chosen is None)} holds", "start", "plain"))
-    pitch = (width - 16) / len(fragments)
-    for column, fragment in enumerate(fragments):
-        for register, (_, _, name) in enumerate(_runs(fragment, lane)):
-            x, y = column * pitch, _HEAD + register * _ROW
-            panel.boxes.append(Box(x, y - 5, 10, 10, _colour(register), tip=f"register {register}"))
-            panel.texts.append(Text(x + 14, y, name.replace(" ", ""), "start", "code"))
+def _add_holdings(panel: Panel, fragment: Fragment, lane: int, at: tuple[float, float], width: float) -> float:
+    """List one lane's registers, which is also the key to the colours. Gives the y under the list."""
+    (x, y), columns = at, max(1, int(width // _ENTRY))
+    rows = -(-fragment.registers // columns)
+    panel.texts.append(Text(x, y, f"Lane {lane}'s registers", "start", "plain"))
+    for register, (_, _, name) in enumerate(_runs(fragment, lane)):
+        left, middle = x + register // rows * _ENTRY, y + (register % rows + 1) * _ROW + 2
+        panel.boxes.append(Box(left, middle - 6, 20, 13, _colour(register), f"r{register}", f"register {register}"))
+        panel.texts.append(Text(left + 25, middle, name, "start", "code"))
+    return y + (rows + 0.5) * _ROW + 2
 
 
 def ldmatrix_panel(

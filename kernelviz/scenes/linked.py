@@ -19,7 +19,7 @@ from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.scenes.block import Activity, block_panel
 from kernelviz.scenes.fragments import Warp, tile_call_panels
 from kernelviz.scenes.grid import grid_panel, unknown_panel
-from kernelviz.scenes.limits import Usage, estimating_device, limits_panel, occupancy_panel
+from kernelviz.scenes.limits import Usage, attributes_panel, estimating_device, limits_panel, occupancy_panel
 from kernelviz.scenes.listing import Listing
 from kernelviz.scenes.memory import memory_panel
 from kernelviz.scenes.scene import Panel
@@ -192,7 +192,9 @@ class LinkedViews:
 
     def limit_panels(self, usage: Usage, device: Device | None) -> list[Panel]:
         limits = limits_panel(self.launch, usage.shared_bytes, device, self.axis)
-        return [limits, occupancy_panel(usage, estimating_device(device))]
+        gpu = estimating_device(device, self.kernel)
+        attributes = attributes_panel(self.launch, usage, device, gpu)
+        return [limits, occupancy_panel(usage, gpu), *filter(None, [attributes])]
 
     def _caveat(self, request: Request) -> str:
         if "_matrix_sync" not in self.kernel.source.split("\n")[request.site.line - 1]:

@@ -42,6 +42,7 @@ def resources_on(kernel: Kernel, device: str) -> dict[str, float]:
     return {"registers": found.registers, "spill_bytes": found.spill_bytes, "occupancy": found.occupancy.fraction}
 
 
-def lower_bound_ms(work: Work, device: str) -> float | None:
+def lower_bound_ms(work: Work, device: str, tensor_cores: bool = False) -> float | None:
     card = find_card(device)
+    card = card.on_tensor_cores() if card and tensor_cores else card
     return card.lower_bound_ms(work.bytes_moved, work.flops) if card and work.bytes_moved is not None else None

@@ -21,6 +21,7 @@ from kernelviz.gpu.device import Gpu
 from kernelviz.gpu.timing import TimingOptions
 from kernelviz.sweeps import estimates
 from kernelviz.sweeps.counting import Counts, count_accesses
+from kernelviz.sweeps.default_device import default_device
 from kernelviz.sweeps.gpu_turn import ContextLost, ContextLostByThis, local_gpu, time_on
 from kernelviz.sweeps.quick_check import check_on_simulator
 from kernelviz.sweeps.records import Record
@@ -88,6 +89,7 @@ class _Evaluation:
         gpu = local_gpu() if self._settings.measure else None
         record = self._record_for(gpu)
         self._result.bytes_moved, self._result.flops = self._work
+        self._result.tensor_cores = self._kernel._program.uses_tensor_cores
         if record and record.fault:
             raise KernelFault(
                 f"It faulted on {record.device} on {record.date}, and is not run again until it changes: {record.fault}"
@@ -126,10 +128,12 @@ class _Evaluation:
         timer, built_for = record.device if record else gpu.name if gpu else None, self._kernel._program.device
         choices = (self._settings.device, timer, self._job.fallback_device, built_for.name if built_for else None)
         device = self._result.estimated_for = estimates.short_name(
-            next(filter(None, choices), estimates.DEFAULT_DEVICE)
+            next(filter(None, choices), None) or default_device(self._kernel)
         )
         is_timer = timer is not None and estimates.short_name(timer) == device
-        self._result.lower_bound_ms = estimates.lower_bound_ms(self._work, device)
+        self._result.lower_bound_ms = estimates.lower_bound_ms(
+            self._work, device, self._kernel._program.uses_tensor_cores
+        )
         target = gpu.arch if gpu and is_timer else device  # the table of cards may lack this one
         try:
             resources = (record and is_timer and record.resources) or estimates.resources_on(self._kernel, target)

@@ -39,6 +39,7 @@ class Result:
     counted: str | None = None
     bytes_moved: int | None = None
     flops: int | None = None
+    tensor_cores: bool | None = None
     checked: str | None = None
     reason: str | None = None
     timing: SweepTiming | None = None

@@ -47,7 +47,8 @@ def draw(runs: Runs, device: str | None, peaks: Any, ax: Axes | None) -> Figure:
         return _draw_bandwidth(runs, times, cards, notes, ax)
     points = _measured(runs, shown, times) if times else _at_best(runs, shown, cards[0])
     ax = style.prepared(ax, style.HEIGHT + 0.6)
-    _draw_roofs(ax, cards, points)
+    roofs = dict.fromkeys(_roof_over(point.run, card) for card in cards for point in points)
+    _draw_roofs(ax, list(roofs), points)
     devices = list(dict.fromkeys(point.run.device for point in points))
     for point in points:
         colour = style.COLOURS[devices.index(point.run.device) % len(style.COLOURS)]
@@ -88,6 +89,10 @@ def _cards(runs: Runs, device: str | None, peaks: Any) -> tuple[list[Card], list
     return list(cards), [name for name in timers if not find_card(name)]
 
 
+def _roof_over(run: Run, card: Card) -> Card:
+    return card.on_tensor_cores() if run.cells.get("tensor_cores") else card
+
+
 def _rate(run: Run, column: str) -> float:
     """Billions a second. Not read from the table, so that `flops` can be filled in for CUDA source."""
     return (run.amount(column) or 0) / (run.amount("time_ms") or math.inf) / 1e6
@@ -110,10 +115,10 @@ def _at_best(runs: Runs, shown: Sequence[Run], card: Card) -> list[_Point]:
     groups = defaultdict(list)
     for run in shown:
         if run.amount("flops"):
-            groups[_intensity(run)].append(run)
+            groups[_intensity(run), _roof_over(run, card)].append(run)
     points = []
-    for intensity, group in groups.items():
-        rate = min(card.gflop_per_s, intensity * card.gb_per_s)
+    for (intensity, roof), group in groups.items():
+        rate = min(roof.gflop_per_s, intensity * roof.gb_per_s)
         shared = [knob for knob in runs.varied if len({run.text(knob) for run in group}) == 1]
         name = runs.label(group[0]) if len(group) == 1 else shortened(settings(group[0], shared)) or f"all {len(group)}"
         points.append(_Point(intensity, rate, f"{name}: at most {number_text(rate, 'GFLOP/s')}", group[0]))

@@ -155,11 +155,12 @@ def _cells_of(one: Timing | Kernel | Schedule) -> dict[str, Any]:
     if not isinstance(one, Timing):
         kernel = one.build() if isinstance(one, Schedule) else one
         device = kernel._program.device
-        return {**work_of(kernel)._asdict(), "estimated_for": device.name if device else None}
+        cells = {"tensor_cores": kernel._program.uses_tensor_cores, "estimated_for": device.name if device else None}
+        return {**work_of(kernel)._asdict(), **cells}
     return {
         **{
             name: getattr(one, name)
-            for name in ("device", "spread_ms", "gb_per_s", "gflop_per_s", "bytes_moved", "flops")
+            for name in ("device", "spread_ms", "gb_per_s", "gflop_per_s", "bytes_moved", "flops", "tensor_cores")
         },
         "time_ms": one.median_ms,
         "timed": "recorded" if isinstance(one, SweepTiming) and one.is_recorded else "measured",

@@ -102,6 +102,8 @@ _FUNCTION_HEAD = re.compile(
 _STATEMENT = re.compile(r"\s*(?:(?P<brace>[{}])|(?P<label>[\w$]+)\s*:(?!:)|\.loc\s(?P<loc>[^\n]*)|(?P<rest>[^;]*);)")
 _OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
 _LOCATION = re.compile(r"\s*(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
+# Only inline PTX reaches these, so they sit in small functions. The line that calls one says more than its own.
+_WRAPPED = ("ldmatrix", "mma")
 
 
 def type_bits(name: str) -> int:
@@ -165,6 +167,7 @@ class _BodyReader:
         self._labels: set[str] = set()
         self._jumps: list[tuple[Instruction, list[str]]] = []
         self._line = self._column = 0
+        self._first_line = self._own_line = 0  # of this function itself, and not of one that is inlined in it
         self._user_lines: dict[tuple[str, ...], int] = {}
 
     def read(self) -> Body:
@@ -197,9 +200,13 @@ class _BodyReader:
         elif int(place[1]):
             self._line, self._column = int(place[1]), int(place[2])
         self._user_lines[place] = self._line
+        self._first_line = self._first_line or self._line
+        if self._line >= self._first_line:
+            self._own_line = self._line
 
     def _add(self, opcode: str, modifiers: tuple[str, ...], operands: list[Operand], guard: str | None = None) -> None:
-        self._body.instructions.append(Instruction(opcode, modifiers, operands, self._line, guard, self._column))
+        line = self._own_line if opcode in _WRAPPED else self._line
+        self._body.instructions.append(Instruction(opcode, modifiers, operands, line, guard, self._column))
         if opcode != "label":
             self._column = 0
 
