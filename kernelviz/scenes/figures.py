@@ -20,12 +20,14 @@ from kernelviz.scenes.fragments import instruction_panel
 from kernelviz.scenes.limits import compiled_usage, estimating_device
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.memory import memory_panel
+from kernelviz.scenes.pipeline import pipeline_panel
 from kernelviz.scenes.scene import Panel
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import shuffle_panel, steps_of_warp
 from kernelviz.sim.counters import Request
 from kernelviz.sim.lanes import coordinates_text
 from kernelviz.sim.launcher import choose_blocks
+from kernelviz.sim.machine import Options
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -121,6 +123,17 @@ def plot_memory(
     launch, *others = found[request].launches
     block = str(request.block) if others else coordinates_text(request.block, launch.grid)
     return _draw([memory_panel(request, block, found[request].source)])
+
+
+def plot_pipeline(kernel: Kernel | Schedule, launch: int = -1) -> Figure:
+    """The first block's asynchronous copies: which stage is in flight, and which is read, at each turn."""
+    built = _as_kernel(kernel, "plot_pipeline")
+    position = position_in(launch, len(built.launches), "launch")
+    if note := inspection.obstacle(built):
+        return _draw([Panel("Asynchronous copies", note, 600)])
+    options = Options(count=False, log_accesses=True, budget=inspection.FULL_BUDGET)
+    machine = inspection.trace_block(built, position, 0, options=options)._machine
+    return _draw([pipeline_panel(machine.copies.log, coordinates_text(0, machine.batch.grid))])
 
 
 def plot_limits(kernel: Kernel | Schedule, device: str | None = None, launch: int = -1) -> Figure:
