@@ -3,9 +3,11 @@
 from kernelviz import examples
 from kernelviz.api.checking import CheckResult
 from kernelviz.api.compiled import Resources
+from kernelviz.api.device_function import device_function
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import from_cuda, load
 from kernelviz.api.schedule import Schedule
+from kernelviz.api.script import Script, script
 from kernelviz.api.size_limit import SizeLimit, max_size
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.extents import read_extents
@@ -66,6 +68,32 @@ from kernelviz.lang.functions import (
     trunc,
     where,
 )
+from kernelviz.lang.script.arrays import array, local, scratch, shared
+from kernelviz.lang.script.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exch,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
+)
+from kernelviz.lang.script.loops import thread_binding, unroll
+from kernelviz.lang.script.threads import (
+    ballot,
+    popc,
+    shfl,
+    shfl_down,
+    shfl_up,
+    shfl_xor,
+    syncthreads,
+    syncwarp,
+    threadfence,
+    vote_all,
+    vote_any,
+)
+from kernelviz.lang.script.warp_arrays import warp
 from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
@@ -95,6 +123,7 @@ __all__ = [
     "ResultsFileError",
     "Schedule",
     "ScheduleError",
+    "Script",
     "SimulationLimitError",
     "SizeLimit",
     "SourceError",
@@ -105,15 +134,26 @@ __all__ = [
     "WrongResultError",
     "abs",
     "acos",
+    "array",
     "asin",
     "atan",
     "atan2",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exch",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xor",
+    "ballot",
     "ceil",
     "check_launch",
     "compute",
     "const",
     "cos",
     "cosh",
+    "device_function",
     "erf",
     "examples",
     "exp",
@@ -127,6 +167,7 @@ __all__ = [
     "isnan",
     "last_sweep",
     "load",
+    "local",
     "log",
     "log1p",
     "log2",
@@ -146,11 +187,19 @@ __all__ = [
     "plot_roofline",
     "plot_shuffle",
     "plot_timings",
+    "popc",
     "power",
     "read_extents",
     "reduce_axis",
     "round",
     "rsqrt",
+    "scratch",
+    "script",
+    "shared",
+    "shfl",
+    "shfl_down",
+    "shfl_up",
+    "shfl_xor",
     "shuffle_explorer",
     "sigmoid",
     "sin",
@@ -159,9 +208,17 @@ __all__ = [
     "sqrt",
     "sum",
     "sweep",
+    "syncthreads",
+    "syncwarp",
     "tan",
     "tanh",
+    "thread_binding",
+    "threadfence",
     "trunc",
+    "unroll",
+    "vote_all",
+    "vote_any",
+    "warp",
     "where",
 ]
 

@@ -19,7 +19,7 @@ def check(program: Program, arguments: Arguments, function: Callable[..., Any] |
     mode = blocks.strip().lower() if isinstance(blocks, str) else "all" if blocks is None else "chosen"
     if mode in ("auto", "all") and has_gpu():
         return check_on_gpu(program, arguments, function, mode)[0]
-    if function or not program.module:
+    if function or not program.has_reference:
         return check_by_function.on_simulator(program, arguments, function, mode, blocks)
     return check_by_algorithm.on_simulator(program, arguments, mode, blocks)
 
@@ -28,6 +28,6 @@ def check_on_gpu(
     program: Program, arguments: Arguments, function: Callable[..., Any] | None, mode: str = "auto"
 ) -> tuple[CheckResult, GpuCall]:
     """The verdict, and the call that earned it, ready to be timed."""
-    if function or not program.module:
+    if function or not program.has_reference:
         return check_by_function.on_gpu(program, arguments, function)
     return check_by_algorithm.on_gpu(program, arguments, mode)

@@ -12,8 +12,9 @@ from kernelviz.api.stages import input_sources, stage_arguments
 from kernelviz.api.touches import Touches, excess, touches_of, worst_requests
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.nvrtc import HOW_TO_INSTALL
-from kernelviz.ir.expr import Shuffle, walk
-from kernelviz.ir.stmt import Function, expressions, statements
+from kernelviz.ir.calls import Invoke
+from kernelviz.ir.expr import Call, Shuffle
+from kernelviz.ir.stmt import Function, nodes
 from kernelviz.sim.counters import Request, Site, Totals
 from kernelviz.sim.findings import Finding
 from kernelviz.sim.first_block import ShuffleStep
@@ -33,15 +34,15 @@ _earlier: WeakKeyDictionary[Kernel, dict[int, tuple[Arguments, list[Finding]]]] 
 
 
 def is_foreign(kernel: Kernel) -> bool:
-    """Whether it came from CUDA source, so that only a simulation can tell what a block does."""
-    return kernel._program.module is None
+    """Whether it is more than a schedule, so that only a simulation can tell what a block does."""
+    return not kernel._program.is_scheduled
 
 
 def obstacle(kernel: Kernel) -> str | None:
     """Why the kernel cannot be simulated as it stands, and what to do about it."""
     if not is_foreign(kernel):
         return None
-    if not kernel._program.code.is_available:
+    if kernel._program.why_not_ir and not kernel._program.code.is_available:
         return (
             f"Seeing what the threads do needs NVRTC, NVIDIA's compiler library. {HOW_TO_INSTALL} "
             "On a Mac, load a file that was saved elsewhere with kernel.save(path, ptx=True)."
@@ -72,9 +73,9 @@ class BlockStudy:
 
 
 def study_block(kernel: Kernel, position: int, block: int, budget: int | None = FULL_BUDGET) -> BlockStudy:
-    """Simulate one block for its pictures. CUDA source has no budget, since an endless loop there is a finding."""
+    """Simulate one block for its pictures. Only a schedule has a budget, since an endless loop is a finding."""
     module = kernel._program.module
-    options = Options(log_accesses=True, budget=budget if module else None)
+    options = Options(log_accesses=True, budget=None if is_foreign(kernel) else budget)
     trace = trace_block(kernel, position, block, options=options)
     tiles = module.functions[position].allocations("shared") if module else []
     shapes = {tile.name: tuple(extent for extent in tile.shape if extent > 1) for tile in tiles}
@@ -111,13 +112,17 @@ def fits_budget(kernel: Kernel, position: int, budget: int) -> bool:
 def footprint(kernel: Kernel, position: int, block: int) -> Footprint | None:
     """What one block of a built kernel writes, which needs no simulation."""
     module = kernel._program.module
-    return block_footprint(module.functions[position], module.launches[position], block) if module else None
+    return (
+        block_footprint(module.functions[position], module.launches[position], block)
+        if module and not is_foreign(kernel)
+        else None
+    )
 
 
 def shuffling_launches(kernel: Kernel) -> list[int]:
     """The positions of the launches whose code has a shuffle."""
     program = kernel._program
-    if program.module:
+    if program.module and not program.why_not_ir:
         return [position for position, function in enumerate(program.module.functions) if _has_shuffle(function)]
     image = program.code.image()
     return [
@@ -135,7 +140,7 @@ def trace_block(
     With `digits`, a built kernel's omitted inputs are single digits, so that a reader can follow the sums.
     """
     findings: list[Finding] = []
-    if module := kernel._program.module:
+    if (module := kernel._program.module) and not is_foreign(kernel):
         arguments = kernel._arguments((), {}, digits=digits)
         arguments = {**stage_arguments(module.functions[position], arguments, Reference(input_sources(arguments)))}
     else:
@@ -165,5 +170,7 @@ def _before(kernel: Kernel, position: int) -> tuple[Arguments, list[Finding]]:
 
 
 def _has_shuffle(function: Function) -> bool:
-    nodes = (node for stmt in statements(function.body) for expr in expressions(stmt) for node in walk(expr))
-    return any(isinstance(node, Shuffle) for node in nodes)
+    own = nodes(function.body)
+    called = {node.what.name for node in own if isinstance(node, Call) and isinstance(node.what, Invoke)}
+    routines = (replace(one, routines=function.routines) for one in function.routines if one.name in called)
+    return any(isinstance(node, Shuffle) for node in own) or any(map(_has_shuffle, routines))

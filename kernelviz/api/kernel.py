@@ -9,13 +9,14 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from kernelviz.api import checking, simulation
 from kernelviz.api.arguments import Arguments, complete_arguments, detached, given_arguments, scalars_of
 from kernelviz.api.compiled import Resources
 from kernelviz.api.on_gpu import GpuCall
 from kernelviz.api.program import Program
+from kernelviz.api.rewriting import rewritten
 from kernelviz.api.saving import save_program
 from kernelviz.api.shapes import sizes_of
 from kernelviz.api.size_limit import SizeLimit, max_size
@@ -34,7 +35,7 @@ _EXAMPLE_SIZES = (1001, 131, 77, 53, 29)
 
 
 class Kernel:
-    """Comes from `Schedule.build`, `kv.from_cuda` or `kv.load`.
+    """Comes from `Schedule.build`, `@kv.script`, `kv.from_cuda` or `kv.load`.
 
     Arguments go by position or by name; `args={...}` takes a name that clashes with an option. Arrays are
     NumPy's or anything with DLPack, and are written in place. Where shapes are known, an omitted output is
@@ -67,7 +68,7 @@ class Kernel:
         """Threads along (x, y, z), when there is one launch."""
         return self._only_launch("block").block
 
-    def with_args(self, /, *args: Any, reference: Callable[..., Any] | None = None, **named: Any) -> Kernel:
+    def with_args(self, /, *args: Any, reference: Callable[..., Any] | None = None, **named: Any) -> Self:
         """This kernel with default arguments, which are copied and never written to.
 
         `reference` is a NumPy function for `check`. It takes arguments by the kernel's names, and returns
@@ -83,6 +84,15 @@ class Kernel:
         kernel._program = self._general.for_sizes(scalars_of(kernel._defaults))
         kernel._program.launches(scalars_of(kernel._defaults))
         return kernel
+
+    def rewrite_source(self, hook: Callable[[str], str]) -> Kernel:
+        """This kernel with `hook(source)` as its CUDA, which is then what is compiled, simulated, timed and saved.
+
+        Its arguments and launches stay, and `check` compares it with the same reference. Simulating it needs NVRTC.
+        """
+        kernel = Kernel(rewritten(self._general, hook))
+        kernel._defaults, kernel._reference = self._defaults, self._reference
+        return kernel.with_args()
 
     def simulate(
         self,
@@ -202,16 +212,12 @@ class Kernel:
         save_program(self._general, scalars_of(self._defaults), Path(path).expanduser(), timing, ptx)
 
     def _engine(self, engine: str | None, optimize: bool) -> str:
-        can_use_ir = self._program.module is not None and not optimize
+        can_use_ir = not self._program.why_not_ir and not optimize
         kind = ("ir" if can_use_ir else "ptx") if engine is None else str(engine).strip().lower()
         if kind not in ("ir", "ptx"):
             raise ArgumentError(f'engine is "ir" or "ptx", not {engine!r}.')
         if kind == "ir" and not can_use_ir:
-            why = (
-                "optimize=True runs the compiled code"
-                if optimize
-                else "this kernel came from CUDA source, so it has no IR"
-            )
+            why = "optimize=True runs the compiled code" if optimize else self._program.why_not_ir
             raise ArgumentError(f'engine="ir" cannot be used: {why}. Use engine="ptx".')
         return kind
 
@@ -228,8 +234,7 @@ class Kernel:
         """This kernel with a ragged value for each symbolic size that has none."""
         if not self._general.code.is_available and not self._general.module:
             return self
-        algorithm = self._general.algorithm
-        names = [size.name for size in algorithm.sizes] if algorithm else sizes_of(self._general.parameters)
+        names = [size.name for size in self._general.sizes] or sizes_of(self._general.parameters)
         if not (unset := [name for name in names if name not in self._defaults]):
             return self
         return self.with_args(args=dict(zip(unset, itertools.cycle(_EXAMPLE_SIZES[len(names) > 1 :]), strict=False)))

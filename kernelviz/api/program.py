@@ -16,6 +16,7 @@ from kernelviz.cuda.printer import Module
 from kernelviz.hardware.devices import Device
 from kernelviz.hardware.fragments import multiplies_on_tensor_cores
 from kernelviz.ir.algorithm import Algorithm
+from kernelviz.ir.expr import Size
 from kernelviz.sim.ir_engine import IrEngine
 from kernelviz.sim.launcher import Engine
 from kernelviz.sim.machine import Machine
@@ -49,6 +50,14 @@ class Program(ABC):
     code: CompiledCode
     algorithm: Algorithm | None = None
     module: Module | None = None
+    sizes: Sequence[Size] = ()  # of a printed program
+    why_not_ir: str | None = "this kernel came from CUDA source, so it has no IR"
+    has_reference = False  # whether NumPy can work out its algorithm
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether its loops and its results can be told from its algorithm and its IR, with no simulation."""
+        return self.has_reference and not self.why_not_ir
 
     @property
     @abstractmethod
@@ -90,7 +99,7 @@ class Program(ABC):
         self, position: int, launch: Launch, machine: Machine, values: Mapping[str, Any], kind: str | None = None
     ) -> Engine:
         """The engine for the launch at `position`. An array among `values` is a `GlobalBuffer`."""
-        if self.module and kind != "ptx":
+        if self.module and not self.why_not_ir and kind != "ptx":
             return IrEngine(self.module.functions[position], self.module.line_of, machine, values)
         parameters = [
             dict(field for offset, name in layout.members.items() for field in _fields(values[name], offset))

@@ -11,8 +11,9 @@ from kernelviz.cuda.printer import print_module
 from kernelviz.errors import ScheduleError, whole_number
 from kernelviz.hardware.attributes import as_bounds, as_cluster
 from kernelviz.hardware.devices import optional_device
-from kernelviz.ir.algorithm import collect_algorithm, placeholders_read
+from kernelviz.ir.algorithm import collect_algorithm, definition_of, placeholders_read
 from kernelviz.ir.expr import Buffer
+from kernelviz.ir.user_code import user_functions
 from kernelviz.lang.python_text import algorithm_source
 from kernelviz.lang.tensor import Tensor
 from kernelviz.lang.value import ReduceAxis
@@ -185,7 +186,8 @@ class Schedule:
         target, form = optional_device(device), str(shuffle).strip().lower()
         if form not in ("width", "warp"):
             raise ScheduleError(f'shuffle= is "width" or "warp", not {shuffle!r}.')
-        module = print_module(lower(self._plan, target, narrow_shuffles=form == "width"))
+        own = user_functions(definition_of(buffer).body for buffer in self._plan.algorithm.computed)
+        module = print_module(lower(self._plan, target, narrow_shuffles=form == "width"), own)
         return Kernel(BuiltProgram(self._plan.algorithm, module, target))
 
     def to_python(self) -> str:

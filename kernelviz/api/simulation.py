@@ -12,6 +12,7 @@ from kernelviz.api.arguments import Arguments, arrays_of, scalars_of
 from kernelviz.api.program import Program
 from kernelviz.api.trace import Trace
 from kernelviz.errors import KernelFault, counted
+from kernelviz.sim.findings import Finding
 from kernelviz.sim.launcher import choose_blocks, run_launch
 from kernelviz.sim.machine import Machine, Options, StopLaunch
 from kernelviz.sim.memory import GlobalBuffer
@@ -59,9 +60,16 @@ def simulate(
         except LoadsNotTracked as untracked:
             options = replace(options, track_loads_of={*options.track_loads_of, *untracked.args})
             continue
-        return Trace(
-            program.source, [launches[position] for position in blocks], list(blocks.values()), buffers, machine
-        )
+        ran = [launches[position] for position in blocks]
+        trace = Trace(program.source, ran, list(blocks.values()), buffers, machine)
+        trace.findings = [_with_python_line(finding, program) for finding in trace.findings]
+        return trace
+
+
+def _with_python_line(finding: Finding, program: Program) -> Finding:
+    if not (program.module and (line := program.module.python_lines.get(finding.line))):
+        return finding
+    return replace(finding, message=f"{finding.message} In {line.function}, that is line {line.number}: {line.text}")
 
 
 def raise_on_findings(trace: Trace) -> None:

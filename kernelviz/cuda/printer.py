@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -53,9 +53,10 @@ class Module:
     line_of: Mapping[Stmt, int]  # from 1
     features: frozenset[Feature]
     python_lines: Mapping[int, PythonLine]  # of a script, by the line of CUDA
+    user_functions: Sequence[UserFunction]
 
 
-def print_module(functions: Sequence[Function], user_functions: Iterable[UserFunction] = ()) -> Module:
+def print_module(functions: Sequence[Function], user_functions: Sequence[UserFunction] = ()) -> Module:
     routines = functions[0].routines
     printer = _Printer([*routines, *functions])
     for name in dict.fromkeys(name for function in user_functions for name in function.defined):
@@ -75,7 +76,9 @@ def print_module(functions: Sequence[Function], user_functions: Iterable[UserFun
     line_of = {stmt: number for number, (_, stmt) in enumerate(lines, 1) if stmt}
     python_lines = {number: printer.origins[stmt] for stmt, number in line_of.items() if stmt in printer.origins}
     source = "".join(f"{text}\n" for text, _ in lines)
-    return Module(tuple(functions), launches, source, line_of, frozenset(printer.features), python_lines)
+    return Module(
+        tuple(functions), launches, source, line_of, frozenset(printer.features), python_lines, user_functions
+    )
 
 
 def launch_of(function: Function, name: str) -> Launch:

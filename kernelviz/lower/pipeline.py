@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kernelviz.hardware.devices import Device
@@ -28,6 +29,7 @@ PASSES = (
     choose_c_integers,
     widen_narrow_floats,
 )
+SCRIPT_PASSES = (simplify_statements, drop_unused_indices, choose_c_integers, widen_narrow_floats)
 
 
 def lower(plan: Plan, device: Device | None, narrow_shuffles: bool = True) -> tuple[Function, ...]:
@@ -43,3 +45,15 @@ def lower(plan: Plan, device: Device | None, narrow_shuffles: bool = True) -> tu
                 function = run_pass(function)
             functions.append(function)
     return tuple(functions)
+
+
+def lower_script(functions: Sequence[Function], device: Device | None) -> tuple[Function, ...]:
+    """A script has its own barriers, flat indices and vectors, so it needs only the last passes."""
+
+    def finish(function: Function) -> Function:
+        for run_pass in SCRIPT_PASSES:
+            function = run_pass(function)
+        return function
+
+    routines = tuple(map(finish, functions[0].routines))
+    return tuple(replace(finish(fit_shared_memory(function, device)), routines=routines) for function in functions)

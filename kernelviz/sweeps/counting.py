@@ -58,7 +58,7 @@ def count_accesses(
     Raises SimulationLimitError if even one block of CUDA source takes more than a moment, or with `is_patient`
     a few seconds. `is_thorough` sets no limit.
     """
-    if program.module:
+    if program.is_scheduled:
         return _count_built(program, arguments)
     most_work = _PATIENT_WORK if is_patient and not _has_large_arrays(arguments) else _BRIEF_WORK
     return _count_source(program, arguments, math.inf if is_thorough else most_work)

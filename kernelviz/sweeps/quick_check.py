@@ -21,7 +21,7 @@ def check_on_simulator(kernel: Kernel, counts: Counts, *, is_thorough: bool) -> 
     """Raises SimulationLimitError where that would be slow. `is_thorough` does as `Kernel.check`, however slow."""
     program, arguments = kernel._call((), {})
     mode, blocks, work = "auto", None, counts.least_check_work
-    if program.module:
+    if program.module and program.is_scheduled:
         steps = [count_steps(function.body) for function in program.module.functions]
         launches = program.module.launches
         work = sum(
@@ -36,6 +36,6 @@ def check_on_simulator(kernel: Kernel, counts: Counts, *, is_thorough: bool) -> 
             mode, blocks = ("all", None) if len(sample) == launches[0].blocks else ("chosen", sample)
     if work > _MOST_WORK and not is_thorough:
         raise SimulationLimitError("it is too large to simulate quickly")
-    if kernel._reference or not program.module:
+    if kernel._reference or not program.has_reference:
         return check_by_function.on_simulator(program, arguments, kernel._reference, mode, blocks)
     return check_by_algorithm.on_simulator(program, arguments, mode, blocks)

@@ -49,7 +49,7 @@ def check_and_time(
 
 def _time_here(kernel: Kernel, options: TimingOptions) -> Timing:
     gpu = current_gpu()
-    if not kernel._program.module:
+    if not kernel._program.is_scheduled:
         with suppress(SourceError, SimulationLimitError):
             count_accesses(*kernel._call((), {}))
     return time_on(gpu, Subject(kernel, {}), options)

@@ -37,7 +37,7 @@ class Subject:
 
     @property
     def is_checkable(self) -> bool:
-        return not self.baseline and bool(self.kernel._reference or self.kernel._program.module)
+        return not self.baseline and bool(self.kernel._reference or self.kernel._program.has_reference)
 
     def time(self, options: TimingOptions) -> Timing:
         if self.baseline:

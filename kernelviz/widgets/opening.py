@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from kernelviz.api import inspection
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError
@@ -49,5 +48,5 @@ def _subject_for(given: Any, knobs: Mapping[str, Any]) -> Subject:
             f"Knobs such as {next(iter(knobs))}= need a function to pass them to: kv.explore(make, ...)."
         )
     if isinstance(given, Kernel):
-        return SourceSubject(given) if inspection.is_foreign(given) else Subject(given)
+        return SourceSubject(given) if given._program.module is None else Subject(given)
     return ScheduleSubject(Schedule(given) if isinstance(given, Tensor) else given)

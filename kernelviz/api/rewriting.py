@@ -1,0 +1,28 @@
+"""Pass a printed program's source through a user's function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from kernelviz.api.printed import PrintedProgram
+from kernelviz.api.program import Program
+from kernelviz.cuda.extents import read_extents
+from kernelviz.cuda.scanner import clean_source
+from kernelviz.errors import ArgumentError, SourceError
+
+
+def rewritten(program: Program, hook: Callable[[str], str]) -> Program:
+    if not isinstance(program, PrintedProgram):
+        raise ArgumentError("This kernel came from CUDA source. Change that text, and give it to kv.from_cuda.")
+    if not callable(hook):
+        raise ArgumentError(f"rewrite_source takes a function from text to text, not {type(hook).__name__}.")
+    if not isinstance(text := hook(program.source), str):
+        raise ArgumentError(f"The function must return the new source, but returned {type(text).__name__}.")
+    source = clean_source(text)
+    old, new = ({(x.name, x.grid, x.block, x.cluster) for x in read_extents(t)} for t in (program.source, source))
+    if changed := sorted(name for name, *_ in old ^ new):
+        raise SourceError(
+            f"The new source changes the name or the launch of {changed[0]}, which would still be launched as before. "
+            "Keep its [thread_extent] comments, or give the text to kv.from_cuda."
+        )
+    return program.with_source(source)

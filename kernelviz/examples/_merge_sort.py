@@ -1,0 +1,112 @@
+"""A merge sort in many launches, whose grid changes shape from each to the next."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from kernelviz.api.device_function import device_function
+from kernelviz.api.script import Script, script
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import ArgumentError
+from kernelviz.examples._ladder import knob
+from kernelviz.lang.script.arrays import array, scratch, shared
+from kernelviz.lang.script.loops import thread_binding
+from kernelviz.lang.script.threads import syncthreads
+
+FIRST_WIDTH = 128
+_THREADS, _EACH = 1024, 4  # so a block merges up to 4096 elements
+_ORDERS = ("xz", "zx")
+
+
+def merge_sort_launches(n: int, axes: str = "xz") -> list[Launch]:
+    """The launches of `merge_sort`, whether or not they fit: `kv.max_size(merge_sort_launches)`."""
+    n, order = knob(n, "n"), str(axes).strip().lower()
+    if order not in _ORDERS:
+        raise ArgumentError(f'axes= is "xz", for the merges on blockIdx.z, or "zx", for them on x; not {axes!r}.')
+    launches = [Launch("runs", (-(-n // FIRST_WIDTH), 1, 1), (FIRST_WIDTH, 1, 1))]
+    width = FIRST_WIDTH
+    while width == FIRST_WIDTH or width // 2 < n:
+        parts, merges = -(-width // (_THREADS * _EACH)), -(-n // width)
+        grid = (parts, 1, merges) if order == "xz" else (merges, 1, parts)
+        launches.append(Launch(f"width {width}", grid, (min(width // _EACH, _THREADS), 1, 1)))
+        width *= 2
+    return launches
+
+
+@device_function
+def merge_path(X: Any, left: Any, middle: Any, end: Any, count: Any) -> Any:
+    """How many of the first `count` merged elements come from the left run."""
+    low = max(0, count - (end - middle))
+    high = min(count, middle - left)
+    while low < high:
+        guess = (low + high) >> 1
+        if X[left + guess] <= X[middle + count - guess - 1]:
+            low = guess + 1
+        else:
+            high = guess
+    return low
+
+
+@device_function
+def merge(source: Any, target: Any, left: Any, half: Any, first: Any) -> None:
+    """Write `_EACH` elements, from `first` on, of the merge of the two runs that start at `left`."""
+    middle = left + min(half, len(source) - left)
+    end = middle + min(half, len(source) - middle)
+    if first >= end - left:
+        return
+    taken = merge_path(source, left, middle, end, first)
+    i, j = left + taken, middle + first - taken
+    for out in range(left + first, left + min(first + _EACH, end - left)):
+        if j >= end or (i < middle and source[i] <= source[j]):
+            target[out] = source[i]
+            i += 1
+        else:
+            target[out] = source[j]
+            j += 1
+
+
+def merge_sort(
+    n: Annotated[int, (100, 1000, 5000, 8_388_480, 8_388_481, 2**27, 2**27 + 1)] = 1000,
+    axes: Annotated[str, _ORDERS] = "xz",
+) -> Script:
+    """Y is X in ascending order. One launch sorts runs of 64; then each pass merges pairs of runs, from width 128 up.
+
+    A pass has the parts of one merge on the first of `axes`, and its merges on the second. blockIdx.z stops at 65,535,
+    so "xz" stops at 8,388,480 elements, in its first pass, and "zx" at 2**27, in its last.
+    """
+    n, (runs, *passes) = knob(n, "n"), merge_sort_launches(n, axes)
+    part_axis, merge_axis = (f"blockIdx.{axis}" for axis in str(axes).strip().lower())
+    run = FIRST_WIDTH // 2
+
+    @script(reference=lambda X: np.sort(X))  # noqa: PLW0108 (it takes X by name)
+    def sort(X: array(n), Y: array(n)) -> None:
+        spare = scratch(n)
+        # The two take turns, so that the last pass writes Y.
+        source, target = (spare, Y) if len(passes) % 2 else (Y, spare)
+        for block in thread_binding(runs.blocks, "blockIdx.x"):
+            keys = shared(FIRST_WIDTH)
+            for thread in thread_binding(FIRST_WIDTH, "threadIdx.x"):
+                i = block * FIRST_WIDTH + thread
+                if i < n:
+                    keys[thread] = X[i]
+                syncthreads()
+                if i >= n:
+                    return
+                # A key's place is the number of keys before it. Equal keys keep their order.
+                start, place = thread // run * run, 0
+                for other in range(start, min(start + run, n - block * FIRST_WIDTH)):
+                    place += keys[other] < keys[thread] or (keys[other] == keys[thread] and other < thread)
+                source[block * FIRST_WIDTH + start + place] = keys[thread]
+
+        for number, launch in enumerate(passes):
+            width = FIRST_WIDTH << number
+            for pair in thread_binding(-(-n // width), merge_axis):
+                for part in thread_binding(-(-width // (_THREADS * _EACH)), part_axis):
+                    for thread in thread_binding(launch.threads, "threadIdx.x"):
+                        first = (part * launch.threads + thread) * _EACH
+                        merge(source, target, pair * width, width // 2, first)
+            source, target = target, source
+
+    return sort

@@ -1,0 +1,55 @@
+"""Put a call back into the statement that uses its value, where C would still make it once and in order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+
+from kernelviz.ir.calls import Vote
+from kernelviz.ir.dtypes import INDEX
+from kernelviz.ir.expr import Call, Expr, Load, Op, Select, Shuffle, Var, children, substitute, walk
+from kernelviz.ir.stmt import Body, Do, For, Let, Stmt, While, expressions, map_bodies, map_own_expressions, nodes
+
+
+def inline_calls(body: Body, temporaries: Collection[Var]) -> Body:
+    uses = Counter(node for node in nodes(body) if isinstance(node, Var))
+
+    def visit(inner: Body) -> Body:
+        kept: list[Stmt] = []  # last first
+        for original in reversed(inner):
+            stmt = map_bodies(original, visit)
+            if isinstance(stmt, Let) and stmt.var in temporaries:
+                if not uses[stmt.var] and isinstance(stmt.value, Call):
+                    stmt = Do(stmt.value)
+                elif uses[stmt.var] == 1 and kept and _can_take(kept[-1], stmt):
+                    values = {stmt.var: stmt.value}
+                    kept[-1] = map_own_expressions(kept[-1], lambda expr, values=values: substitute(expr, values))  # type: ignore[misc]
+                    continue
+            kept.append(stmt)
+        return tuple(reversed(kept))
+
+    return visit(body)
+
+
+def _can_take(stmt: Stmt, let: Let) -> bool:
+    exprs = expressions(stmt)
+    if isinstance(stmt, For | While) or not any(_is_always_evaluated(let.var, expr) for expr in exprs):
+        return False
+    only_exchanges = isinstance(let.value, Shuffle) or (
+        isinstance(let.value, Call) and isinstance(let.value.what, Vote)
+    )
+    beside = [node for expr in exprs for node in walk(expr) if let.var not in walk(node)]
+    return not any(
+        isinstance(node, Shuffle | Call) or (isinstance(node, Load) and node.indices and not only_exchanges)
+        for node in beside
+    )
+
+
+def _is_always_evaluated(var: Var, expr: Expr) -> bool:
+    """Nor inside an index, which the simplifier may copy or cancel."""
+    if expr is var:
+        return True
+    is_lazy = isinstance(expr, Select) or (isinstance(expr, Op) and expr.name in ("and", "or"))
+    return expr.dtype is not INDEX and any(
+        _is_always_evaluated(var, c) for c in children(expr)[: 1 if is_lazy else None]
+    )

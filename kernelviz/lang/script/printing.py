@@ -1,0 +1,112 @@
+"""`print` in a script: text, scalars and whole arrays, through `printf`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from kernelviz.errors import AlgorithmError
+from kernelviz.ir.calls import Printf
+from kernelviz.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32
+from kernelviz.ir.expr import Call, Const, Expr, op
+from kernelviz.ir.stmt import Do, For, If
+from kernelviz.lang.script.arrays import Array
+from kernelviz.lang.script.loops import Range, counter_of
+from kernelviz.lang.script.tracing import current
+from kernelviz.lang.typing_rules import as_data, convert
+from kernelviz.lang.value import Value
+
+_MAX_PRINTF_VALUES = 32
+_FORMAT = re.compile(r"(?P<layout>[-+ ]?#?0?\d{0,3}(?:\.\d{1,2})?)(?P<kind>[dxXoeEfgG]?)")
+
+
+class Field(NamedTuple):
+    value: Any
+    spec: str = ""
+
+
+class Text(tuple[str | Field, ...]):
+    """An f-string that holds values which only the kernel will know."""
+
+
+def formatted(*parts: str | Field) -> str | Text:
+    pieces = [p if isinstance(p, str) or _is_on_gpu(p.value) else format(p.value, p.spec) for p in parts]
+    return "".join(map(str, pieces)) if all(isinstance(piece, str) for piece in pieces) else Text(pieces)
+
+
+def script_print(*values: Any, sep: str = " ", end: str = "\n") -> None:
+    if current("print", on_host=True).body is None:
+        raise AlgorithmError("print runs on the GPU, so it belongs inside a kv.thread_binding loop.")
+    parts: list[str | Field] = []
+    for position, value in enumerate(values):
+        parts += [sep] * bool(position) + _parts(value)
+    _emit([*parts, end])
+
+
+def _is_on_gpu(value: object) -> bool:
+    return isinstance(value, Value | Array | Text) or (isinstance(value, tuple | list) and any(map(_is_on_gpu, value)))
+
+
+def _parts(value: Any, spec: str = "") -> list[str | Field]:
+    if isinstance(value, Text):
+        return [piece for part in value for piece in ([part] if isinstance(part, str) else _parts(*part))]
+    if isinstance(value, tuple | list) and _is_on_gpu(value):
+        opening, closing = "[]" if isinstance(value, list) else "()"
+        return [opening, *[piece for item in value for piece in (", ", *_parts(item, spec))][1:], closing]
+    return [Field(value, spec) if _is_on_gpu(value) else str(value)]
+
+
+def _emit(parts: Sequence[str | Field]) -> None:
+    template, arguments = "", list[Expr]()
+
+    def flush() -> None:
+        nonlocal template
+        if template:
+            current("print").emit(Do(Call(Printf(template), tuple(arguments))))
+        template = ""
+        arguments.clear()
+
+    for part in parts:
+        if isinstance(part, str):
+            template += part.replace("\0", "").replace("%", "%%")
+        elif isinstance(part.value, Array):
+            flush()
+            _emit_array(part.value, (), part.spec)
+        else:
+            if len(arguments) == _MAX_PRINTF_VALUES:
+                flush()
+            specifier, argument = _specified(as_data(part.value._expr), part.spec)
+            template += specifier
+            arguments.append(argument)
+    flush()
+
+
+def _specified(value: Expr, spec: str) -> tuple[str, Expr]:
+    found = _FORMAT.fullmatch(spec)
+    if not found or (value.dtype.is_float and found["kind"] in tuple("dxXo")):
+        raise AlgorithmError(f"A {value.dtype} cannot be printed as {spec!r}. Use a format such as 8.3f, e, 4d or 08x.")
+    layout, kind = found["layout"].removeprefix("-"), found["kind"] or ("g" if value.dtype.is_float else "d")
+    if kind in "eEfgG":
+        return f"%{layout}{kind}", value if value.dtype is FLOAT64 else convert(
+            value, FLOAT32 if value.dtype.is_float else FLOAT64
+        )
+    value = convert(value, INT32) if value.dtype is BOOL or value.dtype.is_narrow else value
+    kind = "u" if kind == "d" and value.dtype.kind == "uint" else kind
+    return f"%{layout}{'ll' * (value.dtype.itemsize == 8)}{kind}", value
+
+
+def _emit_array(array: Array, outer: tuple[Value, ...], spec: str) -> None:
+    tracer = current("print")
+    if len(outer) == len(array.shape):
+        _emit([Field(array[outer], spec)])
+        return
+    counter = counter_of(tracer, "shown", Range(array.shape[len(outer)]).terms)
+    _emit(["["])
+    with tracer.nested(counter.var) as body:
+        with tracer.nested() as separator:
+            _emit([", " if len(outer) + 1 == len(array.shape) else ",\n" + " " * (len(outer) + 1)])
+        tracer.emit(If(op(">", counter.var, Const(0)), tuple(separator)))
+        _emit_array(array, (*outer, Value(counter.var)), spec)
+    tracer.emit(For(counter.var, counter.start, counter.stop, tuple(body)))
+    _emit(["]"])

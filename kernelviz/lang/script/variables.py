@@ -1,0 +1,164 @@
+"""A script's names. Python scopes them by function, and C by block; a name that is assigned once is a constant."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelviz.errors import AlgorithmError
+from kernelviz.ir.dtypes import INDEX, DType
+from kernelviz.ir.expr import Buffer, Const, Load, Var
+from kernelviz.ir.stmt import Allocate, Store
+from kernelviz.lang.script.arrays import stored_as
+from kernelviz.lang.script.expressions import HELPERS
+from kernelviz.lang.script.source import Source
+from kernelviz.lang.script.tracing import Retrace, Tracer
+from kernelviz.lang.typing_rules import as_data, common_type
+from kernelviz.lang.value import Value, term_of
+
+
+@dataclass
+class _Constant:
+    value: Any
+    node: ast.AST | None  # its assignment; None for a loop's variable
+
+
+@dataclass
+class _Variable:
+    buffer: Buffer
+    key: object | None  # in `Learnt.types`, if its type is free to widen
+
+
+@dataclass
+class _Ended:
+    """Its block has ended. It was set somewhere in `statement`."""
+
+    statement: ast.stmt
+    dtype: DType | None  # None if it cannot outlive its block
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Value | numbers.Real | np.bool_)
+
+
+class Variables(dict[str, Any]):
+    """The namespace in which expressions are evaluated. The first scope is that of the code between launches."""
+
+    def __init__(self, source: Source, tracer: Tracer) -> None:
+        super().__init__(HELPERS)
+        self._source, self._tracer, self._outer = source, tracer, source.outer_names
+        self._scopes: list[dict[str, _Constant | _Variable | _Ended]] = [{}]
+
+    def __missing__(self, name: str) -> Any:
+        match self._find(name):
+            case _Constant(value):
+                return value
+            case _Variable(buffer):
+                return self._tracer.read(Load(buffer, ()))
+            case _Ended(statement, dtype) if dtype and name not in self._tracer.learnt.declared_before.get(
+                statement, ()
+            ):
+                self._tracer.learnt.declared_before.setdefault(statement, {})[name] = dtype
+                raise Retrace
+            case _Ended(statement):
+                raise AlgorithmError(f"{name} exists only inside the block that starts at line {statement.lineno}.")
+        if name in self._source.local_names:
+            raise AlgorithmError(f"{name} is read before it is assigned.")
+        if name in self._outer:
+            return self._outer[name]
+        if not hasattr(builtins, name):
+            raise AlgorithmError(f"Nothing is called {name!r} here.")
+        return getattr(builtins, name)
+
+    @contextmanager
+    def block(self, statement: ast.stmt) -> Iterator[None]:
+        self._scopes.append({})
+        yield
+        ended, outer = self._scopes.pop(), self._scopes[-1]
+        for name, entry in ended.items():
+            outer.setdefault(name, _Ended(statement, _lasting_type(entry) if len(self._scopes) > 1 else None))
+
+    def declare_ahead(self, statement: ast.stmt) -> None:
+        for name, dtype in self._tracer.learnt.declared_before.get(statement, {}).items():
+            if not isinstance(self._find(name), _Constant | _Variable):
+                self.declare(name, None, dtype, (statement, name))
+
+    def declare(self, name: str, value: Any, dtype: DType, key: object | None) -> None:
+        dtype = self._tracer.learnt.types.get(key, dtype)
+        buffer = Buffer(name, dtype, (), "local")
+        self._tracer.emit(Allocate(buffer, None if value is None else stored_as(value, dtype, name)))
+        self._scopes[-1][name] = _Variable(buffer, key)
+
+    def count_with(self, name: str, value: Any) -> None:
+        """Bind a loop's variable."""
+        if self._tracer.body is not None and any(self._is_live(name, scope) for scope in self._scopes[1:]):
+            raise AlgorithmError(f"{name} is already in use here. Give this loop's variable another name.")
+        self._scopes[-1][name] = _Constant(value, None)
+
+    def assign(self, name: str, value: Any, node: ast.AST, dtype: DType | None = None) -> None:
+        tracer, entry = self._tracer, self._find(name)
+        if dtype:
+            value = Value(stored_as(value, dtype, name))
+        if tracer.body is None:
+            self._scopes[0][name] = _Constant(value, node)
+        elif isinstance(entry, _Variable) and is_number(value):
+            self._store(name, entry, value)
+        elif isinstance(entry, _Constant | _Variable):
+            self._make_changeable(name, entry, value)
+        elif node in tracer.learnt.changing and is_number(value):
+            term = term_of(value)
+            is_bare = isinstance(term, int | float) or term.dtype is INDEX
+            self.declare(name, value, as_data(term).dtype, node if is_bare else None)
+        else:
+            self._scopes[-1][name] = _Constant(self.frozen(value, name), node)
+
+    def frozen(self, value: Any, name: str) -> Any:
+        """`value` as it is now, whatever is stored later."""
+        if type(value) in (tuple, list) and any(isinstance(item, Value | tuple | list) for item in value):
+            return type(value)(self.frozen(item, f"{name}_{position}") for position, item in enumerate(value))
+        if hasattr(value, "_frozen"):
+            return value._frozen(name)
+        if not isinstance(value, Value) or isinstance(expr := value._expr, Const):
+            return value
+        is_named = isinstance(expr, Var) and expr not in self._tracer.temporaries
+        return value if is_named else self._tracer.named(expr, name)
+
+    def _store(self, name: str, variable: _Variable, value: Any) -> None:
+        buffer = variable.buffer
+        if variable.key and (wider := common_type([Load(buffer, ()), term_of(value)])) is not buffer.dtype:
+            self._tracer.learnt.types[variable.key] = wider
+            raise Retrace
+        self._tracer.emit(Store(buffer, (), stored_as(value, buffer.dtype, name)))
+
+    def _make_changeable(self, name: str, entry: _Constant | _Variable, value: Any) -> None:
+        if entry is self._scopes[0].get(name):
+            raise AlgorithmError(f"{name} was set outside the launch, so a thread cannot change it. Use a new name.")
+        if isinstance(entry, _Constant) and entry.node is None:
+            raise AlgorithmError(f"{name} is a loop's variable, so it cannot be assigned. Use a new name, or `while`.")
+        if not (isinstance(entry, _Constant) and entry.node and is_number(entry.value) and is_number(value)):
+            raise AlgorithmError(
+                f"Only a name that holds a number can be assigned again. Use a new name for this {name}."
+            )
+        self._tracer.learnt.changing.add(entry.node)
+        raise Retrace
+
+    def _find(self, name: str) -> _Constant | _Variable | _Ended | None:
+        found = [scope[name] for scope in reversed(self._scopes) if name in scope]
+        return next((entry for entry in found if not isinstance(entry, _Ended)), found[0] if found else None)
+
+    @staticmethod
+    def _is_live(name: str, scope: dict[str, _Constant | _Variable | _Ended]) -> bool:
+        return isinstance(scope.get(name), _Constant | _Variable)
+
+
+def _lasting_type(entry: _Constant | _Variable | _Ended) -> DType | None:
+    if isinstance(entry, _Constant):
+        return as_data(term_of(entry.value)).dtype if entry.node and is_number(entry.value) else None
+    return entry.buffer.dtype if isinstance(entry, _Variable) else entry.dtype

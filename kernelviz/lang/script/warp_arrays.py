@@ -1,0 +1,112 @@
+"""An array in a warp's registers: element e is in register e // width of lane e % width."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kernelviz.errors import AlgorithmError
+from kernelviz.hardware.limits import THREAD_AXES
+from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
+from kernelviz.ir.bounds import Facts
+from kernelviz.ir.dtypes import INDEX, INT32
+from kernelviz.ir.expr import Const, Expr, Load, Select, loads, op, variables
+from kernelviz.ir.extents import is_constant
+from kernelviz.ir.linear import row_major
+from kernelviz.ir.operations import evaluate
+from kernelviz.ir.simplify import simplify
+from kernelviz.ir.stmt import Store
+from kernelviz.lang.script.arrays import Array, array, declare, flat_index, stored_as
+from kernelviz.lang.script.loops import launch_index
+from kernelviz.lang.script.threads import shuffle_width, shuffled
+from kernelviz.lang.script.tracing import current
+from kernelviz.lang.typing_rules import convert
+from kernelviz.lang.value import Value
+
+_MAX_POINTS = 2**20
+_MAX_REGISTERS_TRIED = 32
+
+
+def warp(shape: Any, dtype: Any = "float32", width: int = WARP_SIZE) -> Array:
+    """An array for each group of `width` lanes, kept in their registers. Lane `e % width` holds element `e`.
+
+    A lane writes only its own elements. Reading another lane's is a shuffle, which the whole warp must make.
+    """
+    if current("kv.warp").launch is None:
+        raise AlgorithmError("A device function cannot declare a warp array. Use kv.shfl there.")
+    extents, lanes = array(shape, dtype).shape or (1,), shuffle_width(width)
+    registers = -(-math.prod(extents) // lanes) if all(map(is_constant, extents)) else shape
+    return WarpArray(declare("kv.warp", registers, dtype, "local"), extents, lanes)
+
+
+class WarpArray(Array):
+    def __init__(self, registers: Any, shape: tuple[int, ...], width: int) -> None:
+        super().__init__(registers)
+        self._shape, self._width = shape, width
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self._shape
+
+    def __getitem__(self, key: Any) -> Value:
+        tracer, position = current("Indexing"), flat_index(self._buffer.name, self._shape, key)
+        register = self._register(position)
+        if self._is_own(position):
+            return tracer.read(Load(self._buffer, (register,)))
+        lane = Value(convert(simplify(op("%", position, self._width)), INT32))
+
+        def from_lane(index: Expr) -> Value:
+            return shuffled("index", tracer.read(Load(self._buffer, (index,))), lane, self._width, FULL_MASK)
+
+        if tracer.is_uniform(tracer.expanded(register)):
+            return from_lane(register)
+        # A lane cannot choose which register another sends, so each candidate is sent and the reader picks.
+        low, high = tracer.facts.bounds(register)
+        candidates = range(max(low, 0), min(high + 1, self._buffer.size))
+        if not 0 < len(candidates) <= _MAX_REGISTERS_TRIED:
+            raise AlgorithmError(
+                f"Lanes may read {len(candidates)} different registers of {self._buffer.name} at once, and each would "
+                "take a shuffle. Use kv.shared."
+            )
+        *others, chosen = (from_lane(Const(number))._expr for number in candidates)
+        for number, value in zip(candidates, others, strict=False):
+            chosen = Select(op("==", register, number), value, chosen)
+        return Value(chosen)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        name = self._buffer.name
+        position = flat_index(name, self._shape, key)
+        if not self._is_own(position):
+            raise AlgorithmError(
+                f"Element e of {name} is in a register of lane e % {self._width}, and only that lane can write it. "
+                f"Index it by the thread's own lane, plus any multiple of {self._width}; or use kv.shared."
+            )
+        stored = stored_as(value, self._buffer.dtype, name)
+        current("A store").emit(Store(self._buffer, (self._register(position),), stored))
+
+    def _register(self, position: Expr) -> Expr:
+        tracer, register = current("Indexing"), op("//", position, self._width)
+        folded = simplify(tracer.expanded(register))
+        is_plain = tracer.is_uniform(folded) and tracer.in_scope.issuperset(variables(folded))
+        return folded if is_plain else register
+
+    def _is_own(self, position: Expr) -> bool:
+        tracer = current("Indexing")
+        assert tracer.launch
+        if (bindings := tracer.learnt.blocks.get(tracer.launch.number)) is None:
+            tracer.launch.needs_block_shape = True  # so the script is run again, once all its thread loops are seen
+            return True
+        axes = [axis for axis in reversed(THREAD_AXES) if axis in bindings]
+        indices = tuple(launch_index(tracer.launch, axis, bindings[axis].extent) for axis in axes)
+        thread = row_major(indices, tuple(bindings[axis].extent for axis in axes))
+        distance = simplify(op("%", op("-", tracer.expanded(position), thread), self._width))
+        used = variables(distance)
+        if loads(distance) or any(var.dtype is not INDEX for var in used):
+            return False
+        bounds = [Facts().bounds(var) for var in used]
+        if math.prod(high - low + 1 for low, high in bounds) > _MAX_POINTS:
+            return False
+        points = np.ix_(*(np.arange(low, high + 1) for low, high in bounds))
+        return not np.any(evaluate(distance, dict(zip(used, points, strict=True))))
