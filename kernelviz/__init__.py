@@ -98,7 +98,7 @@ from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
 from kernelviz.scenes.charts import plot_roofline, plot_timings
-from kernelviz.scenes.figures import plot_comparison, plot_grid, plot_limits, plot_memory, plot_shuffle
+from kernelviz.scenes.figures import plot_comparison, plot_fragments, plot_grid, plot_limits, plot_memory, plot_shuffle
 from kernelviz.sim.findings import Finding
 from kernelviz.sweeps.running import last_sweep, sweep
 from kernelviz.widgets import explore, shuffle_explorer
@@ -181,6 +181,7 @@ __all__ = [
     "pad",
     "placeholder",
     "plot_comparison",
+    "plot_fragments",
     "plot_grid",
     "plot_limits",
     "plot_memory",

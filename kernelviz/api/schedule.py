@@ -23,6 +23,7 @@ from kernelviz.schedule.outline import outline
 from kernelviz.schedule.plan import Plan
 from kernelviz.schedule.steps import Step
 from kernelviz.schedule.storage import cache_scope
+from kernelviz.schedule.tensor_cores import instruction_family
 
 LoopName = str | ReduceAxis
 TensorName = str | Tensor
@@ -88,6 +89,18 @@ class Schedule:
         An access is made wide only where its alignment is proven. Otherwise a comment in the CUDA says why not.
         """
         return self._then("vectorize", _name(loop))
+
+    def tensorize(self, loop: LoopName, instruction: str = "mma") -> Schedule:
+        """Give `loop` and the two inside it, the innermost of a matrix product, to one warp's tensor cores.
+
+        for i_1 in range(32):       ->   load 2 fragments of A and 2 of B
+          for j_1 in range(16):          4 × mma.sync.m16n8k16
+            for k_1 in range(16):
+
+        "mma" uses `ldmatrix` and `mma.sync`, and "wmma" uses `nvcuda::wmma`. Each extent must be a multiple of the
+        instruction's. The warp's lanes take threadIdx.x, so bind loops over warps to threadIdx.y and threadIdx.z.
+        """
+        return self._then("tensorize", _name(loop), instruction_family(instruction))
 
     def cache_read(
         self,

@@ -14,10 +14,12 @@ from kernelviz.lower.flatten import flatten_indices
 from kernelviz.lower.function import build_function
 from kernelviz.lower.narrow_floats import widen_narrow_floats
 from kernelviz.lower.shared_memory import fit_shared_memory
+from kernelviz.lower.tensorize import prepare_wmma_tiles
 from kernelviz.lower.tidy import drop_unused_indices, simplify_statements
 from kernelviz.lower.vectorize import vectorize
 from kernelviz.schedule.attributes import check_are_launched
 from kernelviz.schedule.plan import Plan
+from kernelviz.schedule.tensor_cores import is_tensorized
 
 PASSES = (
     place_barriers,
@@ -38,7 +40,8 @@ def lower(plan: Plan, device: Device | None, narrow_shuffles: bool = True) -> tu
     functions = []
     for stage in plan.stages:
         if not stage.attachment:
-            function = fit_shared_memory(build_function(plan, stage, narrow_shuffles), device)
+            function = build_function(plan, stage, narrow_shuffles)
+            function = fit_shared_memory(prepare_wmma_tiles(function) if is_tensorized(stage) else function, device)
             if stage.name in plan.attributes:
                 function = replace(function, attributes=plan.attributes[stage.name])
             for run_pass in PASSES:

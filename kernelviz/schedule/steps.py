@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelviz.lang.python_text import literal
-from kernelviz.schedule import attributes, loops, rfactor, storage
+from kernelviz.schedule import attributes, loops, rfactor, storage, tensor_cores
 from kernelviz.schedule.plan import Plan
 
 PRIMITIVES: dict[str, Callable[..., Plan]] = {
@@ -17,6 +17,7 @@ PRIMITIVES: dict[str, Callable[..., Plan]] = {
     "bind": loops.bind,
     "unroll": loops.unroll,
     "vectorize": loops.vectorize,
+    "tensorize": tensor_cores.tensorize,
     "require_threads": loops.require_threads,
     "launch_bounds": attributes.launch_bounds,
     "cluster": attributes.cluster,
