@@ -11,6 +11,7 @@ from kernelviz.api.script import Script, script
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError
 from kernelviz.examples._ladder import knob
+from kernelviz.hardware.limits import Dim3
 from kernelviz.lang.script.arrays import array, scratch, shared
 from kernelviz.lang.script.loops import thread_binding
 from kernelviz.lang.script.threads import syncthreads
@@ -25,12 +26,15 @@ def merge_sort_launches(n: int, axes: str = "xz") -> list[Launch]:
     n, order = knob(n, "n"), str(axes).strip().lower()
     if order not in _ORDERS:
         raise ArgumentError(f'axes= is "xz", for the merges on blockIdx.z, or "zx", for them on x; not {axes!r}.')
-    launches = [Launch("runs", (-(-n // FIRST_WIDTH), 1, 1), (FIRST_WIDTH, 1, 1))]
-    width = FIRST_WIDTH
-    while width == FIRST_WIDTH or width // 2 < n:
+
+    def grid(width: int) -> Dim3:
         parts, merges = -(-width // (_THREADS * _EACH)), -(-n // width)
-        grid = (parts, 1, merges) if order == "xz" else (merges, 1, parts)
-        launches.append(Launch(f"width {width}", grid, (min(width // _EACH, _THREADS), 1, 1)))
+        return (parts, 1, merges) if order == "xz" else (merges, 1, parts)
+
+    width = FIRST_WIDTH
+    launches = [Launch("runs", grid(width), (width, 1, 1))]
+    while width == FIRST_WIDTH or width // 2 < n:
+        launches.append(Launch(f"width {width}", grid(width), (min(width // _EACH, _THREADS), 1, 1)))
         width *= 2
     return launches
 
@@ -74,7 +78,7 @@ def merge_sort(
     """Y is X in ascending order. One launch sorts runs of 64; then each pass merges pairs of runs, from width 128 up.
 
     A pass has the parts of one merge on the first of `axes`, and its merges on the second. blockIdx.z stops at 65,535,
-    so "xz" stops at 8,388,480 elements, in its first pass, and "zx" at 2**27, in its last.
+    so "xz" stops at 8,388,480 elements, at width 128, and "zx" at 2**27, in its last pass.
     """
     n, (runs, *passes) = knob(n, "n"), merge_sort_launches(n, axes)
     part_axis, merge_axis = (f"blockIdx.{axis}" for axis in str(axes).strip().lower())
@@ -85,7 +89,7 @@ def merge_sort(
         spare = scratch(n)
         # The two take turns, so that the last pass writes Y.
         source, target = (spare, Y) if len(passes) % 2 else (Y, spare)
-        for block in thread_binding(runs.blocks, "blockIdx.x"):
+        for block in thread_binding(runs.blocks, merge_axis):
             keys = shared(FIRST_WIDTH)
             for thread in thread_binding(FIRST_WIDTH, "threadIdx.x"):
                 i = block * FIRST_WIDTH + thread
