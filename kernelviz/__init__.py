@@ -98,7 +98,15 @@ from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
 from kernelviz.scenes.charts import plot_roofline, plot_timings
-from kernelviz.scenes.figures import plot_comparison, plot_fragments, plot_grid, plot_limits, plot_memory, plot_shuffle
+from kernelviz.scenes.figures import (
+    plot_comparison,
+    plot_fragments,
+    plot_grid,
+    plot_limits,
+    plot_memory,
+    plot_pipeline,
+    plot_shuffle,
+)
 from kernelviz.sim.findings import Finding
 from kernelviz.sweeps.running import last_sweep, sweep
 from kernelviz.widgets import explore, shuffle_explorer
@@ -185,6 +193,7 @@ __all__ = [
     "plot_grid",
     "plot_limits",
     "plot_memory",
+    "plot_pipeline",
     "plot_roofline",
     "plot_shuffle",
     "plot_timings",

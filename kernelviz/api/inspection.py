@@ -15,6 +15,7 @@ from kernelviz.cuda.nvrtc import HOW_TO_INSTALL
 from kernelviz.ir.calls import Invoke
 from kernelviz.ir.expr import Call, Shuffle
 from kernelviz.ir.stmt import Function, nodes
+from kernelviz.sim.copy_log import CopyLog
 from kernelviz.sim.counters import Request, Site, Totals
 from kernelviz.sim.findings import Finding
 from kernelviz.sim.first_block import ShuffleStep
@@ -66,6 +67,7 @@ class BlockStudy:
     worst_by_warp: dict[Site, dict[int, Request]]
     is_complete: bool
     tile_calls: tuple[TileCall, ...] = ()
+    copies: CopyLog | None = None
 
     def request(self, site: Site, warp: int | None) -> Request | None:
         """The most wasteful at `site`, of one warp or of any."""
@@ -92,7 +94,9 @@ def study_block(kernel: Kernel, position: int, block: int, budget: int | None = 
     }
     touches = touches_of(logs, shapes, is_complete)
     tile_calls = tuple(machine.log.tile_calls.values())
-    return BlockStudy(trace.findings, machine.log.shuffles, touches, totals, worst, is_complete, tile_calls)
+    return BlockStudy(
+        trace.findings, machine.log.shuffles, touches, totals, worst, is_complete, tile_calls, machine.copies.log
+    )
 
 
 def busiest_launch(kernel: Kernel) -> int:

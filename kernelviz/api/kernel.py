@@ -230,7 +230,7 @@ class Kernel:
         program = self._program if is_as_fixed else self._general.for_sizes(scalars_of(given))
         return program, complete_arguments(program, given, digits=digits)
 
-    def _with_example_sizes(self) -> Kernel:
+    def _with_example_sizes(self) -> Self:
         """This kernel with a ragged value for each symbolic size that has none."""
         if not self._general.code.is_available and not self._general.module:
             return self

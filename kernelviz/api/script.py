@@ -101,4 +101,5 @@ def script(
     if function is None:
         return functools.partial(script, device=device, reference=reference)
     source = Source(function, "@kv.script", sys._getframe(1).f_locals)
-    return Script(trace_script(source), optional_device(device)).with_args(reference=reference)
+    defaults = {name: p.default for name, p in source.signature.parameters.items() if p.default is not p.empty}
+    return Script(trace_script(source), optional_device(device)).with_args(reference=reference, args=defaults)

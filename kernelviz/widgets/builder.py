@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
+from kernelviz.api.script import Script
 from kernelviz.errors import KernelvizError, error_text
 from kernelviz.hardware.devices import optional_device
 from kernelviz.widgets.board import Board
@@ -44,10 +45,12 @@ class Builder:
 
     def build(self, state: State, made: Schedule | Kernel | None = None) -> Kernel:
         """Touches no widget."""
-        made = made or self._make(state)
+        made, device = made or self._make(state), self._toolbar.device_in(state.values)
+        if isinstance(made, Script) and device and optional_device(device) != made._program.device:
+            return made.build(device)
         if isinstance(made, Kernel):
             return made
-        return made.build(self._toolbar.device_in(state.values), state.values[self._toolbar.shuffle_name])
+        return made.build(device, state.values[self._toolbar.shuffle_name])
 
     def show(self, state: State, continues_edit: bool) -> None:
         self._worker.cancel("compile")

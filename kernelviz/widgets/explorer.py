@@ -27,6 +27,7 @@ from kernelviz.widgets.edit_bar import EditBar, edited
 from kernelviz.widgets.history import History
 from kernelviz.widgets.loop_edits import refusal_text
 from kernelviz.widgets.plumbing import set_class
+from kernelviz.widgets.python_pane import PythonPane
 from kernelviz.widgets.schedule_form import full_name
 from kernelviz.widgets.schedule_subject import ScheduleSubject
 from kernelviz.widgets.selecting import PARTS
@@ -70,14 +71,15 @@ class Explorer(NotebookWidget):
         self._toolbar = Toolbar(actions, device, shuffle if subject.builds else None, subject.controls)
         self._board = board = Board(self._worker, pick, self._draw, executor, results)
         self._edit_bar, self._refusal_view, self._error_view = EditBar(pick), View(), View()
+        self._python = PythonPane(pick)
         self._controls = Controls(subject, self._toolbar, self._guarded(self._on_change))
         self._builder = Builder(subject, self._toolbar, self._controls, board, self._worker, lambda: self._say(""))
         self.controls = self._controls.by_name
 
         notes = [self._refusal_view, self._error_view, board.pictures.note_view, board.times.status_view]
-        side = recycling.VBox([*subject.rows, self._edit_bar.view, *notes]).add_class("kv-controls")
-        set_class(side, "kv-none", not subject.rows)
-        set_class(board.code.view, "kv-alone", not subject.rows)
+        side = recycling.VBox([*subject.rows, self._python.view, self._edit_bar.view, *notes]).add_class("kv-controls")
+        set_class(side, "kv-none", not (subject.rows or subject.has_side))
+        set_class(board.code.view, "kv-alone", not (subject.rows or subject.has_side))
         top = recycling.HBox([side, board.code.view]).add_class("kv-top")
         super().__init__([self._toolbar.widget, top, board.pictures.widget, board.tabs.bar, board.tabs.detail])
         self._borrowed = subject.borrowed
@@ -282,6 +284,7 @@ class Explorer(NotebookWidget):
         board, history, is_built = self._board, self._history, not self._builder.error
         sweepable = [name for name, control in self._subject.controls.items() if len(values_to_sweep(control)) > 1]
         board.draw(history.current, sweepable, is_stale=not is_built)
+        self._python.show(board.pictures.views)
         if is_built:
             self._loop = board.views.selection.loop
         loop = self._loop if self._builder.draft and self._loop in self._builder.draft.loops else None

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
+from kernelviz.api.script import Script
 from kernelviz.errors import ArgumentError
 from kernelviz.hardware.devices import optional_device
 from kernelviz.lang.tensor import Tensor
@@ -16,6 +17,7 @@ from kernelviz.sweeps.store import ResultsFile
 from kernelviz.widgets.explorer import Explorer
 from kernelviz.widgets.function_subject import FunctionSubject
 from kernelviz.widgets.schedule_subject import ScheduleSubject
+from kernelviz.widgets.script_subject import ScriptSubject
 from kernelviz.widgets.source_subject import SourceSubject
 from kernelviz.widgets.subject import Subject
 from kernelviz.widgets.toolbar import SHUFFLE_FORMS
@@ -47,6 +49,8 @@ def _subject_for(given: Any, knobs: Mapping[str, Any]) -> Subject:
         raise ArgumentError(
             f"Knobs such as {next(iter(knobs))}= need a function to pass them to: kv.explore(make, ...)."
         )
+    if isinstance(given, Script):
+        return ScriptSubject(given)
     if isinstance(given, Kernel):
         return SourceSubject(given) if given._program.module is None else Subject(given)
     return ScheduleSubject(Schedule(given) if isinstance(given, Tensor) else given)

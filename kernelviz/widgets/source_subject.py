@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from kernelviz.api.arguments import ArrayArgument, scalars_of
+from kernelviz.api.arguments import ArrayArgument
 from kernelviz.api.foreign import ForeignProgram
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.reading import read_program
@@ -20,6 +19,7 @@ from kernelviz.cuda.scanner import find_kernels, split_list, without_comments
 from kernelviz.hardware.devices import optional_device
 from kernelviz.widgets import recycling
 from kernelviz.widgets.plumbing import labelled, text_label
+from kernelviz.widgets.scalars import scalar_control, typed_scalars
 from kernelviz.widgets.subject import State, Subject
 
 _SHAPES = {"grid": "gridDim", "block": "blockDim"}
@@ -37,7 +37,7 @@ class SourceSubject(Subject):
         self._launches = self._sized.launches
         for position in range(len(self._launches)):
             self._add_launch(position)
-        self._scalars = self._add("scalars", _typed_scalars(self._sized))
+        self._scalars = self._add("scalars", typed_scalars(self._sized))
         self._template = self._add("template arguments", self._template_integers())
         given = self._program.device_code.defines
         self._defines = self._add("defines", {n: int(v) if _INTEGER.fullmatch(v) else v for n, v in given.items()})
@@ -123,12 +123,10 @@ class SourceSubject(Subject):
 
     def _add(self, section: str, values: Mapping[str, Any]) -> dict[str, str]:
         """Returns each value's name in `controls`: its own, unless that is taken."""
-        kinds = {bool: recycling.Checkbox, int: recycling.IntText, float: recycling.FloatText, str: recycling.Text}
         names = {name: f"{name} ({section})" if name in self.controls else name for name in values}
         self.rows += [text_label(section, "kv-section")] if values else []
         for name, value in values.items():
-            options = {"indent": False} if isinstance(value, bool) else {"continuous_update": False}
-            self.controls[names[name]] = kinds[type(value)](value, **options)
+            self.controls[names[name]] = scalar_control(value)
             self.rows.append(labelled(name, self.controls[names[name]]))
         return names
 
@@ -154,15 +152,6 @@ class SourceSubject(Subject):
             elif name in values:
                 overrides[position][part] = lambda nbytes=values[name]: nbytes  # a plain 0 would mean "not given"
         return overrides
-
-
-def _typed_scalars(kernel: Kernel) -> dict[str, Any]:
-    """As people type them: 0.1, not the float32 nearest to it. The page cannot hold an integer past 2**53."""
-    values = {name: value for name, value in scalars_of(kernel._defaults).items() if isinstance(value, int | float)}
-    floats = {name: float(str(kernel._defaults[name])) for name, value in values.items() if isinstance(value, float)}
-    return {
-        name: value for name, value in (values | floats).items() if abs(value) < (math.inf if name in floats else 2**53)
-    }
 
 
 def _chosen(names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Subject:
     """
 
     builds = False  # whether the shuffle form matters
+    has_side = False  # whether something stands beside the code even if it has no rows
 
     def __init__(self, kernel: Kernel | None = None) -> None:
         self._kernel = kernel

@@ -71,7 +71,7 @@ class DeviceFunction:
         key = (self, *map(_kind_of, arguments.values()))
         if self in unit.calling:
             raise AlgorithmError(f"{self._source.name} calls itself, and a script cannot recurse. Use a loop.")
-        learnt = Learnt()
+        learnt, unit.sources[self._source] = Learnt(), None
         while key not in unit.routines:
             tracer, statements_run = Tracer(unit, learnt), unit.statements_run
             unit.calling.append(self)

@@ -25,8 +25,7 @@ MAX_LAUNCHES = 256
 
 @dataclass(frozen=True, eq=False)
 class TracedScript:
-    text: str
-    first_line: int
+    sources: tuple[tuple[str, int, str], ...]  # the name, first line and text of it and of its device functions
     parameters: tuple[Buffer | Var, ...]
     scratch: tuple[Buffer, ...]
     sizes: tuple[Size, ...]
@@ -84,7 +83,12 @@ class _Script(Statements):
         )
         read_first = frozenset(buffer.name for buffer in arrays if tracer.first_use.get(buffer) == "read")
         return TracedScript(
-            source.text, source.first_line, tuple(self._parameters), tuple(tracer.scratch), sizes, read_first, functions
+            tuple((one.name, one.first_line, one.text) for one in (source, *tracer.unit.sources)),
+            tuple(self._parameters),
+            tuple(tracer.scratch),
+            sizes,
+            read_first,
+            functions,
         )
 
     def _parameter(self, node: ast.arg) -> Buffer | Var:

@@ -41,6 +41,7 @@ from kernelviz.ir.stmt import (
     VectorStore,
     expressions,
 )
+from kernelviz.lang.script.source import Source
 from kernelviz.lang.typing_rules import check_index_arithmetic, check_size
 from kernelviz.lang.value import Value
 
@@ -67,6 +68,7 @@ class Unit:
     """What a script shares with the device functions that it calls."""
 
     routines: dict[object, Function] = field(default_factory=dict)  # by function and argument types
+    sources: dict[Source, None] = field(default_factory=dict)
     printing: set[str] = field(default_factory=set)  # the routines that print
     calling: list[object] = field(default_factory=list)
     statements_run: int = 0
