@@ -14,12 +14,13 @@ from typing import Any, Literal, Self
 from kernelviz.api import checking, simulation
 from kernelviz.api.arguments import Arguments, complete_arguments, detached, given_arguments, scalars_of
 from kernelviz.api.compiled import Resources
+from kernelviz.api.example_sizes import in_whole_clusters
 from kernelviz.api.on_gpu import GpuCall
 from kernelviz.api.program import Program
 from kernelviz.api.rewriting import rewritten
 from kernelviz.api.saving import save_program
 from kernelviz.api.shapes import sizes_of
-from kernelviz.api.size_limit import SizeLimit, max_size
+from kernelviz.api.size_limit import SizeLimit, max_size_of
 from kernelviz.api.trace import Trace
 from kernelviz.api.work import work_of_call
 from kernelviz.cuda.launch import Launch
@@ -182,7 +183,7 @@ class Kernel:
         if (name := str(name).strip()) not in names:  # a `kv.size` reads as its name
             raise ArgumentError(f"The kernel has no size {name!r}. {suggest(name, names, 'sizes')}")
         others = {**dict.fromkeys(names, 1), **scalars}
-        return max_size(lambda size: [shape.resolve({**others, name: size}) for shape in shapes])
+        return max_size_of(self._general, lambda size: [shape.resolve({**others, name: size}) for shape in shapes])
 
     def resources(self, device: str | None = None, launch: int | None = None) -> Resources:
         """Registers, spills, shared memory and occupancy on `device`, from NVRTC and with no GPU.
@@ -237,7 +238,8 @@ class Kernel:
         names = [size.name for size in self._general.sizes] or sizes_of(self._general.parameters)
         if not (unset := [name for name in names if name not in self._defaults]):
             return self
-        return self.with_args(args=dict(zip(unset, itertools.cycle(_EXAMPLE_SIZES[len(names) > 1 :]), strict=False)))
+        sizes = dict(zip(unset, itertools.cycle(_EXAMPLE_SIZES[len(names) > 1 :]), strict=False))
+        return self.with_args(args=in_whole_clusters(self._general.launch_shapes(), scalars_of(self._defaults), sizes))
 
     def _only_launch(self, what: str) -> Launch:
         if len(launches := self.launches) > 1:

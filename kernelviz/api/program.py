@@ -68,7 +68,9 @@ class Program(ABC):
         """With the extents that `scalars` are enough to work out, checked against the limits."""
 
     def launch_shapes(self) -> Sequence[LaunchShape]:
-        return [LaunchShape(x.name, x.grid, x.block, x.shared_bytes, x.arguments) for x in self.launches({})]
+        return [
+            LaunchShape(x.name, x.grid, x.block, x.shared_bytes, x.arguments, x.attributes) for x in self.launches({})
+        ]
 
     @property
     def uses_tensor_cores(self) -> bool:
