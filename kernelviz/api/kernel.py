@@ -157,7 +157,11 @@ class Kernel:
             self._last_check = self._last_check if args or named else verdict
         work = work_of_call(program, arguments)
         return replace(
-            call.time(options), bytes_moved=work.bytes_moved, flops=work.flops, checked=verdict.status == "ok"
+            call.time(options),
+            bytes_moved=work.bytes_moved,
+            flops=work.flops,
+            tensor_cores=program.uses_tensor_cores,
+            checked=verdict.status == "ok",
         )
 
     def check(self, blocks: Any = "auto") -> checking.CheckResult:

@@ -10,6 +10,7 @@ from kernelviz.cuda.launch import extent_comment
 from kernelviz.cuda.scanner import find_kernels, line_at
 from kernelviz.ir.expr import LaunchIndex, loads, variables
 from kernelviz.ir.stmt import Do, For, Function, Let, Stmt, Store, VectorLoad, VectorStore, expressions, statements
+from kernelviz.ir.tensor_cores import MultiplyFragments
 from kernelviz.lower.indices import name_prefix
 from kernelviz.schedule.plan import Loop, Stage
 
@@ -56,6 +57,8 @@ def _serial_statements(function: Function, stage: Stage, loop: Loop) -> list[Stm
     everything, name = statements(function.body), name_prefix(stage) + loop.name
     if stage.is_left_to_lowering:
         return _fetch_statements(everything, stage)
+    if loop.tensor_core:
+        return _tile_statements(everything, {name, f"{name}_tile", f"{name}_pair"})
     headers = [stmt for stmt in everything if isinstance(stmt, For) and stmt.var.name == name]
     if stage.cache:  # two copies of one tensor name their loops alike
         headers = [header for header in headers if _stores_to(header, stage.name)]
@@ -65,6 +68,17 @@ def _serial_statements(function: Function, stage: Stage, loop: Loop) -> list[Stm
         for header in headers
         for stmt in statements((header,))
         if stmt is header or any(header.var in variables(expr) for expr in expressions(stmt))
+    ]
+
+
+def _tile_statements(everything: list[Stmt], names: set[str]) -> list[Stmt]:
+    """The multiplications, and whatever counts the loop's tiles or places a lane in one."""
+    return [
+        stmt
+        for stmt in everything
+        if (isinstance(stmt, Do) and isinstance(stmt.call.what, MultiplyFragments))
+        or (isinstance(stmt, Let | For) and stmt.var.name in names)
+        or any(var.name in names for expr in expressions(stmt) for var in variables(expr))
     ]
 
 
