@@ -42,7 +42,8 @@ class SizeLimit:
     def __repr__(self) -> str:
         if self.axis is None:
             return "No launch limit stops this size."
-        text = f"The largest size that launches is {self.value:,}: {self.axis} stops the next."
+        obstacle = "the limit on resident blocks" if self.axis == "resident blocks" else self.axis
+        text = f"The largest size that launches is {self.value:,}: {obstacle} stops the next."
         moves = [f"{old} to {new}" for new, old in zip("xyz", self.best_order, strict=True) if old != new]
         if not moves:
             return f"{text} No order of the grid's axes reaches further."
@@ -102,8 +103,8 @@ def _as_shapes(result: Any, room: _Room) -> _Shapes:
 
 
 def _obstacle(shapes: _Shapes, order: str) -> tuple[int, str] | None:
-    for position, (grid, block, cluster, most_blocks) in enumerate(shapes):
-        grid = as_dim3([extent + -extent % size for extent, size in zip(grid, cluster, strict=True)], "grid", None)
+    for position, (blocks, block, cluster, most_blocks) in enumerate(shapes):
+        grid = as_dim3([extent + -extent % size for extent, size in zip(blocks, cluster, strict=True)], "grid", None)
         extents = (*(grid["xyz".index(axis)] for axis in order), *block)
         for axis, extent in zip(AXES, extents, strict=True):
             if extent > AXIS_LIMITS[axis]:

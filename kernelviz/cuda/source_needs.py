@@ -32,7 +32,6 @@ _MENTIONS = {
 _CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(if|el|endif)((?:\\\n|[^\n])*+)", re.M)
 _GIVES_UP = re.compile(r"#[ \t]*+error\b|\b(?:static_)?assert\b|\b__trap\b")
 _MAX_ARGUMENTS_LENGTH = 500
-_MAX_FUNCTIONS = 200
 
 
 def features_mentioned(text: str) -> list[Feature]:
@@ -88,8 +87,11 @@ def _with_callees(code: str, kernel: KernelText) -> str:
     for found in re.finditer(r"\b(?!(?:if|for|while|switch)\b)(\w++)\s*+\([^;{}()]*+\)[\s\w]*+\{", code):
         definitions.setdefault(found[1], []).append((found.end(1), found.end() - 1))
     texts = [code[start:end] for start, end in kernel.bodies]
+    room = len(code)  # only definitions that lie inside each other can use it up
     for text in texts:  # it grows as callees are found
         for name in dict.fromkeys(re.findall(r"\w+", text)):
-            places = definitions.pop(name, [])[: max(0, _MAX_FUNCTIONS - len(texts))]
-            texts += [code[start : closing(code, brace)] for start, brace in places]
+            for start, brace in definitions.pop(name, ()):
+                if room > 0:
+                    texts.append(code[start : closing(code, brace)])
+                    room -= len(texts[-1])
     return "\n".join(texts)
