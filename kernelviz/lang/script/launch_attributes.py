@@ -74,7 +74,6 @@ def _declare(what: str, name: str, value: Any) -> None:
             f"{what} decides how a kernel is launched, so it cannot be in a @kv.device_function. "
             "Move it to the script, or to a plain Python function that the script calls."
         )
-    attributes = launch.options.get("attributes", _UNSET)
-    if (earlier := getattr(attributes, name)) not in (value, getattr(_UNSET, name)):
+    if (earlier := getattr(launch.attributes, name)) not in (value, getattr(_UNSET, name)):
         raise AlgorithmError(f"{what} is given {value} here, but this launch already has {earlier}. Keep one.")
-    launch.options["attributes"] = replace(attributes, **{name: value})
+    launch.attributes = replace(launch.attributes, **{name: value})
