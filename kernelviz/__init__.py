@@ -69,6 +69,7 @@ from kernelviz.lang.functions import (
     where,
 )
 from kernelviz.lang.script.arrays import array, local, scratch, shared
+from kernelviz.lang.script.async_copies import commit_copies, copy_async, wait_for_copies
 from kernelviz.lang.script.atomics import (
     atomic_add,
     atomic_and,
@@ -78,6 +79,15 @@ from kernelviz.lang.script.atomics import (
     atomic_min,
     atomic_or,
     atomic_xor,
+)
+from kernelviz.lang.script.launch_attributes import (
+    block_in_cluster,
+    cluster,
+    cluster_index,
+    cluster_rank,
+    cluster_sync,
+    grid_sync,
+    launch_bounds,
 )
 from kernelviz.lang.script.loops import thread_binding, unroll
 from kernelviz.lang.script.threads import (
@@ -155,10 +165,17 @@ __all__ = [
     "atomic_or",
     "atomic_xor",
     "ballot",
+    "block_in_cluster",
     "ceil",
     "check_launch",
+    "cluster",
+    "cluster_index",
+    "cluster_rank",
+    "cluster_sync",
+    "commit_copies",
     "compute",
     "const",
+    "copy_async",
     "cos",
     "cosh",
     "device_function",
@@ -170,10 +187,12 @@ __all__ = [
     "expm1",
     "floor",
     "from_cuda",
+    "grid_sync",
     "has_gpu",
     "isinf",
     "isnan",
     "last_sweep",
+    "launch_bounds",
     "load",
     "local",
     "log",
@@ -228,6 +247,7 @@ __all__ = [
     "unroll",
     "vote_all",
     "vote_any",
+    "wait_for_copies",
     "warp",
     "where",
 ]

@@ -188,7 +188,8 @@ class _Printer(ExpressionPrinter):
             case VectorLoad(target, buffer, index, condition):
                 kind = self.vector_type(target.dtype, target.size)
                 text = f"*(const {kind}*)&{self.text(Load(buffer, (index,)))}"
-                if buffer.scope == "shared":  # indexed as floats, NVRTC sometimes splits a piece off the load
+                # Indexed as floats, NVRTC sometimes splits a piece off the load.
+                if buffer.scope == "shared" and stmt.is_aligned:
                     text = f"((const {kind}*){self.names[buffer]})[{self.text(_in_vectors(index, target.size))}]"
                 if condition != TRUE:
                     text = f"{self.text(condition, 1)} ? {text} : {kind}{{}}"

@@ -53,6 +53,7 @@ class VectorLoad:
     buffer: Buffer
     index: Expr
     condition: Expr
+    is_aligned: bool = True  # provably; a script may ask for any index
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -254,7 +255,7 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     if type(stmt) is If:
         return If(new[0], stmt.body, stmt.otherwise)
     if type(stmt) is VectorLoad:
-        return VectorLoad(stmt.target, stmt.buffer, *new)
+        return VectorLoad(stmt.target, stmt.buffer, new[0], new[1], stmt.is_aligned)
     if type(stmt) is VectorStore:
         return VectorStore(stmt.buffer, new[0], new[1:])
     if type(stmt) is Do:
