@@ -15,6 +15,10 @@ DTYPES = [
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "bfloat16", "float32", "float64"),
 ]
+STORAGE_DTYPES = [
+    *("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+    *("int4", "uint4"),
+]
 
 
 @dataclass(repr=False)
@@ -135,21 +139,33 @@ _NUMBERS = [3, -2, 1, 0, 100, True, 0.1, -2.5, -0.0, float("inf"), float("nan")]
 
 
 @st.composite
-def expressions(draw, dtypes=DTYPES, depth=3):
-    """A tensor "out" of shape (3, 5) with a random formula, which mixes types, literals and loop variables."""
-    inputs = {dtype: kv.placeholder((3, 5), dtype, name=f"x_{dtype}") for dtype in dtypes}
+def expressions(draw, dtypes=DTYPES, depth=3, columns=5):
+    """A tensor "out" of 3 rows with a random formula, which mixes types, literals and loop variables.
+
+    With `STORAGE_DTYPES` it also reinterprets, and `columns` must be even.
+    """
+    kinds = ["binary", "binary", "number", "cast", "unary", "where", "shift", "const"]
+    has_storage_types = not set(dtypes).isdisjoint(STORAGE_DTYPES)
+    kinds += ["cast", "reinterpret"] * has_storage_types
+    shape = (3, columns)
+    inputs = {dtype: kv.placeholder(shape, dtype, name=f"x_{dtype}") for dtype in dtypes}
     dtype = st.sampled_from(dtypes)
 
     def value(i, j, depth):
-        kind = draw(st.sampled_from(["binary", "binary", "number", "cast", "unary", "where", "shift", "const"]))
+        kind = draw(st.sampled_from(kinds))
         if not depth:
-            return draw(st.sampled_from([inputs[draw(dtype)][i, j], j, i - j, inputs[draw(dtype)][i, (j - 2) % 5]]))
+            return draw(
+                st.sampled_from([inputs[draw(dtype)][i, j], j, i - j, inputs[draw(dtype)][i, (j - 2) % columns]])
+            )
         a, function = value(i, j, depth - 1), draw(st.sampled_from(_BINARY))
         try:
             if kind == "unary":
                 return draw(st.sampled_from(_UNARY))(a)
             if kind == "cast":
                 return a.astype(draw(dtype))
+            if kind == "reinterpret":
+                alike = [name for name in dtypes if np.dtype(name).itemsize == np.dtype(a.dtype).itemsize]
+                return a.reinterpret(draw(st.sampled_from(alike or dtypes)))
             if kind == "shift":
                 return draw(st.sampled_from([operator.lshift, operator.rshift]))(a, draw(st.integers(0, 5)))
             b = value(i, j, draw(st.integers(0, depth - 1))) if kind in ("binary", "where") else None
@@ -162,6 +178,7 @@ def expressions(draw, dtypes=DTYPES, depth=3):
             return a
 
     if draw(st.booleans()):
-        return kv.compute((3, 5), lambda i, j: value(i, j, depth), name="out")
-    k, combine = kv.reduce_axis(5), draw(st.sampled_from([kv.sum, kv.max, kv.min]))
-    return kv.compute((3, 5), lambda i, j: combine(value(i, k, depth), axis=k), name="out")
+        stored = (lambda x: x.astype(draw(dtype))) if has_storage_types else (lambda x: x)
+        return kv.compute(shape, lambda i, j: stored(value(i, j, depth)), name="out")
+    k, combine = kv.reduce_axis(columns), draw(st.sampled_from([kv.sum, kv.max, kv.min]))
+    return kv.compute(shape, lambda i, j: combine(value(i, k, depth), axis=k), name="out")
