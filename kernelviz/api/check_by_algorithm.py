@@ -33,7 +33,8 @@ def on_gpu(program: Program, arguments: Arguments, mode: str) -> tuple[CheckResu
     arguments = _with_whole_inputs(arguments)
     call = GpuCall(program, _with_marked_outputs(arguments), on_copies=True)
     call.run()
-    reference, terms = Reference(input_sources(arguments)), _GPU_REFERENCE_TERMS if mode == "auto" else math.inf
+    reference = Reference(input_sources(arguments), program.uses_tensor_cores)
+    terms = _GPU_REFERENCE_TERMS if mode == "auto" else math.inf
     errors = (
         error
         for output in program.algorithm.outputs
@@ -71,7 +72,8 @@ def on_simulator(program: Program, arguments: Arguments, mode: str, blocks: Any)
             raise WrongResultError(
                 f"The kernel wrote only {len(positions):,} of the {output.size:,} elements of {output.name}."
             )
-        errors.append(compare(output.name, output.shape, positions, actual, Reference(given).at(output, positions)))
+        expected = Reference(given, program.uses_tensor_cores).at(output, positions)
+        errors.append(compare(output.name, output.shape, positions, actual, expected))
     return passed(None, sum(map(len, chosen)), total, errors)
 
 
