@@ -10,6 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from kernelviz.hardware.warp import SECTOR_BYTES, WARP_SIZE, count_sectors, count_wavefronts, warps_in
+from kernelviz.ir.bits import packed_type
+from kernelviz.ir.dtypes import DType
 from kernelviz.sim.access_log import SiteLog
 from kernelviz.sim.counters import Request
 from kernelviz.sim.footprint import Footprint
@@ -28,6 +30,7 @@ class Touches:
     threads: Array
     elements: Array
     is_complete: bool
+    packs: DType | None = None  # then an element is a byte that holds two of these
 
     @cached_property
     def distinct(self) -> Array:
@@ -59,7 +62,7 @@ def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], i
         elements, threads = np.divmod(distinct_of(np.sort(np.concatenate([_pairs(log) for log in group]))), count)
         whole = is_complete and all(log.is_complete for log in group)
         shape = shapes.get(name, region.shape)
-        found.append(Touches(name, space, is_write, shape, region.dtype.itemsize, threads, elements, whole))
+        found.append(Touches(name, space, is_write, shape, region.dtype.itemsize, threads, elements, whole, packed_type(region.dtype)))
     return sorted(found, key=lambda one: one.is_write != (one.space == "shared"))
 
 

@@ -11,7 +11,7 @@ from kernelviz.ir.expr import Combiner, Reduce, Select, op, walk
 from kernelviz.ir.extents import as_extent, is_constant, new_axis
 from kernelviz.lang.sizes import extent_of
 from kernelviz.lang.typing_rules import as_condition, as_data, check_size, common_type, convert
-from kernelviz.lang.value import Operand, ReduceAxis, Value, apply, term_of
+from kernelviz.lang.value import Operand, ReduceAxis, Value, apply, by_lanes, term_of
 
 
 def const(value: float, dtype: Any) -> Value:
@@ -21,6 +21,8 @@ def const(value: float, dtype: Any) -> Value:
 
 def where(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
     """Choose between two values. Only the branch that is taken is loaded, so a condition can guard a read."""
+    if (vector := by_lanes(where, (condition, if_true, if_false))) is not None:
+        return vector  # type: ignore[no-any-return]
     branches = [term_of(if_true), term_of(if_false)]
     dtype = common_type(branches)
     return Value(Select(as_condition(term_of(condition)), *(convert(branch, dtype) for branch in branches)))

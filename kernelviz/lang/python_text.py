@@ -8,10 +8,11 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.algorithm import Algorithm, definition_of, unused_name
-from kernelviz.ir.bits import BitCall, ToFourBits, Unpack
+from kernelviz.ir.bits import BitCall, Pack, ToFourBits, Unpack
 from kernelviz.ir.dtypes import INDEX
 from kernelviz.ir.expr import (
     COMPARISONS,
@@ -70,14 +71,20 @@ def tensor_text(buffer: Buffer) -> str:
     """A tensor's type and, if it is computed, its formula."""
     name = buffer.name or "tensor"
     head = f"{name}: {element_type(buffer)}[{', '.join(expression_text(as_expr(e)) for e in element_shape(buffer))}]"
-    return f"{head}\n{formula_text(name, buffer.definition)}" if buffer.definition else head
+    definition = buffer.definition and replace(buffer.definition, body=formula_of(buffer.definition))
+    return f"{head}\n{formula_text(name, definition)}" if definition else head
 
 
 def formula_text(name: str, definition: Definition) -> str:
-    indices = ", ".join(axis.var.name for axis in definition.axes) or "()"
+    """What one turn of the loops does. In a 4-bit tensor that is two elements."""
+    indices = [axis.var.name for axis in definition.axes]
+    if isinstance(body := definition.body, Call) and isinstance(body.what, Pack):
+        *outer, last = indices
+        halves = (f"{name}[{', '.join([*outer, index])}]" for index in (f"{last} * 2", f"{last} * 2 + 1"))
+        return f"{', '.join(halves)} = {', '.join(map(expression_text, body.args))}"
     reduce_axes = definition.all_axes[len(definition.axes) :]
     ranges = ", ".join(f"{axis.start} <= {axis.var.name} < {expression_text(_stop(axis))}" for axis in reduce_axes)
-    return f"{name}[{indices}] = {expression_text(formula_of(definition))}" + (ranges and f"  # {ranges}")
+    return f"{name}[{', '.join(indices) or '()'}] = {expression_text(body)}" + (ranges and f"  # {ranges}")
 
 
 def _stop(axis: Axis) -> Expr:

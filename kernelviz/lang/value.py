@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -34,13 +34,28 @@ def term_of(operand: object) -> Term:
     if isinstance(operand, np.generic) and (dtype := DTYPES.get(operand.dtype.name)):  # one of ml_dtypes'
         number: Any = operand
         return float(number) if dtype.is_float else int(number)
+    if hasattr(operand, "_by_lanes"):
+        raise AlgorithmError(
+            "Expected one number, not a vector. Take a lane with v[0], store all with Y[i : i + 4] = v, "
+            "or choose lane by lane with kv.where."
+        )
     hint = " Index a tensor to get an element, as in A[i, j]; data comes in through kv.placeholder."
     raise AlgorithmError(
         f"Expected a number or an expression, not {type(operand).__name__}.{hint if hasattr(operand, 'shape') else ''}"
     )
 
 
+def by_lanes(function: Callable[..., Value], operands: Sequence[object]) -> Any:
+    """`function` in each lane, if an operand is a script's vector. Otherwise None."""
+    for operand in operands:
+        if hasattr(operand, "_by_lanes"):
+            return operand._by_lanes(function, operands)
+    return None
+
+
 def apply(name: str, *operands: object) -> Value:
+    if (vector := by_lanes(functools.partial(apply, name), operands)) is not None:
+        return vector  # type: ignore[no-any-return]
     return Value(typing_rules.apply(name, [term_of(operand) for operand in operands]))
 
 

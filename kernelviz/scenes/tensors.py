@@ -47,7 +47,8 @@ def tensor_panel(
     name, shape, verb = touches.buffer, touches.shape or (1,), "writes" if touches.is_write else "reads"
     is_chosen = selection.covers(touches.threads)
     count = len(distinct_of(touches.elements[is_chosen]))
-    caption = f"{_who(launch, selection)} {verb} {'at least ' * (not touches.is_complete)}{counted(count, 'element')}"
+    amount = f"{counted(count, 'byte')} of {touches.packs}" if touches.packs else counted(count, "element")
+    caption = f"{_who(launch, selection)} {verb} {'at least ' * (not touches.is_complete)}{amount}"
     panel = Panel(f"{name}, {'written' if touches.is_write else 'read'}", caption, _MIN_WIDTH)
     if not len(touches.elements):
         return panel
@@ -77,6 +78,8 @@ def tensor_panel(
         if row in row_at and column in column_at:
             x, y = cells.x + column_at[column] * cells.width, cells.y + row_at[row] * cells.height
             panel.boxes.append(Box(x, y, cells.width, cells.height, FAULT if mark == "alert" else CLEAR, mark=mark))
+    if touches.packs:
+        panel.legend.append(LegendEntry("a cell: one byte, two values"))
     if any(box.mark == "axis" for box in panel.boxes):
         panel.legend.append(LegendEntry("one request (see Memory)", (CLEAR,), "axis"))
     if any(box.mark == "alert" for box in panel.boxes):

@@ -138,3 +138,9 @@ def test_a_wrong_array_is_told_both_forms(array):
         ArgumentError, match=r"shape \(128,\) and .astype\(ml_dtypes.int4\); or uint8 with shape \(64,\)"
     ):
         elementwise(lambda a: a + 1, np.zeros(128, "int4")).build().simulate(array)
+
+
+def test_loops_and_pictures_say_that_they_count_bytes():
+    assert "out[i, j * 2], out[i, j * 2 + 1] = W[j * 2, i], W[j * 2 + 1, i]" in repr(transposed())
+    words = [text.get_text() for ax in kv.plot_grid(transposed()).axes for text in ax.texts]
+    assert "the block writes 192 bytes of int4" in " ".join(words).replace("\n", " ")

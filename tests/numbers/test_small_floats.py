@@ -164,3 +164,12 @@ def test_reinterpreting_keeps_the_bits():
 def test_reinterpreting_needs_one_size(source, target, message):
     with pytest.raises(kv.AlgorithmError, match=message):
         element(source).reinterpret(target)
+
+
+def test_the_picture_of_types_has_their_bits_and_values():
+    figure = kv.plot_dtypes("fp4", "e8m0", "int4", "half")
+    bits, values = figure.axes
+    assert [text.get_text() for text in bits.texts] == ["1", "2", "1", "8", "1", "3", "1", "5", "10"]
+    assert values.texts[0].get_text() == "0.5 to 6, then it saturates; NaN becomes 6"
+    lines = [2 ** segment[0, 0] for segment in values.collections[0].get_segments()]
+    assert lines == pytest.approx([0.5, 1, 1.5, 2, 3, 4, 6])

@@ -1,10 +1,11 @@
-"""Charts of times and sweeps, as matplotlib figures. matplotlib is loaded by the first call."""
+"""Charts of times, sweeps and number types, as matplotlib figures. matplotlib is loaded by the first call."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
 from kernelviz.errors import ArgumentError, suggest
+from kernelviz.ir.dtypes import as_dtype
 from kernelviz.scenes.charts.quantity import choose_quantity
 from kernelviz.scenes.charts.runs import Runs, read_runs
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _KINDS = ("line", "heatmap", "bars")
+_NARROW_TYPES = ("float16", "e5m2", "e4m3", "e3m2", "e2m3", "e2m1", "int4")
 
 
 def plot_timings(
@@ -77,3 +79,11 @@ def plot_roofline(
     from kernelviz.scenes.charts import roofline
 
     return roofline.draw(read_runs(timings, "plot_roofline"), device, peaks, ax)
+
+
+def plot_dtypes(*dtypes: Any) -> Figure:
+    """The bits of each number type, the values that it holds, and what a cast makes of a number beyond them."""
+    from kernelviz.scenes.charts.number_types import draw_types
+
+    given = dtypes[0] if len(dtypes) == 1 and isinstance(dtypes[0], list | tuple) else dtypes
+    return draw_types(list(dict.fromkeys(map(as_dtype, given or _NARROW_TYPES))))
