@@ -62,7 +62,11 @@ def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], i
         elements, threads = np.divmod(distinct_of(np.sort(np.concatenate([_pairs(log) for log in group]))), count)
         whole = is_complete and all(log.is_complete for log in group)
         shape = shapes.get(name, region.shape)
-        found.append(Touches(name, space, is_write, shape, region.dtype.itemsize, threads, elements, whole, packed_type(region.dtype)))
+        found.append(
+            Touches(
+                name, space, is_write, shape, region.dtype.itemsize, threads, elements, whole, packed_type(region.dtype)
+            )
+        )
     return sorted(found, key=lambda one: one.is_write != (one.space == "shared"))
 
 

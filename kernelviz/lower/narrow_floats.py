@@ -7,9 +7,9 @@ from dataclasses import replace
 from kernelviz.ir.dtypes import BFLOAT16, FLOAT8_E8M0FNU, FLOAT16, FLOAT32, FLOAT64, SMALL_FLOATS, DType
 from kernelviz.ir.expr import COMPARISONS, Const, Expr, Op, cast, op, rewrite, walk
 from kernelviz.ir.stmt import Function, expressions, map_own_expressions, map_statements, statements
+from kernelviz.ir.vectors import PAIRED
 
 _NARROW = {FLOAT16, BFLOAT16, *SMALL_FLOATS}
-PAIRED = {"+", "-", "*", "neg"}  # also on two lanes at once
 _NATIVE = {*PAIRED, *COMPARISONS}
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 from kernelviz.ir.bits import Unpack
 from kernelviz.ir.bounds import Facts
-from kernelviz.ir.dtypes import BFLOAT16, FLOAT8_E8M0FNU, FLOAT16, INDEX
+from kernelviz.ir.dtypes import FLOAT8_E8M0FNU, INDEX
 from kernelviz.ir.expr import (
     FALSE,
     TRUE,
@@ -37,11 +36,8 @@ from kernelviz.ir.expr import (
 from kernelviz.ir.linear import Sum
 from kernelviz.ir.simplify import simplify
 from kernelviz.ir.stmt import Body, Comment, For, Function, If, Let, Stmt, Store, VectorLoad, VectorStore, statements
-from kernelviz.lower.narrow_floats import PAIRED
+from kernelviz.ir.vectors import WIDEST_BYTES, is_multiple, wide_store
 from kernelviz.schedule.loops import MAX_VECTOR_LANES
-
-WIDEST_BYTES = 16
-_LANES_ON_ONE_LINE = 4
 
 
 def vectorize(function: Function) -> Function:
@@ -263,15 +259,6 @@ class _VectorLoop:
         return tuple(body)
 
 
-def wide_store(buffer: Buffer, index: Expr, values: tuple[Expr, ...]) -> list[Stmt]:
-    """The lanes of a long vector get a line each. Those of 16-bit floats stay together, to be printed in pairs."""
-    is_paired = buffer.dtype in (FLOAT16, BFLOAT16) and all(type(v) is Op and v.name in PAIRED for v in values)
-    if len(values) <= _LANES_ON_ONE_LINE or is_paired or all(isinstance(v, Const | Var | Load) for v in values):
-        return [VectorStore(buffer, index, values)]
-    lets = [Let(Var(f"{buffer.name}_{lane}", buffer.dtype), value) for lane, value in enumerate(values)]
-    return [*lets, VectorStore(buffer, index, tuple(let.var for let in lets))]
-
-
 def _replaced(expr: Expr, elements: Mapping[Expr, Expr]) -> Expr:
     if isinstance(expr, Load | Select) and expr in elements:
         return elements[expr]
@@ -288,20 +275,3 @@ def _single_store(body: Body) -> tuple[list[Let], list[Expr], Store] | None:
         return None if any(isinstance(node, Shuffle) for node in walk(last.value)) else (lets, [], last)
     inner = _single_store(last.body)
     return inner and (lets + inner[0], conjuncts(last.condition) + inner[1], inner[2])
-
-
-def is_multiple(index: Expr, of: int, lets: Mapping[Var, Expr]) -> bool:
-    def divides(term: Expr, factor: int) -> bool:
-        match term:
-            case Var() if term in lets:
-                return is_multiple(lets[term], factor, lets)
-            case Op("*", args):
-                return any(is_multiple(arg, factor, lets) for arg in args)
-            case Op("%", args):
-                return all(is_multiple(arg, factor, lets) for arg in args)
-        return False
-
-    total = Sum.of(index)
-    return total.constant % of == 0 and all(
-        c % of == 0 or divides(term, of // math.gcd(c, of)) for term, c in total.terms.items()
-    )

@@ -42,7 +42,7 @@ def row_of(dtype: DType) -> Row:
     if dtype.bits <= _MOST_BITS_LISTED:
         every = np.arange(2**dtype.bits, dtype=np.uint8).view(dtype.numpy).astype(np.float64)
         values = np.unique(every[np.isfinite(every) & (every > 0)])
-    beyond, nan = convert(np.float32([np.inf, np.nan]), dtype.numpy).astype(np.float64)
+    beyond, nan = convert(np.array([np.inf, np.nan], np.float32), dtype.numpy).astype(np.float64)
     note = f"{values[0]:.3g} to {values[-1]:.5g}, then {'infinity' if math.isinf(beyond) else 'it saturates'}"
     note += "" if math.isnan(nan) else f"; NaN becomes {nan:g}"
     return Row((dtype.bits - limits.nexp - limits.nmant, limits.nexp, limits.nmant), values, note)
