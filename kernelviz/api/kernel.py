@@ -218,7 +218,9 @@ class Kernel:
 
     def _engine(self, engine: str | None, optimize: bool) -> str:
         can_use_ir = not self._program.why_not_ir and not optimize
-        kind = ("ir" if can_use_ir else "ptx") if engine is None else str(engine).strip().lower()
+        kind = (
+            (self._program.default_engine if can_use_ir else "ptx") if engine is None else str(engine).strip().lower()
+        )
         if kind not in ("ir", "ptx"):
             raise ArgumentError(f'engine is "ir" or "ptx", not {engine!r}.')
         if kind == "ir" and not can_use_ir:

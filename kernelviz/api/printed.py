@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+import numpy as np
+
 from kernelviz.api.compiled import CompiledCode
 from kernelviz.api.launch_rules import check_module
 from kernelviz.api.program import Program
@@ -58,6 +60,7 @@ class PrintedProgram(Program):
         specializer, module, sized = Specializer(sizes), self.module, copy.copy(self)
         vars(sized).pop("parameters", None)
         sized.code, functions = self.code, tuple(map(specializer.function, module.functions))
+        sized.size_values = {name: np.int64(value) for name, value in sizes.items()}
         try:
             sized._specialize(specializer)
             for bindings in (function.bindings for function in functions):

@@ -51,13 +51,20 @@ class Program(ABC):
     algorithm: Algorithm | None = None
     module: Module | None = None
     sizes: Sequence[Size] = ()  # of a printed program
+    size_values: Mapping[str, np.int64] = {}  # once `for_sizes` has fixed them
     why_not_ir: str | None = "this kernel came from CUDA source, so it has no IR"
     has_reference = False  # whether NumPy can work out its algorithm
 
     @property
     def is_scheduled(self) -> bool:
         """Whether its loops and its results can be told from its algorithm and its IR, with no simulation."""
-        return self.has_reference and not self.why_not_ir
+        return self.has_reference and self.default_engine == "ir"
+
+    @property
+    def default_engine(self) -> str:
+        """Where it can, a user's own CUDA function runs itself, and not the NumPy function that stands in for it."""
+        has_own_cuda = self.module and self.module.user_functions and self.code.is_available
+        return "ptx" if self.why_not_ir or has_own_cuda else "ir"
 
     @property
     @abstractmethod
@@ -101,8 +108,9 @@ class Program(ABC):
         self, position: int, launch: Launch, machine: Machine, values: Mapping[str, Any], kind: str | None = None
     ) -> Engine:
         """The engine for the launch at `position`. An array among `values` is a `GlobalBuffer`."""
-        if self.module and not self.why_not_ir and kind != "ptx":
+        if self.module and (kind or self.default_engine) == "ir":
             return IrEngine(self.module.functions[position], self.module.line_of, machine, values)
+        values = {**self.size_values, **values}
         parameters = [
             dict(field for offset, name in layout.members.items() for field in _fields(values[name], offset))
             for layout in self.layouts(launch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from kernelviz.api.printed import PrintedProgram
 from kernelviz.api.program import Program
@@ -19,10 +20,14 @@ def rewritten(program: Program, hook: Callable[[str], str]) -> Program:
     if not isinstance(text := hook(program.source), str):
         raise ArgumentError(f"The function must return the new source, but returned {type(text).__name__}.")
     source = clean_source(text)
-    old, new = ({(x.name, x.grid, x.block, x.cluster) for x in read_extents(t)} for t in (program.source, source))
-    if changed := sorted(name for name, *_ in old ^ new):
+    if changed := sorted(name for name, *_ in _launches(program.source) ^ _launches(source)):
         raise SourceError(
-            f"The new source changes the name or the launch of {changed[0]}, which would still be launched as before. "
-            "Keep its [thread_extent] comments, or give the text to kv.from_cuda."
+            f"The new source changes the name, the parameters or the launch of {changed[0]}, which would still be "
+            "launched as before. Keep its signature and its [thread_extent] comments, "
+            "or give the text to kv.from_cuda."
         )
     return program.with_source(source)
+
+
+def _launches(source: str) -> set[tuple[Any, ...]]:
+    return {(one.name, one.grid, one.block, one.cluster, one.arguments) for one in read_extents(source)}

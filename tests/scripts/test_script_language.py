@@ -29,7 +29,8 @@ def test_it_prints_as_an_engineer_would_write_it():
                 Y[i] = by * X[i]
 
     assert scale.source == (
-        'extern "C" __global__ void __launch_bounds__(256) scale_kernel(const float* __restrict__ X, float* Y, float by) {\n'
+        'extern "C" __global__ void __launch_bounds__(256) scale_kernel('
+        "const float* __restrict__ X, float* Y, float by) {\n"
         "  // [thread_extent] blockIdx.x = 4\n"
         "  // [thread_extent] threadIdx.x = 256\n"
         "  const int block = blockIdx.x;\n"
@@ -93,7 +94,7 @@ def test_a_variable_takes_the_widest_type_that_it_is_given():
             total += X[t]
             wraps: np.uint8 = 250
             wraps += 10
-            if t % 2:
+            if t % 2:  # noqa: SIM108
                 late = 1
             else:
                 late = 0.5
@@ -199,7 +200,10 @@ def test_integer_atomics(dtype):
                 kv.atomic_add(Y[8], 1)
 
     x = np.append(X32.astype(dtype), np.array(7, dtype))
-    reductions = [f.reduce(x, dtype=dtype) for f in (np.add, np.minimum, np.maximum, np.bitwise_and, np.bitwise_or, np.bitwise_xor)]
+    reductions = [
+        f.reduce(x, dtype=dtype)
+        for f in (np.add, np.minimum, np.maximum, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+    ]
     assert_gives(atomics, np.array([*reductions, x[31], 100, 8], dtype), x[:32], np.full(9, 7, dtype))
 
 
@@ -280,7 +284,12 @@ def test_a_device_function_is_printed_once_for_each_set_of_types():
             Y[t] = clamp(X[t]) + clamp(clamp(X[t] + 1), high=3) + clamp(X[t] / 2) + own[t % 4]
 
     heads = [line.partition("(")[0] for line in calls.source.splitlines() if line.startswith("__device__")]
-    assert heads == ["__device__ long long clamp", "__device__ void fill", "__device__ int clamp2", "__device__ float clamp3"]
+    assert heads == [
+        "__device__ long long clamp",
+        "__device__ void fill",
+        "__device__ int clamp2",
+        "__device__ float clamp3",
+    ]
     assert "} else if (value > high) {" in calls.source
     assert_gives(calls, X32.clip(0, 5) + (X32 + 1).clip(0, 3) + (X32 / 2).clip(0, 5) + np.arange(32) % 4 + 32, X32)
 

@@ -68,7 +68,9 @@ class Writer:
             case "if":
                 return [f"if {test}:", *self.block(fixed, changing, jumps, depth - 1)]
             case "both":
-                sides = [[*self.block(fixed, changing, jumps, depth - 1), f"    {new} = {self.value(names)}"] for _ in "ab"]
+                sides = [
+                    [*self.block(fixed, changing, jumps, depth - 1), f"    {new} = {self.value(names)}"] for _ in "ab"
+                ]
                 changing.append(new)
                 return [f"if {test}:", *sides[0], "else:", *sides[1]]
             case "for":

@@ -94,7 +94,7 @@ class Array:
     def __getitem__(self, key: Any) -> Any:
         if _has_slice(key):
             return vectors.read_slice(self, key)
-        return current("Indexing").read(self._element(key))
+        return current("Indexing", on_host=True).read(self._element(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if _has_slice(key):
