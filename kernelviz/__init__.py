@@ -103,11 +103,12 @@ from kernelviz.lang.script.threads import (
     vote_all,
     vote_any,
 )
+from kernelviz.lang.script.vector import vector
 from kernelviz.lang.script.warp_arrays import warp
 from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
-from kernelviz.scenes.charts import plot_roofline, plot_timings
+from kernelviz.scenes.charts import plot_dtypes, plot_roofline, plot_timings
 from kernelviz.scenes.figures import (
     plot_comparison,
     plot_fragments,
@@ -208,6 +209,7 @@ __all__ = [
     "pad",
     "placeholder",
     "plot_comparison",
+    "plot_dtypes",
     "plot_fragments",
     "plot_grid",
     "plot_limits",
@@ -245,6 +247,7 @@ __all__ = [
     "threadfence",
     "trunc",
     "unroll",
+    "vector",
     "vote_all",
     "vote_any",
     "wait_for_copies",

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, NoReturn
 from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.devices import LOCAL_BYTES_PER_THREAD
 from kernelviz.ir.algorithm import unused_name
-from kernelviz.ir.dtypes import INDEX, INT32, DType, as_dtype
+from kernelviz.ir.dtypes import HALF_OF, INDEX, INT32, DType
 from kernelviz.ir.expr import Buffer, Const, Expr, Extent, Load, Op, Scope, cast, op
 from kernelviz.ir.extents import is_constant
 from kernelviz.ir.linear import row_major
 from kernelviz.ir.stmt import Allocate, Store
+from kernelviz.lang.packed import element_shape, element_type
 from kernelviz.lang.script import vectors
 from kernelviz.lang.script.tracing import current
 from kernelviz.lang.sizes import shown
@@ -28,7 +29,8 @@ class ArrayType(NamedTuple):
 
 def array(shape: Any, dtype: Any = "float32") -> Any:
     """The annotation of a script's parameter in global memory: `X: kv.array((n, 64), "float32")`."""
-    return ArrayType(placeholder(shape)._buffer.shape, as_dtype(dtype))
+    stored = placeholder(shape, dtype)._buffer  # a 4-bit array is its bytes
+    return ArrayType(stored.shape, stored.dtype)
 
 
 def shared(shape: Any, dtype: Any = "float32") -> Array:
@@ -85,19 +87,19 @@ class Array:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return shown(self._buffer.shape)
+        return shown(element_shape(self._buffer))
 
     @property
     def dtype(self) -> str:
-        return self._buffer.dtype.name
+        return element_type(self._buffer).name
 
     def __getitem__(self, key: Any) -> Any:
-        if _has_slice(key):
+        if _has_slice(key) or self._buffer.dtype in HALF_OF:
             return vectors.read_slice(self, key)
         return current("Indexing", on_host=True).read(self._element(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if _has_slice(key):
+        if _has_slice(key) or self._buffer.dtype in HALF_OF:
             vectors.write_slice(self, key, value)
             return
         element, buffer = self._element(key), self._buffer

@@ -22,6 +22,7 @@ from kernelviz.lang.script import printing
 from kernelviz.lang.script.arrays import Array
 from kernelviz.lang.script.loops import script_range
 from kernelviz.lang.script.tracing import current
+from kernelviz.lang.script.vector import Vector
 from kernelviz.lang.typing_rules import as_condition, as_data, common_type, convert
 from kernelviz.lang.value import Value, term_of
 
@@ -118,7 +119,7 @@ def _on_gpu_too(builtin: Callable[..., Any], on_gpu: Callable[..., Any]) -> Call
 def _extreme(builtin: Callable[..., Any], pairwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def function(*args: Any, **options: Any) -> Any:
         items = list(args[0]) if len(args) == 1 else args
-        is_on_gpu = any(isinstance(item, Value) for item in items)
+        is_on_gpu = any(isinstance(item, Value | Vector) for item in items)
         return functools.reduce(pairwise, items, **options) if is_on_gpu else builtin(items, **options)
 
     return function

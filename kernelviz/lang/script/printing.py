@@ -14,6 +14,7 @@ from kernelviz.ir.stmt import Do, For, If
 from kernelviz.lang.script.arrays import Array
 from kernelviz.lang.script.loops import Range, counter_of
 from kernelviz.lang.script.tracing import current
+from kernelviz.lang.script.vector import Vector
 from kernelviz.lang.typing_rules import as_data, convert
 from kernelviz.lang.value import Value
 
@@ -45,10 +46,13 @@ def script_print(*values: Any, sep: str = " ", end: str = "\n") -> None:
 
 
 def _is_on_gpu(value: object) -> bool:
-    return isinstance(value, Value | Array | Text) or (isinstance(value, tuple | list) and any(map(_is_on_gpu, value)))
+    return isinstance(value, Value | Vector | Array | Text) or (
+        isinstance(value, tuple | list) and any(map(_is_on_gpu, value))
+    )
 
 
 def _parts(value: Any, spec: str = "") -> list[str | Field]:
+    value = list(value) if isinstance(value, Vector) else value
     if isinstance(value, Text):
         return [piece for part in value for piece in ([part] if isinstance(part, str) else _parts(*part))]
     if isinstance(value, tuple | list) and _is_on_gpu(value):

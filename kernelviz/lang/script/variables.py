@@ -20,6 +20,7 @@ from kernelviz.lang.script.arrays import stored_as
 from kernelviz.lang.script.expressions import HELPERS
 from kernelviz.lang.script.source import Source
 from kernelviz.lang.script.tracing import Retrace, Tracer
+from kernelviz.lang.script.vector import Vector, VectorVariable
 from kernelviz.lang.typing_rules import as_data, common_type
 from kernelviz.lang.value import Value, term_of
 
@@ -110,18 +111,22 @@ class Variables(dict[str, Any]):
             self._scopes[0][name] = _Constant(value, node)
         elif isinstance(entry, _Variable) and is_number(value):
             self._store(name, entry, value)
+        elif isinstance(entry, _Constant) and isinstance(entry.value, VectorVariable) and entry.node:
+            entry.value.assign(value, stored_as)
         elif isinstance(entry, _Constant | _Variable):
             self._make_changeable(name, entry, value)
         elif node in tracer.learnt.changing and is_number(value):
             term = term_of(value)
             is_bare = isinstance(term, int | float) or term.dtype is INDEX
             self.declare(name, value, as_data(term).dtype, node if is_bare else None)
+        elif node in tracer.learnt.changing and isinstance(value, Vector):
+            self._scopes[-1][name] = _Constant(VectorVariable(name, value), node)
         else:
             self._scopes[-1][name] = _Constant(self.frozen(value, name), node)
 
     def frozen(self, value: Any, name: str) -> Any:
         """`value` as it is now, whatever is stored later."""
-        if type(value) in (tuple, list) and any(isinstance(item, Value | tuple | list) for item in value):
+        if type(value) in (tuple, list) and any(isinstance(item, Value | Vector | tuple | list) for item in value):
             return type(value)(self.frozen(item, f"{name}_{position}") for position, item in enumerate(value))
         if hasattr(value, "_frozen"):
             return value._frozen(name)
@@ -142,7 +147,11 @@ class Variables(dict[str, Any]):
             raise AlgorithmError(f"{name} was set outside the launch, so a thread cannot change it. Use a new name.")
         if isinstance(entry, _Constant) and entry.node is None:
             raise AlgorithmError(f"{name} is a loop's variable, so it cannot be assigned. Use a new name, or `while`.")
-        if not (isinstance(entry, _Constant) and entry.node and is_number(entry.value) and is_number(value)):
+        held = entry.value if isinstance(entry, _Constant) else None
+        if isinstance(value, Vector) and not isinstance(held, Vector):
+            raise AlgorithmError(f"{name} holds no vector. Start it as one: {name} = kv.vector(0.0, {len(value)}).")
+        can_change = isinstance(held, Vector) or (is_number(held) and is_number(value))
+        if not (isinstance(entry, _Constant) and entry.node and can_change):
             raise AlgorithmError(
                 f"Only a name that holds a number can be assigned again. Use a new name for this {name}."
             )

@@ -11,7 +11,7 @@ from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.limits import THREAD_AXES
 from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
 from kernelviz.ir.bounds import Facts
-from kernelviz.ir.dtypes import INDEX, INT32
+from kernelviz.ir.dtypes import INDEX, INT32, PAIR_OF, as_dtype
 from kernelviz.ir.expr import Const, Expr, Load, Select, loads, op, variables
 from kernelviz.ir.extents import is_constant
 from kernelviz.ir.linear import row_major
@@ -36,6 +36,8 @@ def warp(shape: Any, dtype: Any = "float32", width: int = WARP_SIZE) -> Array:
     """
     if current("kv.warp").launch is None:
         raise AlgorithmError("A device function cannot declare a warp array. Use kv.shfl there.")
+    if as_dtype(dtype) in PAIR_OF:
+        raise AlgorithmError('A warp array has a register for each element, so it cannot pack them. Use "int8".')
     extents, lanes = array(shape, dtype).shape or (1,), shuffle_width(width)
     registers = -(-math.prod(extents) // lanes) if all(map(is_constant, extents)) else shape
     return WarpArray(declare("kv.warp", registers, dtype, "local"), extents, lanes)
