@@ -5,6 +5,7 @@ import functools
 from corpus import CASES
 
 import kernelviz as kv
+from kernelviz.gpu.device import current_gpu
 
 RAGGED = {
     "vector_add": {"n": 10_001, "vector": 4},
@@ -30,7 +31,14 @@ def examples_at(sizes):
         (name, {"step": step, **knobs} if step else knobs)
         for name, knobs in sizes.items()
         for step in kv.examples.LADDERS.get(name, [None])
+        if runs_here(name, {"step": step, **knobs} if step else knobs)
     ]
+
+
+def runs_here(name, knobs):
+    """Whether this GPU has the instructions that the example uses."""
+    capability = int(current_gpu().arch.removeprefix("sm_"))
+    return all(feature.capability <= capability for feature in build(name, knobs)._program.module.features)
 
 
 @functools.cache

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from kernelviz.api.schedule import Schedule
 from kernelviz.examples._ladder import Factor, Length, knob, on_2d_grid, rung
 from kernelviz.lang import functions
 from kernelviz.lang.tensor import compute, placeholder
+from kernelviz.lang.value import Value
 
-MATMUL_STEPS = ("naive", "coalesced", "shared", "register tile", "vectorised", "warp tile", "prefetched")
+FLOAT32_STEPS = ("naive", "coalesced", "shared", "register tile", "vectorised", "warp tile", "prefetched")
+TENSOR_CORE_STEPS = ("wmma", "mma", "pipelined mma")
+MATMUL_STEPS = (*FLOAT32_STEPS, *TENSOR_CORE_STEPS)
 
 
 def matmul(
@@ -29,8 +32,17 @@ def matmul(
     - warp tile: a warp's threads cover a compact patch, which removes the bank conflicts of their loads.
     - prefetched: two buffers of half the depth, so that the next tiles load while these are used. Waiting less, a block
       needs only half the threads, each with 16 × 8 results.
+
+    The last rungs use tensor cores. Their A, B and C are float16, sums are float32, and tiles are four times as deep.
+
+    - wmma: a warp multiplies whole 16 × 16 fragments, for its 64 × 32 results.
+    - mma: `ldmatrix` and `mma.sync`. Each lane knows which results it holds, so it stores them itself.
+    - pipelined mma: `cp.async` fills one of two buffers, of half the depth, while the other is used. A warp has
+      64 × 64 results.
     """
     step = rung(step, MATMUL_STEPS)
+    if step in TENSOR_CORE_STEPS:
+        return _on_tensor_cores(step, m, n, k, knob(depth, "depth"))
     A, B, r = placeholder((m, k), name="A"), placeholder((k, n), name="B"), functions.reduce_axis(k, name="k")
     schedule = Schedule(compute((m, n), lambda i, j: functions.sum(A[i, r] * B[r, j], axis=r), name="C"))
     if step == "naive":
@@ -54,6 +66,53 @@ def matmul(
         return _with_wide_loads(schedule).vectorize("j_2")
     schedule = schedule.cache_read(A, "shared", at="k_0").cache_read(B, "shared", at="k_0")
     return schedule.cache_read(A, "local", at="k_1").cache_read(B, "local", at="k_1")
+
+
+def _on_tensor_cores(step: str, m: Length, n: Length, k: Length, depth: int) -> Schedule:
+    A, B = placeholder((m, k), "float16", name="A"), placeholder((k, n), "float16", name="B")
+    r = functions.reduce_axis(k, name="k")
+
+    def element(i: Value, j: Value) -> Value:
+        return functions.sum(A[i, r].astype("float32") * B[r, j].astype("float32"), axis=r).astype("float16")
+
+    is_pipelined = step == "pipelined mma"
+    depth = max(depth * (2 if is_pipelined else 4), 16)
+    schedule = (
+        Schedule(compute((m, n), element, name="C"))
+        .split("i", [None, 2, 64])
+        .split("j", [None, 2, 64] if is_pipelined else [None, 4, 32])
+        .split("k", depth)
+        .reorder("i_0", "j_0", "i_1", "j_1", "k_0", "i_2", "j_2", "k_1")
+        .bind("i_0", "blockIdx.y")
+        .bind("j_0", "blockIdx.x")
+        .bind("i_1", "threadIdx.z")
+        .bind("j_1", "threadIdx.y")
+        .tensorize("i_2", "wmma" if step == "wmma" else "mma")
+    )
+    # Sixteen more bytes in each row put the eight rows that ldmatrix reads together in different banks.
+    copy: dict[str, Any] = {"scope": "shared", "at": "k_0", "pad": 8}
+    if is_pipelined:
+        is_aligned = all(isinstance(length, int) and length % 2 == 0 for length in (*A.shape[1:], *B.shape[1:]))
+        # cp.async moves four bytes at least, so rows of an odd length go through registers.
+        copy |= {"stages": 2} if is_aligned else {"prefetch": True, "double_buffer": True}
+    if depth != 32:
+        return schedule.cache_read(A, vector=8, **copy).cache_read(B, vector=8, **copy)
+    return _rows_four_apart(schedule.cache_read(A, **copy), 2 if is_pipelined else 4).cache_read(B, vector=8, **copy)
+
+
+def _rows_four_apart(schedule: Schedule, warps: int) -> Schedule:
+    """Eight lanes store together, which is two of A's 64-byte rows. Padded, only rows four apart share no banks."""
+    fetch = "A_shared.fetch"
+    return (
+        schedule.split(fetch, [None, 2, warps, 2, 4, 4, 8])
+        .reorder(f"{fetch}_4", f"{fetch}_3")
+        .fuse(f"{fetch}_4", f"{fetch}_3", f"{fetch}_5")
+        .bind(f"{fetch}_1", "threadIdx.z")
+        .bind(f"{fetch}_2", "threadIdx.y")
+        .bind(f"{fetch}_4_fetch_3_fetch_5", "threadIdx.x")
+        .unroll(f"{fetch}_0")
+        .vectorize(f"{fetch}_6")
+    )
 
 
 def _warp_tiles(schedule: Schedule, warps: int, patches: int) -> Schedule:

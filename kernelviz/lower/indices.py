@@ -61,7 +61,12 @@ class LoopIndices:
         self._lets: list[Let] = []
         self._expansions: dict[Var, Expr] = {}
         self._guards: dict[Expr, frozenset[Var]] = {}
-        self.root_values, guards = root_values(stage.relations, self.loop_vars, self.named)
+
+        def named(name: str, value: Expr) -> Expr:
+            # Parts of a fetch that are fused and bound have a name that says less than the axis.
+            return value if stage.cache and isinstance(value, LaunchIndex) else self.named(name, value)
+
+        self.root_values, guards = root_values(stage.relations, self.loop_vars, named)
         for guard in guards:
             self.require(guard)
 

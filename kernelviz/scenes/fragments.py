@@ -13,7 +13,7 @@ import numpy as np
 from kernelviz.errors import ArgumentError, counted, suggest
 from kernelviz.hardware.fragments import INPUTS, ROW_BYTES, Family, Fragment, Multiplication, shapes_for
 from kernelviz.hardware.warp import BANK_BYTES, BANKS, WARP_SIZE
-from kernelviz.scenes.scene import WARP_COLOURS, Box, LegendEntry, Panel, Text, pale, shortened, text_width
+from kernelviz.scenes.scene import WARP_COLOURS, Box, Panel, Text, pale, shortened, text_width
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.tile_log import LdmatrixCall, MultiplyCall, TileCall
 

@@ -22,6 +22,7 @@ from kernelviz.scenes.grid import grid_panel, unknown_panel
 from kernelviz.scenes.limits import Usage, attributes_panel, estimating_device, limits_panel, occupancy_panel
 from kernelviz.scenes.listing import Listing
 from kernelviz.scenes.memory import memory_panel
+from kernelviz.scenes.pipeline import pipeline_panel
 from kernelviz.scenes.scene import Panel
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import STEPS_SHOWN, shuffle_panel, steps_of_warp
@@ -106,6 +107,8 @@ class LinkedViews:
         for finding in self.findings:
             if finding.kind == "race" and finding.other_line:
                 notes.setdefault(finding.other_line, [f"The other side of the race at line {finding.line}."])
+            elif finding.kind == "unfinished-copy" and finding.other_line:
+                notes.setdefault(finding.other_line, [f"This copy is still in flight at line {finding.line}."])
         loop = self.selection.loop
         return Listing(
             self.kernel.source,
@@ -170,6 +173,10 @@ class LinkedViews:
             who = f"Warp {warp}" if any(site.line == line for site in totals) else "This block"
             panels.append(Panel(f"Line {line}", f"{who} makes no request to global or shared memory here.", 880))
         return [*panels, traffic_panel(totals, line, self.study.is_complete)]
+
+    def pipeline_panels(self) -> list[Panel]:
+        block = coordinates_text(self.selection.block, self.launch.grid)
+        return [pipeline_panel(self.study.copies, block)] if self.study else []
 
     def lane_panels(self) -> list[Panel]:
         """Whichever has the chosen line comes first."""

@@ -112,6 +112,9 @@ class Pictures:
         tabs = [Tab("memory", lambda: Page(views.memory_panels()), *_memory_summary(views.study))]
         if any(one.space == "shared" for one in views.touches):
             tabs.append(Tab("shared tiles", lambda: Page(views.tensor_panels(True, views.requests))))
+        if (copies := views.study.copies) and copies.events:
+            summary = "read before its wait" * copies.has_early_read
+            tabs.append(Tab("copies", lambda: Page(views.pipeline_panels()), summary, copies.has_early_read))
         if views.study.shuffles:
             page = partial(_lane_page, views)
             more = "at least " * (len(views.study.shuffles) >= MAX_LOGGED_SHUFFLES or not views.study.is_complete)

@@ -38,7 +38,8 @@ def test_reduction_is_right(step):
 
 @pytest.mark.parametrize("step", examples.LADDERS["matmul"])
 def test_matmul_is_right(step):
-    a, b = whole_numbers(130, 20), whole_numbers(20, 36, seed=1)
+    dtype = "float16" if "mma" in step else "float32"
+    a, b = whole_numbers(130, 20).astype(dtype), whole_numbers(20, 36, seed=1).astype(dtype)
     assert_gives(examples.matmul(step, 130, 36, 20).build(), a @ b, a, b)
 
 
@@ -82,7 +83,7 @@ def test_reduction_ladder_claims():
 
 
 def test_matmul_ladder_claims():
-    steps = examples.LADDERS["matmul"]
+    steps = examples.LADDERS["matmul"][:7]
     assert steps == ("naive", "coalesced", "shared", "register tile", "vectorised", "warp tile", "prefetched")
 
     def per_result(step, column, **where):
@@ -112,6 +113,21 @@ def test_the_top_matmuls_are_what_an_expert_would_ship(step):
     loads = {name for name in instructions if name.startswith("ld.")}
     assert {name.split(".")[1] for name in loads} == {"global", "shared"} and all(".v4." in name for name in loads)
     assert sum(name.startswith("fma.") for name in instructions) / len(instructions) >= 0.85
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("step", examples.LADDERS["matmul"][7:])
+def test_the_tensor_core_rungs_copy_128_bits_with_no_conflicts_or_spills(step):
+    kernel = examples.matmul(step, 256, 256, 128).build()
+    table = kernel.simulate(optimize=True, blocks=[0]).counters
+    assert total(table, "conflicts") == 0
+    assert [per_request(table, name, "load", "sectors") for name in "AB"] == [16, 16]
+    found = kernel.resources("H100")
+    assert found.spill_bytes == 0 and found.occupancy.blocks_per_sm >= 2
+
+
+def test_the_pipelined_rung_takes_rows_that_cp_async_cannot():
+    assert examples.matmul("pipelined mma", 11, 11, 11).build().check().elements == 121
 
 
 @pytest.mark.nvrtc

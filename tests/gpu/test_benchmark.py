@@ -37,3 +37,16 @@ def test_a_missed_target_is_called_missed(stand_in, monkeypatch, tmp_path, capsy
     monkeypatch.setattr(times, "SWEEPS", [sweep])
     assert times.run(None, tmp_path / "made-up.jsonl") == []
     assert "50.0% of the speed of device copy. The target on an H100, 90%, is MISSED." in capsys.readouterr().out
+
+
+@pytest.mark.nvrtc
+def test_the_tensor_core_rungs_are_set_beside_cublas_on_halves(stand_in, monkeypatch, tmp_path, capsys):
+    sweep, dtypes = times.TENSOR_CORE_SWEEP, set()
+    assert sweep in times.SWEEPS and list(sweep.knobs["step"]) == ["wmma", "mma", "pipelined mma"]
+    monkeypatch.setattr(times, "SWEEPS", [sweep._replace(knobs={"step": ["wmma", "mma"], **times.cubed(16)})])
+    monkeypatch.setitem(times.BASELINES, "matmul", {"cuBLAS": lambda A, B: (dtypes.add(A.dtype), B.sum())})
+    assert times.run(None, tmp_path / "made-up.jsonl") == []
+    printed = capsys.readouterr().out
+    assert "Skipped, as they need a newer GPU: mma\n" in printed  # the stand-in is a T4
+    assert "% of the speed of cuBLAS in half precision.\n" in printed and "nan" not in printed
+    assert dtypes == {np.dtype("float16")}

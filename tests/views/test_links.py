@@ -71,8 +71,14 @@ def test_every_loop_of_the_examples_has_its_lines(schedule):
         lines = [source[number - 1] for number in lines_of_loop(schedule, kernel, name)]
         if loop.binding:
             assert all(loop.binding in line for line in lines) and "[thread_extent]" in lines[0], name
+        elif stage.cache and (stage.is_left_to_lowering or loop.is_vector):
+            stores = (f"{stage.name}[", "*(", "CP_ASYNC(")
+            assert any(line.strip().startswith(stores) and stage.name in line for line in lines), name
         elif stage.cache:
-            assert any(line.strip().startswith((f"{stage.name}[", "*(")) and stage.name in line for line in lines), name
+            assert lines and all(loop.name in line for line in lines), name
+        elif loop.tensor_core:
+            assert any("mma_" in line for line in lines) and any(loop.name in line for line in lines), name
+            assert all("mma_" in line or loop.name in line for line in lines), name
         elif loop.is_vector and loop.extent != 1:
             assert any("float4" in line or "float2" in line for line in lines), name
         elif loop.extent != 1 and not stage.attachment:
