@@ -22,5 +22,7 @@ def _place(what: ClusterPlace, _call: Call, _printer: ExpressionPrinter) -> str:
 
 @prints(TeamBarrier)
 def _barrier(what: TeamBarrier, _call: Call, printer: ExpressionPrinter) -> str:
+    if what.team == "cluster":  # what `this_cluster().sync()` does, without a header that takes a second to compile
+        return "__cluster_barrier_arrive(); __cluster_barrier_wait()"
     printer.headers.add("cooperative_groups.h")
-    return f"cooperative_groups::this_{what.team}().sync()"
+    return "cooperative_groups::this_grid().sync()"

@@ -82,10 +82,10 @@ class Waiting:
         """Report `group` if it has left behind a barrier at which others of its block wait, and release those."""
         if not self._machine.options.check:
             return []
-        if clusters := self._teams.get("cluster"):
-            for waiter in clusters.waiting:
+        for team in self._teams.values():
+            for waiter in team.waiting:
                 if self._is_beyond(group, waiter):
-                    clusters.note_skipping(waiter, group)
+                    team.note_skipping(waiter, group)
         for waiter in self.at_barrier:
             if self._is_beyond(group, waiter):
                 skipping = group.mask & waiter.mask.any(axis=1, keepdims=True)
