@@ -54,10 +54,10 @@ def merge_path(X: Any, left: Any, middle: Any, end: Any, count: Any) -> Any:
 
 
 @device_function
-def merge(source: Any, target: Any, left: Any, half: Any, first: Any) -> None:
-    """Write `_EACH` elements, from `first` on, of the merge of the two runs that start at `left`."""
-    middle = left + min(half, len(source) - left)
-    end = middle + min(half, len(source) - middle)
+def merge(source: Any, target: Any, left: Any, run: Any, first: Any) -> None:
+    """Write `_EACH` elements, from `first` on, of the merge of the two runs of `run` that start at `left`."""
+    middle = left + min(run, len(source) - left)
+    end = middle + min(run, len(source) - middle)
     if first >= end - left:
         return
     taken = merge_path(source, left, middle, end, first)

@@ -106,6 +106,8 @@ class Builder:
             made = make()
             self.draft = made if isinstance(made, Schedule) else None
             self._controls.reflect(state, made)
+            if shuffle := self._toolbar.controls.get(self._toolbar.shuffle_name):
+                shuffle.disabled = not self.draft  # only a schedule's shuffles have two forms
             kernel = self.build(state, made)
             self._put_on_board(kernel, self.draft, state, continues_edit)
             self.kernel, self.schedule, self.error, self._built = kernel, self.draft, None, state

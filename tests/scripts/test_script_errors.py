@@ -108,6 +108,7 @@ def test_an_error_in_a_device_function_names_both_lines():
     def sign(x):
         if x > 0:
             return 1
+        return None
 
     with pytest.raises(
         kv.AlgorithmError, match=r"(?s)on some paths.*in sign\n    def sign.*in kernel\n    X\[t\] = sign"

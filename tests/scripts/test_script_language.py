@@ -105,6 +105,26 @@ def test_a_variable_takes_the_widest_type_that_it_is_given():
     assert_gives(types, [x, [4] * 32, [0.5, 1] * 16], x)
 
 
+def test_a_number_stays_one_until_threads_may_disagree_and_a_value_outlives_its_turn():
+    @kv.script
+    def scopes(X: INTS, Y: kv.array((32, 4), "int32")):
+        for t in threads():
+            width = 1
+            for _ in "ab":
+                width *= 2
+            own = kv.local(width, "int32")
+            width += 1
+            for i in range(4):
+                if i == 0 or X[i + 8] > t:
+                    last = i
+                width += t
+                own[i] = 1000 * last + width
+                Y[t, i] = own[i]
+
+    last = np.maximum.accumulate((X32[8:12] > np.arange(32)[:, None]) * np.arange(4), axis=1)
+    assert_gives(scopes, 1000 * last + 5 + np.outer(np.arange(32), np.arange(1, 5)), X32)
+
+
 def test_a_name_keeps_the_value_that_it_was_given():
     @kv.script
     def swap(Y: INTS):
@@ -292,6 +312,19 @@ def test_a_device_function_is_printed_once_for_each_set_of_types():
     ]
     assert "} else if (value > high) {" in calls.source
     assert_gives(calls, X32.clip(0, 5) + (X32 + 1).clip(0, 3) + (X32 / 2).clip(0, 5) + np.arange(32) % 4 + 32, X32)
+
+
+def test_only_the_device_functions_that_are_called_are_printed():
+    @kv.script
+    def widens(Y: FLOATS):
+        for t in threads():
+            value = t
+            for _ in range(2):
+                value = clamp(value) / 2
+            Y[t] = value
+
+    assert widens.source.count("__device__") == 1
+    assert_gives(widens, np.arange(32).clip(0, 5) / 4)
 
 
 def test_a_symbolic_size_shapes_the_launch():

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Hashable
 from typing import Any
+
+import cloudpickle
 
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.algorithm import unused_name
@@ -71,15 +74,15 @@ class DeviceFunction:
         key = (self, *map(_kind_of, arguments.values()))
         if self in unit.calling:
             raise AlgorithmError(f"{self._source.name} calls itself, and a script cannot recurse. Use a loop.")
-        learnt, unit.sources[self._source] = Learnt(), None
+        learnt, unit.sources[self._source] = unit.learnt.setdefault(key, Learnt()), None
         while key not in unit.routines:
-            tracer, statements_run = Tracer(unit, learnt), unit.statements_run
+            tracer, before = Tracer(unit, learnt), (unit.statements_run, dict(unit.routines))
             unit.calling.append(self)
             try:
                 with tracer.running():
                     unit.routines[key] = _Routine(self._source, tracer).traced(arguments)
             except Retrace:
-                unit.statements_run = statements_run
+                unit.statements_run, unit.routines = before
             finally:
                 unit.calling.pop()
         return unit.routines[key]
@@ -94,7 +97,7 @@ def _kind_of(argument: Any) -> object:
     return (
         argument._expr.dtype
         if isinstance(argument, Value)
-        else (id(argument) if callable(argument) else repr(argument))
+        else (type(argument), argument if isinstance(argument, Hashable) else cloudpickle.dumps(argument))
     )
 
 

@@ -34,9 +34,9 @@ class TracedScript:
 
 
 def trace_script(source: Source) -> TracedScript:
-    learnt, unit = Learnt(), Unit()
+    learnt, of_routines = Learnt(), dict[object, Learnt]()
     while True:
-        unit.statements_run, tracer = 0, Tracer(unit, learnt)
+        tracer = Tracer(Unit(of_routines), learnt)
         try:
             with tracer.running():
                 return _Script(source, tracer).traced()
@@ -83,7 +83,7 @@ class _Script(Statements):
         )
         read_first = frozenset(buffer.name for buffer in arrays if tracer.first_use.get(buffer) == "read")
         return TracedScript(
-            tuple((one.name, one.first_line, one.text) for one in (source, *tracer.unit.sources)),
+            tuple((one.name, one.definition.lineno, one.text) for one in (source, *tracer.unit.sources)),
             tuple(self._parameters),
             tuple(tracer.scratch),
             sizes,

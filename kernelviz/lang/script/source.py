@@ -51,7 +51,8 @@ class Source:
 
     @property
     def text(self) -> str:
-        return textwrap.dedent("".join(self.lines))
+        """From its `def` on."""
+        return textwrap.dedent("".join(self.lines[self.definition.lineno - self.first_line :]))
 
     @property
     def parameters(self) -> list[ast.arg]:

@@ -71,7 +71,7 @@ class Statements:
         if self.tracer.body is None:
             yield
         else:
-            with self.variables.block(node):
+            with self.variables.block(node, kind):
                 yield
         self.inside.pop()
 

@@ -67,7 +67,8 @@ class Learnt:
 class Unit:
     """What a script shares with the device functions that it calls."""
 
-    routines: dict[object, Function] = field(default_factory=dict)  # by function and argument types
+    learnt: dict[object, Learnt]  # by device function and argument types
+    routines: dict[object, Function] = field(default_factory=dict)  # likewise
     sources: dict[Source, None] = field(default_factory=dict)
     printing: set[str] = field(default_factory=set)  # the routines that print
     calling: list[object] = field(default_factory=list)

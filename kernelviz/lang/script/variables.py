@@ -45,6 +45,11 @@ class _Ended:
     dtype: DType | None  # None if it cannot outlive its block
 
 
+class _Scope(dict[str, _Constant | _Variable | _Ended]):
+    def __init__(self, statement: ast.stmt | None, kind: str) -> None:
+        self.statement, self.kind = statement, kind
+
+
 def is_number(value: object) -> bool:
     return isinstance(value, Value | numbers.Real | np.bool_)
 
@@ -55,7 +60,7 @@ class Variables(dict[str, Any]):
     def __init__(self, source: Source, tracer: Tracer) -> None:
         super().__init__(HELPERS)
         self._source, self._tracer, self._outer = source, tracer, source.outer_names
-        self._scopes: list[dict[str, _Constant | _Variable | _Ended]] = [{}]
+        self._scopes = [_Scope(None, "function")]
 
     def __missing__(self, name: str) -> Any:
         match self._find(name):
@@ -63,10 +68,7 @@ class Variables(dict[str, Any]):
                 return value
             case _Variable(buffer):
                 return self._tracer.read(Load(buffer, ()))
-            case _Ended(statement, dtype) if dtype and name not in self._tracer.learnt.declared_before.get(
-                statement, ()
-            ):
-                self._tracer.learnt.declared_before.setdefault(statement, {})[name] = dtype
+            case _Ended(statement, dtype) if dtype and self._declare_earlier(name, statement, dtype):
                 raise Retrace
             case _Ended(statement):
                 raise AlgorithmError(f"{name} exists only inside the block that starts at line {statement.lineno}.")
@@ -79,12 +81,21 @@ class Variables(dict[str, Any]):
         return getattr(builtins, name)
 
     @contextmanager
-    def block(self, statement: ast.stmt) -> Iterator[None]:
-        self._scopes.append({})
+    def block(self, statement: ast.stmt, kind: str) -> Iterator[None]:
+        self._scopes.append(_Scope(statement, kind))
         yield
         ended, outer = self._scopes.pop(), self._scopes[-1]
         for name, entry in ended.items():
             outer.setdefault(name, _Ended(statement, _lasting_type(entry) if len(self._scopes) > 1 else None))
+
+    def _declare_earlier(self, name: str, statement: ast.stmt, dtype: DType) -> bool:
+        """Before `statement` if that always sets it. Otherwise an earlier turn's value may be read, as in Python."""
+        loops = [scope.statement for scope in self._scopes if scope.kind in ("loop", "python loop") and scope.statement]
+        if loops and not _always_sets(name, [statement]):
+            statement = min(loops[0], statement, key=lambda node: node.lineno)
+        declared = self._tracer.learnt.declared_before.setdefault(statement, {})
+        is_new, declared[name] = name not in declared, dtype
+        return is_new
 
     def declare_ahead(self, statement: ast.stmt) -> None:
         for name, dtype in self._tracer.learnt.declared_before.get(statement, {}).items():
@@ -113,6 +124,10 @@ class Variables(dict[str, Any]):
             self._store(name, entry, value)
         elif isinstance(entry, _Constant) and isinstance(entry.value, VectorVariable) and entry.node:
             entry.value.assign(value, stored_as)
+        elif scope := self._scope_to_rebind(name, value):
+            if node in tracer.learnt.changing:
+                self.declare(name, value, as_data(term_of(value)).dtype, node)
+            scope[name] = self._scopes[-1].pop(name) if node in tracer.learnt.changing else _Constant(value, node)
         elif isinstance(entry, _Constant | _Variable):
             self._make_changeable(name, entry, value)
         elif node in tracer.learnt.changing and is_number(value):
@@ -134,6 +149,15 @@ class Variables(dict[str, Any]):
             return value
         is_named = isinstance(expr, Var) and expr not in self._tracer.temporaries
         return value if is_named else self._tracer.named(expr, name)
+
+    def _scope_to_rebind(self, name: str, value: Any) -> _Scope | None:
+        """A Python number that every thread replaces with another stays one."""
+        for scope in reversed(self._scopes[1:]):
+            if isinstance(entry := scope.get(name), _Constant):
+                return scope if entry.node and all(isinstance(n, numbers.Real) for n in (entry.value, value)) else None
+            if scope.kind in ("if", "loop"):
+                break
+        return None
 
     def _store(self, name: str, variable: _Variable, value: Any) -> None:
         buffer = variable.buffer
@@ -163,7 +187,7 @@ class Variables(dict[str, Any]):
         return next((entry for entry in found if not isinstance(entry, _Ended)), found[0] if found else None)
 
     @staticmethod
-    def _is_live(name: str, scope: dict[str, _Constant | _Variable | _Ended]) -> bool:
+    def _is_live(name: str, scope: _Scope) -> bool:
         return isinstance(scope.get(name), _Constant | _Variable)
 
 
@@ -171,3 +195,12 @@ def _lasting_type(entry: _Constant | _Variable | _Ended) -> DType | None:
     if isinstance(entry, _Constant):
         return as_data(term_of(entry.value)).dtype if entry.node and is_number(entry.value) else None
     return entry.buffer.dtype if isinstance(entry, _Variable) else entry.dtype
+
+
+def _always_sets(name: str, statements: list[ast.stmt]) -> bool:
+    return any(
+        all(_always_sets(name, side) for side in (node.body, node.orelse))
+        if isinstance(node, ast.If)
+        else isinstance(node, ast.Assign) and any(getattr(target, "id", None) == name for target in node.targets)
+        for node in statements
+    )
