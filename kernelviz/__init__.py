@@ -90,6 +90,7 @@ from kernelviz.lang.script.launch_attributes import (
     launch_bounds,
 )
 from kernelviz.lang.script.loops import thread_binding, unroll
+from kernelviz.lang.script.tensor_cores import ldmatrix, mma
 from kernelviz.lang.script.threads import (
     ballot,
     popc,
@@ -194,6 +195,7 @@ __all__ = [
     "isnan",
     "last_sweep",
     "launch_bounds",
+    "ldmatrix",
     "load",
     "local",
     "log",
@@ -205,6 +207,7 @@ __all__ = [
     "maximum",
     "min",
     "minimum",
+    "mma",
     "occupancy",
     "pad",
     "placeholder",
