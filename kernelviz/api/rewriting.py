@@ -30,4 +30,6 @@ def rewritten(program: Program, hook: Callable[[str], str]) -> Program:
 
 
 def _launches(source: str) -> set[tuple[Any, ...]]:
-    return {(one.name, one.grid, one.block, one.cluster, one.arguments) for one in read_extents(source)}
+    return {
+        (one.name, one.grid, one.block, one.cluster, one.cooperative, one.arguments) for one in read_extents(source)
+    }
