@@ -379,6 +379,8 @@ class StandIn(ModuleType):
 
     def memory_from(self, address):
         """The bytes from `address` to the end of its allocation, or None if it is in none."""
+        if (whole := self._allocations.get(address)) is not None and len(whole):
+            return whole[:]
         found = (
             memory[address - start :]
             for start, memory in self._allocations.items()
