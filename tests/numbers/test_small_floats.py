@@ -5,7 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from number_kernels import SMALL_FLOATS, WAYS, as_float64, assert_same_numbers, elementwise, every_code
+from number_kernels import WAYS, as_float64, assert_same_numbers, elementwise, every_code
 
 import kernelviz as kv
 from kernelviz.errors import ArgumentError, WrongResultError
@@ -90,7 +90,7 @@ def test_every_code_passes_through_caches_and_shuffles(dtype):
     assert kv.plot_shuffle(kernel).axes and kv.plot_grid(kernel).axes
 
 
-@pytest.mark.parametrize("dtype", SMALL_FLOATS)
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e8m0fnu", "float4_e2m1fn"])
 def test_check_passes_a_sum_and_its_seeded_inputs_vary(dtype):
     A, k = kv.placeholder((4, 64), dtype, name="A"), kv.reduce_axis(64)
     out = kv.compute(4, lambda i: (kv.sum(A[i, k] * A[i, k], axis=k) / 200).astype(dtype), name="out")

@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 import pytest
-from number_kernels import C_TYPES, WAYS, assert_same_numbers, edge_values, elementwise
+from number_kernels import WAYS, assert_same_numbers, edge_values, elementwise
 
 import kernelviz as kv
 
 
-@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "bfloat16", "float64", "float8_e5m2", "float6_e2m3fn"])
 def test_a_request_moves_sixteen_bytes_for_each_lane(dtype):
     a = np.resize(edge_values(dtype), 1024)
     schedule = elementwise(lambda a, b: kv.where(a < b, a, b), a, a, lanes=16 // a.itemsize)

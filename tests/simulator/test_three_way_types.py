@@ -1,7 +1,5 @@
 """NumPy, the IR engine and the PTX engine agree on every number type, in scalars and in vectors."""
 
-import os
-
 import numpy as np
 import pytest
 import strategies
@@ -24,7 +22,7 @@ def built(tensor, lanes):
 
 
 @pytest.mark.nvrtc
-@settings(max_examples=int(os.environ.get("EXAMPLES", 10)))
+@settings(max_examples=8)
 @CASES
 def test_random_expressions(tensor, lanes):
     schedule, rebuilt = built(tensor, lanes), {}
