@@ -61,6 +61,7 @@ def test_the_inputs_hold_every_edge_value():
 def test_casts_are_those_of_the_software_in_cudas_headers():
     # A cast between two one-byte types is made of two that are here.
     pairs = [(a, b) for a, b in PAIRS if b not in NARROW_FLOATS or np.dtype(a).itemsize > 1 or a == "float8_e8m0fnu"]
+    pairs = [pair for pair in pairs if not {"uint8", "int16", "uint32"} & set(pair)]  # each has a twin of its size
     assert_casts_agree(pairs, functools.partial(kernel_of(pairs, device="T4").simulate, optimize=True))
 
 

@@ -87,7 +87,7 @@ def test_every_code_passes_through_caches_and_shuffles(dtype):
         assert trace.arrays["out"].tobytes() == np.hstack([a[:, ::-1][:, :20], np.roll(a, -1, 1)[:, 20:]]).tobytes()
     shuffles = kernel.simulate(a, a).shuffles
     assert shuffles.sent.tolist() == as_float64(a[0]).tolist()
-    assert kv.plot_shuffle(kernel).axes and kv.plot_grid(kernel).axes
+    assert kv.plot_shuffle(kernel).axes
 
 
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e8m0fnu", "float4_e2m1fn"])

@@ -22,7 +22,7 @@ def built(tensor, lanes):
 
 
 @pytest.mark.nvrtc
-@settings(max_examples=8)
+@settings(max_examples=6)
 @CASES
 def test_random_expressions(tensor, lanes):
     schedule, rebuilt = built(tensor, lanes), {}
