@@ -165,11 +165,11 @@ class Reporter:
                 f"{copy.newer_groups}, or wait again"
             )
         else:
-            advice = f"Wait here, with a count of at most {copy.newer_groups} pending"
+            advice = f"No wait has covered its group: add one that leaves at most {copy.newer_groups} pending"
         text = (
             f"{self._verb(access.op, access.line, region)} {region.element_text(element)} before the wait for the "
             f"asynchronous copy that {owner} started there at line {copy.line}. {advice}"
-            f"{'' if is_own else '. Another thread then needs __syncthreads(), which alone completes no copy'}."
+            f"{'' if is_own else '. Put __syncthreads() after the wait: a barrier alone completes no copy'}."
         )
         other = None if is_own else self.identify(copy.owner)
         self.add(

@@ -1,6 +1,7 @@
 """`cache_read(stages=)`: the CUDA that it prints, and what it refuses."""
 
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -141,9 +142,10 @@ def test_a_fetch_loop_has_the_lines_of_its_copies(stages):
 
 
 @pytest.mark.nvrtc
-def test_the_page_runs(capsys):
+def test_the_page_runs(capsys, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "async-copies.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    runpy.run_path(tmp_path / "page.py")
     printed = capsys.readouterr().out
     assert "Matches NumPy" in printed
     for shown in re.findall(r"```text\n(.*?)```", page, re.DOTALL):

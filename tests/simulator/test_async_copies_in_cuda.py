@@ -124,7 +124,7 @@ START = "COPY(tile + t, a + t);"
             "unfinished-copy",
             "lower that wait's count to 2",
         ),
-        ((START + "COMMIT(); __syncthreads();", OTHERS), "unfinished-copy", "at most 0 pending. Another thread"),
+        ((START + "COMMIT(); __syncthreads();", OTHERS), "unfinished-copy", "at most 0 pending. Put __sync"),
         ((START + "COMMIT(); if (t < 32) WAIT(0); __syncthreads();", OTHERS), "unfinished-copy", "thread 63 started"),
         ((START + "if (t) COMMIT(); COMMIT(); WAIT(1);", OWN), "unfinished-copy", "Thread 0 of block 0 reads tile[0]"),
         ((START + "if (!blockIdx.x) WAIT_ALL();", "if (blockIdx.x)" + OWN), "unfinished-copy", "of block 1 reads"),
