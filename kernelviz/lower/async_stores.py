@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from kernelviz.ir.async_copies import COPY_SIZES, start_copy
 from kernelviz.ir.bounds import Facts
+from kernelviz.ir.dtypes import DType
 from kernelviz.ir.expr import (
     TRUE,
     Buffer,
@@ -42,6 +43,7 @@ from kernelviz.ir.stmt import (
 )
 
 _TOO_NARROW = "cp.async moves at least 4 aligned bytes, so this goes through a register, and the thread waits for it."
+_NO_ZERO = "cp.async fills an edge with zero bits, which are not 0 in this type, so this goes through a register."
 
 
 def make_stores_asynchronous(function: Function) -> Function:
@@ -60,7 +62,12 @@ def or_zero(value: Expr) -> tuple[Expr, list[Expr]]:
 
 
 def _is_zero_bits(value: Expr) -> bool:
-    return value == constant(0, value.dtype) and not any(value.dtype.numpy.type(0).tobytes())
+    return value == constant(0, value.dtype) and _has_zero(value.dtype)
+
+
+def _has_zero(dtype: DType) -> bool:
+    """Whether zero bits mean 0. In float8_e8m0, a power of two, they do not."""
+    return not any(dtype.numpy.type(0).tobytes())
 
 
 class _Rewriter:
@@ -85,7 +92,10 @@ class _Rewriter:
             elif copies := self._as_copies(stmt, facts):
                 result += copies
             else:
-                result += [*[Comment(_TOO_NARROW)] * (not is_explained), stmt]
+                result += [
+                    *[Comment(_TOO_NARROW if _has_zero(stmt.buffer.dtype) else _NO_ZERO)] * (not is_explained),
+                    stmt,
+                ]
                 is_explained = True
         unused = _buffers_read(body) - _buffers_read(result)
         return tuple(stmt for stmt in result if not (isinstance(stmt, VectorLoad) and stmt.target in unused))

@@ -124,7 +124,11 @@ class AsyncCopies:
                 place = batch.first_of(early)
                 number, thread = divmod(int(batch.pick(marks, place)), 1 << _THREAD_BITS)
                 byte = int(batch.pick(access.index, place)) * access.size + part * region.cell_bytes
-                unfinished = self._described(self._in_flight[number], (place[0], thread))
+                # In a cluster, a slot past a block's own is in a neighbour's.
+                row = place[0] + int(batch.pick(access.slots, place)) * access.size // (
+                    region.cells * region.cell_bytes
+                )
+                unfinished = self._described(self._in_flight[number], (row, thread))
                 self._machine.reporter.unfinished_copy(access, place, byte // region.dtype.itemsize, unfinished)
                 self._log_read("early read", access, early)
                 return

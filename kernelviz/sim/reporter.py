@@ -157,6 +157,9 @@ class Reporter:
     def unfinished_copy(self, access: Access, place: tuple[int, int], element: int, copy: UnfinishedCopy) -> None:
         region, is_own = access.region, copy.owner == place
         owner = "it" if is_own else f"thread {coordinates_text(copy.owner[1], self._batch.block)}"
+        barrier = "__syncthreads()"
+        if copy.owner[0] != place[0]:
+            owner, barrier = self._batch.describe(copy.owner), "a cluster barrier"
         if copy.newer_groups is None:
             advice = "The copy is in no group yet, and a wait covers only groups: commit it, then wait"
         elif copy.wait_line:
@@ -169,7 +172,7 @@ class Reporter:
         text = (
             f"{self._verb(access.op, access.line, region)} {region.element_text(element)} before the wait for the "
             f"asynchronous copy that {owner} started there at line {copy.line}. {advice}"
-            f"{'' if is_own else '. Put __syncthreads() after the wait: a barrier alone completes no copy'}."
+            + ("." if is_own else f". Put {barrier} after the wait: a barrier alone completes no copy.")
         )
         other = None if is_own else self.identify(copy.owner)
         self.add(

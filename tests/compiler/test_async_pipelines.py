@@ -150,3 +150,11 @@ def test_the_page_runs(capsys, tmp_path):
     assert "Matches NumPy" in printed
     for shown in re.findall(r"```text\n(.*?)```", page, re.DOTALL):
         assert " ".join(shown.split()) in " ".join(printed.split())
+
+
+def test_a_type_with_no_zero_is_not_filled_with_zero_bits():
+    A, k = kv.placeholder((8, 80), "float8_e8m0fnu", name="A"), kv.reduce_axis(80, name="k")
+    schedule = kv.Schedule(kv.compute(8, lambda i: kv.max(A[i, k].astype("float32"), axis=k))).split("k", 32)
+    kernel = schedule.bind("i", "threadIdx.x").cache_read(A, "shared", "k_0", stages=2, vector=16).build()
+    assert "OR_ZERO" not in kernel.source and "which are not 0 in this type" in kernel.source
+    kernel.check()

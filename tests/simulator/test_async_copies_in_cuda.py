@@ -170,3 +170,18 @@ def test_a_thread_needs_no_barrier_for_its_own_copy_and_data_lands_only_at_the_w
 def test_completion_through_an_mbarrier_is_declined():
     with pytest.raises(kv.SourceError, match=r"does not have the PTX instruction cp\.async\.mbarrier"):
         run(START, 'PTX("cp.async.mbarrier.arrive.shared.b64 [%0];", TO(tile + 128));')
+
+
+@pytest.mark.parametrize("wait", ["WAIT_ALL();", ""])
+def test_reading_a_copy_in_another_block_of_a_cluster(wait):
+    sync = "__cluster_barrier_arrive(); __cluster_barrier_wait();"
+    read = "out[64 * blockIdx.x + t] = ((int*)__cluster_map_shared_rank(tile, 1 - blockIdx.x))[t];"
+    source = SOURCE % ("", f"COPY(tile + t, a + 64 * blockIdx.x + t); {wait} {sync} {read} {sync}")
+    kernel = kv.from_cuda(source.replace("void kernel", "void __cluster_dims__(2) kernel"), grid=2, block=64)
+    out = np.zeros(128, np.int32)
+    findings = kernel.simulate(np.arange(128, dtype=np.int32), out, strict=False).findings
+    if wait:
+        assert findings == [] and out.tolist() == np.roll(np.arange(128), 64).tolist()
+    else:
+        assert [(finding.kind, finding.threads) for finding in findings] == [("unfinished-copy", ((0, 0), (1, 0)))]
+        assert "thread 0 of block 1 started" in findings[0].message and "a cluster barrier" in findings[0].message
