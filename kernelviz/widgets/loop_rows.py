@@ -140,6 +140,7 @@ def _tags(line: NestLine) -> list[str]:
         "kv-reduce": loop and loop.is_reduction,
         "kv-unrolled": loop and loop.unroll not in (None, 1),
         "kv-vector": loop and loop.is_vector,
+        "kv-tensor": loop and loop.tensor_core,
         "kv-spent": line.name and not loop,
     }
     return [tag for tag, applies in tags.items() if applies]
