@@ -104,10 +104,12 @@ def test_a_partly_read_source_is_one_request():
     ids=["primitives", "cooperative groups"],
 )
 def test_the_headers_that_wrap_it(header, copy, wait):
-    out, trace = run(copy, wait, "out[t] = tile[255 - t];", header=header)
+    # One source serves both runs, since the headers are slow to compile.
+    body = copy, f"if (gridDim.x == 1) {{ {wait} }} else __syncthreads();", "out[t] = tile[255 - t];"
+    out, trace = run(*body, header=header)
     assert trace.findings == []
     np.testing.assert_array_equal(out[:64], VALUES[::-1][:64])
-    _, trace = run(copy, "__syncthreads();", "out[t] = tile[255 - t];", header=header)
+    _, trace = run(*body, header=header, grid=2)
     assert [(f.kind, f.line, f.other_line) for f in trace.findings] == [("unfinished-copy", FIRST + 2, FIRST)]
 
 
@@ -185,3 +187,9 @@ def test_reading_a_copy_in_another_block_of_a_cluster(wait):
     else:
         assert [(finding.kind, finding.threads) for finding in findings] == [("unfinished-copy", ((0, 0), (1, 0)))]
         assert "thread 0 of block 1 started" in findings[0].message and "a cluster barrier" in findings[0].message
+
+
+def test_optimised_loads_are_not_merged_across_a_wait():
+    copies = "COPY(tile + 2 * t, a + t); COMMIT(); COPY(tile + 2 * t + 1, a + 64 + t); COMMIT();"
+    out, _ = run(copies, "WAIT(1); out[t] = tile[2 * t]; WAIT(0); out[64 + t] = tile[2 * t + 1];", optimize=True)
+    np.testing.assert_array_equal(out[:128], VALUES[:128])

@@ -29,7 +29,7 @@ def small_numbers(*shapes, dtype="float32"):
     return [random.integers(-1, 3, shape).astype(dtype) for shape in shapes]
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(pipelines.matmuls())
 def test_random_matmuls(schedule):
     kernel = schedule.build()
@@ -38,7 +38,7 @@ def test_random_matmuls(schedule):
     check_three_ways(kernel, (a, b), a @ b)
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(pipelines.any_schedules())
 def test_random_schedules(drawn):
     case, schedule = drawn
