@@ -6,12 +6,16 @@ For mma, a fragment is a run of registers in a local array. For WMMA it is one e
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kernelviz.hardware.features import Feature
 from kernelviz.hardware.fragments import LDMATRIX, Fragment, Multiplication
+from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.ir.expr import Intrinsic, Use
+
+_STEPS_PER_PRODUCT = 20
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class MultiplyFragments(Intrinsic):
     @property
     def pointers(self) -> Mapping[int, Use]:
         return {0: "update", 1: "read", 2: "read"}
+
+    @property
+    def steps(self) -> int:
+        """As for the same products one at a time: checking them against NumPy is what takes long."""
+        return _STEPS_PER_PRODUCT * math.prod(self.multiplication.shape) // WARP_SIZE
 
 
 @dataclass(frozen=True)
