@@ -20,7 +20,7 @@ from kernelviz.ir.dtypes import OTHER_E4M3, DType
 from kernelviz.ir.float_formats import FORMATS, round_as_cuda
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.seeded import seeded_input
-from kernelviz.sim.sources import GivenArray, Source
+from kernelviz.sim.sources import GivenArray, SeededRandom, Source
 
 _DLPACK_HOST_MEMORY = (1, 3)  # plain and pinned
 
@@ -124,7 +124,7 @@ def complete_arguments(program: Program, given: Arguments, *, digits: bool = Fal
                     f"{name} must have shape {shape}{with_sizes(argument.parameter, scalars)}, "
                     f"but has {argument.contents.shape}."
                 )
-        elif digits and program.algorithm and parameter.role == "input":
+        elif digits and parameter.role == "input" and (program.algorithm or _may_be_digits(parameter)):
             arguments[name] = ArrayArgument(parameter, seeded_input(name, dtype, shape, program.algorithm, digits=True))
         else:
             default = parameter.default or Source(dtype, shape)
@@ -132,6 +132,12 @@ def complete_arguments(program: Program, given: Arguments, *, digits: bool = Fal
                 parameter, default if default.shape == shape else replace(default, shape=shape)
             )
     return arguments
+
+
+def _may_be_digits(parameter: Parameter) -> bool:
+    """Integers from a narrower range may be indices."""
+    seeded = parameter.default
+    return isinstance(seeded, SeededRandom) and (parameter.dtype.kind == "f" or (seeded.low <= 1 and seeded.high >= 10))
 
 
 def detached(arguments: Arguments) -> Arguments:

@@ -141,7 +141,7 @@ def trace_block(
 ) -> Trace:
     """Simulate one block on what the launches before it leave. Their findings come first.
 
-    With `digits`, a built kernel's omitted inputs are single digits, so that a reader can follow the sums.
+    With `digits`, omitted inputs are single digits, so that a reader can follow the sums.
     """
     findings: list[Finding] = []
     if (module := kernel._program.module) and not is_foreign(kernel):

@@ -70,3 +70,8 @@ def test_a_scan_has_its_lanes_and_the_gpu_is_a_control(explore):
     assert len(explorer._board.views.warp_steps) == 5
     explorer.controls["device"].value = "H100"
     assert explorer.kernel._program.device.name == "H100"
+
+
+def test_a_scripts_omitted_inputs_are_single_digits_in_the_lanes(explore):
+    first = settled(explore(kv.examples.warp_scan))._board.views.warp_steps[0]
+    assert set(first.sent) <= set(range(1, 10)) and len(set(first.sent)) > 4

@@ -11,20 +11,13 @@ from kernelviz.sim.lanes import Lanes, Mask
 from kernelviz.sim.machine import Machine, StopLaunch
 from kernelviz.sim.poison import plain
 from kernelviz.sim.ptx.memory import AddressSpace
-from kernelviz.sim.ptx.printf import format_text
-
-MAX_PRINTF_CALLS = 10_000
+from kernelviz.sim.ptx.printf import format_text, printing_threads
 
 
 def _printf(machine: Machine, memory: AddressSpace, mask: Mask, _line: int, template: Lanes, packed: Lanes) -> Lanes:
     batch, printed = machine.batch, machine.printed
     templates: dict[int, str] = {}
-    active = batch.spread(batch.active(mask), batch.blocks)
-    for row, thread in np.argwhere(active)[: max(0, MAX_PRINTF_CALLS + 1 - len(printed))].tolist():
-        if len(printed) == MAX_PRINTF_CALLS:
-            printed.append(f"[printf calls after the first {MAX_PRINTF_CALLS:,} are left out]\n")
-            break
-        place = row, thread
+    for place in printing_threads(machine, mask):
         where, start = (int(batch.pick(plain(pointer), place)) for pointer in (template, packed))
         if where not in templates:
             templates[where] = memory.peek_text(where, place)
