@@ -16,9 +16,17 @@ def run_cell(text, namespace):
     return namespace
 
 
-def run_page(name):
-    """The ```python blocks of a page under docs/, in order."""
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks_of(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", text_of(page), re.DOTALL)
+
+
+def run_page(page):
+    """The page's Python blocks, in order."""
     namespace = {"__name__": "__main__"}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(encoding="utf-8"), re.DOTALL):
+    for block in blocks_of(page):
         run_cell(block, namespace)
     return namespace

@@ -1,7 +1,6 @@
-"""The README, the wheel and the Makefile."""
+"""The wheel and the Makefile."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,24 +10,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-
-
-def test_the_readme_example_runs(capsys):
-    pytest.importorskip("ipywidgets")
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)
-    *statements, last = example.strip().splitlines()
-    namespace = {}
-    exec("\n".join(statements), namespace)
-    explorer = eval(last, namespace)
-    explorer.wait()
-    explorer.close()
-    assert "Matches NumPy" in capsys.readouterr().out and explorer.kernel.block == (32, 4, 1)
-
-
-def test_every_link_between_pages_leads_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!https?:|#)([\w./-]+\.(?:md|png))", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).is_file(), f"{page.name} links to {target}"
 
 
 def test_the_wheel_holds_every_file_that_is_not_python(tmp_path):

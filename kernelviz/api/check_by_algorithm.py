@@ -18,7 +18,7 @@ from kernelviz.api.simulation import blocks_of_each_launch, raise_on_findings, s
 from kernelviz.api.stages import input_sources, stage_arguments
 from kernelviz.errors import WrongResultError
 from kernelviz.ir.expr import Buffer
-from kernelviz.sim.ir_engine import count_steps
+from kernelviz.sim.ir_steps import count_steps
 from kernelviz.sim.lanes import Array
 from kernelviz.sim.reference import Reference, terms_per_element
 from kernelviz.sim.sources import GivenArray

@@ -20,7 +20,7 @@ from kernelviz.sim.counters import Request, Site, Totals
 from kernelviz.sim.findings import Finding
 from kernelviz.sim.first_block import ShuffleStep
 from kernelviz.sim.footprint import Footprint, block_footprint
-from kernelviz.sim.ir_engine import count_steps
+from kernelviz.sim.ir_steps import count_steps
 from kernelviz.sim.machine import Options
 from kernelviz.sim.pace import work
 from kernelviz.sim.reference import Reference

@@ -26,7 +26,7 @@ from kernelviz.ir.expr import (
 from kernelviz.ir.operations import evaluate
 from kernelviz.ir.stmt import Body, Do, For, Function, If, Let, Store, VectorLoad, VectorStore
 from kernelviz.ir.tensor_cores import StoreFragment
-from kernelviz.sim.ir_engine import trip_count
+from kernelviz.sim.ir_steps import trip_count
 from kernelviz.sim.lanes import Array, Batch
 
 _MAX_POINTS = 2**17

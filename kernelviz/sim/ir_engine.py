@@ -51,7 +51,7 @@ from kernelviz.ir.stmt import (
 from kernelviz.sim import poison, warp_calls
 from kernelviz.sim.calls import call_step
 from kernelviz.sim.calls.registry import Evaluate
-from kernelviz.sim.ir_steps import count_steps, own_steps, trip_count
+from kernelviz.sim.ir_steps import count_steps, own_steps
 from kernelviz.sim.jumps import Jumps
 from kernelviz.sim.lanes import Lanes, Mask, both, narrowed
 from kernelviz.sim.local import LocalBuffer
@@ -59,8 +59,6 @@ from kernelviz.sim.machine import Machine
 from kernelviz.sim.memory import SharedBuffer
 from kernelviz.sim.pace import STEP_LIMIT
 from kernelviz.sim.poison import Poisoned
-
-__all__ = ["IrEngine", "count_steps", "trip_count"]
 
 _Execute = Callable[[Mask], None]
 Routine = Callable[[Sequence[Any], Sequence[Lanes], Mask], Lanes]  # takes the arrays and the scalars

@@ -19,7 +19,7 @@ from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SimulationLimitError, counted
 from kernelviz.ir.expr import Const
 from kernelviz.ir.stmt import Body, For, Stmt, map_bodies, statements
-from kernelviz.sim.ir_engine import count_steps, trip_count
+from kernelviz.sim.ir_steps import count_steps, trip_count
 from kernelviz.sim.launcher import launch_work
 from kernelviz.sim.machine import Options
 from kernelviz.sim.pace import work

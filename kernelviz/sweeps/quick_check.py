@@ -8,7 +8,7 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.sampling import SAMPLE_WORK, sample_blocks
 from kernelviz.api.stages import input_sources
 from kernelviz.errors import SimulationLimitError
-from kernelviz.sim.ir_engine import count_steps
+from kernelviz.sim.ir_steps import count_steps
 from kernelviz.sim.launcher import launch_work
 from kernelviz.sweeps.counting import Counts
 

@@ -1,8 +1,6 @@
 """`cache_read(stages=)`: the CUDA that it prints, and what it refuses."""
 
 import re
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,17 +137,6 @@ def test_a_fetch_loop_has_the_lines_of_its_copies(stages):
     lines = [kernel.source.split("\n")[line - 1] for line in lines_of_loop(schedule, kernel, "A_shared.fetch")]
     assert sum("CP_ASYNC(" in line for line in lines) == sum("A_row =" in line for line in lines) == 2
     assert not any("B_" in line for line in lines)
-
-
-@pytest.mark.nvrtc
-def test_the_page_runs(capsys, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "async-copies.md").read_text(encoding="utf-8")
-    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    runpy.run_path(tmp_path / "page.py")
-    printed = capsys.readouterr().out
-    assert "Matches NumPy" in printed
-    for shown in re.findall(r"```text\n(.*?)```", page, re.DOTALL):
-        assert " ".join(shown.split()) in " ".join(printed.split())
 
 
 def test_a_type_with_no_zero_is_not_filled_with_zero_bits():

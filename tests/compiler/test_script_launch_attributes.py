@@ -1,8 +1,5 @@
 """Launch attributes in scripts, and the residency of a cooperative launch."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -101,12 +98,3 @@ def test_registers_limit_residency_up_to_the_call():
         kernel.with_args(n=limit.value + 1)
     X = np.random.default_rng(0).random((3, 256, 48), np.float32)
     assert kernel.with_args(X, reference=lambda X: X[::-1]).check(blocks=[1]).blocks == 3
-
-
-@pytest.mark.nvrtc
-def test_the_page_runs(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "launch-attributes.md").read_text(encoding="utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))
-    assert "kv.grid_sync()" in code
-    (path := tmp_path / "page.py").write_text(code, encoding="utf-8")  # a script reads its own source
-    exec(compile(code, str(path), "exec"), {})

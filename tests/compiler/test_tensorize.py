@@ -1,9 +1,6 @@
 """Schedules on tensor cores: their values, their code and their refusals."""
 
-import re
-import runpy
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,14 +171,6 @@ def test_the_tolerance_allows_for_truncation_only_on_tensor_cores():
     rounding, cutting = (Reference({"A": GivenArray.of(a)}, cuts).at(output, np.arange(1)) for cuts in (False, True))
     assert rounding.error < terms.sum() - truncated < cutting.error
     assert Product().schedule().build()._program.uses_tensor_cores and not matmul().build()._program.uses_tensor_cores
-
-
-def test_the_pages_examples_run_in_order(capsys, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "tensor-cores.md").read_text(encoding="utf-8")
-    path = tmp_path / "page.py"  # a script's source is read from its file
-    path.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), encoding="utf-8")
-    runpy.run_path(str(path))
-    assert capsys.readouterr().out.count("Matches NumPy") == 2
 
 
 @pytest.mark.parametrize(

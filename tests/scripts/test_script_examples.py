@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from pages import run_page
 from script_helpers import assert_gives
 
 import kernelviz as kv
@@ -59,10 +58,3 @@ def test_a_sweep_checks_and_counts_a_script():
 @pytest.mark.parametrize("kernel", SMALL, ids=["scan", "histogram", "sort"])
 def test_on_a_gpu(kernel):
     assert kernel.check().device
-
-
-@pytest.mark.nvrtc
-@pytest.mark.parametrize("page", ["scripts.md", "features.md"])
-def test_the_pages_run(page, capsys):
-    run_page(page)
-    assert "Matches NumPy" in capsys.readouterr().out

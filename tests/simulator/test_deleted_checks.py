@@ -15,7 +15,7 @@ from kernelviz.api.built import BuiltProgram
 from kernelviz.cuda.printer import print_module
 from kernelviz.ir.expr import TRUE
 from kernelviz.ir.stmt import Barrier, Comment, If, map_statements, statements
-from kernelviz.sim.ir_engine import count_steps
+from kernelviz.sim.ir_steps import count_steps
 
 pytestmark = pytest.mark.nvrtc
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given, reject, settings
 
 import kernelviz as kv
-from kernelviz.sim.ir_engine import count_steps
+from kernelviz.sim.ir_steps import count_steps
 
 pytestmark = pytest.mark.nvrtc
 

@@ -1,8 +1,6 @@
 """Arguments of CUDA that we did not write, and `check` against the user's reference."""
 
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,13 +150,6 @@ def test_a_sample_of_a_built_kernel_sees_a_short_guard(monkeypatch):
     monkeypatch.setattr(pipeline, "PASSES", passes)
     with pytest.raises(kv.WrongResultError, match="wrote only 10,000"):
         schedule.bind("i_0", "blockIdx.x").bind("i_1", "threadIdx.x").build().check()
-
-
-def test_the_pages_examples_run_in_order(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "your-cuda.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert "Matches NumPy" in capsys.readouterr().out
 
 
 @pytest.mark.nvrtc

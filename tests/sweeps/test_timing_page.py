@@ -1,19 +1,15 @@
-import re
-from pathlib import Path
-
 import pytest
+from pages import run_page, text_of
 from swept import lines_of
 
 import kernelviz as kv
 from kernelviz.sweeps.table import RESULT_COLUMNS
 
-PAGE = (Path(__file__).parents[2] / "docs" / "timing.md").read_text(encoding="utf-8")
+PAGE = "docs/timing.md"
 
 
 def run_examples():
-    namespace = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), namespace)
-    return namespace["table"]
+    return run_page(PAGE)["table"]
 
 
 def test_the_examples_run_with_no_gpu(monkeypatch, tmp_path):
@@ -30,4 +26,4 @@ def test_the_examples_run_on_a_gpu(gpu, monkeypatch, tmp_path):
     assert run_examples().time_ms.count() == 5
     assert "Step Produced = 1; Planned Steps = 6;" in (tmp_path / "transpose.cu").read_text()
     fields = {field for line in lines_of(tmp_path / "transpose.jsonl") for field in line}
-    assert [name for name in (*fields, *RESULT_COLUMNS) if f"`{name}`" not in PAGE] == []
+    assert [name for name in (*fields, *RESULT_COLUMNS) if f"`{name}`" not in text_of(PAGE)] == []

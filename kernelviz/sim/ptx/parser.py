@@ -73,7 +73,6 @@ class Function:
     is_kernel: bool
     parameters: list[Variable]
     results: list[Variable]
-    max_threads: int | None
     text: str
     source_file: str  # the `.file` number of the user's source
 
@@ -97,7 +96,7 @@ _DECLARATION = re.compile(
 )
 _FUNCTION_HEAD = re.compile(
     r"\.(?P<kind>entry|func)\s+(?:\((?P<results>[^)]*)\)\s*)?(?P<name>[\w$]+)\s*(?:\((?P<parameters>[^)]*)\))?"
-    r"(?P<attributes>[^{;]*)(?P<end>[{;])"
+    r"[^{;]*(?P<end>[{;])"
 )
 _STATEMENT = re.compile(r"\s*(?:(?P<brace>[{}])|(?P<label>[\w$]+)\s*:(?!:)|\.loc\s(?P<loc>[^\n]*)|(?P<rest>[^;]*);)")
 _OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
@@ -118,13 +117,11 @@ def parse_ptx(text: str, source_name: str) -> PtxModule:
     functions = {}
     for head in _FUNCTION_HEAD.finditer(code):
         if head["end"] == "{":
-            bounds = re.search(r"\.maxntid\s+(\d+)", head["attributes"])
             functions[head["name"]] = Function(
                 head["name"],
                 head["kind"] == "entry",
                 _variables(head["parameters"] or ""),
                 _variables(head["results"] or ""),
-                int(bounds[1]) if bounds else None,
                 code[head.end() : _closing_brace(code, head.end())],
                 source_file,
             )

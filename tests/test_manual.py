@@ -1,0 +1,54 @@
+"""The README and the pages under docs/: their code runs, prints what they show, and their links lead somewhere."""
+
+import re
+
+import cupy_stand_in
+import pytest
+from pages import ROOT, blocks_of, run_page, text_of
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+RUN_ELSEWHERE = {"docs/timing.md"}  # sweeps/test_timing_page.py runs it with and without a GPU
+NEED_NO_NVRTC = {"README.md", "docs/explorer.md", "docs/scheduling.md", "docs/tensor-cores.md", "docs/types.md"}
+WITH_CODE = [
+    pytest.param(page, marks=() if page in NEED_NO_NVRTC else pytest.mark.nvrtc)
+    for page in PAGES
+    if blocks_of(page) and page not in RUN_ELSEWHERE
+]
+ALSO_PRINTS = {"docs/simulator.md": "race at line 7"}
+
+
+def in_one_line(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize("page", WITH_CODE)
+def test_the_code_runs_and_prints_what_the_page_shows(page, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    if page == "docs/gpu.md":
+        cupy_stand_in.install(monkeypatch)
+    elif any("kv.explore(" in block for block in blocks_of(page)):
+        pytest.importorskip("ipywidgets")
+    namespace = run_page(page)
+    for value in namespace.values():
+        if hasattr(value, "controls"):
+            assert value.error is None
+            value.close()
+
+    printed, code = in_one_line(capsys.readouterr().out), "".join(blocks_of(page))
+    assert printed.count("Matches NumPy") >= len(re.findall(r"print\(.*\.check\(", code))
+    assert ALSO_PRINTS.get(page, "") in printed
+    for shown in blocks_of(page, "text"):
+        assert in_one_line(shown) in printed
+
+
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", prose):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), f"{file}#{anchor}"
