@@ -13,6 +13,7 @@ from kernelviz.sim.ptx.parser import Address, Instruction, Literal, Operand, nam
 from kernelviz.sim.ptx.semantics import TYPES, integer_literal
 
 _WIDEST = 16
+_USES_MEMORY = ("ld", "st", "atom", "red", "membar", "fence", "wmma", "ldmatrix", "cp")
 
 
 def merge_shared_accesses(flow: Flow, shared_symbols: Container[str]) -> None:
@@ -70,6 +71,12 @@ def _data(instruction: Instruction) -> list[Operand]:
     return data if isinstance(data, list) else [data]
 
 
+def _may_touch_shared(instruction: Instruction) -> bool:
+    """A copy names both spaces, and its wait, at which the data lands, names neither."""
+    spaces = {name.split("::")[0] for name in instruction.modifiers} & {"shared", "global", "local", "const", "param"}
+    return instruction.opcode in _USES_MEMORY and (not spaces or "shared" in spaces)
+
+
 def _runs(instructions: list[Instruction]) -> list[list[Instruction]]:
     """Shared accesses of one kind from one base, which nothing in between stops from moving together."""
     runs: list[list[Instruction]] = []
@@ -78,8 +85,7 @@ def _runs(instructions: list[Instruction]) -> list[list[Instruction]]:
         opcode, modifiers = instruction.opcode, instruction.modifiers
         is_plain = opcode in ("ld", "st") and modifiers[0] == "shared" and modifiers[-1] in TYPES
         key = (opcode, _address(instruction).base, TYPES[modifiers[-1]].itemsize) if is_plain else None
-        elsewhere = {"global", "local", "const", "param"} & set(modifiers)
-        may_alias = opcode in ("ld", "st", "atom", "red", "membar", "fence", "wmma", "ldmatrix") and not elsewhere
+        may_alias = _may_touch_shared(instruction)
         written = set(reads_and_writes(instruction)[1])
         for other, run in list(open_runs.items()):
             is_reordered = may_alias and other != key and (opcode, other[0]) != ("ld", "ld")
