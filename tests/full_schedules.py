@@ -1,4 +1,4 @@
-"""A Hypothesis strategy that composes every scheduling primitive, on small ragged algorithms."""
+"""A Hypothesis strategy that composes the scheduling primitives, on small ragged algorithms."""
 
 import itertools
 from dataclasses import dataclass
@@ -180,6 +180,13 @@ class _Author:
             order = sorted(self.loops(), key=lambda pair: (pair[1].is_reduction, is_constant(pair[1].extent)))
             self.add("reorder", *(name for name, _ in order))
 
+    def set_launch_attributes(self):
+        blocks = next((loop.extent for _, loop in self.loops() if loop.binding == "blockIdx.x"), None)
+        if isinstance(blocks, int) and (sizes := [size for size in range(2, 9) if blocks % size == 0]):
+            self.add("cluster", self.random.choice(sizes))
+        if self.random.random() < 0.2:
+            self.add("launch_bounds", 1024, 1)
+
     def write(self):
         pick = self.random.choice
         for stage in self.stages(is_attached=False)[:-1]:
@@ -202,6 +209,7 @@ class _Author:
             if self.random.random() < 0.4 and self.loops(stage) and "_warp" not in stage:
                 self.add("vectorize", pick([self.loops(stage)[-1][0], self.any_loop(stage)]))
         self.add("unroll", self.any_loop(), pick([None, 1, 2]))
+        self.set_launch_attributes()
         return self.case
 
 

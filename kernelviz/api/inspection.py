@@ -147,6 +147,9 @@ def trace_block(
     if (module := kernel._program.module) and not is_foreign(kernel):
         arguments = kernel._arguments((), {}, digits=digits)
         arguments = {**stage_arguments(module.functions[position], arguments, Reference(input_sources(arguments)))}
+    elif digits and position == 0 and position in shuffling_launches(kernel):
+        # Elsewhere digits would only distort what depends on the data, such as a histogram's conflicts.
+        arguments = kernel._arguments((), {}, digits=True)
     else:
         arguments, findings = _before(kernel, position)
     trace = simulate(kernel._program, arguments, {position: [block]}, options or Options())

@@ -34,7 +34,8 @@ def test_a_schedule_is_refused_or_agrees_with_numpy_on_every_engine():
     run()
     print(outcomes)
     assert outcomes["accepted"] > 2 * outcomes["refused"]
-    assert used == PRIMITIVES.keys() - {"cache_read", "require_threads"} | {"shared", "local", "warp"}
+    # tensorize needs a matrix product, so it has its own strategy, in tensor_schedules.py.
+    assert used == PRIMITIVES.keys() - {"cache_read", "require_threads", "tensorize"} | {"shared", "local", "warp"}
 
 
 @pytest.mark.gpu

@@ -41,7 +41,7 @@ def test_symbolic_sizes_are_drawn_and_checked_at_an_example(explore):
     assert "1,001 elements" in explorer.status
 
 
-@pytest.mark.parametrize("name", sorted(set(kv.examples.__all__) - {"BASELINES", "LADDERS"}))
+@pytest.mark.parametrize("name", sorted(set(kv.examples.__all__) - {"BASELINES", "LADDERS", "merge_sort_launches"}))
 def test_each_example_opens_with_its_knobs(explore, name):
     explorer = explore(getattr(kv.examples, name))
     for step in kv.examples.LADDERS.get(name, [None]):

@@ -6,8 +6,6 @@ import ast
 from collections.abc import Hashable
 from typing import Any
 
-import cloudpickle
-
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.algorithm import unused_name
 from kernelviz.ir.calls import Invoke
@@ -94,11 +92,11 @@ class DeviceFunction:
 def _kind_of(argument: Any) -> object:
     if isinstance(argument, Array):
         return argument._buffer.dtype, argument._buffer.shape, argument._buffer.scope
-    return (
-        argument._expr.dtype
-        if isinstance(argument, Value)
-        else (type(argument), argument if isinstance(argument, Hashable) else cloudpickle.dumps(argument))
-    )
+    if isinstance(argument, Value):
+        return argument._expr.dtype
+    import cloudpickle
+
+    return type(argument), argument if isinstance(argument, Hashable) else cloudpickle.dumps(argument)
 
 
 class _Routine(Statements):

@@ -2,6 +2,7 @@
 
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PLAY_MS = 900;
+const COPIED_MS = 1500;
 const CODE_WAIT_MS = 100;
 
 function render({ model, el }) {
@@ -15,6 +16,7 @@ function render({ model, el }) {
   let frame = 0;
   let player = 0;
   let awaitsFile = false; // a model can have several views, and only the one that asked may download
+  let isCopied = false;
   let tallest = 0;
   let stopWaiting = () => {};
   let revealed;
@@ -50,7 +52,7 @@ function render({ model, el }) {
     tooltip.hidden = true;
     [...stage.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
     if (player && !stage.querySelector("[data-pick='step next']:not([aria-disabled])")) setPlaying(false);
-    labelPlayButton();
+    labelButtons();
   }
 
   function onContent() {
@@ -73,15 +75,22 @@ function render({ model, el }) {
     stage.dataset.state = model.get("state");
   }
 
-  function labelPlayButton() {
+  // A redraw makes new buttons, so what they say is kept here.
+  function labelButtons() {
     stage.querySelector("[data-pick=play]")?.replaceChildren(player ? "Pause" : "Play");
+    stage.querySelector("[data-pick=copy]")?.replaceChildren(isCopied ? "Copied" : "Copy as Python");
+  }
+
+  function setCopied(value) {
+    isCopied = value;
+    labelButtons();
   }
 
   function setPlaying(isPlaying) {
     clearInterval(player);
     player = isPlaying ? setInterval(() => send("step next"), PLAY_MS) : 0;
     if (isPlaying) send("step play");
-    labelPlayButton();
+    labelButtons();
   }
 
   function point(picture, target) {
@@ -109,11 +118,11 @@ function render({ model, el }) {
   }
 
   // A page that is not on HTTPS or localhost has no clipboard, so Python shows the text instead.
-  async function copy(pressed) {
+  async function copy() {
     try {
       await navigator.clipboard.writeText(content.listing.python);
-      pressed.textContent = "Copied";
-      setTimeout(() => (pressed.textContent = "Copy as Python"), 1500);
+      setCopied(true);
+      setTimeout(setCopied, COPIED_MS, false);
     } catch {
       send("show python");
     }
@@ -126,7 +135,7 @@ function render({ model, el }) {
     const isSelectingText = pick?.startsWith("line") && !picture && !getSelection().isCollapsed;
     if (!pick || isSelectingText) return;
     awaitsFile ||= pick === "save";
-    if (pick === "copy") copy(pressed);
+    if (pick === "copy") copy();
     else if (pick === "play") setPlaying(!player);
     else send(pick);
   }
