@@ -1,6 +1,6 @@
 """kernelviz shows what a loop schedule does to a GPU kernel. Only the names here are public."""
 
-from kernelviz import examples
+from kernelviz import examples, exercises
 from kernelviz.api.checking import CheckResult
 from kernelviz.api.compiled import Resources
 from kernelviz.api.device_function import device_function
@@ -183,6 +183,7 @@ __all__ = [
     "device_function",
     "erf",
     "examples",
+    "exercises",
     "exp",
     "exp2",
     "explore",

@@ -57,7 +57,7 @@ class ForeignProgram(Program):
             require_features(() if "__CUDA_ARCH__" in text else declared_features, device.capability, device.name)
             self.code.check_device(device)
         self._shapes, self.declared, self.is_described = list(shapes), declared, is_described
-        self.static_shared: dict[str, int] = {}
+        self._static_shared: dict[str, int] = {}
         if self.code.is_available:
             self._shapes = [self._as_compiled(shape) for shape in shapes]
             self._check_scalars_exist()
@@ -90,13 +90,15 @@ class ForeignProgram(Program):
 
     def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
         launches = tuple(shape.resolve(scalars) for shape in self._shapes)
-        for shape, launch in zip(self._shapes, launches, strict=True):
+        for launch in launches:
             extents = zip(AXES, (*launch.grid, *launch.block), strict=True)
             check_extents({axis: extent for axis, extent in extents if not isinstance(extent, str)})
-            shared_bytes = self.static_shared.get(shape.name, 0) + launch.shared_bytes
-            check_shared_bytes(shared_bytes, self.device)
-            check_attributes(launch, shared_bytes, self.device, self.code)
+            check_shared_bytes(self.shared_bytes(launch), self.device)
+            check_attributes(launch, self.shared_bytes(launch), self.device, self.code)
         return launches
+
+    def shared_bytes(self, launch: Launch) -> int:
+        return self._static_shared.get(launch.name, 0) + launch.shared_bytes
 
     def launch_shapes(self) -> Sequence[LaunchShape]:
         return self._shapes
@@ -150,7 +152,7 @@ class ForeignProgram(Program):
                     f"{len(shape.arguments)}: {', '.join(shape.arguments)}. Correct or delete that comment."
                 )
             names = shape.arguments
-        static = self.static_shared[shape.name] = image.static_shared_bytes(symbol)
+        static = self._static_shared[shape.name] = image.static_shared_bytes(symbol)
         if static > DEFAULT_SHARED_BYTES:
             raise LaunchError(
                 f"{shape.name} declares {static:,} bytes of shared memory, but every GPU stops static arrays at "

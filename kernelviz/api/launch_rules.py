@@ -20,8 +20,7 @@ def check_module(module: Module, device: Device | None, code: CompiledCode) -> N
     for function, launch in zip(module.functions, module.launches, strict=True):
         if function.attributes.bounds != NO_BOUNDS or function.attributes.cluster or launch.cooperative:
             loops = {axis: binding.loop for axis, binding in function.bindings.items()}
-            static_bytes = sum(buffer.nbytes for buffer in function.allocations("shared"))
-            check_attributes(launch, launch.shared_bytes or static_bytes, device, code, loops)
+            check_attributes(launch, function.shared_bytes, device, code, loops)
             if why := why_unreachable(launch.bounds, device):
                 raise LaunchError(why)
 

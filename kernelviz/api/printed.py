@@ -45,6 +45,10 @@ class PrintedProgram(Program):
     def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
         return self.module.launches
 
+    def shared_bytes(self, launch: Launch) -> int:
+        names = [own.name for own in self.module.launches]
+        return self.module.functions[names.index(launch.name)].shared_bytes
+
     def with_source(self, source: str) -> Self:
         """The same parameters and launches, with other text. Only its PTX can tell what that does."""
         rewritten = copy.copy(self)

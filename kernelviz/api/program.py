@@ -79,6 +79,10 @@ class Program(ABC):
             LaunchShape(x.name, x.grid, x.block, x.shared_bytes, x.arguments, x.attributes) for x in self.launches({})
         ]
 
+    @abstractmethod
+    def shared_bytes(self, launch: Launch) -> int:
+        """A block's static and dynamic shared memory together."""
+
     @property
     def uses_tensor_cores(self) -> bool:
         return multiplies_on_tensor_cores(self.source)

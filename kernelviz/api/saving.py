@@ -41,15 +41,20 @@ def save_program(program: Program, scalars: Mapping[str, Any], path: Path, timin
     text = saved.with_record(program.source, record, _measurement(timing, program, scalars) if timing else None)
     # Compile first, so that a failure leaves the old files alone.
     as_loaded = read_program(text, path)[0] if ptx else None
-    builds = as_loaded and as_loaded.code.builds()
+    if as_loaded:
+        as_loaded.code.builds()
     try:
         path.write_text(text, encoding="utf-8", newline="\n")
-        if as_loaded and builds:
-            saved.write_ptx(
-                path, as_loaded.device_code.fingerprint([one.name for one in as_loaded.launches({})]), builds
-            )
+        if as_loaded:
+            save_ptx(as_loaded, path)
     except OSError as error:
         raise SourceError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def save_ptx(program: ForeignProgram, path: Path) -> None:
+    """Beside `path`, the file that `program` was read from."""
+    fingerprint = program.device_code.fingerprint([launch.name for launch in program.launches({})])
+    saved.write_ptx(path, fingerprint, program.code.builds())
 
 
 def _measurement(timing: Timing, program: Program, scalars: Mapping[str, Any]) -> saved.Measurement:

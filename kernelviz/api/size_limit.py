@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kernelviz.api.foreign import ForeignProgram
 from kernelviz.api.launch_rules import residency_of
 from kernelviz.api.program import Program
 from kernelviz.cuda.launch import Launch
@@ -64,15 +63,9 @@ def max_size(launches: Callable[[int], Any]) -> SizeLimit:
 
 def max_size_of(program: Program, launches: Callable[[int], list[Launch]]) -> SizeLimit:
     """As `max_size`, for launches of `program`, whose device and code decide how many blocks can be resident."""
-    static = dict(program.static_shared) if isinstance(program, ForeignProgram) else {}
-    for function, launch in (
-        zip(program.module.functions, program.module.launches, strict=True) if program.module else ()
-    ):
-        static[launch.name] = 0 if launch.shared_bytes else sum(b.nbytes for b in function.allocations("shared"))
 
     def room(launch: Launch) -> int:
-        shared_bytes = static.get(launch.name, 0) + launch.shared_bytes
-        return residency_of(launch, shared_bytes, program.device, program.code).blocks
+        return residency_of(launch, program.shared_bytes(launch), program.device, program.code).blocks
 
     return _size_limit(launches, room)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import counted
+from kernelviz.errors import ArgumentError, counted, suggest
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.ir.bits import unpack
 from kernelviz.ir.float_formats import FORMATS
@@ -65,6 +65,7 @@ class Trace:
         )
         self.findings: list[Finding] = machine.reporter.findings
         self.printed = "".join(machine.printed)  # by `printf`
+        self.barriers = machine.barriers  # that blocks passed, summed over them
         self.counter_level: Literal["source", "compiled"] = "source" if machine.options.check else "compiled"
         self._blocks, self._buffers, self._machine = blocks, buffers, machine
 
@@ -79,6 +80,20 @@ class Trace:
         ]
         table = pd.DataFrame(rows, columns=["line", "buffer", "space", "op", *_COUNTS])
         return table.astype(dict.fromkeys(("line", *_COUNTS), "int64"))
+
+    def per_request(self, buffer: str, op: str | None = None) -> float:
+        """The average cost of a warp's request to `buffer`: sectors in global memory, wavefronts in shared.
+
+        `op` is "load", "store" or "atomic". Without it, all count.
+        """
+        name, totals = str(getattr(buffer, "name", buffer)).strip(), self._machine.counters.totals
+        if not (sites := [site for site in totals if site.buffer == name]):
+            known = dict.fromkeys(site.buffer for site in totals)
+            raise ArgumentError(f"No request was made to {name!r}. {suggest(name, known, 'buffers')}")
+        if not (chosen := [totals[site] for site in sites if op is None or site.op == str(op).strip().lower()]):
+            ops = dict.fromkeys(site.op for site in sites)
+            raise ArgumentError(f"{name} had no {op!r} request. {suggest(op, ops, 'operations')}")
+        return sum(one.sectors + one.wavefronts for one in chosen) / max(sum(one.requests for one in chosen), 1)
 
     @cached_property
     def shuffles(self) -> pd.DataFrame:

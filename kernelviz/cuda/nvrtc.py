@@ -13,7 +13,7 @@ from kernelviz.errors import SourceError
 
 FILE_NAME = "kernel.cu"
 _ERRORS_SHOWN = 5
-HOW_TO_INSTALL = 'On Linux or Windows, install it with `pip install ".[nvrtc]"` in the kernelviz folder.'
+HOW_TO_INSTALL = "On Linux or Windows, `kernelviz doctor` gives the pip install command for it."
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ def is_available() -> bool:
     return _library() is not None
 
 
+def version() -> tuple[int, int]:
+    _, major, minor = _library().nvrtcVersion()
+    return major, minor
+
+
 def require() -> None:
     if not is_available():
         raise SourceError(f"This needs NVRTC, NVIDIA's compiler library, which is not installed. {HOW_TO_INSTALL}")
@@ -57,7 +62,7 @@ def include_directories() -> tuple[str, ...]:
 
 def report_options() -> list[str]:
     """The options that put ptxas's report in the log. A result from the driver's cache would have none."""
-    has_cache = is_available() and _library().nvrtcVersion()[1:] >= (12, 9)
+    has_cache = is_available() and version() >= (12, 9)
     return ["--ptxas-options=-v", *["--no-cache"] * has_cache]
 
 
@@ -85,7 +90,7 @@ def _compile(
     supported = _value(nvrtc.nvrtcGetSupportedArchs())
     if int(arch.rpartition("_")[2]) not in supported:
         raise SourceError(
-            f"NVRTC {nvrtc.nvrtcVersion()[1]} cannot compile for {arch}; it covers sm_{min(supported)} to "
+            f"NVRTC {version()[0]} cannot compile for {arch}; it covers sm_{min(supported)} to "
             f"sm_{max(supported)}. Choose another device, or install the `cuda12` extra for older GPUs."
         )
     header_names, header_texts = ([header[side].encode() for header in headers] for side in (0, 1))

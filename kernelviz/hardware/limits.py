@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from kernelviz.errors import LaunchError, is_sequence, whole_number
 from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, DEVICES, Device, optional_device
@@ -35,6 +36,19 @@ def check_launch(grid: object, block: object, device: str | Device | None = None
     """
     check_extents(dict(zip(AXES, as_dim3(grid, "grid") + as_dim3(block, "block"), strict=True)))
     check_shared_bytes(whole_number(shared_bytes, "shared_bytes", LaunchError, 0), optional_device(device))
+
+
+def limit_rows(
+    grid: Sequence[Any], block: Sequence[Any], shared_bytes: int, device: Device | None
+) -> list[tuple[str, Any, int]]:
+    """Each limit's name, how much of it a launch takes, and the limit. An extent may still be a C expression."""
+    is_known = all(isinstance(extent, int) for extent in block)
+    threads = math.prod(block) if is_known else " * ".join(f"({extent})" for extent in block if extent != 1)
+    return [
+        *((axis, extent, AXIS_LIMITS[axis]) for axis, extent in zip(AXES, (*grid, *block), strict=True)),
+        ("threads in a block", threads, MAX_THREADS_PER_BLOCK),
+        ("shared bytes", shared_bytes, device.shared_bytes_per_block if device else DEFAULT_SHARED_BYTES),
+    ]
 
 
 def check_extents(

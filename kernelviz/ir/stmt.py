@@ -188,6 +188,11 @@ class Function:
     def threads(self) -> int:
         return math.prod(self.block)
 
+    @property
+    def shared_bytes(self) -> int:
+        """Of a block, static or dynamic."""
+        return self.dynamic_shared_bytes or sum(buffer.nbytes for buffer in self.allocations("shared"))
+
     def allocations(self, scope: str) -> list[Buffer]:
         return [s.buffer for s in statements(self.body) if isinstance(s, Allocate) and s.buffer.scope == scope]
 

@@ -45,14 +45,20 @@ class PanelFigure(Figure):
     """A figure that pyplot does not know of, so it shows once and is freed with its variable."""
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        """With a palette, which flat colours hardly notice, at a quarter of the bytes."""
-        plain, small = io.BytesIO(), io.BytesIO()
+        plain = io.BytesIO()
         self.savefig(plain, format="png", dpi=1.5 * _DPI, pil_kwargs={"compress_level": 0})
-        Image.open(plain).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(small, "png")
-        return small.getvalue(), {"width": round(self.get_figwidth() * _DPI)}
+        return with_palette(plain.getvalue()), {"width": round(self.get_figwidth() * _DPI)}
 
     def __repr__(self) -> str:
         return f"<Figure: {', '.join(ax.get_label() for ax in self.axes)}>"  # type: ignore[misc]
+
+
+def with_palette(png: bytes, optimize: bool = False) -> bytes:
+    """A quarter of the bytes, and flat colours hardly notice."""
+    small = io.BytesIO()
+    picture = Image.open(io.BytesIO(png)).convert("RGB")
+    picture.quantize(128, Image.Quantize.MAXCOVERAGE).save(small, "png", optimize=optimize)
+    return small.getvalue()
 
 
 def draw(*groups: Sequence[Panel]) -> PanelFigure:

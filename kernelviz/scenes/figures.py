@@ -48,7 +48,7 @@ def plot_grid(kernel: Kernel | Schedule, block: int | Sequence[int] = 0, launch:
             views = replace(views, study=inspection.study_block(built, position, number))
         except (SourceError, SimulationLimitError) as error:
             note = f"The block could not be simulated. {error}"
-    return _draw([*views.launch_panels(), *views.tensor_panels(), *([Panel("Tensors", note, 320)] if note else [])])
+    return as_figure([*views.launch_panels(), *views.tensor_panels(), *([Panel("Tensors", note, 320)] if note else [])])
 
 
 def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: int = 0) -> Figure:
@@ -61,7 +61,7 @@ def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: i
     else:
         kernel = _as_kernel(source, "plot_shuffle")
         if note := inspection.obstacle(kernel):
-            return _draw([Panel("Shuffles", note, 600)])
+            return as_figure([Panel("Shuffles", note, 600)])
         trace = inspection.trace_block(kernel, next(iter(inspection.shuffling_launches(kernel)), 0), 0)
     log = trace._machine.log
     if not log.shuffles:
@@ -70,10 +70,10 @@ def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: i
             note = "The first simulated block does not shuffle. Pass kernel.simulate(blocks=[...]) to see another."
         elif not isinstance(source, Trace) and inspection.is_foreign(kernel):
             note = "This kernel does not shuffle."
-        return _draw([Panel("Shuffles", note, 600)])
+        return as_figure([Panel("Shuffles", note, 600)])
     warp = position_in(warp, warps_in(len(log.shuffles[0].active)), "warp")
     first = position_in(first_step, len(steps_of_warp(log.shuffles, warp)) or 1, "first_step")
-    return _draw([shuffle_panel(log.shuffles, warp, log.shuffling_block, first)])
+    return as_figure([shuffle_panel(log.shuffles, warp, log.shuffling_block, first)])
 
 
 def plot_fragments(
@@ -86,17 +86,17 @@ def plot_fragments(
     """
     lane = None if lane is None else position_in(lane, WARP_SIZE, "lane")
     if isinstance(source, str):
-        return _draw([instruction_panel(source, as_dtype(dtype).name, lane)])
+        return as_figure([instruction_panel(source, as_dtype(dtype).name, lane)])
     kernel = _as_kernel(source, "plot_fragments")
     if note := inspection.obstacle(kernel):
-        return _draw([Panel("Tensor cores", note, 600)])
+        return as_figure([Panel("Tensor cores", note, 600)])
     for position, launch in enumerate(kernel.launches):
         if (study := inspection.study_block(kernel, position, 0)).tile_calls:
             number = position_in(warp, warps_in(launch.threads), "warp")
             selection = Selection(position, 0, number, None if lane is None else number * WARP_SIZE + lane)
-            return _draw(*([panel] for panel in LinkedViews(kernel, selection, study=study).fragment_panels()))
+            return as_figure(*([panel] for panel in LinkedViews(kernel, selection, study=study).fragment_panels()))
     note = "The first block does not use tensor cores. Schedule a matrix product with tensorize() to see them."
-    return _draw([Panel("Tensor cores", note, 600)])
+    return as_figure([Panel("Tensor cores", note, 600)])
 
 
 def plot_memory(
@@ -112,17 +112,17 @@ def plot_memory(
     else:
         kernel = _as_kernel(source, "plot_memory")
         if note := inspection.obstacle(kernel):
-            return _draw([Panel("Memory", note, 600)])
+            return as_figure([Panel("Memory", note, 600)])
         traces = [inspection.trace_block(kernel, position, 0, digits=False) for position in range(len(kernel.launches))]
     found = {t.worst: trace for trace in traces for t in trace._machine.counters.totals.values() if t.worst}
     line = None if line is None else whole_number(line, "line", ArgumentError)
     matching = _matching(list(found), line=line, buffer=getattr(buffer, "name", buffer), op=op)
     if not matching:
-        return _draw([Panel("Memory", "The simulated blocks use neither global nor shared memory.", 600)])
+        return as_figure([Panel("Memory", "The simulated blocks use neither global nor shared memory.", 600)])
     request = max(matching, key=lambda r: (r.cost / r.least_cost, r.cost, -r.site.line))
     launch, *others = found[request].launches
     block = str(request.block) if others else coordinates_text(request.block, launch.grid)
-    return _draw([memory_panel(request, block, found[request].source)])
+    return as_figure([memory_panel(request, block, found[request].source)])
 
 
 def plot_pipeline(kernel: Kernel | Schedule, launch: int = -1) -> Figure:
@@ -130,10 +130,10 @@ def plot_pipeline(kernel: Kernel | Schedule, launch: int = -1) -> Figure:
     built = _as_kernel(kernel, "plot_pipeline")
     position = position_in(launch, len(built.launches), "launch")
     if note := inspection.obstacle(built):
-        return _draw([Panel("Asynchronous copies", note, 600)])
+        return as_figure([Panel("Asynchronous copies", note, 600)])
     options = Options(count=False, log_accesses=True, budget=inspection.FULL_BUDGET)
     machine = inspection.trace_block(built, position, 0, options=options)._machine
-    return _draw([pipeline_panel(machine.copies.log, coordinates_text(0, machine.batch.grid))])
+    return as_figure([pipeline_panel(machine.copies.log, coordinates_text(0, machine.batch.grid))])
 
 
 def plot_limits(kernel: Kernel | Schedule, device: str | None = None, launch: int = -1) -> Figure:
@@ -141,7 +141,7 @@ def plot_limits(kernel: Kernel | Schedule, device: str | None = None, launch: in
     built = _as_kernel(kernel, "plot_limits", device)
     position, target = position_in(launch, len(built.launches), "launch"), _device_of(built, device)
     usage = compiled_usage(built, position, estimating_device(target, built))
-    return _draw(LinkedViews(built, Selection(position)).limit_panels(usage, target))
+    return as_figure(LinkedViews(built, Selection(position)).limit_panels(usage, target))
 
 
 def plot_comparison(
@@ -161,7 +161,7 @@ def plot_comparison(
     target = estimating_device(_device_of(kernels[1], device), *kernels)
     pairs = zip(kernels, timings or (None, None), strict=True)
     words, measures, diff = comparison_panels(*(replace(profile_of(k, target), timing=t) for k, t in pairs))
-    return _draw([words, measures], [diff])
+    return as_figure([words, measures], [diff])
 
 
 def _device_of(kernel: Kernel, device: str | None) -> Device | None:
@@ -180,7 +180,7 @@ def _matching(requests: list[Request], **wanted: object) -> list[Request]:
     return requests
 
 
-def _draw(*rows: Sequence[Panel]) -> Figure:
+def as_figure(*rows: Sequence[Panel]) -> Figure:
     from kernelviz.scenes.drawing import draw
 
     return draw(*rows)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from kernelviz.api.foreign import ForeignProgram
 from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SourceError, counted
 from kernelviz.hardware.attributes import ONE_BLOCK, PORTABLE_CLUSTER_BLOCKS, why_unreachable
-from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device, find_device
-from kernelviz.hardware.limits import AXES, AXIS_LIMITS, MAX_THREADS_PER_BLOCK
+from kernelviz.hardware.devices import Device, find_device
+from kernelviz.hardware.limits import limit_rows
 from kernelviz.hardware.occupancy import Occupancy, blocks_by_limit, most_registers, occupancy
 from kernelviz.hardware.residency import Residency, residency
 from kernelviz.hardware.warp import warps_in
@@ -46,12 +45,8 @@ def estimating_device(chosen: Device | None, *kernels: Kernel) -> Device:
 
 def declared_usage(kernel: Kernel, position: int) -> Usage:
     """As far as is known without compiling."""
-    launch, program = kernel.launches[position], kernel._program
-    if isinstance(program, ForeignProgram):
-        return Usage(launch.threads, launch.shared_bytes + program.static_shared.get(launch.name, 0))
-    assert program.module
-    static = sum(buffer.nbytes for buffer in program.module.functions[position].allocations("shared"))
-    return Usage(launch.threads, launch.shared_bytes or static)
+    launch = kernel.launches[position]
+    return Usage(launch.threads, kernel._program.shared_bytes(launch))
 
 
 def compiled_usage(kernel: Kernel, position: int, device: Device) -> Usage:
@@ -63,9 +58,7 @@ def compiled_usage(kernel: Kernel, position: int, device: Device) -> Usage:
 
 
 def limits_panel(launch: Launch, shared_bytes: int, device: Device | None, axis: str | None = None) -> Panel:
-    rows = [(name, extent, AXIS_LIMITS[name]) for name, extent in zip(AXES, (*launch.grid, *launch.block), strict=True)]
-    rows.append(("threads in a block", launch.threads, MAX_THREADS_PER_BLOCK))
-    rows.append(("shared bytes", shared_bytes, device.shared_bytes_per_block if device else DEFAULT_SHARED_BYTES))
+    rows = limit_rows(launch.grid, launch.block, shared_bytes, device)
     caption = f"on {device.name}" if device else "that all GPUs share"
     panel = Panel("Launch limits", f"Each extent against the limit {caption}.", _WIDTH, len(rows) * _ROW)
     for row, (name, used, limit) in enumerate(rows):
@@ -121,7 +114,9 @@ def _add_bar(panel: Panel, row: int, name: str, used: int, limit: int, share: fl
     panel.texts.append(Text(_LEFT - 8, top + _ROW / 2, name, "end", "strong" if is_lit else "plain"))
     panel.boxes.append(Box(_LEFT, top + 4, _BAR, _ROW - 8, NEUTRAL, mark="axis" if is_lit else ""))
     if used:
-        panel.boxes.append(Box(_LEFT, top + 4, max(2, min(share, 1) * _BAR), _ROW - 8, ACCENT))
+        panel.boxes.append(
+            Box(_LEFT, top + 4, max(2, min(share, 1) * _BAR), _ROW - 8, ALERT if used > limit else ACCENT)
+        )
     panel.texts.append(Text(_LEFT + _BAR + 8, top + _ROW / 2, f"{used:,} of {limit:,}", "start", "plain"))
 
 

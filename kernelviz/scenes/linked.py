@@ -225,4 +225,6 @@ class LinkedViews:
                 writes += np.bincount(one.threads, minlength=threads)
         for step in self.study.shuffles:
             is_busy |= step.active
+        # An access that is out of bounds is dropped, but its thread was not idle.
+        is_busy |= any(finding.kind == "out-of-bounds" for finding in self.study.findings)
         return Activity(is_busy, writes, all(one.is_complete for one in self.study.touches))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -72,10 +73,9 @@ def listing_panel(listing: Listing, most: int = 400, is_coloured: bool = True) -
         if number in margins:
             is_wasteful = any(note.is_wasteful for note in listing.margins[number])
             panel.texts.append(Text(margin_at, y, margins[number], "start", colour=ALERT * is_wasteful))
-        for note in listing.notes.get(number, "").splitlines():
-            panel.texts.append(
-                Text(_LEFT, panel.height + _ROW / 2, note.partition(". ")[0][:columns], "start", "alert")
-            )
+        openings = (note.partition(". ")[0] for note in listing.notes.get(number, "").splitlines())
+        for note in (row for opening in openings for row in textwrap.wrap(opening, max(columns, 40))):
+            panel.texts.append(Text(_LEFT, panel.height + _ROW / 2, note, "start", "alert"))
             panel.height += _ROW
     return panel
 

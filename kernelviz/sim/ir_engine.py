@@ -75,7 +75,7 @@ class IrEngine:
         self.steps = None if function.is_script else count_steps(function.body)
         self._step_limit = STEP_LIMIT if function.is_script else np.inf
         self._first_steps = sum(map(own_steps, statements(function.body))) if function.is_script else 0
-        self.shared_bytes = sum(buffer.nbytes for buffer in function.allocations("shared"))
+        self.shared_bytes = function.shared_bytes
         self.machine, self._line_of = machine, line_of
         self._values: dict[Var, Lanes] = {var: arguments[var.name] for var in function.scalars}
         self.buffers: dict[Buffer, Any] = {buffer: arguments[buffer.name] for buffer in function.parameters}

@@ -44,6 +44,7 @@ class Machine:
         self.log = FirstBlockLog(keep_accesses=options.log_accesses)
         self.variables: dict[str, GlobalBuffer] = {}  # `__device__` and `__constant__` ones, by symbol
         self.printed: list[str] = []
+        self.barriers = 0  # summed over blocks
         self.used_atomics = False
         self.is_cut_short = False
 
@@ -311,6 +312,7 @@ class Machine:
         """The blocks of the threads in `mask` have passed a `__syncthreads()`."""
         self.log.barrier()
         blocks = None if rows_of(mask) == 1 else mask.any(axis=1)
+        self.barriers += self.batch.blocks if blocks is None else int(blocks.sum())
         if blocks is not None and not blocks.all():
             self.ordering.barrier(blocks)
             return

@@ -138,6 +138,13 @@ class Reporter:
             )
         else:
             advice = "Put __syncthreads() between them."
+        if len(blocks) == 1 and verb == _VERBS[access.op] and race.other_op != access.op:
+            if race.other_line == access.line:
+                advice = f"If both update it, as += does, use an atomic. If not: {advice}"
+            elif race.other_line > access.line:
+                advice += (
+                    f" Line {race.other_line} ran first, as when a loop comes round, so the barrier goes after it."
+                )
         text = (
             f"{verb} {region.element_text(element)} at line {access.line}, and "
             f"{describe_thread(*other, batch.grid, batch.block)} {other_verb} it at line "

@@ -26,7 +26,7 @@ SETTINGS = {
 
 @contextlib.contextmanager
 def lab_server(folder, theme="JupyterLab Light"):
-    """Start the server as `make lab` does, on the notebooks in `folder`, and give the URL that it prints."""
+    """Run `kernelviz lab folder`, and give the URL that it prints."""
     for name, text in {**SETTINGS, "apputils-extension/themes": f'{{"theme": "{theme}"}}'}.items():
         path = folder / ".settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,8 +40,8 @@ def lab_server(folder, theme="JupyterLab Light"):
         "DISPLAY": "",
         "WAYLAND_DISPLAY": "",
     }
-    options = [f"--notebook-dir={folder}", "--ip=127.0.0.1", "--LabApp.extension_manager=readonly"]
-    command = [sys.executable, str(ROOT / "scripts" / "start_lab.py"), *options]
+    options = ["--ip=127.0.0.1", "--LabApp.extension_manager=readonly"]
+    command = [sys.executable, "-m", "kernelviz", "lab", str(folder), "--", *options]
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
         log = queue.Queue()
         reader = threading.Thread(target=lambda: [log.put(line) for line in server.stderr], daemon=True)

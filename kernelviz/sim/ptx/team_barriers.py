@@ -88,6 +88,7 @@ class TeamBarriers:
         self._machine.ordering.arrive(self._team, blocks & ~self._expected)
         self._machine.ordering.meet(self._team, blocks)
         self._machine.log.barrier()
+        self._machine.barriers += int(going.any(axis=1).sum())
         passing, self.waiting = divided(self.waiting, held) if held.any() else (self.waiting, [])
         return _gone_on(passing)
 

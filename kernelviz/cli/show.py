@@ -1,0 +1,105 @@
+"""Print the launches of a CUDA file, each against its limits."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from kernelviz.api.arguments import scalars_of
+from kernelviz.api.kernel import Kernel
+from kernelviz.api.loading import load
+from kernelviz.api.size_limit import max_size_of
+from kernelviz.cuda import nvrtc
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import ArgumentError, SourceError, counted, suggest
+from kernelviz.hardware.limits import limit_rows
+from kernelviz.hardware.occupancy import occupancy
+from kernelviz.scenes.limits import estimating_device
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, help="a .cu file")
+    add("sizes", nargs="*", type=_size, metavar="NAME=NUMBER", help="a scalar argument that an extent depends on")
+    add("--device", help="such as T4, H100 or sm_90; default: the limits that all GPUs share")
+    add("--name", help="one kernel of several, or a template instance")
+    add("--grid", type=_extents, metavar="X,Y,Z", help="in place of the extent comments")
+    add("--block", type=_extents, metavar="X,Y,Z", help="in place of the extent comments")
+    add("--shared-bytes", type=int, default=0, metavar="BYTES", help="dynamic shared memory")
+    add("-D", dest="defines", action="append", default=[], metavar="MACRO[=VALUE]", help="define a macro")
+    add("-I", dest="include_dirs", action="append", default=[], metavar="FOLDER", help="look for headers there")
+    parser.epilog = "It exits with 1 if a launch is past a limit."
+
+
+def run(options: argparse.Namespace) -> int:
+    defines = {name.strip(): value if equals else None for name, equals, value in map(_cut, options.defines)}
+    given = {name: getattr(options, name) for name in ("grid", "block", "name", "shared_bytes", "device")}
+    try:
+        kernel = load(options.file, defines=defines, include_dirs=options.include_dirs, **given)
+    except SourceError as error:
+        raise SourceError(re.sub(r"\b(grid|block|name|device)=", r"--\1", str(error))) from None
+    shapes = kernel._general.launch_shapes()
+    used = list(dict.fromkeys(name for shape in shapes for name in shape.scalars_used))
+    if unknown := [name for name, _ in options.sizes if name not in used]:
+        raise ArgumentError(f"No extent depends on {unknown[0]}. {suggest(unknown[0], used, 'sizes')}")
+    scalars = {**scalars_of(kernel._defaults), **dict(options.sizes)}
+    print("\n\n".join("\n".join(_lines(kernel, shape.resolve(scalars))) for shape in shapes))
+    for name in used:
+        print(f"\n{_reach(kernel, name, {**dict.fromkeys(used, 1), **scalars})}")
+    kernel._general.launches(scalars)  # raises if one is past a limit
+    return 0
+
+
+def _lines(kernel: Kernel, launch: Launch) -> Iterator[str]:
+    program = kernel._general
+    shared_bytes = program.shared_bytes(launch)
+    yield str(launch)
+    for name, used, limit in limit_rows(launch.grid, launch.block, shared_bytes, program.device):
+        amount = f"{used:,}" if isinstance(used, int) else used
+        yield f"  {name:<19}{amount:>14} of {limit:,}" + "  <- too many" * (isinstance(used, int) and used > limit)
+    if not program.code.is_available:
+        yield f"  Static shared memory and registers are not counted without NVRTC. {nvrtc.HOW_TO_INSTALL}"
+    elif nvrtc.is_available() and all(isinstance(extent, int) for extent in launch.block):
+        yield from _occupancy(kernel, launch, shared_bytes)
+
+
+def _occupancy(kernel: Kernel, launch: Launch, shared_bytes: int) -> Iterator[str]:
+    device = estimating_device(kernel._general.device, kernel)
+    try:
+        registers, spill_bytes, _ = kernel._general.code.usage(launch.name, device)
+    except SourceError as error:
+        yield f"  Registers are not counted. {error}"
+        return
+    fit = occupancy(device, launch.threads, registers, shared_bytes)
+    spills = f", {spill_bytes:,} bytes spilled" * bool(spill_bytes)
+    yield (
+        f"  On {device.name}: {registers} registers a thread{spills}; {counted(fit.blocks_per_sm, 'block')} on a "
+        f"multiprocessor, occupancy {fit.fraction:.0%}" + f", limited by {fit.limiter}" * (fit.fraction < 1)
+    )
+
+
+def _reach(kernel: Kernel, name: str, scalars: Mapping[str, int]) -> str:
+    shapes = kernel._general.launch_shapes()
+    limit = max_size_of(kernel._general, lambda size: [shape.resolve({**scalars, name: size}) for shape in shapes])
+    return f"{name}: {limit}"
+
+
+def _cut(text: str) -> tuple[str, str, str]:
+    return text.partition("=")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = _cut(text)
+    try:
+        return name.strip(), int(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write a size as n=1000, not {text!r}") from None
+
+
+def _extents(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, re.split(r"\s*[,xX×]\s*|\s+", text.strip(" ()"))))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write extents as 256 or 32,8, not {text!r}") from None
