@@ -10,17 +10,13 @@ WIDGET_TESTS := $(patsubst %,tests/views/test_%.py,explorer editing in_a_noteboo
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
 CUDA_EXTRA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,$(if $(filter-out 9 10 11,$(DRIVER_CUDA)),cuda13,nvrtc))
 
-# The notebooks' saved outputs are those of a machine with no GPU.
-NO_GPU := CUDA_VISIBLE_DEVICES=
-
 .PHONY: lab test lint notebooks
 
 lab: .venv/installed-lab-$(CUDA_EXTRA)
-	$(BIN)/python scripts/start_lab.py $(LAB_ARGS)
+	$(BIN)/kernelviz lab $(LAB_FOLDER) -- $(LAB_ARGS)
 
 test: lint $(OLD_WIDGETS)
-	$(BIN)/pytest -n 2 --dist loadfile
-	$(NO_GPU) $(BIN)/pytest --nbval --nbval-current-env --nbval-cell-timeout 120 notebooks
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --nbval --nbval-current-env tests notebooks
 	PYTHONPATH=$(OLD_WIDGETS) $(BIN)/pytest -n 2 --dist loadfile -k 'not any_walk' $(WIDGET_TESTS)
 
 lint: .venv/installed-dev-$(CUDA_EXTRA)
@@ -30,7 +26,7 @@ lint: .venv/installed-dev-$(CUDA_EXTRA)
 	$(BIN)/lint-imports
 
 notebooks: .venv/installed-dev-$(CUDA_EXTRA)
-	$(NO_GPU) PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python scripts/refresh_notebooks.py notebooks/*.ipynb
+	$(BIN)/kernelviz refresh notebooks/*.ipynb notebooks/kernels/*.cu
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(subst -,$(comma),$*)]"

@@ -21,9 +21,9 @@ HAS_GPU = kv.has_gpu()
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    """Only a test marked `gpu` sees the card, so the others, and their subprocesses, do the same on every machine."""
+    """Only tutorials and tests marked `gpu` see the card, so the others do the same on every machine."""
     with pytest.MonkeyPatch.context() as patch:
-        if not item.get_closest_marker("gpu"):
+        if not (item.get_closest_marker("gpu") or item.path.suffix == ".ipynb"):
             patch.setitem(sys.modules, "cupy", None)
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
         return (yield)

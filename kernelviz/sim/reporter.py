@@ -140,7 +140,7 @@ class Reporter:
             advice = "Put __syncthreads() between them."
         if len(blocks) == 1 and verb == _VERBS[access.op] and race.other_op != access.op:
             if race.other_line == access.line:
-                advice = f"If both update it, as += does, use an atomic. If not: {advice}"
+                advice = f"If both update it, as += does, use an atomic. Otherwise, {advice[0].lower()}{advice[1:]}"
             elif race.other_line > access.line:
                 advice += (
                     f" Line {race.other_line} ran first, as when a loop comes round, so the barrier goes after it."
