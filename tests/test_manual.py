@@ -6,9 +6,13 @@ import cupy_stand_in
 import pytest
 from pages import ROOT, blocks_of, run_page, text_of
 
+import kernelviz as kv
+from kernelviz.cli import main
+
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = {"docs/timing.md"}  # sweeps/test_timing_page.py runs it with and without a GPU
 NEED_NO_NVRTC = {"README.md", "docs/explorer.md", "docs/scheduling.md", "docs/tensor-cores.md", "docs/types.md"}
+NEED_NO_NVRTC |= {"docs/from-tvm.md", "docs/teaching.md"}
 WITH_CODE = [
     pytest.param(page, marks=() if page in NEED_NO_NVRTC else pytest.mark.nvrtc)
     for page in PAGES
@@ -39,6 +43,19 @@ def test_the_code_runs_and_prints_what_the_page_shows(page, capsys, monkeypatch,
     assert ALSO_PRINTS.get(page, "") in printed
     for shown in blocks_of(page, "text"):
         assert in_one_line(shown) in printed
+
+
+def test_a_command_prints_what_its_page_shows(capsys, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (shown,) = blocks_of("docs/install.md", "console")
+    command, _, output = shown.partition("\n")
+    assert main(command.split()[2:]) == 0 and capsys.readouterr().out.startswith(output.removesuffix("...\n"))
+
+
+def test_the_api_page_has_every_public_name():
+    members = [name for kind in (kv.Kernel, kv.Schedule, kv.Tensor, kv.Value) for name in dir(kind) if name[0] != "_"]
+    listed = set(re.findall(r"`(\w+)", text_of("docs/api.md")))
+    assert {*kv.__all__, *kv.exercises.__all__, *members} - listed == set()
 
 
 def anchors_of(path):

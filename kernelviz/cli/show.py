@@ -18,11 +18,15 @@ from kernelviz.hardware.limits import limit_rows
 from kernelviz.hardware.occupancy import occupancy
 from kernelviz.scenes.limits import estimating_device
 
+# The messages of `load` name its arguments.
+_AS_OPTIONS = {f"{name}=": f"--{name}" for name in ("grid", "block", "device")}
+_AS_OPTIONS |= {"name=": "--name=", "defines=": "-D", "include_dirs=": "-I", " to from_cuda or load": ""}
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, help="a .cu file")
-    add("sizes", nargs="*", type=_size, metavar="NAME=NUMBER", help="a scalar argument that an extent depends on")
+    add("--size", dest="sizes", action="append", default=[], type=_size, metavar="NAME=N", help="a scalar argument")
     add("--device", help="such as T4, H100 or sm_90; default: the limits that all GPUs share")
     add("--name", help="one kernel of several, or a template instance")
     add("--grid", type=_extents, metavar="X,Y,Z", help="in place of the extent comments")
@@ -39,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     try:
         kernel = load(options.file, defines=defines, include_dirs=options.include_dirs, **given)
     except SourceError as error:
-        raise SourceError(re.sub(r"\b(grid|block|name|device)=", r"--\1", str(error))) from None
+        raise SourceError(re.sub("|".join(_AS_OPTIONS), lambda found: _AS_OPTIONS[found[0]], str(error))) from None
     shapes = kernel._general.launch_shapes()
     used = list(dict.fromkeys(name for shape in shapes for name in shape.scalars_used))
     if unknown := [name for name, _ in options.sizes if name not in used]:
