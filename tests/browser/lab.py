@@ -2,17 +2,15 @@
 
 import contextlib
 import os
-import queue
 import re
 import shutil
-import subprocess
 import sys
-import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import nbformat
 from playwright.sync_api import expect, sync_playwright
+from serving import served
 
 ROOT = Path(__file__).parents[2]
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -24,36 +22,15 @@ SETTINGS = {
 }
 
 
-@contextlib.contextmanager
 def lab_server(folder, theme="JupyterLab Light"):
     """Run `kernelviz lab folder`, and give the URL that it prints."""
     for name, text in {**SETTINGS, "apputils-extension/themes": f'{{"theme": "{theme}"}}'}.items():
         path = folder / ".settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    environment = {
-        **os.environ,
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "JUPYTERLAB_SETTINGS_DIR": str(folder / ".settings"),
-        "JUPYTERLAB_WORKSPACES_DIR": str(folder / ".workspaces"),
-        "PYTHONPATH": str(ROOT),
-        "DISPLAY": "",
-        "WAYLAND_DISPLAY": "",
-    }
-    options = ["--ip=127.0.0.1", "--LabApp.extension_manager=readonly"]
-    command = [sys.executable, "-m", "kernelviz", "lab", str(folder), "--", *options]
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
-        log = queue.Queue()
-        reader = threading.Thread(target=lambda: [log.put(line) for line in server.stderr], daemon=True)
-        reader.start()
-        try:
-            while not (found := re.search(r"http://127\.0\.0\.1:\d+/\S*token=\w+", log.get(timeout=60))):
-                pass
-            yield found[0]
-        finally:
-            server.terminate()
-            reader.join(30)  # the pipe ends with the server, and must be read to there before it is closed
-            server.kill()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT)}
+    return served([sys.executable, "-m", "kernelviz", "lab", "."], variables, folder)
 
 
 def write_notebook(path, cells):

@@ -2,12 +2,9 @@
 
 import json
 import os
-import queue
-import re
 import shutil
 import subprocess
 import sys
-import threading
 import urllib.request
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,6 +12,7 @@ from urllib.parse import urlsplit
 import nbformat
 import pytest
 from pages import ROOT, blocks_of
+from serving import served
 
 import kernelviz as kv
 
@@ -33,8 +31,7 @@ class Environment:
         subprocess.run([*uv, "venv", "--python", python, folder / "env"], check=True, cwd=folder)
         subprocess.run([*uv, "pip", "install", "--python", folder / "env", *requirements], check=True, cwd=folder)
         self.variables = {name: value for name, value in os.environ.items() if not name.startswith(("PYT", "JUP"))}
-        self.variables |= {"PATH": f"{self.programs}{os.pathsep}{os.defpath}", "DISPLAY": "", "WAYLAND_DISPLAY": ""}
-        self.variables |= {f"JUPYTERLAB_{what}_DIR": str(folder / what) for what in ("SETTINGS", "WORKSPACES")}
+        self.variables["PATH"] = f"{self.programs}{os.pathsep}{os.defpath}"
 
     def run(self, program, *arguments):
         command = [self.programs / program, *arguments]
@@ -47,20 +44,9 @@ class Environment:
 
     def first_page_of_lab(self):
         """The URL that `kernelviz lab` prints, and that page as the server gives it."""
-        command = [self.programs / "kernelviz", "lab", "--", "--ip=127.0.0.1", "--LabApp.extension_manager=readonly"]
-        with subprocess.Popen(command, cwd=self.folder, env=self.variables, stderr=subprocess.PIPE, text=True) as lab:
-            log = queue.Queue()
-            reader = threading.Thread(target=lambda: [log.put(line) for line in lab.stderr], daemon=True)
-            reader.start()
-            try:
-                while not (url := re.search(r"http://127\.0\.0\.1:\d+/\S*token=\w+", log.get(timeout=90))):
-                    pass
-                with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url[0], timeout=60) as page:
-                    return url[0], page.read().decode()
-            finally:
-                lab.terminate()
-                reader.join(30)
-                lab.kill()
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with served([self.programs / "kernelviz", "lab"], self.variables, self.folder) as url, direct.open(url) as page:
+            return url, page.read().decode()
 
 
 @pytest.fixture(scope="module")

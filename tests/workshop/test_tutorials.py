@@ -15,7 +15,7 @@ TUTORIALS = [path for path in NOTEBOOKS if path.name[0].isdigit()]
 # Each is explained, in bold, before any prose uses it.
 TERMS = """kernel thread tensor schedule launch extent split guard binding block grid simulator warp lane tile
 multiprocessor occupancy register script finding sector coalesced bank wavefront barrier halo shuffle mask reduction
-fragment race atomic PTX NVRTC bandwidth roofline""".split()
+fragment race atomic PTX NVRTC bandwidth roofline"""
 
 
 def each(paths):
@@ -54,7 +54,7 @@ def test_a_term_is_in_bold_where_it_is_first_used():
     prose = re.sub(
         r"^#.*|\[[^]]*\]\([^)]*\)|`[^`]*`|[^.\n]*utorial \d[^.\n]*", "", "\n".join(map(prose_of, TUTORIALS)), flags=re.M
     )
-    firsts = {term: re.search(rf"\b{term}s?\b", prose, re.I).start() for term in TERMS}
+    firsts = {term: re.search(rf"\b{term}s?\b", prose, re.I).start() for term in TERMS.split()}
     assert [term for term, at in firsts.items() if prose[:at].count("**") % 2 == 0] == []
 
 
