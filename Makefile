@@ -10,14 +10,16 @@ WIDGET_TESTS := $(patsubst %,tests/views/test_%.py,explorer editing in_a_noteboo
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
 CUDA_EXTRA := $(if $(filter 12,$(DRIVER_CUDA)),cuda12,$(if $(filter-out 9 10 11,$(DRIVER_CUDA)),cuda13,nvrtc))
 
-.PHONY: lab test lint notebooks
+.PHONY: lab test test-old-widgets lint notebooks
 
 lab: .venv/installed-lab-$(CUDA_EXTRA)
 	$(BIN)/kernelviz lab $(LAB_FOLDER) -- $(LAB_ARGS)
 
-test: lint $(OLD_WIDGETS)
+test: lint test-old-widgets
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --nbval --nbval-current-env tests notebooks
-	PYTHONPATH=$(OLD_WIDGETS) $(BIN)/pytest -n 2 --dist loadfile -k 'not any_walk' $(WIDGET_TESTS)
+
+test-old-widgets: .venv/installed-dev-$(CUDA_EXTRA) $(OLD_WIDGETS)
+	PYTHONPATH=$(OLD_WIDGETS) $(BIN)/pytest -k 'not any_walk' $(WIDGET_TESTS)
 
 lint: .venv/installed-dev-$(CUDA_EXTRA)
 	$(BIN)/ruff check .

@@ -59,7 +59,7 @@ def printed_sources():
 @functools.cache
 def _compile_once(source, arch):
     try:
-        nvrtc.compile_cuda(source, arch)
+        nvrtc.compile_cuda(source, arch, ["-G"])  # the PTX engine's build, which is quicker and may be cached
     except kv.SourceError as error:
         pytest.fail(f"{error}\n\n{source}", pytrace=False)
 
