@@ -4,12 +4,36 @@ from __future__ import annotations
 
 import difflib
 import numbers
+import os
+import re
+import traceback
 from collections.abc import Iterable
 from typing import Any, TypeGuard
+
+_NOT_THE_USERS = re.compile(
+    rf"^({re.escape(os.path.dirname(__file__) + os.sep)}|{re.escape(os.path.dirname(os.__file__))}|<frozen)|-packages"
+)
+
+
+def _place_of(frame: traceback.FrameSummary) -> str:
+    is_cell = re.search(r"ipykernel_\d+|^<ipython-input", frame.filename)
+    function = f", in {frame.name}" * (not frame.name.startswith(("<module", "<cell")))
+    return f"{'Cell' if is_cell else frame.filename}, line {frame.lineno}{function}"
 
 
 class KernelvizError(Exception):
     """The base of every error that kernelviz raises on purpose."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this. The mistake is in the user's code, and our frames would bury the message."""
+        frames: list[traceback.FrameSummary] = []
+        error: BaseException | None = self
+        while error:
+            frames += traceback.extract_tb(error.__traceback__)
+            error = error.__cause__
+        own = [frame for frame in frames if not _NOT_THE_USERS.search(frame.filename)]
+        lines = [f"{_place_of(frame)}:  {frame.line}" for frame in own]
+        return [*lines, f"\x1b[1;31m{type(self).__name__}\x1b[0m: {self}"]
 
 
 class AlgorithmError(KernelvizError):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 import kernelviz as kv
 from kernelviz.cuda import nvrtc
@@ -13,6 +14,8 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+# Hypothesis also draws the literals of whichever modules are loaded, so a test's draws would depend on those before it.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 # Asked first, because CUDA reads CUDA_VISIBLE_DEVICES only once, and NVRTC would start it while the GPU is hidden.

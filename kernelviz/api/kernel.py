@@ -182,12 +182,10 @@ class Kernel:
 
         Other sizes keep their values from `with_args`, or are 1.
         """
-        shapes, scalars = self._general.launch_shapes(), scalars_of(self._defaults)
         names = [parameter.name for parameter in self._general.parameters if parameter.role == "scalar"]
         if (name := str(name).strip()) not in names:  # a `kv.size` reads as its name
             raise ArgumentError(f"The kernel has no size {name!r}. {suggest(name, names, 'sizes')}")
-        others = {**dict.fromkeys(names, 1), **scalars}
-        return max_size_of(self._general, lambda size: [shape.resolve({**others, name: size}) for shape in shapes])
+        return max_size_of(self._general, name, {**dict.fromkeys(names, 1), **scalars_of(self._defaults)})
 
     def resources(self, device: str | None = None, launch: int | None = None) -> Resources:
         """Registers, spills, shared memory and occupancy on `device`, from NVRTC and with no GPU.

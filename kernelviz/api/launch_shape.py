@@ -28,10 +28,11 @@ class LaunchShape:
     # For "grid" or "block", where the caller gave it: the extent comments that it stands in for.
     replaces: Mapping[str, list[str]] = field(default_factory=dict)
 
-    def resolve(self, scalars: Mapping[str, Any]) -> Launch:
+    def resolve(self, scalars: Mapping[str, Any], least: int | None = 1) -> Launch:
+        """An extent below `least` is an error."""
         shared = _called(self.shared_bytes, scalars) if callable(self.shared_bytes) else self.shared_bytes
         shared_bytes = 0 if shared is None else whole_number(shared, "shared_bytes", LaunchError, 0)
-        grid, block = _extents(self.grid, "grid", scalars), _extents(self.block, "block", scalars)
+        grid, block = _extents(self.grid, "grid", scalars, least), _extents(self.block, "block", scalars, least)
         return Launch(self.name, grid, block, shared_bytes, self.arguments).declaring(self.attributes)
 
     @property
@@ -61,21 +62,21 @@ def _called(function: Any, scalars: Mapping[str, Any]) -> Any:
     return function(**{name: value for name, value in scalars.items() if takes_all or name in parameters})
 
 
-def _extents(given: Any, what: str, scalars: Mapping[str, Any]) -> Extents:
+def _extents(given: Any, what: str, scalars: Mapping[str, Any], least: int | None) -> Extents:
     if callable(given):
         result = _called(given, scalars)
-        return (f"{what}({', '.join(_required(given))})", 1, 1) if result is None else as_dim3(result, what)
-    x, y, z = (_worked_out(extent, what, scalars) if isinstance(extent, str) else extent for extent in given)
+        return (f"{what}({', '.join(_required(given))})", 1, 1) if result is None else as_dim3(result, what, least)
+    x, y, z = (_worked_out(extent, what, scalars, least) if isinstance(extent, str) else extent for extent in given)
     return x, y, z
 
 
-def _worked_out(text: str, what: str, scalars: Mapping[str, Any]) -> int | str:
+def _worked_out(text: str, what: str, scalars: Mapping[str, Any], least: int | None) -> int | str:
     names = c_arithmetic.names_in(text)
     if not set(names) <= scalars.keys():
         return text
     values = {name: whole_number(scalars[name], f"{name}, in the extent {text},", LaunchError, None) for name in names}
     where = f"The {what} extent {text}, with {', '.join(f'{name} = {value}' for name, value in values.items())},"
     try:
-        return whole_number(c_arithmetic.evaluate(text, values), where, LaunchError)
+        return whole_number(c_arithmetic.evaluate(text, values), where, LaunchError, least)
     except (ZeroDivisionError, ValueError) as error:
         raise LaunchError(f"{where} has no value: {error}.") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernelviz.api.built import BuiltProgram
 from kernelviz.api.kernel import Kernel
@@ -238,6 +238,12 @@ class Schedule:
         for step in steps:
             result._plan, result._steps = step.apply(result._plan), (*result._steps, step)
         return result
+
+    if not TYPE_CHECKING:  # or every misspelling would pass mypy
+
+        def __getattr__(self, name):
+            way = f" Its kernel has: schedule.build().{name}" * (name[0] != "_" and hasattr(Kernel, name))
+            raise AttributeError(f"A Schedule has no {name!r}.{way}", name=name, obj=self)
 
     def __repr__(self) -> str:
         return outline(self._plan)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -61,8 +61,13 @@ def max_size(launches: Callable[[int], Any]) -> SizeLimit:
     return _size_limit(launches, lambda launch: residency(None, launch.threads, 0, launch.shared_bytes).blocks)
 
 
-def max_size_of(program: Program, launches: Callable[[int], list[Launch]]) -> SizeLimit:
-    """As `max_size`, for launches of `program`, whose device and code decide how many blocks can be resident."""
+def max_size_of(program: Program, name: str, others: Mapping[str, Any]) -> SizeLimit:
+    """As `max_size`, for one scalar of `program`, whose device and code decide how many blocks can be resident."""
+    shapes = program.launch_shapes()
+
+    def launches(size: int) -> list[Launch]:
+        # The search starts at 1, where an extent such as n / 32 is 0.
+        return [shape.resolve({**others, name: size}, least=None) for shape in shapes]
 
     def room(launch: Launch) -> int:
         return residency_of(launch, program.shared_bytes(launch), program.device, program.code).blocks

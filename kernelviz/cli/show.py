@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from kernelviz.api.arguments import scalars_of
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
     scalars = {**scalars_of(kernel._defaults), **dict(options.sizes)}
     print("\n\n".join("\n".join(_lines(kernel, shape.resolve(scalars))) for shape in shapes))
     for name in used:
-        print(f"\n{_reach(kernel, name, {**dict.fromkeys(used, 1), **scalars})}")
+        print(f"\n{name}: {max_size_of(kernel._general, name, {**dict.fromkeys(used, 1), **scalars})}")
     kernel._general.launches(scalars)  # raises if one is past a limit
     return 0
 
@@ -82,12 +82,6 @@ def _occupancy(kernel: Kernel, launch: Launch, shared_bytes: int) -> Iterator[st
         f"  On {device.name}: {registers} registers a thread{spills}; {counted(fit.blocks_per_sm, 'block')} on a "
         f"multiprocessor, occupancy {fit.fraction:.0%}" + f", limited by {fit.limiter}" * (fit.fraction < 1)
     )
-
-
-def _reach(kernel: Kernel, name: str, scalars: Mapping[str, int]) -> str:
-    shapes = kernel._general.launch_shapes()
-    limit = max_size_of(kernel._general, lambda size: [shape.resolve({**scalars, name: size}) for shape in shapes])
-    return f"{name}: {limit}"
 
 
 def _cut(text: str) -> tuple[str, str, str]:

@@ -18,7 +18,7 @@ from kernelviz.exercises._verdict import Verdict
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-LAUNCHES, NO_FINDINGS, RIGHT_VALUES = "It builds and launches", "No races or stray accesses", "The right values"
+LAUNCHES, NO_FINDINGS, RIGHT_VALUES = "It builds and launches", "The simulator finds no fault", "The right values"
 
 _HINTS = {
     "build": "Mend the step that the message names. kv.explore(answer) lets you move the loops by pointing.",

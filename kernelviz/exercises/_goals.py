@@ -39,12 +39,12 @@ def many_blocks(hint: str, least: int) -> Goal:
     return Goal(f"At least {least} blocks in the first launch", measure, hint, "threads", needs_trace=False)
 
 
-def whole_warps(hint: str, least: int = 128) -> Goal:
+def large_blocks(hint: str, least: int = 128, *, of_whole_warps: bool = True) -> Goal:
     def measure(attempt: Attempt) -> Reading:
         threads = attempt.kernel.launches[0].threads
-        return Reading(threads >= least and threads % WARP_SIZE == 0, counted(threads, "thread"))
+        return Reading(threads >= least and not (of_whole_warps and threads % WARP_SIZE), counted(threads, "thread"))
 
-    text = "Blocks of whole warps" + f", and of {least} threads or more" * (least > WARP_SIZE)
+    text = f"Blocks of {'whole warps, and of ' * of_whole_warps}{least} threads or more"
     return Goal(text, measure, hint, "threads", needs_trace=False)
 
 

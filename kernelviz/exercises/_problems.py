@@ -36,7 +36,9 @@ PROBLEMS = (
         ({"n": 5000}, {"n": 70_001}),
         (
             goals.spread("split('i', ...) makes the loops i_0 and i_1. Bind them both."),
-            goals.whole_warps("The inner loop, i_1, keeps its extent at any n, so it suits the threads."),
+            goals.large_blocks(
+                "The inner loop, i_1, keeps its extent at any n, so it suits the threads.", of_whole_warps=False
+            ),
         ),
         hints={"launch": "A block has at most 1,024 threads. Split the loop, and let the part that grows be blocks."},
     ),
@@ -46,7 +48,7 @@ PROBLEMS = (
         lambda X: X + 1,
         {"m": 100, "n": 100},
         _IMAGES,
-        (goals.spread("Split both loops, and bind all four parts."), goals.whole_warps(_SIZE_OF_BLOCKS)),
+        (goals.spread("Split both loops, and bind all four parts."), goals.large_blocks(_SIZE_OF_BLOCKS)),
     ),
     Problem(
         "guard",
@@ -64,7 +66,7 @@ PROBLEMS = (
         lambda X: X + 1,
         {"m": 1000, "n": 256},
         _IMAGES,
-        (goals.spread("Keep every loop bound."), goals.whole_warps(_SIZE_OF_BLOCKS), goals.traffic(_ALONG_ROWS)),
+        (goals.spread("Keep every loop bound."), goals.large_blocks(_SIZE_OF_BLOCKS), goals.traffic(_ALONG_ROWS)),
         only_launched=({"m": 100_000_000, "n": 256},),
         hints={
             "launch": "blockIdx.y stops at 65,535, and blockIdx.x at over two billion. Which of the two loops grows?"
@@ -76,7 +78,7 @@ PROBLEMS = (
         lambda X: X + 1,
         {"m": 128, "n": 128},
         _IMAGES,
-        (goals.spread("Keep every loop bound."), goals.whole_warps(_SIZE_OF_BLOCKS), goals.traffic(_ALONG_ROWS)),
+        (goals.spread("Keep every loop bound."), goals.large_blocks(_SIZE_OF_BLOCKS), goals.traffic(_ALONG_ROWS)),
     ),
     Problem(
         "wide-loads",
@@ -164,7 +166,7 @@ PROBLEMS = (
             goals.many_blocks(
                 "Blocks cannot share a sum. rfactor() gives each a partial one, for a second launch.", 32
             ),
-            goals.whole_warps("Bind a loop of the stage Y_rf to threadIdx.x. Its loops are named like 'Y_rf.k_2'."),
+            goals.large_blocks("Bind a loop of the stage Y_rf to threadIdx.x. Its loops are named like 'Y_rf.k_2'."),
             goals.traffic("Put the innermost part of k on threadIdx.x, so that lanes load neighbours."),
         ),
     ),
@@ -175,7 +177,7 @@ PROBLEMS = (
         {"m": 4},
         ({"m": 3}, {"m": 50}),
         (
-            goals.whole_warps("Keep 256 threads on each row.", 256),
+            goals.large_blocks("Keep 256 threads on each row.", 256),
             goals.traffic("Load each element once."),
             goals.few_barriers("Sum inside each warp by shuffles. Only the 8 warps' sums need shared memory.", 1),
         ),
@@ -252,7 +254,7 @@ PROBLEMS = (
         ({"n": 5000}, {"n": 20_001}),
         (
             goals.many_blocks("Keep the 8 blocks.", 8),
-            goals.whole_warps("Keep the 128 threads."),
+            goals.large_blocks("Keep the 128 threads."),
             goals.traffic("Count in shared memory first, and add each of the block's bins to Y just once."),
         ),
         is_script=True,

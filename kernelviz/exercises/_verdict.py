@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import html
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+from kernelviz.scenes.code import COLOURS
+from kernelviz.scenes.scene import ALERT, GREY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MARKS = {True: "yes", False: "NO", None: "?"}
+_COLOURS = {True: COLOURS["string"], False: ALERT, None: GREY}
 
 
 class Verdict:
@@ -40,14 +45,28 @@ class Verdict:
         return self.passed
 
     def __repr__(self) -> str:
-        lines = [f"{'Passed' if self.passed else 'Not yet'}: {self._title}"]
+        rows = [f"  {_MARKS[is_met]:<4}{text}".replace("\n", "\n      ") for is_met, text in self._rows()]
+        return "\n".join([self._heading(), *rows, *[f"Hint: {self.hint}"] * bool(self.hint)])
+
+    def _heading(self) -> str:
+        return f"{'Passed' if self.passed else 'Not yet'}: {self._title}"
+
+    def _rows(self) -> Iterator[tuple[bool | None, str]]:
         for text, is_met in self.checks.items():
-            evidence = f": {self._evidence[text]}" if self._evidence.get(text) else ""
-            lines.append(f"  {_MARKS[is_met]:<4}{text}{evidence}".replace("\n", "\n      "))
-        return "\n".join([*lines, *[f"Hint: {self.hint}"] * bool(self.hint)])
+            yield is_met, f"{text}: {self._evidence[text]}" if self._evidence.get(text) else text
+
+    def _html(self) -> str:
+        """Messages quote the learner's code, so all text is escaped."""
+        parts = [f'<b style="color:{_COLOURS[self.passed]}">{html.escape(self._heading())}</b>']
+        for is_met, text in self._rows():
+            mark = f'<b style="color:{_COLOURS[is_met]};display:inline-block;width:2.5em">{_MARKS[is_met]}</b>'
+            parts.append(mark + html.escape(text))
+        parts += [f"<b>Hint.</b> {html.escape(self.hint)}"] if self.hint else []
+        return "".join(f'<div style="margin:0.2em 0">{part}</div>' for part in parts)
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        print(self)
+        text = {"text/plain": repr(self), "text/html": self._html()}
+        display(text, raw=True)  # type: ignore[no-untyped-call]
         display(self.figure)  # type: ignore[no-untyped-call]

@@ -6,7 +6,7 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from kernelviz.errors import AlgorithmError, counted, is_sequence, whole_number
 from kernelviz.ir.dtypes import INDEX, as_dtype
@@ -63,6 +63,13 @@ class Tensor:
             "Arithmetic works on elements, not on whole tensors. Write it inside kv.compute, "
             "as in kv.compute(A.shape, lambda i: A[i] * 2)."
         )
+
+    if not TYPE_CHECKING:  # or every misspelling would pass mypy
+
+        def __getattr__(self, name):
+            is_step = name in ("split", "fuse", "reorder", "bind", "build", "simulate", "check", "run")
+            way = " A tensor says what to compute. Start from kv.Schedule(tensor) to say how." * is_step
+            raise AttributeError(f"A Tensor has no {name!r}.{way}", name=name, obj=self)
 
     __array_ufunc__ = None
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _refuse_arithmetic

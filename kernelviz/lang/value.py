@@ -25,6 +25,8 @@ def term_of(operand: object) -> Term:
     """A user's operand as an expression or a plain Python number."""
     if isinstance(operand, Value):
         return operand._expr
+    if isinstance(operand, np.ndarray) and not operand.shape:
+        operand = operand[()]
     if isinstance(operand, bool | np.bool_):
         return bool(operand)
     if isinstance(operand, numbers.Integral):
@@ -70,10 +72,16 @@ def _reflected(name: str) -> Callable[[Value, Operand], Value]:
 class Value:
     """A number that the kernel will compute. It has Python's arithmetic, comparisons, `&`, `|` and `~`."""
 
-    __array_ufunc__ = None  # makes `np.float32(2) * value` come here
-
     def __init__(self, expr: Expr) -> None:
         self._expr = expr
+
+    __array_priority__ = 100  # makes `np.float32(2) * value` come here
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise AlgorithmError(
+            "NumPy's functions work on numbers that exist now, and an expression has none until the kernel runs. "
+            "Use kv.sqrt, kv.exp, kv.where, kv.maximum and the like in their place."
+        )
 
     @property
     def dtype(self) -> str:

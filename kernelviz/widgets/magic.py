@@ -39,7 +39,7 @@ def load_ipython_extension(shell: Any) -> None:
             # The magic's own line stays as a comment, so that every line keeps its number in the cell.
             kernel = _kernel_of(f"// %%kernelviz {variable or ''}".rstrip() + f"\n{cell}", values)
         except KernelvizError as error:
-            # The mistake is in the cell, so IPython is asked to leave out our frames.
+            # The user's only frame is the call that IPython made of the whole cell, so it is left out too.
             message = [f"{type(error).__name__}: {error}"]
             vars(error)["_render_traceback_"] = message.copy
             raise

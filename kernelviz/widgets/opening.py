@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,7 +45,10 @@ def _subject_for(given: Any, knobs: Mapping[str, Any]) -> Subject:
     if callable(given):
         return FunctionSubject(given, knobs)
     if not isinstance(given, Tensor | Schedule | Kernel):
-        raise ArgumentError(f"explore takes a tensor, a schedule, a kernel or a function, not {type(given).__name__}.")
+        way = " Make a kernel with kv.from_cuda(text) or kv.load(path)." * isinstance(given, str | os.PathLike)
+        raise ArgumentError(
+            f"explore takes a tensor, a schedule, a kernel or a function, not {type(given).__name__}.{way}"
+        )
     if knobs:
         raise ArgumentError(
             f"Knobs such as {next(iter(knobs))}= need a function to pass them to: kv.explore(make, ...)."

@@ -133,7 +133,7 @@ class Pictures:
             return
         which = f"block {coordinates_text(block, views.launch.grid)}"
         which += f" of {views.launch.name}, after the launches before it" if position else ""
-        is_foreign = inspection.is_foreign(kernel)
+        is_foreign, last = inspection.is_foreign(kernel), views.launch.blocks - 1
         self.is_waiting, self.is_busy = True, is_foreign
         self.note_view.show(message=f"Simulating {which}…" * is_foreign)
 
@@ -143,6 +143,9 @@ class Pictures:
             yield partial(self._take, study, which, goes_on)
             if goes_on:
                 yield partial(self._take, inspection.study_block(kernel, position, block, FULL_BUDGET), which, False)
+            # A missing guard is the commonest fault, and shows only at the far edge.
+            if is_foreign and not study.findings and block == 0 and last:
+                yield partial(self._take_last, inspection.study_block(kernel, position, last).findings, which)
 
         self._worker.submit("block", Job(work, self._fail, _QUIET_SECONDS))
 
@@ -163,6 +166,13 @@ class Pictures:
             self._settle(f"Simulated {which}: no findings." * inspection.is_foreign(self.views.kernel))
         self.is_busy = goes_on
         self._on_change()
+
+    def _take_last(self, findings: Sequence[Finding], which: str) -> None:
+        if findings:
+            self.mark_findings([*self._run_findings, *findings])
+            count = counted(len(findings), "finding")
+            self._settle(f"Simulated {which}: no findings. The last block has {count}, marked in the code.", "bad")
+            self._on_change()
 
     def _fail(self, error: Exception) -> None:
         self._settle(f"The block could not be simulated. {error}", "bad")

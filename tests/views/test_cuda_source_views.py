@@ -46,7 +46,7 @@ def twice(reference=None):
 
 
 def reverse(racy_block):
-    return kv.from_cuda(REVERSE, grid=2, block=64, defines={"RACY": racy_block}).with_args(X)
+    return kv.from_cuda(REVERSE, grid=3, block=64, defines={"RACY": racy_block}).with_args(np.resize(X, 192))
 
 
 def two_launches():

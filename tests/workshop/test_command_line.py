@@ -130,6 +130,13 @@ def test_show_gives_each_extent_its_limit_and_the_largest_size(command):
     assert "rows: The largest size that launches is 524,280: blockIdx.y stops the next." in printed
 
 
+def test_the_largest_size_is_found_where_small_ones_give_no_blocks(command):
+    path = ROOT / "notebooks" / "kernels" / "transpose.cu"
+    assert "largest size that launches is 2,097,151" in command("show", path)[1]
+    assert kv.load(path).max_size("n").value == 32 * 65_536 - 1
+    assert kv.load(path, grid=lambda n: (1, n // 32)).max_size("n").value == 32 * 65_536 - 1
+
+
 @pytest.mark.nvrtc
 def test_show_counts_shared_memory_and_occupancy(command):
     printed = command("show", "tall.cu", "-D", "WIDTH=32", "--device", "t4")[1]

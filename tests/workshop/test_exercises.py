@@ -111,6 +111,12 @@ def test_wrong_values_are_named_and_drawn(answer_of):
     assert {"right", "never written"} <= {text.get_text() for text in verdict.figure.axes[0].texts}
 
 
+def test_a_verdict_shows_the_learners_code_as_text(answer_of):
+    exercise = kv.exercises.get("guard")
+    verdict = exercise.check(answer_of(exercise, exercise.starter.replace("2 * X[i]", "2 * X[i]  # <img src=x>")))
+    assert "&lt;img src=x&gt;" in verdict._html() and "<img" not in verdict._html()
+
+
 def test_a_script_with_a_fixed_size_is_told_to_take_any(answer_of):
     exercise = kv.exercises.get("guard")
     verdict = exercise.check(answer_of(exercise, exercise.solution.replace('kv.size("n")', "1024")))
