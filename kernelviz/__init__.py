@@ -1,7 +1,7 @@
 """kernelviz shows what a loop schedule does to a GPU kernel. Only the names here are public."""
 
 from kernelviz import examples, exercises
-from kernelviz.api.checking import CheckResult
+from kernelviz.api.comparison import CheckResult
 from kernelviz.api.compiled import Resources
 from kernelviz.api.device_function import device_function
 from kernelviz.api.kernel import Kernel

@@ -12,7 +12,7 @@ import kernelviz as kv
 from kernelviz.ir.expr import Const
 from kernelviz.ir.extents import is_constant, sizes_in
 from kernelviz.ir.stmt import For, If, nested
-from kernelviz.lower.pipeline import lower
+from kernelviz.lower.passes import lower
 from kernelviz.schedule.plan import AS_NEEDED
 
 

@@ -12,8 +12,6 @@ from kernelviz.api.on_gpu import GpuCall
 from kernelviz.api.program import Program
 from kernelviz.gpu.device import has_gpu
 
-__all__ = ["CheckResult", "check", "check_on_gpu"]
-
 
 def check(program: Program, arguments: Arguments, function: Callable[..., Any] | None, blocks: Any) -> CheckResult:
     mode = blocks.strip().lower() if isinstance(blocks, str) else "all" if blocks is None else "chosen"

@@ -13,6 +13,7 @@ from typing import Any, Literal, Self
 
 from kernelviz.api import checking, simulation
 from kernelviz.api.arguments import Arguments, complete_arguments, detached, given_arguments, scalars_of
+from kernelviz.api.comparison import CheckResult
 from kernelviz.api.compiled import Resources
 from kernelviz.api.example_sizes import in_whole_clusters
 from kernelviz.api.on_gpu import GpuCall
@@ -47,7 +48,7 @@ class Kernel:
         self._general = self._program = program  # the second has the sizes of `with_args` filled in
         self._defaults: Arguments = {}
         self._reference: Callable[..., Any] | None = None
-        self._last_check: checking.CheckResult | None = None  # on the default arguments; spares `time` a second one
+        self._last_check: CheckResult | None = None  # on the default arguments; spares `time` a second one
 
     @property
     def source(self) -> str:
@@ -164,7 +165,7 @@ class Kernel:
             checked=verdict.status == "ok",
         )
 
-    def check(self, blocks: Any = "auto") -> checking.CheckResult:
+    def check(self, blocks: Any = "auto") -> CheckResult:
         """Compare with NumPy, on seeded inputs or those from `with_args`, and raise WrongResultError on a difference.
 
         It runs on the GPU if there is one. On the simulator, "auto" samples a large grid and "all" runs every

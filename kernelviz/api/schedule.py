@@ -17,7 +17,7 @@ from kernelviz.ir.user_code import user_functions
 from kernelviz.lang.python_text import algorithm_source
 from kernelviz.lang.tensor import Tensor
 from kernelviz.lang.value import ReduceAxis
-from kernelviz.lower.pipeline import lower
+from kernelviz.lower.passes import lower
 from kernelviz.schedule.loops import launch_axis, split_factors
 from kernelviz.schedule.outline import outline
 from kernelviz.schedule.plan import Plan

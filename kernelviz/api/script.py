@@ -23,7 +23,7 @@ from kernelviz.ir.stmt import expressions, statements
 from kernelviz.ir.user_code import user_functions
 from kernelviz.lang.script.kernels import TracedScript, trace_script
 from kernelviz.lang.script.source import Source
-from kernelviz.lower.pipeline import lower_script
+from kernelviz.lower.passes import lower_script
 from kernelviz.sim.seeded import seeded_input
 
 

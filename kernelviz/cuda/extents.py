@@ -23,7 +23,7 @@ from kernelviz.cuda.scanner import (
 from kernelviz.cuda.source_needs import syncs_grid
 from kernelviz.errors import SourceError, suggest
 from kernelviz.hardware.attributes import LaunchAttributes, LaunchBounds, as_cluster
-from kernelviz.hardware.limits import AXES, BLOCK_AXES, THREAD_AXES
+from kernelviz.hardware.limits import AXES, BLOCK_AXES, THREAD_AXES, axis_called
 
 _EXTENT = re.compile(r"/[/*]++\s*+\[\s*+thread_extent\s*+\]([^=]*+)(=?)(.*)", re.I | re.S)
 _SIGNATURE = re.compile(r"//++\s*+(?:GLOBALS\s*+:|LOCAL\s*+:\s*+(\w++)\s*+--)(.*?)->(.*)", re.I)
@@ -69,8 +69,7 @@ class ExtentComments:
         self._found: dict[str, list[tuple[int, str]]] = {}
         for comment in (comment for body in kernel.bodies for comment in comments_in(source, *body)):
             if found := _EXTENT.match(comment[0].removesuffix("*/")):
-                spelled = re.sub(r"\s", "", found[1]).lower()
-                axis = next((known for known in AXES if known.lower() == spelled), None)
+                axis = axis_called(found[1])
                 if not (axis and found[2]):
                     raise SourceError(
                         f"Line {line_at(source, comment.start())} has {found[1].strip()[:80]!r} where an extent "

@@ -7,6 +7,7 @@ import re
 from kernelviz.cuda.scanner import KernelText, blanked, closing, split_list, without_comments
 from kernelviz.hardware.attributes import CLUSTER_BOUND, CLUSTERS
 from kernelviz.hardware.features import Feature
+from kernelviz.hardware.fragments import LDMATRIX
 from kernelviz.ir.async_copies import CP_ASYNC
 
 # A mention of each pattern in one entry suggests the feature.
@@ -22,7 +23,7 @@ _MENTIONS = {
     Feature("cp.async.bulk", 90): (r"\bcp\.async\.bulk\b",),
     Feature("mma.sync of this shape or type", 80): (r"\bmma\.sync[\w.]{0,80}\.(?:m16n8k(?!8\b)|bf16|tf32|f64)",),
     Feature("mma.sync on float8", 89): (r"\bmma\.sync[\w.]{0,80}\.e(?:4m3|5m2)\b",),
-    Feature("ldmatrix", 75): (r"\bldmatrix\.",),
+    LDMATRIX: (r"\bldmatrix\.",),
     Feature("stmatrix", 90): (r"\bstmatrix\.",),
     Feature("WMMA on bfloat16", 80): (r"\bwmma\b", r"nv_bfloat16\b"),
     Feature("WMMA on tf32", 80): (r"\bprecision\s*+::\s*+tf32\b",),

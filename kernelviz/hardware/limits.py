@@ -19,6 +19,12 @@ AXIS_LIMITS = dict(zip(AXES, (2**31 - 1, 65_535, 65_535, 1024, 1024, 64), strict
 MAX_THREADS_PER_BLOCK = 1024
 
 
+def axis_called(name: object) -> str | None:
+    """The axis in CUDA's spelling, whatever the case and spacing of `name`."""
+    spelled = "".join(str(name).lower().split())
+    return next((axis for axis in AXES if axis.lower() == spelled), None)
+
+
 def as_dim3(shape: object, what: str, least: int | None = 1) -> Dim3:
     """An int, or up to three of them, as (x, y, z)."""
     extents = list(shape) if is_sequence(shape) else [shape]

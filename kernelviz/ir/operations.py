@@ -17,11 +17,6 @@ def _erf(x: Any) -> Any:
     return np.vectorize(math.erf, otypes=[x.dtype])(x)[()]
 
 
-def truncated_quotient(a: Any, b: Any) -> Any:
-    """C's integer `/`."""
-    return (a - np.fmod(a, b)) // b
-
-
 # Functions of floats, under the names that CUDA gives their double versions.
 MATH: dict[str, Callable[..., Any]] = {
     "exp": np.exp,

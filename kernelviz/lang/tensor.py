@@ -17,7 +17,13 @@ from kernelviz.lang.functions import where
 from kernelviz.lang.python_text import tensor_text
 from kernelviz.lang.reads import check_tensor
 from kernelviz.lang.sizes import extent_of, shown
-from kernelviz.lang.typing_rules import as_data, check_index_arithmetic, check_size, common_type, convert
+from kernelviz.lang.typing_rules import (
+    as_data,
+    check_index_arithmetic,
+    check_is_index,
+    check_size,
+    convert,
+)
 from kernelviz.lang.value import Operand, Value, term_of
 
 MAX_ELEMENTS = 2**60
@@ -160,10 +166,7 @@ def _as_index(index: object, tensor_name: str) -> Expr:
     if isinstance(index, slice) or index is Ellipsis:
         raise AlgorithmError(f"{tensor_name} cannot be sliced. Give each dimension an index, as in A[i, k].")
     term = term_of(index)
-    if (dtype := common_type([term])).is_float:
-        raise AlgorithmError(
-            f'{tensor_name} is indexed with a {dtype}. Divide with // rather than /, or use .astype("int32").'
-        )
+    check_is_index(term, tensor_name)
     return convert(term, INDEX)
 
 

@@ -187,6 +187,13 @@ def apply(name: str, terms: list[Term]) -> Op:
     return op(_LOGICAL.get(name, name) if dtype is BOOL else name, *args)
 
 
+def check_is_index(term: Term, array: str) -> None:
+    if (dtype := common_type([term])).is_float:
+        raise AlgorithmError(
+            f'{array} is indexed with a {dtype}. Divide with // rather than /, or use .astype("int32").'
+        )
+
+
 def as_condition(term: Term) -> Expr:
     expr = convert(term, common_type([term]))
     return expr if expr.dtype is BOOL else apply("!=", [expr, 0])

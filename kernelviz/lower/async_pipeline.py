@@ -59,7 +59,7 @@ def check_can_be_asynchronous(copy: Placed) -> None:
 
 def pipeline(fetches: Mapping[Placed, Body], parent: Placed, hook: str, needs_barrier: bool) -> Pipeline:
     """`fetches` has each copy's code for the current turn of `hook`."""
-    turn, extent = parent.indices.loop_vars[hook], parent.stage.loops[parent.position_of(hook)].extent
+    turn, extent = parent.indices.loop_vars[hook], parent.stage.loops[parent.stage.position(hook)].extent
     turns, name = as_expr(extent), f"{turn.name}_ahead"
     by_lead = {
         stages - 1: tuple(stmt for copy in copies for stmt in fetches[copy])

@@ -79,7 +79,7 @@ class _Builder:
                 f"once the reduction of {parent.stage.name} is done. "
                 "Attach it outside the reduce loops and any cache_write."
             )
-        inner_axes = [loop.binding for loop in parent.stage.loops[parent.position_of(at) + 1 :] if loop.binding]
+        inner_axes = [loop.binding for loop in parent.stage.loops[parent.stage.position(at) + 1 :] if loop.binding]
         inner_axes = [axis for axis in self._axes.thread_axes if axis in inner_axes]
         enclosing = parent.enclosing_loops(hook)
         storage = plan_storage(stage, reads, enclosing, inner_axes, self._axes)
@@ -87,7 +87,7 @@ class _Builder:
             storage = storage.repeated(2, parent.indices.loop_vars[hook])
             parent.unroll_by_default(hook, 2)  # then each half has a constant address
         elif stage.cache and stage.cache.stages > 1 and hook:
-            turns = largest(parent.stage.loops[parent.position_of(hook)].extent)
+            turns = largest(parent.stage.loops[parent.stage.position(hook)].extent)
             storage = storage.repeated(min(stage.cache.stages, turns), parent.indices.loop_vars[hook])
         placed = self._placed[stage.output] = place_attached(stage, storage, enclosing, self._axes, self._plan)
         placed.hook = hook

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kernelviz.ir.dtypes import BFLOAT16, FLOAT8_E8M0FNU, FLOAT16, FLOAT32, FLOAT64, SMALL_FLOATS, DType
-from kernelviz.ir.expr import COMPARISONS, Const, Expr, Op, cast, op, rewrite, walk
-from kernelviz.ir.stmt import Function, expressions, map_own_expressions, map_statements, statements
+from kernelviz.ir.expr import COMPARISONS, Const, Expr, Op, cast, op, rewrite
+from kernelviz.ir.stmt import Function, map_own_expressions, map_statements, nodes
 from kernelviz.ir.vectors import PAIRED
 
 _NARROW = {FLOAT16, BFLOAT16, *SMALL_FLOATS}
@@ -14,8 +14,7 @@ _NATIVE = {*PAIRED, *COMPARISONS}
 
 
 def widen_narrow_floats(function: Function) -> Function:
-    nodes = [node for stmt in statements(function.body) for expr in expressions(stmt) for node in walk(expr)]
-    if not {node.dtype for node in nodes} & _NARROW:
+    if not {node.dtype for node in nodes(function.body)} & _NARROW:
         return function
     body = map_statements(function.body, lambda stmt: map_own_expressions(stmt, lambda e: rewrite(e, _widen)))
     return replace(function, body=body)

@@ -64,15 +64,12 @@ class Placed:
         return bool(self.stage.cache and self.stage.cache.stages > 1 and self.hook)
 
     def unroll_by_default(self, name: str, count: int) -> None:
-        if (loop := self.stage.loops[self.position_of(name)]).unroll is None:
+        if (loop := self.stage.loops[self.stage.position(name)]).unroll is None:
             self.stage = self.stage.with_loop(loop, replace(loop, unroll=count))
-
-    def position_of(self, loop: str) -> int:
-        return self.stage.position(loop)
 
     def hook_for(self, loop: str) -> str | None:
         """A loop that is bound, or has one turn, has no body of its own: use the serial loop before it."""
-        return next((x.name for x in reversed(self.stage.loops[: self.position_of(loop) + 1]) if is_serial(x)), None)
+        return next((x.name for x in reversed(self.stage.loops[: self.stage.position(loop) + 1]) if is_serial(x)), None)
 
     def depth_of(self, hook: str | None) -> int:
         return 0 if hook is None else [loop.name for loop in self.serial_loops].index(hook) + 1

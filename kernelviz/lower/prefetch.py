@@ -21,7 +21,7 @@ class Prefetch(NamedTuple):
 
 
 def unless_last_turn(parent: Placed, hook: str, body: Body) -> Body:
-    turns = parent.stage.loops[parent.position_of(hook)].extent
+    turns = parent.stage.loops[parent.stage.position(hook)].extent
     return (If(op("<", op("+", parent.indices.loop_vars[hook], 1), as_expr(turns)), body),)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kernelviz.api import inspection
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
+from kernelviz.api.touches import excess
 from kernelviz.api.trace import Trace
 from kernelviz.errors import ArgumentError, SimulationLimitError, SourceError, position_in, suggest, whole_number
 from kernelviz.gpu.timing import Timing
@@ -119,7 +120,7 @@ def plot_memory(
     matching = _matching(list(found), line=line, buffer=getattr(buffer, "name", buffer), op=op)
     if not matching:
         return as_figure([Panel("Memory", "The simulated blocks use neither global nor shared memory.", 600)])
-    request = max(matching, key=lambda r: (r.cost / r.least_cost, r.cost, -r.site.line))
+    request = max(matching, key=lambda r: (*excess(r), -r.site.line))
     launch, *others = found[request].launches
     block = str(request.block) if others else coordinates_text(request.block, launch.grid)
     return as_figure([memory_panel(request, block, found[request].source)])

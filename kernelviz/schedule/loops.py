@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from kernelviz.errors import ScheduleError, is_sequence, suggest, whole_number
-from kernelviz.hardware.limits import AXES, BLOCK_AXES
+from kernelviz.hardware.limits import AXES, BLOCK_AXES, axis_called
 from kernelviz.ir.dtypes import INT64
 from kernelviz.ir.extents import c_text, is_constant, sizes_in
 from kernelviz.schedule.plan import AS_NEEDED, Fuse, Loop, Plan, Split, Stage
@@ -75,9 +75,8 @@ def reorder(plan: Plan, *names: str) -> Plan:
 
 def launch_axis(axis: object) -> str:
     """The axis in CUDA's spelling."""
-    for known in AXES:
-        if known.lower() == str(axis).strip().lower():
-            return known
+    if known := axis_called(axis):
+        return known
     raise ScheduleError(f"Unknown axis {axis!r}. {suggest(axis, AXES, 'axes')}")
 
 

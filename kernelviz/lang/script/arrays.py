@@ -14,11 +14,11 @@ from kernelviz.ir.extents import is_constant
 from kernelviz.ir.linear import row_major
 from kernelviz.ir.stmt import Allocate, Store
 from kernelviz.lang.packed import element_shape, element_type
-from kernelviz.lang.script import vectors
+from kernelviz.lang.script import slices
 from kernelviz.lang.script.tracing import current
 from kernelviz.lang.sizes import shown
 from kernelviz.lang.tensor import placeholder
-from kernelviz.lang.typing_rules import Term, common_type, convert
+from kernelviz.lang.typing_rules import Term, check_is_index, common_type, convert
 from kernelviz.lang.value import Value, term_of
 
 
@@ -95,12 +95,12 @@ class Array:
 
     def __getitem__(self, key: Any) -> Any:
         if _has_slice(key) or self._buffer.dtype in HALF_OF:
-            return vectors.read_slice(self, key)
+            return slices.read_slice(self, key)
         return current("Indexing", on_host=True).read(self._element(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if _has_slice(key) or self._buffer.dtype in HALF_OF:
-            vectors.write_slice(self, key, value)
+            slices.write_slice(self, key, value)
             return
         element, buffer = self._element(key), self._buffer
         current("A store").emit(Store(buffer, element.indices, stored_as(value, buffer.dtype, buffer.name)))
@@ -133,10 +133,7 @@ def flat_index(name: str, shape: tuple[Extent, ...], key: Any) -> Expr:
 
 
 def _index(name: str, term: Term, extent: Extent) -> Expr:
-    if (dtype := common_type([term])).is_float:
-        raise AlgorithmError(
-            f'{name} is indexed with a {dtype}. Divide with // rather than /, or use .astype("int32").'
-        )
+    check_is_index(term, name)
     if not isinstance(term, int):
         return convert(term, INDEX)
     if is_constant(extent) and not -extent <= term < extent:

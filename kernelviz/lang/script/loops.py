@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from kernelviz.errors import AlgorithmError, suggest, whole_number
-from kernelviz.hardware.limits import AXES, AXIS_LIMITS, THREAD_AXES
+from kernelviz.hardware.limits import AXES, AXIS_LIMITS, THREAD_AXES, axis_called
 from kernelviz.ir.dtypes import INDEX, INT32, INT64
 from kernelviz.ir.expr import Const, Expr, Extent, Interval, LaunchIndex, Var, loads
 from kernelviz.ir.extents import is_constant, largest
@@ -47,8 +47,7 @@ class Counter(NamedTuple):
 
 def thread_binding(extent: Any, axis: str) -> Any:
     """`for t in kv.thread_binding(256, "threadIdx.x")` gives each turn to a thread, or on a block axis to a block."""
-    name = next((known for known in AXES if known.lower() == "".join(str(axis).lower().split())), None)
-    if name is None:
+    if (name := axis_called(axis)) is None:
         raise AlgorithmError(f"Unknown axis {axis!r}. {suggest(axis, AXES, 'axes')}")
     count = extent_of(extent, f"The extent of {name}")
     if name in THREAD_AXES and not is_constant(count):
