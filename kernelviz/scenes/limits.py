@@ -15,7 +15,7 @@ from kernelviz.hardware.occupancy import Occupancy, blocks_by_limit, most_regist
 from kernelviz.hardware.residency import Residency, residency
 from kernelviz.hardware.warp import warps_in
 from kernelviz.scenes.scene import ACCENT, ALERT, GREY, NEUTRAL, Box, LegendEntry, Panel, Text, pale
-from kernelviz.sweeps.default_device import default_device
+from kernelviz.sweeps.estimates import default_device
 
 _WIDTH, _ROW, _LEFT, _BAR = 430, 19, 112, 160
 _SLOT, _SLOTS_PER_ROW = 19, 16

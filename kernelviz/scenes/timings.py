@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from kernelviz.gpu.timing import Timing
 from kernelviz.scenes.scene import ACCENT, CLEAR, GREY, Box, LegendEntry, Line, Panel, Text, shortened, text_width
+from kernelviz.sweeps.table import PASSING
 
 _WIDTH, _ROW, _MAX_LABEL = 540, 20, 230
 
@@ -61,7 +62,7 @@ def _bar_of(label: str, row: Mapping[str, Any] | None, column: str) -> _Bar:
         return _Bar(label, None, "…")
     if (value := row[column]) is None:
         reason = row["reason"] or ""
-        return _Bar(label, None, "–" if row["status"] in ("ok", "unchecked") else row["status"], tip=reason[:140])
+        return _Bar(label, None, "–" if row["status"] in PASSING else row["status"], tip=reason[:140])
     if column != "time_ms":
         return _Bar(label, value, f"{value:,}")
     note = " (unchecked)" * (row["status"] == "unchecked")

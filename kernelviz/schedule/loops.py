@@ -103,7 +103,7 @@ def unroll(plan: Plan, name: str, count: int | None = None) -> Plan:
     if loop.binding:
         raise ScheduleError(f"Cannot unroll loop {name!r}: it is bound to {loop.binding}, so it is not a serial loop.")
     if loop.is_vector or loop.tensor_core:
-        raise ScheduleError(f"Cannot unroll loop {name!r}: it is already {_state(loop)}. Remove that step.")
+        raise ScheduleError(f"Cannot unroll loop {name!r}: it is already {loop.state}. Remove that step.")
     if not count and _is_symbolic(loop):
         raise ScheduleError(
             f"Cannot unroll all of loop {name!r}: its extent is not a constant. Give a count, or split it."
@@ -173,17 +173,8 @@ def _check_can_reshape(plan: Plan, stage: Stage, loop: Loop, action: str) -> Non
         )
 
 
-def _state(loop: Loop) -> str:
-    """What a step has already made of the loop, if anything."""
-    if loop.binding:
-        return f"bound to {loop.binding}"
-    if loop.is_vector or loop.tensor_core:
-        return "vectorized" if loop.is_vector else "tensorized"
-    return "" if loop.unroll is None else "marked for unrolling"
-
-
 def _check_plain(loop: Loop, action: str) -> None:
-    if state := _state(loop):
+    if state := loop.state:
         way_out = "Remove that step." if action in ("bind", "vectorize") else f"Move the {action} before that step."
         raise ScheduleError(f"Cannot {action} loop {loop.name!r}: it is already {state}. {way_out}")
 

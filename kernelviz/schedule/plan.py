@@ -29,6 +29,15 @@ class Loop:
     is_vector: bool = False
     tensor_core: str | None = None  # "mma" or "wmma", on the three loops that a warp does at once
 
+    @property
+    def state(self) -> str:
+        """What a step has already made of it, if anything."""
+        if self.binding:
+            return f"bound to {self.binding}"
+        if self.is_vector or self.tensor_core:
+            return "vectorized" if self.is_vector else "tensorized"
+        return "" if self.unroll is None else "marked for unrolling"
+
 
 @dataclass(frozen=True)
 class Split:

@@ -59,8 +59,7 @@ def tensorize(plan: Plan, name: str, instruction: Family = "mma") -> Plan:
             "are the three innermost, and name the first of them."
         )
     for inner in inside:
-        if inner.binding or inner.is_vector or inner.unroll is not None:
-            state = f"bound to {inner.binding}" if inner.binding else "vectorized" if inner.is_vector else "unrolled"
+        if state := inner.state:
             raise ScheduleError(
                 f"Cannot tensorize loop {inner.name!r}: it is {state}, but the instruction decides which lane does "
                 "what. Remove that step."

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelviz.hardware.fragments import ROW_BYTES, Fragment, Multiplication, Shape
-from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
+from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE, warps_in
 from kernelviz.sim import poison
 from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both, narrowed, rows_of
 from kernelviz.sim.machine import Machine
@@ -214,15 +214,19 @@ def _ldmatrix_order(count: int, is_transposed: bool) -> tuple[Fragment, Array]:
 
 
 def _stacked(batch: Batch, values: Sequence[Lanes], dtype: np.dtype[Any]) -> Array:
-    warps = -(-batch.threads // WARP_SIZE)
+    warps = warps_in(batch.threads)
     stacked = np.zeros((rows_of(*values), warps * WARP_SIZE, len(values)), dtype)
     for position, value in enumerate(values):
         stacked[:, : batch.threads, position] = value.view(dtype)
     return stacked.reshape(len(stacked), warps, WARP_SIZE, -1)
 
 
+def _bits(batch: Batch, registers: Sequence[Lanes]) -> Array:
+    return _stacked(batch, [plain(register) for register in registers], np.dtype(f"u{registers[0].dtype.itemsize}"))
+
+
 def _elements(batch: Batch, registers: Sequence[Lanes], fragment: Fragment) -> Array:
-    bits = _stacked(batch, [plain(register) for register in registers], np.dtype(f"u{registers[0].dtype.itemsize}"))
+    bits = _bits(batch, registers)
     return (bits & _TF32_BITS if fragment.element == "tf32" else bits).view(fragment.dtype)
 
 
@@ -247,10 +251,9 @@ def _taken(by_warp: Array, order: Array) -> Array:
 
 def _gathered(batch: Batch, registers: Sequence[Lanes], order: Array, fragment: Fragment, mask: Mask) -> list[Lanes]:
     """New registers, whose elements are those at `order` among all that the warp holds in `registers`."""
-    bits = _stacked(batch, [plain(register) for register in registers], np.dtype(f"u{registers[0].dtype.itemsize}"))
     is_poisoned = any(type(register) is Poisoned for register in registers)
     origins = _taken(_origins(batch, registers, fragment), order) if is_poisoned else None
-    return _registers(batch, _taken(bits.view(fragment.dtype), order), origins, fragment, mask)
+    return _registers(batch, _taken(_bits(batch, registers).view(fragment.dtype), order), origins, fragment, mask)
 
 
 def _registers(batch: Batch, elements: Array, origins: Array | None, fragment: Fragment, mask: Mask) -> list[Lanes]:

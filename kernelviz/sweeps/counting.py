@@ -83,9 +83,8 @@ def _count_built(program: Program, arguments: Arguments) -> Counts:
         short.module = replace(module, functions=functions, line_of=line_of)
         chosen = _sample(launch, count_steps(body))
         own: Arguments = {**stage_arguments(function, arguments, reference)}
-        if _has_large_arrays(
-            arguments
-        ):  # earlier stages would be slow to work out, and a float seldom picks an address
+        # Earlier stages would be slow to work out, and a float seldom picks an address.
+        if _has_large_arrays(arguments):
             own |= {b.name: arguments[b.name] for b in function.parameters if b.definition and b.dtype.is_float}
         trace = simulate(short, own, {position: chosen}, Options(check=False))
         _add(totals, trace, launch.blocks / len(chosen), {module.line_of[s]: scale for s, scale in scales.items()})

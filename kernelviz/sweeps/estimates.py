@@ -5,7 +5,7 @@ from __future__ import annotations
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.work import Work
 from kernelviz.errors import ArgumentError, LaunchError, SourceError, suggest
-from kernelviz.hardware.devices import DEVICES
+from kernelviz.hardware.devices import DEVICES, find_device
 from kernelviz.hardware.peaks import card_names, find_card, limits_of
 
 DEFAULT_DEVICE = "T4"  # the GPU that a learner is most likely to be lent
@@ -18,6 +18,14 @@ def checked_device(device: object) -> str | None:
         known = dict.fromkeys([*card_names(), *DEVICES])
         raise ArgumentError(f"Unknown device {device!r}. {suggest(device, known, 'devices')}")
     return name
+
+
+def default_device(*kernels: Kernel) -> str:
+    """`DEFAULT_DEVICE`, or if that lacks what the kernels use, the oldest GPU that has it."""
+    own = (kernel._program.code.capability for kernel in kernels if not kernel._program.device)
+    built_for = (feature.capability for kernel in kernels for feature in kernel._program.code.features)
+    needed = max([find_device(DEFAULT_DEVICE).capability, *own, *built_for])
+    return next(name for name, device in DEVICES.items() if device.capability >= needed)
 
 
 def short_name(device: str) -> str:

@@ -21,7 +21,6 @@ from kernelviz.gpu.device import Gpu
 from kernelviz.gpu.timing import TimingOptions
 from kernelviz.sweeps import estimates
 from kernelviz.sweeps.counting import Counts, count_accesses
-from kernelviz.sweeps.default_device import default_device
 from kernelviz.sweeps.gpu_turn import ContextLost, ContextLostByThis, local_gpu, time_on
 from kernelviz.sweeps.quick_check import check_on_simulator
 from kernelviz.sweeps.records import Record
@@ -128,7 +127,7 @@ class _Evaluation:
         timer, built_for = record.device if record else gpu.name if gpu else None, self._kernel._program.device
         choices = (self._settings.device, timer, self._job.fallback_device, built_for.name if built_for else None)
         device = self._result.estimated_for = estimates.short_name(
-            next(filter(None, choices), None) or default_device(self._kernel)
+            next(filter(None, choices), None) or estimates.default_device(self._kernel)
         )
         is_timer = timer is not None and estimates.short_name(timer) == device
         self._result.lower_bound_ms = estimates.lower_bound_ms(

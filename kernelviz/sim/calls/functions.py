@@ -12,7 +12,7 @@ from kernelviz.ir.user_code import UserFunction
 from kernelviz.sim import poison
 from kernelviz.sim.calls.registry import Evaluate, runs
 from kernelviz.sim.lanes import Mask
-from kernelviz.sim.ptx.printf import format_text, printing_threads
+from kernelviz.sim.printf import format_text, printing_threads
 
 if TYPE_CHECKING:
     from kernelviz.sim.ir_engine import IrEngine

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from kernelviz.ir.calls import Atomic, Fence, SyncWarp, Vote
 from kernelviz.ir.expr import Call
-from kernelviz.sim import warp_calls
+from kernelviz.sim import atomics, warp_calls
 from kernelviz.sim.calls.registry import Evaluate, runs
 from kernelviz.sim.lanes import Lanes, Mask
-from kernelviz.sim.ptx import atomics
 
 if TYPE_CHECKING:
     from kernelviz.sim.ir_engine import IrEngine

@@ -67,13 +67,13 @@ class ClusterAddressSpace(AddressSpace):
             if (unsafe := time >= machine.ordering.taken_up.get("cluster", 0)).any():
                 self._report_no_owner(name, line, unsafe, row, "may have exited by then", "before the kernel's end")
 
-    def _targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
+    def targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
         machine, batch = self._machine, self._machine.batch
         address = machine.defined(address, mask, "forms an address from", line).view(S64)
         number = address >> addresses.RANGE_BITS
         tag = np.where((number > 0) & (number < addresses.SHARED_RANGES), _tag(address), 0)
         if not both(mask, tag != 0).any():
-            yield from super()._targets(address, size, op, mask, line)
+            yield from super().targets(address, size, op, mask, line)
             return
         if (outside := both(mask, tag > batch.cluster_blocks)).any():
             text = (
@@ -85,7 +85,7 @@ class ClusterAddressSpace(AddressSpace):
                 return
         rank = np.clip(tag - 1, 0, batch.cluster_blocks - 1)
         row = np.where(tag == 0, batch.rows, self._row_of_rank[batch.rows // batch.cluster_blocks, rank])
-        for buffer, offset, threads in super()._targets(address - (tag << _TAG_SHIFT), size, op, mask, line):
+        for buffer, offset, threads in super().targets(address - (tag << _TAG_SHIFT), size, op, mask, line):
             if isinstance(buffer, DistributedBuffer):
                 self._note_visit(buffer.name, line, both(threads, row != batch.rows), row)
                 buffer.rows_away = row - batch.rows

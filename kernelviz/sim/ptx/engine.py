@@ -171,8 +171,7 @@ class PtxEngine:
     def _wake_others(self, group: Group) -> None:
         self.has_signalled = False
         if not self.has_polled or not group.polls:
-            for other in self._ready.values():
-                other.is_yielding = False
+            self._wake_all()
 
     def _end_latch(self, group: Group, frame: Frame) -> list[Group]:
         self.machine.spend(0, group.mask, line_of(group), STEP_LIMIT)

@@ -9,12 +9,12 @@ import numpy as np
 
 from kernelviz.sim import poison
 from kernelviz.sim.async_copies import Source
+from kernelviz.sim.atomics import Update
 from kernelviz.sim.lanes import Lanes, Mask, both, narrowed
 from kernelviz.sim.local import LocalBuffer
 from kernelviz.sim.machine import Machine
 from kernelviz.sim.memory import GlobalBuffer, Region, SharedBuffer
 from kernelviz.sim.ptx import addresses
-from kernelviz.sim.ptx.atomics import Update
 from kernelviz.sim.ptx.semantics import S64, Type
 
 _MAX_TEXT = 4096
@@ -30,7 +30,7 @@ class AddressSpace:
         self, address: Lanes, dtype: Type, count: int, mask: Mask, line: int, sync: Callable[[Region], bool]
     ) -> list[Lanes]:
         result = None
-        for buffer, offset, threads in self._targets(address, dtype.itemsize, "load", mask, line):
+        for buffer, offset, threads in self.targets(address, dtype.itemsize, "load", mask, line):
             if isinstance(buffer, LocalBuffer):
                 values = [buffer.load(offset + n * dtype.itemsize, dtype, threads, line) for n in range(count)]
             else:
@@ -56,7 +56,7 @@ class AddressSpace:
         is_alone: bool,
     ) -> None:
         size = values[0].dtype.itemsize
-        for buffer, offset, threads in self._targets(address, size, "store", mask, line):
+        for buffer, offset, threads in self.targets(address, size, "store", mask, line):
             if isinstance(buffer, LocalBuffer):
                 for n, value in enumerate(values):
                     buffer.store(offset + n * size, value, threads, line, is_everyone=is_alone and threads is mask)
@@ -65,7 +65,7 @@ class AddressSpace:
 
     def atomic(self, address: Lanes, operands: Sequence[Lanes], update: Update, mask: Mask, line: int) -> Lanes:
         machine, result = self._machine, np.zeros((), operands[0].dtype)[()]
-        for buffer, offset, threads in self._targets(address, result.itemsize, "atomic", mask, line):
+        for buffer, offset, threads in self.targets(address, result.itemsize, "atomic", mask, line):
             if isinstance(buffer, LocalBuffer):
                 text = "uses an atomic on its own local variable. Atomics work only on global and shared memory."
                 machine.reporter.add("out-of-bounds", line, machine.batch.first_of(threads), text)
@@ -86,12 +86,12 @@ class AddressSpace:
             asked = machine.batch.pick(nbytes, machine.batch.first_of(too_many))
             report(too_many, f"of {size} bytes with a source size of {asked}. Keep that from 0 to {size}.")
         if (reading := narrowed(mask, nbytes > 0)) is not False:
-            for buffer, offset, threads in self._targets(origin, 1, "load", reading, line):
+            for buffer, offset, threads in self.targets(origin, 1, "load", reading, line):
                 if isinstance(buffer, GlobalBuffer):
                     sources.append(Source(buffer, offset, threads, np.minimum(nbytes, size)))
                 else:
                     report(threads, "whose source is not in global memory. cp.async copies only global to shared.")
-        for buffer, offset, threads in self._targets(to, 1, "store", mask, line):
+        for buffer, offset, threads in self.targets(to, 1, "store", mask, line):
             if isinstance(buffer, SharedBuffer):
                 own = [s._replace(mask=part) for s in sources if (part := _common(s.mask, threads)) is not False]
                 machine.copies.start(buffer, offset, own, size, threads, line)
@@ -126,7 +126,7 @@ class AddressSpace:
             buffer = self.ranges[number] = buffer()
         return buffer
 
-    def _targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
+    def targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
         """Each buffer that is addressed, the position in it (bytes if local, else elements), and the threads."""
         machine = self._machine
         address = machine.defined(address, mask, "forms an address from", line)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelviz.sim import poison
+from kernelviz.sim import atomics, poison
 from kernelviz.sim.local import read_cells
-from kernelviz.sim.ptx import addresses, atomics, float_ops
+from kernelviz.sim.ptx import addresses, float_ops
 from kernelviz.sim.ptx.copy_steps import CopyStepWriter
 from kernelviz.sim.ptx.parser import Address, Literal, Operand
-from kernelviz.sim.ptx.semantics import S64, TYPES, Modifiers, Unsupported, signed
+from kernelviz.sim.ptx.semantics import S64, TYPES, Modifiers, Type, Unsupported, signed
 from kernelviz.sim.ptx.steps import as_type, pure_step
 
 if TYPE_CHECKING:
@@ -39,10 +39,7 @@ class MemoryStepWriter(CopyStepWriter):
         assert isinstance(operand, Address)
         base, offset = operand
         if place := self._layout.locate(base, offset):
-            slot, (number, within) = self._scratch_slot(), place
-            self.steps.append(
-                lambda r, engine: r.__setitem__(slot, addresses.start_of(engine.frame.first_local + number) + within)
-            )
+            self._take_local_address(slot := self._scratch_slot(), *place)
             return slot
         if base in self._image.range_of:
             return self._registers.constant(addresses.start_of(self._image.range_of[base]) + offset)
@@ -50,6 +47,10 @@ class MemoryStepWriter(CopyStepWriter):
         if space and space.startswith("shared"):
             return self._derived(lambda a: addresses.shared_to_generic(a + offset), slot, S64)
         return self._derived(lambda a: a + offset, slot, S64) if offset else slot
+
+    def _fields_at(self, address: Address, dtype: Type, count: int) -> tuple[int, list[int]]:
+        """A parameter's slot, and the offsets of `count` values in it."""
+        return self._registers[str(address.base)], [address.offset + n * dtype.itemsize for n in range(count)]
 
     def _op_cvta(self, m: Modifiers, _line: int) -> None:
         is_to_space, is_shared = m.take("to"), m.need(*_SPACES).startswith("shared")
@@ -96,11 +97,8 @@ class MemoryStepWriter(CopyStepWriter):
         results, count = [self._registers[str(name)] for name in names], len(names)
         assert isinstance(address, Address)
         loaded = signed(dtype)
-        if address.base in self._registers and address.base not in self._registers.types:
-            cells, offsets = (
-                self._registers[str(address.base)],
-                [address.offset + n * dtype.itemsize for n in range(count)],
-            )
+        if self._is_parameter(address.base):
+            cells, offsets = self._fields_at(address, dtype, count)
 
             def step(r: list[Any], engine: PtxEngine) -> None:
                 fields = r[cells]
@@ -129,11 +127,8 @@ class MemoryStepWriter(CopyStepWriter):
         (space, order), dtype, (address, data) = self._memory_form(m), signed(m.type), m.operands[:2]
         sources = [self.source(operand, dtype) for operand in (data if isinstance(data, list) else [data])]
         assert isinstance(address, Address)
-        if address.base in self._registers and address.base not in self._registers.types:
-            cells, offsets = (
-                self._registers[str(address.base)],
-                [address.offset + n * dtype.itemsize for n in range(len(sources))],
-            )
+        if self._is_parameter(address.base):
+            cells, offsets = self._fields_at(address, dtype, len(sources))
 
             def step(r: list[Any], engine: PtxEngine) -> None:
                 r[cells] = {**r[cells], **{offset: r[slot] for offset, slot in zip(offsets, sources, strict=True)}}

@@ -70,7 +70,6 @@ class Body:
 @dataclass(eq=False)
 class Function:
     name: str
-    is_kernel: bool
     parameters: list[Variable]
     results: list[Variable]
     text: str
@@ -95,7 +94,7 @@ _DECLARATION = re.compile(
     r"(?P<name>[\w$%]+)(?P<dimensions>(?:\[\d*\])*)(?:\s*=\s*(?P<initial>[^;]*))?"
 )
 _FUNCTION_HEAD = re.compile(
-    r"\.(?P<kind>entry|func)\s+(?:\((?P<results>[^)]*)\)\s*)?(?P<name>[\w$]+)\s*(?:\((?P<parameters>[^)]*)\))?"
+    r"\.(?:entry|func)\s+(?:\((?P<results>[^)]*)\)\s*)?(?P<name>[\w$]+)\s*(?:\((?P<parameters>[^)]*)\))?"
     r"[^{;]*(?P<end>[{;])"
 )
 _STATEMENT = re.compile(r"\s*(?:(?P<brace>[{}])|(?P<label>[\w$]+)\s*:(?!:)|\.loc\s(?P<loc>[^\n]*)|(?P<rest>[^;]*);)")
@@ -119,7 +118,6 @@ def parse_ptx(text: str, source_name: str) -> PtxModule:
         if head["end"] == "{":
             functions[head["name"]] = Function(
                 head["name"],
-                head["kind"] == "entry",
                 _variables(head["parameters"] or ""),
                 _variables(head["results"] or ""),
                 code[head.end() : _closing_brace(code, head.end())],

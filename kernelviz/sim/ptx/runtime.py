@@ -10,8 +10,8 @@ import numpy as np
 from kernelviz.sim.lanes import Lanes, Mask
 from kernelviz.sim.machine import Machine, StopLaunch
 from kernelviz.sim.poison import plain
+from kernelviz.sim.printf import format_text, printing_threads
 from kernelviz.sim.ptx.memory import AddressSpace
-from kernelviz.sim.ptx.printf import format_text, printing_threads
 
 
 def _printf(machine: Machine, memory: AddressSpace, mask: Mask, _line: int, template: Lanes, packed: Lanes) -> Lanes:

@@ -53,10 +53,7 @@ class StepWriter:
         m = Modifiers(instruction)
         special = getattr(self, f"_op_{instruction.opcode}", None)
         if place := self._layout.address_taken(instruction):
-            slot, (number, offset) = self._registers[str(m.operands[0])], place
-            self.steps.append(
-                lambda r, engine: r.__setitem__(slot, addresses.start_of(engine.frame.first_local + number) + offset)
-            )
+            self._take_local_address(self._registers[str(m.operands[0])], *place)
         elif special:
             special(m, instruction.line)
         else:
@@ -86,6 +83,14 @@ class StepWriter:
             return slot
         narrowed = unsigned(dtype)
         return self._derived(lambda a: a.astype(narrowed), slot, np.dtype(f"u{size}"))
+
+    def _is_parameter(self, name: object) -> bool:
+        return name in self._registers and name not in self._registers.types
+
+    def _take_local_address(self, slot: int, variable: int, offset: int) -> None:
+        self.steps.append(
+            lambda r, engine: r.__setitem__(slot, addresses.start_of(engine.frame.first_local + variable) + offset)
+        )
 
     def _scratch_slot(self) -> int:
         if self._scratch_used == len(self._scratch):
@@ -158,7 +163,7 @@ class StepWriter:
             for position, name in enumerate(target):
                 unpack = functools.partial(lambda shift, a: (a >> shift).astype(part), 8 * part.itemsize * position)
                 self.steps.append(pure_step(unpack, self._registers[str(name)], [slot], (whole,)))
-        elif source in self._registers and source not in self._registers.types:  # the address of a parameter
+        elif self._is_parameter(source):  # its address
             result, cells = self._registers[str(target)], self._registers[str(source)]
             self.steps.append(lambda r, engine: r.__setitem__(result, engine.calls.copy_to_local(r[cells])))
         else:

@@ -148,7 +148,7 @@ def _assign(registers: list[Any], slots: Sequence[int], values: Sequence[Lanes])
 
 
 def _places(engine: PtxEngine, address: Lanes, line: int) -> Iterator[tuple[Region, Lanes, Mask]]:
-    for buffer, offset, threads in engine.memory._targets(address, 1, "load", engine.mask, line):
+    for buffer, offset, threads in engine.memory.targets(address, 1, "load", engine.mask, line):
         if isinstance(buffer, Region):
             yield buffer, offset, threads
         else:

@@ -10,9 +10,9 @@ import numpy as np
 
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE, ShuffleMode
 from kernelviz.sim import poison, warp_calls
+from kernelviz.sim.atomics import COMBINERS
 from kernelviz.sim.lanes import Lanes, Mask, both
 from kernelviz.sim.machine import Machine
-from kernelviz.sim.ptx.atomics import COMBINERS
 from kernelviz.sim.ptx.parser import names_in
 from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.semantics import PRED, S32, U32, Modifiers, Type, Unsupported

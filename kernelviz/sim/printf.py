@@ -10,7 +10,6 @@ import numpy as np
 
 from kernelviz.sim.lanes import Mask
 from kernelviz.sim.machine import Machine
-from kernelviz.sim.ptx.semantics import F64, S32, S64, U32, U64, Type
 
 _SPECIFIER = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXeEfFgGaAcsp%])")
 _MAX_FIELD = 1024
@@ -28,12 +27,13 @@ def printing_threads(machine: Machine, mask: Mask) -> Iterator[tuple[int, int]]:
             yield row, thread
 
 
-def format_text(template: str, read: Callable[[int, Type], Any], read_text: Callable[[int], str]) -> str:
+def format_text(template: str, read: Callable[[int, np.dtype[Any]], Any], read_text: Callable[[int], str]) -> str:
     """`read(offset, dtype)` gives an argument from the packed list, where each is aligned to its size."""
     offset = 0
 
-    def take(dtype: Type) -> Any:
+    def take(type_name: str) -> Any:
         nonlocal offset
+        dtype = np.dtype(type_name)
         offset += -offset % dtype.itemsize + dtype.itemsize
         return read(offset - dtype.itemsize, dtype).item()
 
@@ -42,17 +42,17 @@ def format_text(template: str, read: Callable[[int, Type], Any], read_text: Call
         if kind == "%":
             return "%"
         width, precision = (
-            part and str(np.clip(take(S32) if part == "*" else int(part), -_MAX_FIELD, _MAX_FIELD))
+            part and str(np.clip(take("int32") if part == "*" else int(part), -_MAX_FIELD, _MAX_FIELD))
             for part in (width, precision)
         )
         layout = f"%{flags}{width}{'' if precision is None else '.' + precision.lstrip('-')}"
         if kind in "sp":
-            address = take(S64)
+            address = take("int64")
             return str((layout + "s") % (read_text(address) if kind == "s" else hex(address)))
         if kind in "eEfFgGaA":
-            return str((layout + "s") % take(F64).hex() if kind in "aA" else (layout + kind) % take(F64))
+            return str((layout + "s") % take("float64").hex() if kind in "aA" else (layout + kind) % take("float64"))
         is_long, is_signed = length in ("l", "ll", "z", "j", "t"), kind in "di"
-        value = take((S64 if is_signed else U64) if is_long else (S32 if is_signed else U32))
+        value = take(f"{'int' if is_signed else 'uint'}{64 if is_long else 32}")
         if length in ("h", "hh"):
             value = np.int64(value).astype(f"{'i' if is_signed else 'u'}{2 if length == 'h' else 1}").item()
         return str((layout + kind) % (value & 0xFF if kind == "c" else value))
