@@ -8,7 +8,7 @@ import pytest
 import kernelviz as kv
 from kernelviz.ir.expr import TRUE, Const, Load, Reduce, constant, op, rewrite
 from kernelviz.ir.stmt import For, If, map_own_expressions, map_statements
-from kernelviz.lower import pipeline
+from kernelviz.lower import passes
 from kernelviz.sim.reference import Reference
 from kernelviz.sim.sources import GivenArray
 
@@ -27,7 +27,7 @@ def miscompile(monkeypatch):
         def broken(function):
             return replace(function, body=map_statements(function.body, change))
 
-        monkeypatch.setattr(pipeline, "PASSES", (broken, *pipeline.PASSES))
+        monkeypatch.setattr(passes, "PASSES", (broken, *passes.PASSES))
 
     return install
 

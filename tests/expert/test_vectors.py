@@ -7,7 +7,7 @@ from kernels_under_test import assert_gives, per_request, whole_numbers
 import kernelviz as kv
 from kernelviz.ir.expr import op
 from kernelviz.ir.stmt import VectorLoad, map_statements
-from kernelviz.lower import pipeline
+from kernelviz.lower import passes
 from kernelviz.lower.vectorize import vectorize
 
 
@@ -89,7 +89,7 @@ def test_the_ir_engine_finds_a_misaligned_vector(monkeypatch):
     def broken(function):
         return dataclasses.replace(function, body=map_statements(vectorize(function).body, one_further))
 
-    monkeypatch.setattr(pipeline, "PASSES", [broken if step is vectorize else step for step in pipeline.PASSES])
+    monkeypatch.setattr(passes, "PASSES", [broken if step is vectorize else step for step in passes.PASSES])
     kernel = doubled_rows(2, 8).build()
     (finding,) = kernel.simulate(strict=False).findings
     assert (finding.kind, finding.buffer, finding.element, finding.threads) == ("misaligned", "A", 1, ((0, 0),))

@@ -8,7 +8,7 @@ import pytest
 import kernelviz as kv
 from kernelviz.ir.expr import op
 from kernelviz.ir.stmt import If, map_statements
-from kernelviz.lower import pipeline
+from kernelviz.lower import passes
 
 pytestmark = pytest.mark.nvrtc
 X = np.arange(1, 9, dtype=np.float32)
@@ -146,8 +146,8 @@ def test_a_sample_of_a_built_kernel_sees_a_short_guard(monkeypatch):
     def shorten(stmt):
         return replace(stmt, condition=op("<", stmt.condition.args[0], 10_000)) if isinstance(stmt, If) else stmt
 
-    passes = (lambda function: replace(function, body=map_statements(function.body, shorten)), *pipeline.PASSES)
-    monkeypatch.setattr(pipeline, "PASSES", passes)
+    broken = (lambda function: replace(function, body=map_statements(function.body, shorten)), *passes.PASSES)
+    monkeypatch.setattr(passes, "PASSES", broken)
     with pytest.raises(kv.WrongResultError, match="wrote only 10,000"):
         schedule.bind("i_0", "blockIdx.x").bind("i_1", "threadIdx.x").build().check()
 
