@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernelviz.api.launch_rules import residency_of
 from kernelviz.api.program import Program
 from kernelviz.cuda.launch import Launch
@@ -33,7 +35,7 @@ _Room = Callable[[Launch], float]
 @dataclass(frozen=True, repr=False)
 class SizeLimit:
     value: int  # the largest size that launches
-    axis: str | None  # what stops the next: an axis, "threads per block", "resident blocks", or None if nothing does
+    axis: str | None  # what stops the next: an axis, "threads per block", "resident blocks", "type", or None
     launch: int | None  # the position of the launch that it stops
     best_order: str  # "zyx" puts on x the extent that is now on z, and on z the one that is now on x
     best_value: int  # the largest size with that order
@@ -41,6 +43,8 @@ class SizeLimit:
     def __repr__(self) -> str:
         if self.axis is None:
             return "No launch limit stops this size."
+        if self.axis == "type":
+            return f"The largest size that launches is {self.value:,}: its C type holds no more."
         obstacle = "the limit on resident blocks" if self.axis == "resident blocks" else self.axis
         text = f"The largest size that launches is {self.value:,}: {obstacle} stops the next."
         moves = [f"{old} to {new}" for new, old in zip("xyz", self.best_order, strict=True) if old != new]
@@ -72,19 +76,21 @@ def max_size_of(program: Program, name: str, others: Mapping[str, Any]) -> SizeL
     def room(launch: Launch) -> int:
         return residency_of(launch, program.shared_bytes(launch), program.device, program.code).blocks
 
-    return _size_limit(launches, room)
+    has_types = program.module or program.code.is_available  # those of CUDA source come from the compiler
+    types = [p.dtype for p in program.parameters if p.name == name] if has_types else []
+    return _size_limit(launches, room, min([MAX_SIZE, *(int(np.iinfo(t).max) for t in types if t.kind in "iu")]))
 
 
-def _size_limit(launches: Callable[[int], Any], room: _Room) -> SizeLimit:
-    """`room` says how many blocks of a cooperative launch can be resident."""
+def _size_limit(launches: Callable[[int], Any], room: _Room, most: int = MAX_SIZE) -> SizeLimit:
+    """`room` says how many blocks of a cooperative launch can be resident, and `most` what the size's type holds."""
 
     def shapes(size: int) -> _Shapes:
         return _as_shapes(launches(size), room)
 
     orders = sorted(map("".join, itertools.permutations("xyz")), key=lambda order: sum(map(str.__ne__, order, "xyz")))
-    reach = {order: _largest(shapes, order) for order in orders}
+    reach = {order: min(_largest(shapes, order), most) for order in orders}
     value, best = reach["xyz"], max(orders, key=reach.__getitem__)
-    position, axis = _obstacle(shapes(value + 1), "xyz") or (None, None)
+    position, axis = _obstacle(shapes(value + 1), "xyz") or (None, "type" if value < MAX_SIZE else None)
     if not value:
         raise LaunchError(f"No size launches: even at 1, {axis} is above its limit.")
     return SizeLimit(value, axis, position, best, reach[best])

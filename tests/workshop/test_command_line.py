@@ -130,6 +130,14 @@ def test_show_gives_each_extent_its_limit_and_the_largest_size(command):
     assert "rows: The largest size that launches is 524,280: blockIdx.y stops the next." in printed
 
 
+def test_the_largest_size_is_one_that_its_type_holds(command):
+    path = ROOT / "notebooks" / "kernels" / "blend.cu"
+    assert "launches is 2,147,483,647: its C type holds no more." in command("show", path)[1]
+    limit = kv.load(path).max_size("n")
+    assert (limit.value, limit.best_value, limit.axis) == (2**31 - 1, 2**31 - 1, "type")
+    assert kv.load(path).with_args(n=limit.value).grid == (2**24, 1, 1)
+
+
 def test_the_largest_size_is_found_where_small_ones_give_no_blocks(command):
     path = ROOT / "notebooks" / "kernels" / "transpose.cu"
     assert "largest size that launches is 2,097,151" in command("show", path)[1]
