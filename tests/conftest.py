@@ -46,12 +46,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def printed_sources():
     """The CUDA that `Schedule.build` has printed, and that is still to be compiled."""
-    sources, build = [], kv.Schedule.build
+    sources, build = set(), kv.Schedule.build
 
     @functools.wraps(build)
     def recording_build(*args, **kwargs):
         kernel = build(*args, **kwargs)
-        sources.append((kernel.source, kernel._program.code._arch))
+        sources.add((kernel.source, kernel._program.code._arch))
         return kernel
 
     with pytest.MonkeyPatch.context() as patch:

@@ -222,7 +222,7 @@ def test_odd_stage_and_loop_names():
 @pytest.mark.nvrtc
 def test_what_a_test_builds_is_queued_for_nvrtc(printed_sources):
     source = kv.Schedule(kv.compute(1, lambda i: i)).build().source
-    assert printed_sources[-1] == (source, "compute_75")
+    assert (source, "compute_75") in printed_sources
 
 
 @pytest.mark.nvrtc

@@ -103,7 +103,7 @@ def test_moves_do_not_add_up(explore, monkeypatch):
     finally:
         tracemalloc.stop()
     # A leak shows in every hundred moves. One of Python's own tables may double in any one.
-    assert first[:2] == second[:2] == third[:2] and min(second[2] - first[2], third[2] - second[2]) < 50_000
+    assert first[:2] == second[:2] == third[:2] and min(second[2] - first[2], third[2] - second[2]) < 15_000
 
 
 @pytest.mark.parametrize("call", ["kv.explore(row_sum())", "kv.shuffle_explorer()"])
