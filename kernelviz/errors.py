@@ -33,7 +33,7 @@ class KernelvizError(Exception):
             error = error.__cause__
         own = [frame for frame in frames if not _NOT_THE_USERS.search(frame.filename)]
         lines = [f"{_place_of(frame)}:  {frame.line}" for frame in own]
-        return [*lines, f"\x1b[1;31m{type(self).__name__}\x1b[0m: {self}"]
+        return [*lines, f"\x1b[1;31m{type(self).__name__}\x1b[0m: {self}", *getattr(self, "__notes__", ())]
 
 
 class AlgorithmError(KernelvizError):

@@ -42,6 +42,8 @@ def test_a_notebook_shows_the_users_frames_and_none_of_ours():
     outer, inner, message = raised.value._render_traceback_()
     assert outer.endswith(".check()") and inner.endswith('in reference:  return kv.Schedule(Y).split("k", 4)')
     assert message.endswith(str(raised.value))
+    raised.value.add_note("A note, such as a sweep adds.")
+    assert raised.value._render_traceback_()[-2:] == [message, "A note, such as a sweep adds."]
 
 
 def test_the_explorer_finds_a_missing_guard_in_the_last_block():
