@@ -93,7 +93,7 @@ class Trace:
         if not (chosen := [totals[site] for site in sites if op is None or site.op == str(op).strip().lower()]):
             ops = dict.fromkeys(site.op for site in sites)
             raise ArgumentError(f"{name} had no {op!r} request. {suggest(op, ops, 'operations')}")
-        return sum(one.sectors + one.wavefronts for one in chosen) / max(sum(one.requests for one in chosen), 1)
+        return sum(one.cost for one in chosen) / max(sum(one.requests for one in chosen), 1)
 
     @cached_property
     def shuffles(self) -> pd.DataFrame:

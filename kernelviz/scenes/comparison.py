@@ -79,7 +79,7 @@ def profile_of(kernel: Kernel, device: Device) -> Profile:
         for position, launch in enumerate(kernel.launches)
         for own in inspection.study_block(kernel, position, 0).totals.values()
     ]
-    sites.sort(key=lambda site: site[0] * (site[1].sectors + site[1].wavefronts) * (1 - 1 / waste(site[1])))
+    sites.sort(key=lambda site: site[0] * site[1].cost * (1 - 1 / waste(site[1])))
     worst = {own.worst.site.space: own.worst for _, own in sites if own.worst}
     requests = sum(blocks * own.requests for blocks, own in sites if own.sectors)
     each = sum(blocks * own.sectors for blocks, own in sites) / (requests or 1)

@@ -28,17 +28,13 @@ def waste(totals: Totals) -> float:
     return totals.worst.cost / totals.worst.least_cost
 
 
-def per_request(totals: Totals) -> float:
-    return (totals.sectors + totals.wavefronts) / totals.requests
-
-
 def cost_text(site: Site, totals: Totals) -> str:
-    each = f"{per_request(totals):.3g}"
+    each = f"{totals.cost / totals.requests:.3g}"
     return f"{each} {unit_of(site.space)}{'s' * (each != '1')}"
 
 
 def totals_text(site: Site, totals: Totals, is_complete: bool) -> str:
-    counts = [counted(totals.requests, "request"), counted(totals.sectors + totals.wavefronts, unit_of(site.space))]
+    counts = [counted(totals.requests, "request"), counted(totals.cost, unit_of(site.space))]
     counts += [counted(totals.conflicts, "bank conflict")] * (site.space == "shared")
     where = "this block" if is_complete else "the start of this block"
     return f"{site.op} of {site.buffer} in {where}: {', '.join(counts)}"

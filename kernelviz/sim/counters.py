@@ -45,6 +45,11 @@ class Totals:
     conflicts: int = 0
     worst: Request | None = None
 
+    @property
+    def cost(self) -> int:
+        """Sectors in global memory, wavefronts in shared."""
+        return self.sectors + self.wavefronts
+
 
 class _Kind(NamedTuple):
     line: int
