@@ -45,6 +45,18 @@ def test_the_code_runs_and_prints_what_the_page_shows(page, capsys, monkeypatch,
         assert in_one_line(shown) in printed
 
 
+def test_the_readme_ends_in_an_explorer():
+    pytest.importorskip("ipywidgets")
+    (example,) = blocks_of("README.md")
+    *statements, last = example.strip().splitlines()
+    namespace = {}
+    exec("\n".join(statements), namespace)
+    explorer = eval(last, namespace)
+    explorer.wait()
+    explorer.close()
+    assert explorer.kernel.block == (32, 4, 1)
+
+
 def test_a_command_prints_what_its_page_shows(capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
     (shown,) = blocks_of("docs/install.md", "console")

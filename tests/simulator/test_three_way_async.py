@@ -1,6 +1,7 @@
 """With `cp.async` pipelines, NumPy, the IR engine and the PTX engine, optimised and not, give the same values."""
 
 import contextlib
+import re
 
 import numpy as np
 import pipelines
@@ -13,14 +14,16 @@ from kernelviz.sim.ir_steps import count_steps
 pytestmark = pytest.mark.nvrtc
 
 WAYS = [{"engine": "ir"}, {"engine": "ptx"}, {"optimize": True}]
+VECTOR_ACCESS = re.compile(r"\*\([^()]+\*\)&")
 
 
 def check_three_ways(kernel, arrays, expected):
     traces = [kernel.simulate(*arrays, **way) for way in WAYS]
     for trace in traces:
         np.testing.assert_array_equal(trace.arrays["out"], expected, err_msg=kernel.source)
-    copies = [number for number, line in enumerate(kernel.source.split("\n"), 1) if "CP_ASYNC" in line]
-    on_ir, on_ptx = (trace.counters[trace.counters.line.isin(copies)].to_dict("records") for trace in traces[:2])
+    # The debug build may move a vector in pieces, so the engines can count those lines differently.
+    vectors = [number for number, line in enumerate(kernel.source.split("\n"), 1) if VECTOR_ACCESS.search(line)]
+    on_ir, on_ptx = (trace.counters[~trace.counters.line.isin(vectors)].to_dict("records") for trace in traces[:2])
     assert on_ir == on_ptx, kernel.source
 
 
@@ -29,7 +32,7 @@ def small_numbers(*shapes, dtype="float32"):
     return [random.integers(-1, 3, shape).astype(dtype) for shape in shapes]
 
 
-@settings(max_examples=3)
+@settings(max_examples=10)
 @given(pipelines.matmuls())
 def test_random_matmuls(schedule):
     kernel = schedule.build()
@@ -38,7 +41,7 @@ def test_random_matmuls(schedule):
     check_three_ways(kernel, (a, b), a @ b)
 
 
-@settings(max_examples=3)
+@settings(max_examples=10)
 @given(pipelines.any_schedules())
 def test_random_schedules(drawn):
     case, schedule = drawn

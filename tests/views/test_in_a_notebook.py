@@ -102,8 +102,10 @@ def test_moves_do_not_add_up(explore, monkeypatch):
         first, second, third = move(100), move(100), move(100)  # the first fills the undo history
     finally:
         tracemalloc.stop()
+    growths = second[2] - first[2], third[2] - second[2]
+    assert first[:2] == second[:2] == third[:2] and max(growths) < 50_000
     # A leak shows in every hundred moves. One of Python's own tables may double in any one.
-    assert first[:2] == second[:2] == third[:2] and min(second[2] - first[2], third[2] - second[2]) < 15_000
+    assert min(growths) < 15_000
 
 
 @pytest.mark.parametrize("call", ["kv.explore(row_sum())", "kv.shuffle_explorer()"])
