@@ -4,7 +4,7 @@ comma := ,
 
 # Colab has ipywidgets 7.7, so the tests of the controls run on that too.
 OLD_WIDGETS := .venv/ipywidgets-7.7
-WIDGET_TESTS := $(patsubst %,tests/views/test_%.py,explorer editing in_a_notebook shuffle_explorer source_controls)
+WIDGET_TESTS := $(patsubst %,tests/widgets/test_%.py,explorer editing in_a_notebook shuffle_explorer source_controls)
 
 # CuPy is installed only where there is an NVIDIA driver, and must match its CUDA version.
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)

@@ -17,7 +17,7 @@ import time
 import numpy as np
 
 import kernelviz as kv
-from kernelviz.cuda.nvrtc import compile_cuda
+from kernelviz.cuda.compile.nvrtc import compile_cuda
 
 DEPTH, ARCH, RUNS = 512, "sm_90", 15
 KERNELS_IN_A_FILE = 8

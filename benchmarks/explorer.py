@@ -16,7 +16,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests/browser", "tests"))
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests/browser", "tests/support"))
 from lab import chromium, lab_server, notebook_page, write_notebook
 
 FACTORS = [8, 10, 11, 12, 16, 20, 24, 32]  # the slider's stops

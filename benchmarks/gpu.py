@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from gpu_parts import agreement, counters, limits, times
 
 import kernelviz as kv
-from kernelviz.cuda import nvrtc
+from kernelviz.cuda.compile import nvrtc
 from kernelviz.gpu.device import current_gpu
 
 PARTS = ("agreement", "limits", "counters", "times")

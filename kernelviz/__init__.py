@@ -1,17 +1,16 @@
 """kernelviz shows what a loop schedule does to a GPU kernel. Only the names here are public."""
 
 from kernelviz import examples, exercises
-from kernelviz.api.comparison import CheckResult
-from kernelviz.api.compiled import Resources
+from kernelviz.analysis.size_limit import SizeLimit, max_size
 from kernelviz.api.device_function import device_function
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import from_cuda, load
 from kernelviz.api.schedule import Schedule
 from kernelviz.api.script import Script, script
-from kernelviz.api.size_limit import SizeLimit, max_size
 from kernelviz.api.trace import Trace
-from kernelviz.cuda.extents import read_extents
+from kernelviz.check.comparison import CheckResult
 from kernelviz.cuda.launch import Launch
+from kernelviz.cuda.read.extents import read_extents
 from kernelviz.errors import (
     AlgorithmError,
     ArgumentError,
@@ -109,6 +108,7 @@ from kernelviz.lang.script.warp_arrays import warp
 from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
+from kernelviz.program.compiled import Resources
 from kernelviz.scenes.charts import plot_dtypes, plot_roofline, plot_timings
 from kernelviz.scenes.figures import (
     plot_comparison,
@@ -119,7 +119,7 @@ from kernelviz.scenes.figures import (
     plot_pipeline,
     plot_shuffle,
 )
-from kernelviz.sim.findings import Finding
+from kernelviz.sim.machine.findings import Finding
 from kernelviz.sweeps.running import last_sweep, sweep
 from kernelviz.sweeps.store import read_results
 from kernelviz.widgets import explore, shuffle_explorer

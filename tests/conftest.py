@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 import kernelviz as kv
-from kernelviz.cuda import nvrtc
+from kernelviz.cuda.compile import nvrtc
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -85,3 +85,24 @@ def printed_cuda_compiles(printed_sources):
         source, arch = printed_sources.pop()
         if nvrtc.is_available():
             _compile_once(source, arch)
+
+
+@pytest.fixture
+def explore(monkeypatch):
+    """kv.explore with no GPU, closed afterwards."""
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    opened = []
+
+    def open_explorer(*args, **knobs):
+        opened.append(kv.explore(*args, **knobs))
+        return opened[-1]
+
+    yield open_explorer
+    for explorer in opened:
+        explorer.close()
+        explorer.wait()
+
+
+@pytest.fixture
+def no_nvrtc(monkeypatch):
+    monkeypatch.setattr(nvrtc, "_library", lambda: None)

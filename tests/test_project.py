@@ -17,7 +17,7 @@ def test_the_wheel_holds_every_file_that_is_not_python(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
     page = [f"widgets/page/{path.name}" for path in (ROOT / "kernelviz" / "widgets" / "page").iterdir()]
-    others = ("cuda/prelude.h", "py.typed", "exercises/sheets/guard.md", "notebooks/results/h200.jsonl")
+    others = ("cuda/compile/prelude.h", "py.typed", "exercises/sheets/guard.md", "notebooks/results/h200.jsonl")
     assert {f"kernelviz/{name}" for name in (*page, *others)} <= names
 
 

@@ -3,4 +3,4 @@
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))  # for the corpus
+sys.path.append(str(Path(__file__).parents[2] / "tests" / "support"))  # for the corpus

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from kernelviz.cuda.user_function import read_user_function
+from kernelviz.cuda.read.user_function import read_user_function
 from kernelviz.errors import AlgorithmError
 from kernelviz.lang.script.device_functions import DeviceFunction
 from kernelviz.lang.script.source import Source

@@ -10,22 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from kernelviz.api import simulation
-from kernelviz.api.arguments import Arguments, complete_arguments, detached, given_arguments, scalars_of
-from kernelviz.api.checking import Check
-from kernelviz.api.comparison import CheckResult, given_tolerance
-from kernelviz.api.compiled import Resources
-from kernelviz.api.example_sizes import in_whole_clusters
-from kernelviz.api.magic_line import MagicLine
-from kernelviz.api.on_gpu import GpuCall
-from kernelviz.api.program import Program
-from kernelviz.api.resource_limits import check_resources
-from kernelviz.api.rewriting import rewritten
-from kernelviz.api.saving import save_program
-from kernelviz.api.shapes import sizes_of
-from kernelviz.api.size_limit import SizeLimit, max_size_of
+from kernelviz.analysis.size_limit import SizeLimit, max_size_of
 from kernelviz.api.trace import Trace
-from kernelviz.api.work import work_of_call
+from kernelviz.check.checking import Check
+from kernelviz.check.comparison import CheckResult, given_tolerance
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, LaunchError, position_in, suggest, whole_number
 from kernelviz.gpu.device import current_gpu
@@ -33,7 +21,19 @@ from kernelviz.gpu.timing import Timing, TimingOptions
 from kernelviz.hardware.devices import optional_device
 from kernelviz.hardware.limits import Dim3
 from kernelviz.hardware.occupancy import occupancy
-from kernelviz.sim.machine import Options
+from kernelviz.program.compiled import Resources
+from kernelviz.program.example_sizes import in_whole_clusters
+from kernelviz.program.magic_line import MagicLine
+from kernelviz.program.program import Program
+from kernelviz.program.resource_limits import check_resources
+from kernelviz.program.rewriting import rewritten
+from kernelviz.program.saving import save_program
+from kernelviz.program.shapes import sizes_of
+from kernelviz.run import simulation
+from kernelviz.run.arguments import Arguments, complete_arguments, detached, given_arguments, scalars_of
+from kernelviz.run.on_gpu import GpuCall
+from kernelviz.run.work import work_of_call
+from kernelviz.sim.machine.machine import Options
 
 _EXAMPLE_SIZES = (1001, 131, 77, 53, 29)
 

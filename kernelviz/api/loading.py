@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernelviz.api.foreign import ForeignProgram
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.reading import read_program
-from kernelviz.cuda.device_code import read_source
-from kernelviz.cuda.scanner import clean_source
+from kernelviz.cuda.compile.device_code import read_source
+from kernelviz.cuda.read.scanner import clean_source
+from kernelviz.program.foreign import ForeignProgram
+from kernelviz.program.reading import read_program
 
 PathLike = str | os.PathLike[str]
 

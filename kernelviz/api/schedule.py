@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kernelviz.api.built import BuiltProgram
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.row_checks import print_lowered
 from kernelviz.errors import ScheduleError, whole_number
 from kernelviz.hardware.attributes import as_bounds, as_cluster
 from kernelviz.hardware.devices import Device, optional_device
@@ -19,6 +17,8 @@ from kernelviz.lang.python_text import algorithm_source
 from kernelviz.lang.tensor import Tensor
 from kernelviz.lang.value import ReduceAxis
 from kernelviz.lower.passes import lower
+from kernelviz.program.built import BuiltProgram
+from kernelviz.program.row_checks import print_lowered
 from kernelviz.schedule.loops import launch_axis, split_factors
 from kernelviz.schedule.outline import outline
 from kernelviz.schedule.plan import Plan

@@ -12,9 +12,6 @@ from typing import Any, overload
 import numpy as np
 
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.printed import PrintedProgram
-from kernelviz.api.program import Parameter, Role
-from kernelviz.api.row_checks import print_lowered
 from kernelviz.hardware.devices import Device, optional_device
 from kernelviz.ir.expr import Buffer, Var
 from kernelviz.ir.extents import number_or_text
@@ -24,7 +21,10 @@ from kernelviz.ir.user_code import user_functions
 from kernelviz.lang.script.kernels import TracedScript, trace_script
 from kernelviz.lang.script.source import Source
 from kernelviz.lower.passes import lower_script
-from kernelviz.sim.seeded import seeded_input
+from kernelviz.program.printed import PrintedProgram
+from kernelviz.program.program import Parameter, Role
+from kernelviz.program.row_checks import print_lowered
+from kernelviz.program.seeded_inputs import seeded_input
 
 
 class ScriptProgram(PrintedProgram):

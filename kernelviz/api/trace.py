@@ -13,10 +13,10 @@ from kernelviz.errors import ArgumentError, counted, suggest
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.ir.bits import unpack
 from kernelviz.ir.float_formats import FORMATS
-from kernelviz.sim.findings import Finding
-from kernelviz.sim.lanes import Array
-from kernelviz.sim.machine import Machine
-from kernelviz.sim.memory import GlobalBuffer
+from kernelviz.sim.machine.findings import Finding
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.memory import GlobalBuffer
 
 if TYPE_CHECKING:
     import pandas as pd

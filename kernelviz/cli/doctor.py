@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from kernelviz import __version__, examples
 from kernelviz.api.loading import from_cuda
 from kernelviz.cli.installing import driver_cuda_version, install_command, oldest_capability
-from kernelviz.cuda import nvrtc
+from kernelviz.cuda.compile import nvrtc
 from kernelviz.errors import KernelvizError, error_text
 from kernelviz.gpu.device import current_gpu
 from kernelviz.hardware.devices import OLDEST_IN_CUDA_13

@@ -15,7 +15,7 @@ from pathlib import Path
 from kernelviz.cli.grading.marks import FAILED, NOT_ANSWERED, PASSED, Mark
 from kernelviz.cli.grading.table import Table, printable
 from kernelviz.cli.installing import require_lab_extra
-from kernelviz.cuda import nvrtc
+from kernelviz.cuda.compile import nvrtc
 from kernelviz.errors import ArgumentError, counted
 from kernelviz.exercises._course import SUFFIXES, load_course
 from kernelviz.exercises._exercise import OUR_SHEETS

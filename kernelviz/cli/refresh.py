@@ -7,12 +7,12 @@ import base64
 from pathlib import Path
 from typing import Any
 
-from kernelviz.api.reading import read_program
-from kernelviz.api.saving import save_ptx
 from kernelviz.cli.installing import require_lab_extra
-from kernelviz.cuda import nvrtc
-from kernelviz.cuda.device_code import read_source
+from kernelviz.cuda.compile import nvrtc
+from kernelviz.cuda.compile.device_code import read_source
 from kernelviz.errors import ArgumentError, KernelvizError
+from kernelviz.program.reading import read_program
+from kernelviz.program.saving import save_ptx
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _NOT_COMPARED = "nbval-ignore-output"

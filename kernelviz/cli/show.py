@@ -9,17 +9,17 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelviz.api.arguments import scalars_of
+from kernelviz.analysis.size_limit import max_size_of
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import load
-from kernelviz.api.resource_limits import check_resources
-from kernelviz.api.size_limit import max_size_of
 from kernelviz.cli.advice import for_the_shell
-from kernelviz.cuda import nvrtc
+from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, KernelvizError, SourceError, counted, suggest
 from kernelviz.hardware.limits import limit_rows
 from kernelviz.hardware.occupancy import occupancy
+from kernelviz.program.resource_limits import check_resources
+from kernelviz.run.arguments import scalars_of
 from kernelviz.scenes.limits import estimating_device
 
 

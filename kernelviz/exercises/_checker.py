@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelviz.api.checking import Check
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.program import Parameter
 from kernelviz.api.schedule import Schedule
+from kernelviz.check.checking import Check
 from kernelviz.errors import ArgumentError, KernelvizError, LaunchError, SimulationLimitError, WrongResultError
 from kernelviz.exercises import _pictures as pictures
 from kernelviz.exercises._attempt import Attempt
@@ -20,7 +19,8 @@ from kernelviz.exercises._markdown import SheetError
 from kernelviz.exercises._reference import Case, Sizes, sizes_text
 from kernelviz.exercises._sheet import LAUNCHES, NO_FINDINGS, RIGHT_VALUES, Sheet
 from kernelviz.exercises._verdict import Verdict
-from kernelviz.sim.lanes import Array
+from kernelviz.program.program import Parameter
+from kernelviz.sim.machine.lanes import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

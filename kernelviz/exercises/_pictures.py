@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelviz.api import inspection
-from kernelviz.api.comparison import GivenTolerance
+from kernelviz.analysis import inspection
+from kernelviz.analysis.source_map import launch_of_line
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.api.script import ScriptProgram
-from kernelviz.api.source_map import launch_of_line
+from kernelviz.check.comparison import GivenTolerance
 from kernelviz.cuda.launch import Launch
 from kernelviz.exercises._attempt import Attempt
 from kernelviz.exercises._goals import Picture
@@ -29,7 +29,7 @@ from kernelviz.scenes.script_lines import ScriptLines
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.traffic import MarginNote, waste
 from kernelviz.scenes.wrong_values import wrong_values_panel
-from kernelviz.sim.lanes import Array, coordinates_text
+from kernelviz.sim.machine.lanes import Array, coordinates_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

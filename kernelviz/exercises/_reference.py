@@ -15,7 +15,7 @@ from kernelviz.api.schedule import Schedule
 from kernelviz.errors import error_text
 from kernelviz.exercises._markdown import Code, Place, SheetError
 from kernelviz.lang.tensor import Tensor
-from kernelviz.sim.lanes import Array
+from kernelviz.sim.machine.lanes import Array
 
 Sizes = Mapping[str, int]
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from kernelviz.api.comparison import GivenTolerance
+from kernelviz.check.comparison import GivenTolerance
 from kernelviz.exercises._goals import WHOLE_NUMBER, Goal, read_goal
 from kernelviz.exercises._markdown import TASK, Document, Item, Place, Section, key_of, read_document
 from kernelviz.exercises._reference import Reference, Sizes, parse_python
-from kernelviz.sim.findings import Kind
+from kernelviz.sim.machine.findings import Kind
 
 FORMAT = 1
 LAUNCHES, NO_FINDINGS, RIGHT_VALUES = "It builds and launches", "The simulator finds no fault", "The right values"

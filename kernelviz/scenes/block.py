@@ -31,7 +31,7 @@ from kernelviz.scenes.scene import (
 )
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.ticks import TOP, add_axis_names, add_column_ticks, add_row_ticks
-from kernelviz.sim.lanes import Array, coordinates, coordinates_text
+from kernelviz.sim.machine.lanes import Array, coordinates, coordinates_text
 
 _WIDTH, _MAX_HEIGHT = 300, 150
 _WARPS_PER_ROW, _CHIP = 16, 16

@@ -8,18 +8,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelviz.api import inspection, sampling
+from kernelviz.analysis import inspection
 from kernelviz.api.kernel import Kernel
 from kernelviz.errors import ArgumentError, KernelFault, SimulationLimitError, SourceError, counted
 from kernelviz.gpu.timing import Timing
 from kernelviz.hardware.devices import Device
+from kernelviz.run import sampling
 from kernelviz.scenes.code import highlighted_lines
 from kernelviz.scenes.limits import Usage, compiled_usage
 from kernelviz.scenes.listing import add_code
 from kernelviz.scenes.memory import unit_of
 from kernelviz.scenes.scene import ACCENT, NARROW_WIDTH, Box, LegendEntry, Panel, Text
 from kernelviz.scenes.traffic import count_text, waste
-from kernelviz.sim.counters import Request
+from kernelviz.sim.record.counters import Request
 from kernelviz.sweeps.counting import can_rank, count_accesses, with_levelled_counts
 
 _WIDTH, _LEFT, _BAR, _ROW = 470, 135, 215, 25

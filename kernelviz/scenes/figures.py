@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kernelviz.api import inspection
+from kernelviz.analysis import inspection
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.sampling import BUDGET, LONG_BUDGET
 from kernelviz.api.schedule import Schedule
 from kernelviz.api.trace import Trace
 from kernelviz.errors import ArgumentError, SimulationLimitError, SourceError, position_in, suggest, whole_number
@@ -16,6 +15,7 @@ from kernelviz.gpu.timing import Timing
 from kernelviz.hardware.devices import Device, optional_device
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
 from kernelviz.ir.dtypes import as_dtype
+from kernelviz.run.sampling import BUDGET, LONG_BUDGET
 from kernelviz.scenes.comparison import comparison_panels, profile_of
 from kernelviz.scenes.fragments import instruction_panel
 from kernelviz.scenes.limits import compiled_usage, estimating_device
@@ -25,10 +25,10 @@ from kernelviz.scenes.pipeline import pipeline_panel
 from kernelviz.scenes.scene import Panel
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import shuffle_panel, steps_of_warp
-from kernelviz.sim.counters import Request
-from kernelviz.sim.lanes import coordinates_text
-from kernelviz.sim.launcher import choose_blocks
-from kernelviz.sim.machine import Options
+from kernelviz.sim.flow.launcher import choose_blocks
+from kernelviz.sim.machine.lanes import coordinates_text
+from kernelviz.sim.machine.machine import Options
+from kernelviz.sim.record.counters import Request
 from kernelviz.sweeps.counting import most_wasteful_requests
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from kernelviz.scenes.scene import (
     text_width,
 )
 from kernelviz.scenes.ticks import TOP, add_axis_names, add_column_ticks, add_row_ticks
-from kernelviz.sim.lanes import coordinates, coordinates_text, place_in_cluster
+from kernelviz.sim.machine.lanes import coordinates, coordinates_text, place_in_cluster
 
 _WIDTH, _MAX_HEIGHT = 180, 170
 _PER_ROW = 10

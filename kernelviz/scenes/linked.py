@@ -8,12 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelviz.api.inspection import BlockStudy
+from kernelviz.analysis.footprint import Footprint
+from kernelviz.analysis.inspection import BlockStudy
+from kernelviz.analysis.source_map import launch_of_line, launch_of_loop, lines_of_loop
+from kernelviz.analysis.touches import Touches, elements_of
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.api.script import ScriptProgram
-from kernelviz.api.source_map import launch_of_line, launch_of_loop, lines_of_loop
-from kernelviz.api.touches import Touches, elements_of
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.devices import Device
 from kernelviz.hardware.warp import WARP_SIZE
@@ -31,11 +32,10 @@ from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import STEPS_SHOWN, shuffle_panel, steps_of_warp
 from kernelviz.scenes.tensors import tensor_panel
 from kernelviz.scenes.traffic import margin_notes, totals_text, traffic_panel, waste
-from kernelviz.sim.counters import Request
-from kernelviz.sim.findings import Finding
-from kernelviz.sim.first_block import ShuffleStep
-from kernelviz.sim.footprint import Footprint
-from kernelviz.sim.lanes import coordinates_text
+from kernelviz.sim.machine.findings import Finding
+from kernelviz.sim.machine.lanes import coordinates_text
+from kernelviz.sim.record.counters import Request
+from kernelviz.sim.record.first_block import ShuffleStep
 
 _TENSORS_SHOWN, _REQUESTS_SHOWN = 8, 4
 

@@ -22,7 +22,7 @@ from kernelviz.scenes.scene import (
     warp_colour,
     wrapped,
 )
-from kernelviz.sim.counters import Request
+from kernelviz.sim.record.counters import Request
 
 _LEFT, _CELL, _ROW = 56, 14, 16
 _SPAN = WARP_SIZE * _CELL

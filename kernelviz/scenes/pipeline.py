@@ -21,9 +21,9 @@ from kernelviz.scenes.scene import (
     if_it_fits,
     text_width,
 )
-from kernelviz.sim.copy_log import MAX_TURNS, CopyLog
-from kernelviz.sim.lanes import Array
-from kernelviz.sim.memory import Region
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.record.copy_log import MAX_TURNS, CopyLog
 
 State = Literal["in flight", "landed", "read", "read too early"]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernelviz.api.python_findings import quotation
 from kernelviz.api.script import ScriptProgram
+from kernelviz.run.python_findings import quotation
 from kernelviz.scenes.finding_notes import finding_notes
 from kernelviz.scenes.listing import Listing
-from kernelviz.sim.findings import Finding
+from kernelviz.sim.machine.findings import Finding
 
 
 class ScriptLines:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelviz.hardware.warp import WARP_SIZE
-from kernelviz.sim.lanes import Array
+from kernelviz.sim.machine.lanes import Array
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kernelviz.sim.first_block import ShuffleStep
-from kernelviz.sim.lanes import Array
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.record.first_block import ShuffleStep
 
 
 def _replace(_held: Array, received: Array) -> Array:

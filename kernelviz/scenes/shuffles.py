@@ -26,8 +26,8 @@ from kernelviz.scenes.scene import (
     warp_colour,
 )
 from kernelviz.scenes.shuffle_flow import Flow, flows_of
-from kernelviz.sim.first_block import MAX_LOGGED_SHUFFLES, ShuffleStep
-from kernelviz.sim.lanes import Array
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.record.first_block import MAX_LOGGED_SHUFFLES, ShuffleStep
 
 STEPS_SHOWN = 10
 _TOP = 16

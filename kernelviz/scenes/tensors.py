@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from kernelviz.api.touches import Touches, distinct_of
+from kernelviz.analysis.touches import Touches, distinct_of
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import counted
 from kernelviz.hardware.warp import SECTOR_BYTES, WARP_SIZE
@@ -32,7 +32,7 @@ from kernelviz.scenes.scene import (
 )
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.ticks import TOP, add_column_ticks, add_row_ticks
-from kernelviz.sim.lanes import Array, coordinates_text
+from kernelviz.sim.machine.lanes import Array, coordinates_text
 
 _MAX_WIDTH, _MIN_WIDTH, _MAX_HEIGHT = 235, 160, 150
 _MAX_SIDE = 64  # rows and columns drawn

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernelviz.errors import counted
 from kernelviz.scenes.memory import unit_of
 from kernelviz.scenes.scene import ACCENT, ALERT, CLEAR, Box, LegendEntry, Panel, Text, shortened, text_width
-from kernelviz.sim.counters import Site, Totals
+from kernelviz.sim.record.counters import Site, Totals
 
 _ROW, _BAR = 18, 5  # the last: pixels for a sector or wavefront
 _COUNTS = (("requests", 60), ("sectors", 124), ("wavefronts", 196), ("conflicts", 260))  # where each ends

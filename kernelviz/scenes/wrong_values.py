@@ -8,7 +8,7 @@ from kernelviz.errors import counted
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.scenes.scene import NEUTRAL, WARP_COLOURS, Box, LegendEntry, Panel, if_it_fits, pale
 from kernelviz.scenes.ticks import TOP, add_column_ticks, add_row_ticks
-from kernelviz.sim.lanes import Array
+from kernelviz.sim.machine.lanes import Array
 
 _ROWS, _LEFT, _WIDTH, _HEIGHT = 8, 44, 24, 16
 _FILLS = {"right": pale(WARP_COLOURS[0]), "wrong": WARP_COLOURS[1], "never written": NEUTRAL}

@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kernelviz.ir.bits import packed_type
-from kernelviz.sim.sources import SeededRandom, Source
+from kernelviz.sim.machine.sources import ArraySource, SeededRandom
 
 Node = int
 Action = Literal["load", "store", "atomic", "divide", "repeat", "assert"]
@@ -99,7 +99,7 @@ class _Cells:
 
 
 class Graph:
-    """`arguments` has a `Source` for each array and a number for each scalar."""
+    """`arguments` has a `ArraySource` for each array and a number for each scalar."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self._arguments = arguments
@@ -124,7 +124,7 @@ class Graph:
 
     def argument(self, name: str) -> Node:
         """A scalar's value, or a pointer to an array."""
-        if not isinstance(source := self._arguments.get(name), Source):
+        if not isinstance(source := self._arguments.get(name), ArraySource):
             return self.number(source)
         if name not in self._arrays:
             memory = Memory(name, source.shape, source.dtype.itemsize)
@@ -275,7 +275,7 @@ class Graph:
         self._rules.append(rule)
 
 
-def _contents(name: str, source: Source) -> Form:
+def _contents(name: str, source: ArraySource) -> Form:
     if not isinstance(source, SeededRandom):
         return _UNKNOWN
     if source.dtype.kind in "iu" and not packed_type(source.dtype):

@@ -9,12 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernelviz.api import sampling
-from kernelviz.api.arguments import Arguments, scalars_of
-from kernelviz.api.program import Program
-from kernelviz.api.sampling import Cost, Sample
-from kernelviz.api.simulation import simulate
-from kernelviz.api.stages import StageInputs
 from kernelviz.api.trace import Trace
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SimulationLimitError, counted
@@ -22,10 +16,16 @@ from kernelviz.hardware.limits import BLOCK_AXES
 from kernelviz.ir.expr import Const, variables
 from kernelviz.ir.operations import evaluate
 from kernelviz.ir.stmt import Body, For, Function, Stmt, map_bodies
-from kernelviz.sim import pace
-from kernelviz.sim.counters import Request, Site, Totals
-from kernelviz.sim.ir_steps import count_steps
-from kernelviz.sim.machine import Options
+from kernelviz.program.program import Program
+from kernelviz.run import sampling
+from kernelviz.run.arguments import Arguments, scalars_of
+from kernelviz.run.sampling import Cost, Sample
+from kernelviz.run.simulation import simulate
+from kernelviz.run.stages import StageInputs
+from kernelviz.sim.ir.steps import count_steps
+from kernelviz.sim.machine import pace
+from kernelviz.sim.machine.machine import Options
+from kernelviz.sim.record.counters import Request, Site, Totals
 from kernelviz.sweeps.patterns import pattern_of
 
 COUNTERS = ("requests", "sectors", "wavefronts", "conflicts")

@@ -11,7 +11,7 @@ from dataclasses import fields
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from kernelviz.errors import ArgumentError, error_text
-from kernelviz.sim.sources import SeededRandom
+from kernelviz.sim.machine.sources import SeededRandom
 
 T = TypeVar("T")
 

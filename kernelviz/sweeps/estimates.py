@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.work import Work
 from kernelviz.errors import LaunchError, SourceError
 from kernelviz.hardware.devices import find_device, look_up, well_known_device
+from kernelviz.run.work import Work
 
 DEFAULT_DEVICE = "T4"  # the GPU that a learner is most likely to be lent
 

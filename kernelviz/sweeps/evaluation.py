@@ -6,11 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from kernelviz.api import sampling
-from kernelviz.api.checking import Check
-from kernelviz.api.comparison import CheckResult
-from kernelviz.api.saving import SweepTiming
-from kernelviz.api.work import work_of
+from kernelviz.check.checking import Check
+from kernelviz.check.comparison import CheckResult
 from kernelviz.errors import (
     KernelFault,
     LaunchError,
@@ -22,6 +19,9 @@ from kernelviz.errors import (
 )
 from kernelviz.gpu.device import Gpu
 from kernelviz.gpu.timing import TimingOptions
+from kernelviz.program.saving import SweepTiming
+from kernelviz.run import sampling
+from kernelviz.run.work import work_of
 from kernelviz.sweeps import estimates
 from kernelviz.sweeps.counting import Counts, count_accesses
 from kernelviz.sweeps.gpu_turn import ContextLost, ContextLostByThis, local_gpu, time_on

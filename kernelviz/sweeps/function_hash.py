@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.api.identity import as_json, digest_of
+from kernelviz.run.identity import as_json, digest_of
 
 _NAMED = {*dis.hasname, *dis.haslocal, *dis.hasfree}
 _BOOKKEEPING = ("MAKE_CELL", "LOAD_CLOSURE")

@@ -10,7 +10,6 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
-from kernelviz.api.sampling import Pattern
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.limits import AXES
 from kernelviz.hardware.warp import SECTOR_BYTES
@@ -30,6 +29,7 @@ from kernelviz.ir.expr import (
 )
 from kernelviz.ir.stmt import Body, For, Function, If, Let, Stmt, Store, VectorLoad, VectorStore, expressions
 from kernelviz.ir.subscripts import without_checks
+from kernelviz.run.sampling import Pattern
 
 _BANK_BYTES = 4  # moving every lane by whole words only renames the banks
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from kernelviz.api.arguments import arrays_of
-from kernelviz.api.identity import as_json, digest_of, digest_of_arrays
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError
 from kernelviz.hardware.devices import look_up
+from kernelviz.run.arguments import arrays_of
+from kernelviz.run.identity import as_json, digest_of, digest_of_arrays
 from kernelviz.sweeps.estimates import is_same_gpu
 from kernelviz.sweeps.evaluation import Job, Settings
 from kernelviz.sweeps.records import applicable

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from kernelviz.api.saving import SweepTiming
-from kernelviz.api.work import Work
+from kernelviz.program.saving import SweepTiming
+from kernelviz.run.work import Work
 
 VERSION = 1
 RESOURCES = ("registers", "spill_bytes", "occupancy")

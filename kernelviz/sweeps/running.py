@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from kernelviz.api.identity import fingerprint
 from kernelviz.errors import ArgumentError, KernelFault, LaunchError, counted, error_text
 from kernelviz.gpu.timing import Timing, TimingOptions
+from kernelviz.run.identity import fingerprint
 from kernelviz.sweeps.combinations import combinations_of
 from kernelviz.sweeps.dispatch import Dispatcher, check_executor
 from kernelviz.sweeps.estimates import checked_device

@@ -9,12 +9,12 @@ from concurrent.futures import CancelledError, Executor
 from contextlib import suppress
 from typing import Any
 
-from kernelviz.api import sampling
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.work import work_of
 from kernelviz.errors import SimulationLimitError, SourceError
 from kernelviz.gpu.device import current_gpu
 from kernelviz.gpu.timing import Timing, TimingOptions
+from kernelviz.run import sampling
+from kernelviz.run.work import work_of
 from kernelviz.sweeps.dispatch import Dispatcher, check_executor
 from kernelviz.sweeps.estimates import checked_device
 from kernelviz.sweeps.evaluation import Settings

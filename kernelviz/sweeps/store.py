@@ -14,9 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from kernelviz.api.identity import digest_of
-from kernelviz.api.work import Work
 from kernelviz.errors import ArgumentError, ResultsFileError
+from kernelviz.run.identity import digest_of
+from kernelviz.run.work import Work
 from kernelviz.sweeps.records import VERSION, Record, with_plain_numbers
 from kernelviz.sweeps.table import Result, as_table
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kernelviz.api.identity import contents_digest, identity_of, shapes_and_scalars
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.on_gpu import time_function
-from kernelviz.api.user_reference import arguments_wanted
+from kernelviz.check.user_reference import arguments_wanted
 from kernelviz.gpu.timing import Timing, TimingOptions
+from kernelviz.run.identity import contents_digest, identity_of, shapes_and_scalars
+from kernelviz.run.on_gpu import time_function
 from kernelviz.sweeps.function_hash import function_hash
 
 

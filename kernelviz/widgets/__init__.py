@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelviz.widgets.explorer import Explorer
+    from kernelviz.widgets.explorer.explorer import Explorer
     from kernelviz.widgets.one_shuffle import ShuffleExplorer
 
 
@@ -19,8 +19,8 @@ def explore(subject: Any, /, **knobs: Any) -> Explorer:
     `device=` and `shuffle=` are as in `Schedule.build`, and `executor=` and `results=` as in `kv.sweep`. A function
     with a parameter of one of those names takes it as a knob instead.
     """
-    from kernelviz.widgets.cells import in_place_of_last_run
-    from kernelviz.widgets.opening import open_explorer
+    from kernelviz.widgets.explorer.opening import open_explorer
+    from kernelviz.widgets.jupyter.cells import in_place_of_last_run
 
     return in_place_of_last_run(lambda: open_explorer(subject, knobs))
 
@@ -30,7 +30,7 @@ def shuffle_explorer(
 ) -> ShuffleExplorer:
     """Try one warp shuffle, lane by lane. `mode` is "index", "up", "down" or "xor"."""
     from kernelviz.scenes.shuffle_rules import ShuffleCall
-    from kernelviz.widgets.cells import in_place_of_last_run
+    from kernelviz.widgets.jupyter.cells import in_place_of_last_run
     from kernelviz.widgets.one_shuffle import ShuffleExplorer
 
     return in_place_of_last_run(lambda: ShuffleExplorer(ShuffleCall.checked(mode, width, operand, mask)))

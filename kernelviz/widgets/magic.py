@@ -17,14 +17,14 @@ import numpy as np
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import from_cuda
-from kernelviz.api.magic_line import MagicLine, in_the_magics_words
-from kernelviz.cuda.constants import integer_constants
+from kernelviz.cuda.read.constants import integer_constants
 from kernelviz.errors import ArgumentError, KernelvizError
+from kernelviz.program.magic_line import MagicLine, in_the_magics_words
 from kernelviz.widgets import explore
 from kernelviz.widgets.magic_mending import launch_options, mended_arguments, missing_arguments, without_c_syntax
 
 if TYPE_CHECKING:
-    from kernelviz.widgets.explorer import Explorer
+    from kernelviz.widgets.explorer.explorer import Explorer
 
 _USAGE = "Write, for example: %%kernelviz kernel grid=4 block=(16, 16) A=a n=100"
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.program import Parameter
-from kernelviz.cuda.scanner import find_kernels, split_list, without_comments
+from kernelviz.cuda.read.scanner import find_kernels, split_list, without_comments
+from kernelviz.program.program import Parameter
 
 _CHEVRONS = re.compile(r"(?:(\w+)\s*)?<<<(.*?)>>>(?:\s*\((.*)\)\s*(?:;|$))?")
 _DIM3 = re.compile(r"\bdim3\s*(?=\()")

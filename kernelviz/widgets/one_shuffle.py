@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from kernelviz.errors import ArgumentError
 from kernelviz.hardware.warp import FULL_MASK, SHUFFLE_INTRINSICS, SHUFFLE_WIDTHS
 from kernelviz.scenes.shuffle_rules import OPERANDS, ShuffleCall, form_panels, mask_panel
-from kernelviz.widgets import recycling
-from kernelviz.widgets.base import NotebookWidget
-from kernelviz.widgets.plumbing import labelled
-from kernelviz.widgets.still import Still
-from kernelviz.widgets.view import Button, View
+from kernelviz.widgets.jupyter import recycling
+from kernelviz.widgets.jupyter.base import NotebookWidget
+from kernelviz.widgets.jupyter.plumbing import labelled
+from kernelviz.widgets.jupyter.still import Still
+from kernelviz.widgets.jupyter.view import Button, View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

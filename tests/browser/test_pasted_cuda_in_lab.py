@@ -58,7 +58,7 @@ def mirror(X: kv.array((8, 64)), Y: kv.array((8, 64))):
 
 kv.explore(mirror)""",
     "slow": """import threading
-from kernelviz.sim.pace import report_progress
+from kernelviz.sim.machine.pace import report_progress
 
 def make(n):
     while n == 3 and threading.current_thread() is not threading.main_thread():

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from small_kernels import DATA, SHAPE, gpu_name, scaled, two_stages
 
 import kernelviz as kv
-from kernelviz.api.built import BuiltProgram
 from kernelviz.errors import ArgumentError, WrongResultError
+from kernelviz.program.built import BuiltProgram
 
 
 class OnlyDLPack:
@@ -136,7 +136,7 @@ def test_check_catches_a_wrong_result(cupy, monkeypatch):
 
 @pytest.mark.parametrize("at_once", [7, 100])
 def test_check_catches_elements_never_written(stand_in, monkeypatch, at_once):
-    monkeypatch.setattr("kernelviz.api.comparison._COMPARED_AT_ONCE", at_once)
+    monkeypatch.setattr("kernelviz.check.comparison._COMPARED_AT_ONCE", at_once)
     assert scaled().check().elements == 60
     stand_in.tamper = lambda launch: dataclasses.replace(launch, grid=(1, 1, 1))
     with pytest.raises(WrongResultError, match="28 of 60"):
@@ -154,7 +154,7 @@ def test_an_unwritten_element_is_wrong_even_where_its_marker_is_expected(stand_i
 
 
 def test_a_gpu_result_that_is_compared_in_part_says_so(stand_in, monkeypatch):
-    monkeypatch.setattr("kernelviz.api.sampling.BUDGET", 1)
+    monkeypatch.setattr("kernelviz.run.sampling.BUDGET", 1)
     assert scaled().check().elements < 60 and 'check("all")' in repr(scaled().check())
     assert scaled().check("all").elements == 60
 

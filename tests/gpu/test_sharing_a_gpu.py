@@ -12,10 +12,10 @@ import pytest
 from small_kernels import scaled
 
 import kernelviz as kv
-from kernelviz.api.on_gpu import time_function
 from kernelviz.gpu import exclusive
 from kernelviz.gpu.device import Gpu, current_gpu
 from kernelviz.gpu.timing import TimingOptions
+from kernelviz.run.on_gpu import time_function
 
 ROOT = Path(__file__).parents[2]
 HOLDER = """

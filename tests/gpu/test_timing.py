@@ -10,11 +10,11 @@ import pytest
 from small_kernels import DATA, gpu_name, scaled, two_stages
 
 import kernelviz as kv
-from kernelviz.api.built import BuiltProgram
-from kernelviz.api.on_gpu import time_function
-from kernelviz.api.work import work_of
 from kernelviz.errors import ArgumentError, WrongResultError
 from kernelviz.gpu.timing import TimingOptions
+from kernelviz.program.built import BuiltProgram
+from kernelviz.run.on_gpu import time_function
+from kernelviz.run.work import work_of
 
 BRIEF = {"warmup": 0, "repeat": 2}
 DOUBLE = "__global__ void f(const float* x, float* y, int n) { y[threadIdx.x] = 2 * x[threadIdx.x]; }"

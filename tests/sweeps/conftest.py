@@ -3,7 +3,7 @@ import sys
 import cupy_stand_in
 import pytest
 
-from kernelviz.cuda import nvrtc
+from kernelviz.cuda.compile import nvrtc
 
 
 @pytest.fixture(autouse=True)

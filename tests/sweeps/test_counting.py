@@ -7,7 +7,7 @@ from full_schedules import full_schedules
 from hypothesis import given, settings
 
 import kernelviz as kv
-from kernelviz.api import sampling
+from kernelviz.run import sampling
 from kernelviz.scenes.timings import sweep_panels
 from kernelviz.sweeps import counting
 

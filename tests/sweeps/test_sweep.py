@@ -106,7 +106,7 @@ def test_a_baseline_gets_a_row_for_each_shape(gpu):
 
 
 def test_a_kernel_too_slow_to_simulate_says_so(monkeypatch):
-    monkeypatch.setattr("kernelviz.api.sampling.LONG_BUDGET", 1)
+    monkeypatch.setattr("kernelviz.run.sampling.LONG_BUDGET", 1)
     (row,) = kv.sweep(doubled, {"threads": 32}).itertuples()
     assert row.status == "unchecked" and "simulate=True" in row.reason and row.sectors == 64
     assert kv.sweep(doubled, {"threads": 32}, simulate=True).status[0] == "ok"

@@ -17,7 +17,7 @@ from kernelviz.ir.dtypes import DType
 from kernelviz.ir.operations import convert
 from kernelviz.scenes.charts import style
 from kernelviz.scenes.screen import KEEPS_COLOUR
-from kernelviz.sim.lanes import Array
+from kernelviz.sim.machine.lanes import Array
 
 _COLOURS = {"sign": style.COLOURS[3], "exponent": style.COLOURS[1], "mantissa or integer": style.COLOURS[0]}
 _MOST_BITS_LISTED = 8  # with more, the values are too close to draw apart

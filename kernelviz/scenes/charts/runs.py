@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any
 
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.saving import SweepTiming
 from kernelviz.api.schedule import Schedule
-from kernelviz.api.work import work_of
 from kernelviz.errors import ArgumentError, is_sequence, suggest
 from kernelviz.gpu.timing import Timing
+from kernelviz.program.saving import SweepTiming
+from kernelviz.run.work import work_of
 from kernelviz.sweeps.table import PASSING, RESULT_COLUMNS
 
 _LABEL_CHARACTERS = 48

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.sim.lanes import Batch, Lanes, Mask, both
+from kernelviz.sim.machine.lanes import Batch, Lanes, Mask, both
 
 RANGE_BITS = 44
 _MIDDLE = 1 << RANGE_BITS - 1

@@ -9,12 +9,12 @@ import numpy as np
 
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SimulationLimitError, SourceError
-from kernelviz.sim.lanes import Array
-from kernelviz.sim.local import LocalBuffer
-from kernelviz.sim.machine import StopLaunch
-from kernelviz.sim.memory import padding_bytes
-from kernelviz.sim.pace import ACCESS_STEPS
-from kernelviz.sim.poison import Cause
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.machine.local import LocalBuffer
+from kernelviz.sim.machine.machine import StopLaunch
+from kernelviz.sim.machine.memory import padding_bytes
+from kernelviz.sim.machine.pace import ACCESS_STEPS
+from kernelviz.sim.machine.poison import Cause
 from kernelviz.sim.ptx import addresses, runtime
 from kernelviz.sim.ptx.decoder import Routine
 from kernelviz.sim.ptx.frame_layout import LocalVariable

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelviz.sim import index_checks, poison
+from kernelviz.sim.machine import index_checks, poison
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.flow import reads_and_writes
 from kernelviz.sim.ptx.parser import Address, Body, Instruction, Literal, Operand, names_in

@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from kernelviz.ir.operations import convert
-from kernelviz.sim.float_rules import conversion_has_gpu_nans, flush_subnormal, gpu_nans
-from kernelviz.sim.lanes import where
+from kernelviz.sim.machine.float_rules import conversion_has_gpu_nans, flush_subnormal, gpu_nans
+from kernelviz.sim.machine.lanes import where
 from kernelviz.sim.ptx import rounding
 from kernelviz.sim.ptx.float_ops import element_type, on_both_halves, saturate
 from kernelviz.sim.ptx.packed_conversions import packed_conversion, relu

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from kernelviz.errors import SourceError
-from kernelviz.sim.pace import ACCESS_STEPS
+from kernelviz.sim.machine.pace import ACCESS_STEPS
+from kernelviz.sim.machine.widening import Widening
 from kernelviz.sim.ptx.flow import BARRIERS, WARP_CALLS, Block, Flow, reads_and_writes
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
@@ -22,7 +23,6 @@ from kernelviz.sim.ptx.together import Collective, decode_collective
 from kernelviz.sim.ptx.uses import Uses
 from kernelviz.sim.ptx.wide_shared import merge_shared_accesses
 from kernelviz.sim.ptx.widened_steps import WidenedStepWriter
-from kernelviz.sim.widening import Widening
 
 if TYPE_CHECKING:
     from kernelviz.sim.ptx.engine import PtxEngine

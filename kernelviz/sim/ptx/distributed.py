@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from kernelviz.errors import counted
-from kernelviz.sim.lanes import Array, Batch, Lanes, Mask, both
-from kernelviz.sim.machine import Machine
-from kernelviz.sim.memory import SharedBuffer
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both
+from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.memory import SharedBuffer
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.memory import AddressSpace
 from kernelviz.sim.ptx.semantics import S64, U32, Modifiers, Semantics, instruction, signed

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.sim.access import Strength
-from kernelviz.sim.endless import report_endless
-from kernelviz.sim.lanes import Lanes, both, narrowed
-from kernelviz.sim.machine import Machine, StopLaunch
-from kernelviz.sim.memory import GlobalBuffer, Region, SharedBuffer
-from kernelviz.sim.poison import Poisoned
+from kernelviz.sim.flow.endless import report_endless
+from kernelviz.sim.flow.turns import Turns
+from kernelviz.sim.machine.access import Strength
+from kernelviz.sim.machine.lanes import Lanes, both, narrowed
+from kernelviz.sim.machine.machine import Machine, StopLaunch
+from kernelviz.sim.machine.memory import GlobalBuffer, Region, SharedBuffer
+from kernelviz.sim.machine.poison import Poisoned
+from kernelviz.sim.machine.sources import GivenArray
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.calls import Calls, Fields
 from kernelviz.sim.ptx.decoder import Ending, Routine, routine_of
@@ -26,8 +28,6 @@ from kernelviz.sim.ptx.semantics import S32
 from kernelviz.sim.ptx.undefined_branches import UndefinedBranches
 from kernelviz.sim.ptx.uses import Deciding
 from kernelviz.sim.ptx.waiting import Waiting
-from kernelviz.sim.sources import GivenArray
-from kernelviz.sim.turns import Turns
 
 _POLLS_BEFORE_YIELDING = 2
 _FIRST_PROBE_STEPS = 50_000

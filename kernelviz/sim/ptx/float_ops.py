@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.sim.float_rules import extreme, flush_subnormal, with_gpu_nans
-from kernelviz.sim.lanes import where
+from kernelviz.sim.machine.float_rules import extreme, flush_subnormal, with_gpu_nans
+from kernelviz.sim.machine.lanes import where
 from kernelviz.sim.ptx import rounding
 from kernelviz.sim.ptx.semantics import F32, F64, PRED, TYPES, U32, Modifiers, Semantics, Type, instruction
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from kernelviz.sim import poison
-from kernelviz.sim.lanes import Lanes, Mask
+from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.lanes import Lanes, Mask
 
 if TYPE_CHECKING:
     from kernelviz.sim.ptx.decoder import DecodedBlock, Routine

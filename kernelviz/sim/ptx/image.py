@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelviz.cuda.nvrtc import FILE_NAME
-from kernelviz.cuda.shared_arrays import SharedArray, layout_of
+from kernelviz.cuda.compile.nvrtc import FILE_NAME
+from kernelviz.cuda.read.shared_arrays import SharedArray, layout_of
 from kernelviz.errors import SourceError
 from kernelviz.hardware.attributes import LaunchAttributes, LaunchBounds, as_cluster
-from kernelviz.sim.lanes import Array
+from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.checks import add_checks
 from kernelviz.sim.ptx.debug_info import DebugInfo, component_type

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelviz.ir.operations import OPERATIONS
-from kernelviz.sim.lanes import where
+from kernelviz.sim.machine.lanes import where
 from kernelviz.sim.ptx.semantics import (
     PRED,
     S32,

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelviz.sim.endless import contents_of, is_same, with_all_sources
-from kernelviz.sim.local import LocalBuffer
-from kernelviz.sim.memory import Region
-from kernelviz.sim.poison import plain
+from kernelviz.sim.flow.endless import contents_of, is_same, with_all_sources
+from kernelviz.sim.machine.local import LocalBuffer
+from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.poison import plain
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.decoder import DecodedBlock, Routine
 from kernelviz.sim.ptx.flow import reads_and_writes

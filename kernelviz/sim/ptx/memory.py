@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.sim import poison
-from kernelviz.sim.access import Scope, Strength
-from kernelviz.sim.async_copies import Source
-from kernelviz.sim.atomics import Update
-from kernelviz.sim.lanes import Lanes, Mask, both, narrowed
-from kernelviz.sim.local import LocalBuffer
-from kernelviz.sim.machine import Machine
-from kernelviz.sim.memory import GlobalBuffer, SharedBuffer
+from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.access import Scope, Strength
+from kernelviz.sim.machine.async_copies import Source
+from kernelviz.sim.machine.atomics import Update
+from kernelviz.sim.machine.lanes import Lanes, Mask, both, narrowed
+from kernelviz.sim.machine.local import LocalBuffer
+from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.memory import GlobalBuffer, SharedBuffer
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.semantics import S64, Type
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelviz.sim import atomics, poison
-from kernelviz.sim.access import Scope, Strength
-from kernelviz.sim.float_rules import with_gpu_nans
-from kernelviz.sim.local import read_cells
+from kernelviz.sim.machine import atomics, poison
+from kernelviz.sim.machine.access import Scope, Strength
+from kernelviz.sim.machine.float_rules import with_gpu_nans
+from kernelviz.sim.machine.local import read_cells
 from kernelviz.sim.ptx import addresses, float_ops
 from kernelviz.sim.ptx.copy_steps import CopyStepWriter
 from kernelviz.sim.ptx.parser import Address, Literal, Operand

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelviz.ir import dtypes
 from kernelviz.ir.float_formats import E8M0, FORMATS, TF32
-from kernelviz.sim.lanes import where
+from kernelviz.sim.machine.lanes import where
 from kernelviz.sim.ptx.semantics import F32, S32, TYPES, U32, Modifiers, Semantics, Unsupported
 
 _PAIRS = {

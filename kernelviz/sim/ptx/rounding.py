@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.sim.lanes import where
+from kernelviz.sim.machine.lanes import where
 from kernelviz.sim.ptx.semantics import F32, F64, U64, Type, unsigned
 
 MODES = ("rn", "rz", "rm", "rp")

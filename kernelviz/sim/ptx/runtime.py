@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelviz.sim.lanes import Lanes, Mask
-from kernelviz.sim.machine import Machine, StopLaunch
-from kernelviz.sim.poison import plain
-from kernelviz.sim.printf import format_text, printing_threads
+from kernelviz.sim.machine.lanes import Lanes, Mask
+from kernelviz.sim.machine.machine import Machine, StopLaunch
+from kernelviz.sim.machine.poison import plain
+from kernelviz.sim.machine.printf import format_text, printing_threads
 from kernelviz.sim.ptx.memory import AddressSpace
 
 

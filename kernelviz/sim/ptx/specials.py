@@ -9,9 +9,9 @@ from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.ir.clusters import ClusterPlace
-from kernelviz.sim.lanes import Batch
+from kernelviz.sim.flow.teams import cluster_place
+from kernelviz.sim.machine.lanes import Batch
 from kernelviz.sim.ptx import addresses
-from kernelviz.sim.teams import cluster_place
 
 _Read = Callable[[Batch, Launch], Any]
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelviz.sim import poison
-from kernelviz.sim.poison import Poisoned
+from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.poison import Poisoned
+from kernelviz.sim.machine.widened import moved
 from kernelviz.sim.ptx import addresses, conversions, float_ops, integer_ops  # noqa: F401 (they fill the table)
 from kernelviz.sim.ptx.checks import check_step
 from kernelviz.sim.ptx.flow import CARRY
@@ -32,7 +33,6 @@ from kernelviz.sim.ptx.semantics import (
 )
 from kernelviz.sim.ptx.specials import SPECIAL_REGISTERS
 from kernelviz.sim.ptx.uses import Uses
-from kernelviz.sim.widened import moved
 
 if TYPE_CHECKING:
     from kernelviz.sim.ptx.engine import PtxEngine

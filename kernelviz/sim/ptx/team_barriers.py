@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from kernelviz.ir.clusters import Team
-from kernelviz.sim.lanes import Array, Mask
-from kernelviz.sim.machine import Machine
+from kernelviz.sim.flow.teams import by_block, by_team, in_teams_of, report_absent
+from kernelviz.sim.machine.lanes import Array, Mask
+from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.ptx.groups import Group, divided, line_of
-from kernelviz.sim.teams import by_block, by_team, in_teams_of, report_absent
 
 
 class TeamBarriers:

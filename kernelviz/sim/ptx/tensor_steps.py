@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelviz.hardware.fragments import ELEMENTS, Family, Fragment, Multiplication, Role, Shape
-from kernelviz.sim import poison, tensor_cores
-from kernelviz.sim.lanes import Lanes, Mask, both
-from kernelviz.sim.memory import Region
+from kernelviz.sim.machine import poison, tensor_cores
+from kernelviz.sim.machine.lanes import Lanes, Mask, both
+from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.tensor_cores import Tile, register_type
 from kernelviz.sim.ptx.memory_steps import MemoryStepWriter
 from kernelviz.sim.ptx.parser import Instruction, Operand, names_in
 from kernelviz.sim.ptx.semantics import S32, U32, Unsupported
 from kernelviz.sim.ptx.steps import as_type
-from kernelviz.sim.tensor_cores import Tile, register_type
 
 if TYPE_CHECKING:
     from kernelviz.sim.ptx.engine import PtxEngine

@@ -11,11 +11,11 @@ import numpy as np
 
 from kernelviz.errors import SourceError
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE, ShuffleMode
-from kernelviz.sim import poison, warp_calls
-from kernelviz.sim.atomics import COMBINERS
-from kernelviz.sim.float_rules import extreme
-from kernelviz.sim.lanes import Lanes, Mask, both
-from kernelviz.sim.machine import Machine
+from kernelviz.sim.machine import poison, warp_calls
+from kernelviz.sim.machine.atomics import COMBINERS
+from kernelviz.sim.machine.float_rules import extreme
+from kernelviz.sim.machine.lanes import Lanes, Mask, both
+from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.ptx.parser import names_in
 from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.semantics import F32, PRED, S32, U32, Modifiers, Type, Unsupported

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelviz.sim import poison
-from kernelviz.sim.lanes import Lanes
-from kernelviz.sim.local import LocalBuffer
-from kernelviz.sim.machine import Machine
-from kernelviz.sim.poison import Poisoned
+from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.lanes import Lanes
+from kernelviz.sim.machine.local import LocalBuffer
+from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.poison import Poisoned
 from kernelviz.sim.ptx.decoder import Controlled
 from kernelviz.sim.ptx.groups import Group, Position, line_of
 from kernelviz.sim.ptx.memory import AddressSpace

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from kernelviz.cuda import c_arithmetic
-from kernelviz.cuda.scanner import closing, integer_macros, macro_definitions, without_comments, without_directives
+from kernelviz.cuda.read import c_arithmetic
+from kernelviz.cuda.read.scanner import closing, integer_macros, macro_definitions, without_comments, without_directives
 from kernelviz.ir.vectors import WIDEST_BYTES
 
 _ELEMENT_BYTES = {"char": 1, "short": 2, "int": 4, "long": 8, "longlong": 8, "float": 4, "double": 8}

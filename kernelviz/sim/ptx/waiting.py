@@ -9,9 +9,9 @@ from typing import Any
 
 from kernelviz.hardware.warp import FULL_MASK
 from kernelviz.ir.clusters import Team
-from kernelviz.sim import warp_calls
-from kernelviz.sim.lanes import Lanes, Mask, both
-from kernelviz.sim.machine import Machine
+from kernelviz.sim.machine import warp_calls
+from kernelviz.sim.machine.lanes import Lanes, Mask, both
+from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.ptx.groups import Frame, Group, Position, divided, line_of, merged
 from kernelviz.sim.ptx.semantics import U32
 from kernelviz.sim.ptx.steps import as_type

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelviz.ir.operations import MATH
-from kernelviz.sim import atomics, poison
-from kernelviz.sim.lanes import Lanes
+from kernelviz.sim.machine import atomics, poison
+from kernelviz.sim.machine.lanes import Lanes
+from kernelviz.sim.machine.widened import exact_of, moved, rounded_from
+from kernelviz.sim.machine.widening import TF32_FRACTION_BITS, Widening, comparable, rounds_on_purpose
 from kernelviz.sim.ptx.float_ops import element_type
 from kernelviz.sim.ptx.semantics import F32, F64, S64, TYPES, U32, Modifiers, Semantics, Type
 from kernelviz.sim.ptx.steps import as_type
 from kernelviz.sim.ptx.tensor_steps import TensorStepWriter
-from kernelviz.sim.widened import exact_of, moved, rounded_from
-from kernelviz.sim.widening import TF32_FRACTION_BITS, Widening, comparable, rounds_on_purpose
 
 if TYPE_CHECKING:
     from kernelviz.sim.ptx.engine import PtxEngine

@@ -1,0 +1,1 @@
+"""Facts about a kernel that the pictures and the controls show."""

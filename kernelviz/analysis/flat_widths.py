@@ -1,0 +1,89 @@
+"""Guess how many elements make a row of a flat array, from the kernel's integers and from one block's accesses."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kernelviz.analysis.touches import Touches, Width
+from kernelviz.api.kernel import Kernel
+from kernelviz.cuda.launch import Launch
+from kernelviz.cuda.read.constants import integer_constants
+from kernelviz.cuda.read.index_text import IndexText
+from kernelviz.program.foreign import ForeignProgram
+from kernelviz.run.arguments import scalars_of
+from kernelviz.sim.machine.lanes import Array
+
+_CHANNELS = (2, 3, 4)
+_NARROWEST = 4  # a smaller stride is that of a pixel's channels, or of a pair
+
+
+def with_widths(touches: Sequence[Touches], kernel: Kernel, launch: Launch) -> list[Touches]:
+    """Return `touches` with a width for each flat global array that seems to have rows."""
+    flat = {one.buffer: one.shape[0] for one in touches if one.space == "global" and len(one.shape) == 1}
+    if not flat:
+        return list(touches)
+    text = IndexText(kernel.source, [launch.name])
+    scalars = {name: value for name, value in scalars_of(kernel._defaults).items() if type(value) is int}
+    constants, widths = _constants(kernel), {}
+    for name, size in flat.items():
+        strides = [stride for one in touches if one.buffer == name for stride in _strides(one, launch)]
+        factors = {factor for _, factor in text.products(name)}
+        widths[name] = _best(size, scalars, constants, strides, factors, has_rows=launch.block[1] != 1)
+    return [replace(one, width=widths.get(one.buffer)) if one.space == "global" else one for one in touches]
+
+
+def _constants(kernel: Kernel) -> dict[str, int]:
+    if not isinstance(program := kernel._program, ForeignProgram):
+        return {}
+    own = {name: int(match["value"]) for name, match in integer_constants(program.source).items()}
+    return own | {name: int(text) for name, text in program.device_code.defines.items() if text.isdecimal()}
+
+
+def _best(
+    size: int,
+    scalars: Mapping[str, int],
+    constants: Mapping[str, int],
+    strides: Sequence[int],
+    factors: set[str],
+    *,
+    has_rows: bool,
+) -> Width | None:
+    """`factors` multiply something in the array's index, and `has_rows` says that the block has two dimensions."""
+
+    def fits(width: int) -> bool:
+        return _NARROWEST <= width < size and size % width == 0
+
+    named = {name: value for name, value in {**scalars, **constants}.items() if fits(value)}
+    stepped = [name for stride in strides for name, value in named.items() if value == stride]
+    written = [name for name in scalars if name in named and name in factors]
+    if both := [name for name in stepped if name in factors]:
+        return Width(named[both[0]], both[0])
+    for name, channels in itertools.product(written, _CHANNELS):
+        if str(channels) in factors and strides and strides[0] == channels * named[name] and fits(strides[0]):
+            return Width(strides[0], f"{channels} × {name}")
+    if names := written or stepped:
+        return Width(named[names[0]], names[0])
+    # Without a name, only a block that has rows itself is evidence: a grid-stride loop has a stride too.
+    return next((Width(stride, "the accesses") for stride in strides if has_rows and fits(stride)), None)
+
+
+def _strides(touches: Touches, launch: Launch) -> list[int]:
+    """The usual distances between runs of elements, and between the elements of neighbours along y and x, or 0."""
+    if not len(touches.elements):
+        return []
+    starts = touches.distinct[np.diff(touches.distinct, prepend=-2) > 1]
+    threads, positions = np.unique(touches.threads, return_index=True)
+    first = np.full(launch.threads, np.nan)
+    first[threads] = touches.elements[positions]
+    in_rows = first.reshape(-1, int(launch.block[0]))
+    steps = (np.diff(starts), np.diff(in_rows, axis=0), np.diff(in_rows, axis=1))
+    return [_commonest(step) for step in steps]
+
+
+def _commonest(steps: Array) -> int:
+    values, counts = np.unique(np.abs(steps[np.isfinite(steps)]), return_counts=True)
+    return int(values[counts.argmax()]) if len(values) else 0

@@ -1,0 +1,109 @@
+"""From a block's logged accesses: the elements that each thread touches, and each warp's requests."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelviz.analysis.footprint import Footprint
+from kernelviz.hardware.warp import WARP_SIZE, count_sectors_and_least, count_wavefronts, warps_in
+from kernelviz.ir.bits import packed_type
+from kernelviz.ir.dtypes import DType
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.record.access_log import SiteLog
+from kernelviz.sim.record.counters import Request
+
+
+class Width(NamedTuple):
+    """A guess at the length of a flat array's rows."""
+
+    elements: int
+    evidence: str  # the name of the integer that has this value, or "the accesses"
+
+
+@dataclass(frozen=True, eq=False)
+class Touches:
+    """Thread `threads[n]` of one block reads, or writes, element `elements[n]` of a buffer. Sorted by element."""
+
+    buffer: str
+    space: str
+    is_write: bool
+    shape: tuple[int, ...]
+    element_size: int
+    threads: Array
+    elements: Array
+    is_complete: bool
+    packs: DType | None = None  # then an element is a byte that holds two of these
+    width: Width | None = None
+
+    @cached_property
+    def distinct(self) -> Array:
+        """The elements, once each."""
+        return distinct_of(self.elements)
+
+    @classmethod
+    def of(cls, footprint: Footprint, element_size: int) -> Touches:
+        found = footprint.threads, footprint.elements, footprint.is_complete
+        return cls(footprint.buffer, "global", True, footprint.shape, element_size, *found)
+
+
+def distinct_of(ordered: Array) -> Array:
+    """Several times quicker than `np.unique`, which does not use the order."""
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
+
+
+def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], is_complete: bool) -> list[Touches]:
+    """In the order that data flows: global reads, shared writes, shared reads, global writes.
+
+    `shapes` has those that the simulator knows only as flat.
+    """
+    groups: dict[tuple[str, str, bool], list[SiteLog]] = defaultdict(list)
+    for log in logs:
+        groups[log.site.buffer, log.site.space, log.site.op != "load"].append(log)
+    found = []
+    for (name, space, is_write), group in groups.items():
+        region, count = group[0].region, group[0].threads
+        elements, threads = np.divmod(distinct_of(np.sort(np.concatenate([_pairs(log) for log in group]))), count)
+        whole = is_complete and all(log.is_complete for log in group)
+        shape = shapes.get(name, region.shape)
+        found.append(
+            Touches(
+                name, space, is_write, shape, region.dtype.itemsize, threads, elements, whole, packed_type(region.dtype)
+            )
+        )
+    return sorted(found, key=lambda one: one.is_write != (one.space == "shared"))
+
+
+def elements_of(request: Request) -> list[int]:
+    size = request.element_size
+    return [e for at in request.addresses if at >= 0 for e in range(at // size, (at + request.size - 1) // size + 1)]
+
+
+def worst_requests(log: SiteLog, block: int) -> dict[int, Request]:
+    """For each warp that makes one here, the first of its most wasteful requests."""
+    by_thread = np.pad(log.addresses, ((0, 0), (0, -log.threads % WARP_SIZE)), constant_values=-1)
+    found = {}
+    for warp in range(warps_in(log.threads)):
+        addresses = by_thread[:, warp * WARP_SIZE : (warp + 1) * WARP_SIZE]
+        if log.site.space == "shared":
+            costs, least = count_wavefronts(addresses, log.size, log.site.op == "load")
+        else:
+            costs, least = count_sectors_and_least(addresses, log.size)
+        worst = np.lexsort((-costs, -costs / np.maximum(least, 1)))[0]
+        if costs[worst]:
+            lanes, sizes = tuple(addresses[worst].tolist()), (log.size, log.region.dtype.itemsize)
+            found[warp] = Request(log.site, block, warp, lanes, *sizes, int(costs[worst]), int(least[worst]))
+    return found
+
+
+def _pairs(log: SiteLog) -> Array:
+    """Each as one number, element × threads + thread, which sorts far faster than two columns."""
+    addresses, size = log.addresses, log.region.dtype.itemsize
+    threads = np.nonzero(addresses >= 0)[1]
+    first = addresses[addresses >= 0] // size
+    return np.concatenate([(first + part) * log.threads + threads for part in range(max(1, log.size // size))])

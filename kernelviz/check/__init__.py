@@ -1,0 +1,1 @@
+"""Compare the results of a run with a reference."""

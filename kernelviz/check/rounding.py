@@ -1,0 +1,133 @@
+"""Measure a kernel's rounding on its data, by running it again with wider floats. See `docs/tolerance.md`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from kernelviz.api.trace import Trace
+from kernelviz.errors import KernelvizError, SimulationLimitError
+from kernelviz.program.program import Program
+from kernelviz.run.arguments import Arguments, scalars_of
+from kernelviz.run.sampling import BUDGET, Cost, measure_cost
+from kernelviz.run.simulation import simulate
+from kernelviz.sim.machine.float_rules import NANS
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.machine.machine import Options
+from kernelviz.sim.machine.widened import sum_of
+from kernelviz.sim.machine.widening import Jitter, Widening
+
+# The way from an array's element to a number in it: names of a struct's fields, and positions in a field that is an
+# array. It is empty for an array of numbers.
+Member: TypeAlias = tuple[str | int, ...]
+
+_MOST_GROWTH = 4  # of a run's float operations under jitter
+_GPU_BUDGET = 20_000_000  # of work in a batch, for a repeat on behalf of a GPU
+
+
+class Run(NamedTuple):
+    """A run that is being checked. `simulate(program, arguments, blocks, options)` repeats it."""
+
+    program: Program
+    arguments: Arguments
+    blocks: Mapping[int, Sequence[int]]  # by the position of their launch
+    device: str | None = None  # the GPU that ran it, or None for the simulator
+
+
+class Place(NamedTuple):
+    """One number of each of some elements of an array."""
+
+    name: str
+    member: Member
+    positions: Array
+
+
+class WidenedRuns:
+    """Repeats a run with wider floats, as often as it is asked to, and keeps what each repeat wrote."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._traces: dict[Options, Trace] = {}
+        self._has_failed = False
+        self._plain = Options(check=False, count=False, budget=_GPU_BUDGET if run.device else None)
+        self._widened = replace(self._plain, is_widened=True)
+
+    def widened(self, place: Place) -> Array | None:
+        """What a widened run leaves there, as float64s. None if it has no floats to round, or cannot be made."""
+        return self._values(place, self._widened)
+
+    def jittered(self, place: Place, jitter: Jitter) -> Array | None:
+        """As `widened`, which must have given values."""
+        most = _MOST_GROWTH * self._widening.operations + 1000
+        return self._values(place, replace(self._widened, jitter=jitter._replace(most_operations=most)))
+
+    def plain(self, place: Place) -> Array | None:
+        """What the simulator leaves there with the kernel's own types."""
+        return self._values(place, self._plain)
+
+    @property
+    def results(self) -> int:
+        """How many floats the widened run computed, which is what a jittered one costs."""
+        return self._widening.results
+
+    @cached_property
+    def work(self) -> float:
+        """About what one run of every block would cost the simulator, going by the first of each launch."""
+        program, arguments, total = self._run.program, self._run.arguments, 0.0
+        for position, launch in enumerate(program.launches(scalars_of(arguments))):
+            try:
+                cost = measure_cost(program, arguments, position, BUDGET)
+            except SimulationLimitError:
+                return math.inf
+            except KernelvizError:  # alone, the block may lack what an earlier launch leaves
+                cost = Cost(0)
+            total += cost.of(launch, launch.blocks)
+        return total
+
+    @property
+    def _widening(self) -> Widening:
+        widening = self._traces[self._widened]._machine.widening
+        assert widening
+        return widening
+
+    def _values(self, place: Place, options: Options) -> Array | None:
+        if options not in self._traces and not self._has_failed:
+            self._repeat(options)
+        if options not in self._traces:
+            return None
+        trace = self._traces[options]
+        elements = (trace._machine.widening or Widening(None)).elements(trace._buffers[place.name], place.positions)
+        rounded, residual = (member_of(with_complex_as_struct(part), place.member) for part in elements)
+        return np.asarray(sum_of(rounded, residual) if rounded.dtype in NANS else rounded.astype(np.float64))
+
+    def _repeat(self, options: Options) -> None:
+        """Other roundings can take a kernel elsewhere, even into a fault. Such a repeat says nothing."""
+        try:
+            trace = simulate(self._run.program, self._run.arguments, self._run.blocks, options)
+        except KernelvizError:
+            self._has_failed = True
+            return
+        machine = trace._machine
+        has_no_floats = machine.widening is not None and not machine.widening.operations
+        self._has_failed = bool(trace.findings or machine.is_cut_short or has_no_floats)
+        if not self._has_failed:
+            self._traces[options] = trace
+
+
+def member_of(elements: Array, member: Member) -> Array:
+    """Return one number of each struct in the flat array `elements`."""
+    for step in member:
+        elements = elements[step] if isinstance(step, str) else elements[:, step]
+    return elements
+
+
+def with_complex_as_struct(array: Array) -> Array:
+    """Return a flat array of complex numbers as structs, so that each part is compared alone. Others stay."""
+    if array.dtype.kind != "c":
+        return array
+    return np.ascontiguousarray(array).view([("real", array.real.dtype), ("imag", array.real.dtype)])

@@ -1,0 +1,233 @@
+"""What a user's own NumPy function says that a kernel should give."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelviz.check.rounding import with_complex_as_struct
+from kernelviz.errors import ArgumentError, counted
+from kernelviz.ir.bits import pack, packed_type, unpack
+from kernelviz.ir.dtypes import DTYPES
+from kernelviz.run.arguments import Arguments, ArrayArgument, arrays_of
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.machine.sources import ArraySource
+
+FLOATS = frozenset(dtype.numpy for dtype in DTYPES.values() if dtype.is_float)
+
+
+class WideResults(NamedTuple):
+    """What a reference gives for wider copies of the arguments."""
+
+    arrays: Mapping[str, Array]
+    # Whether it combined a copy with narrower floats of its own, such as a closure's. Those may have been rounded.
+    mixes_types: bool = False
+
+
+class UserReference:
+    """A user's `reference=`, and what it gives for a run that started from `arguments` and wrote these arrays."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> None:
+        self._function, self._arguments, self._written = function, arguments, written
+        self.as_given = expected_outputs(function, arguments, written)
+
+    @cached_property
+    def in_float64(self) -> WideResults:
+        return self.on_copies(np.float64) or WideResults(self.as_given)
+
+    @cached_property
+    def in_long_double(self) -> WideResults:
+        """This is slow, since BLAS has no such type, and on some systems it is only float64."""
+        return self.on_copies(np.longdouble) or self.in_float64
+
+    def on_copies(self, float_type: type, disturbance: float = 0, seed: int = 0) -> WideResults | None:
+        """Call it with floats of this type, each times a random factor within `disturbance` of 1.
+
+        Return None if that changes no argument, or if it works only on the kernel's own types.
+        """
+        arguments, types_met = dict(self._arguments), set[np.dtype[Any]]()
+        for number, (name, array) in enumerate(arrays_of(arguments).items()):
+            if (dtype := widened_type(array.contents.dtype, float_type)) != array.contents.dtype or disturbance:
+                source = _WideCopy(dtype, array.contents.shape, array, disturbance, (seed, number), types_met)
+                arguments[name] = ArrayArgument(array.parameter, source)
+        if all(arguments[name] is given for name, given in self._arguments.items()):
+            return None
+        try:
+            results = expected_outputs(self._function, arguments, self._written)
+        except Exception:  # it has already run on the true arguments, so this is no fault of its own
+            return None
+        mixes_types = any(dtype in FLOATS and dtype.itemsize < 8 for dtype in types_met)
+        return WideResults(results, mixes_types) if results.keys() == self.as_given.keys() else None
+
+
+@dataclass(frozen=True, eq=False)
+class _WideCopy(ArraySource):
+    argument: ArrayArgument
+    disturbance: float
+    seed: tuple[int, int]
+    types_met: set[np.dtype[Any]]
+
+    def whole(self) -> Array:
+        values = self.argument.source.whole().astype(self.dtype)
+        if self.disturbance and self.dtype.kind in "fc":
+            values *= 1 + self.disturbance * np.random.default_rng(self.seed).uniform(-1, 1, len(values))
+        if self.dtype.kind != "f" or self.argument.contents.dtype.itemsize == 8:
+            return values
+        watched = values.view(_StaysWide)
+        watched.types_met = self.types_met
+        return watched
+
+
+class _StaysWide(np.ndarray[Any, Any]):
+    """A wide copy of narrower floats. A reference's `.astype("float32")` means to widen those, and is skipped.
+
+    It and the arrays that are computed from it note the types of the other operands in `types_met`.
+    """
+
+    types_met: set[np.dtype[Any]]
+
+    def __array_finalize__(self, origin: Any) -> None:
+        self.types_met = getattr(origin, "types_met", set())
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        self._meet(context[1] if context else ())
+        return super().__array_wrap__(array, context)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        self._meet(args)
+        result = super().__array_function__(function, types, args, options)
+        return super().__array_wrap__(result) if type(result) is np.ndarray else result  # as from np.where
+
+    def _meet(self, operands: Iterable[Any]) -> None:
+        self.types_met.update(operand.dtype for operand in operands if isinstance(operand, np.ndarray | np.generic))
+
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
+        is_skipped = self.dtype.kind == "f" and self.itemsize >= 8 and np.dtype(dtype) == np.float32
+        return super().astype(self.dtype if is_skipped else dtype, *args, **options)
+
+
+def widened_type(dtype: np.dtype[Any], float_type: type = np.float64) -> np.dtype[Any]:
+    """Return `dtype` with `float_type` for each float in it."""
+    if dtype.names:
+        fields = [(name, widened_type(dtype[name].base, float_type), dtype[name].shape) for name in dtype.names]
+        return np.dtype(fields) if any(wide != dtype[name].base for name, wide, _ in fields) else dtype
+    if dtype.kind == "c":
+        return np.result_type(float_type, dtype)
+    return np.dtype(float_type) if dtype in FLOATS else dtype
+
+
+def expected_outputs(reference: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> dict[str, Array]:
+    """Call `reference` on copies of the arguments, and match its results to the arrays that were `written`."""
+    positional, keywords = arguments_wanted(reference, arguments, written)
+    names = [*positional, *keywords]
+    result = reference(*(_copy(arguments[n]) for n in positional), **{n: _copy(arguments[n]) for n in keywords})
+    arrays = arrays_of(arguments)
+    if result is None:
+        raise ArgumentError("The reference returned None. It must return the expected output.")
+    if result is ...:
+        raise ArgumentError("The reference still has its dots. Put NumPy for the expected output in their place.")
+    if not isinstance(result, Mapping):
+        is_ragged = isinstance(result, list) and len({np.shape(part) for part in result}) > 1  # so it is not one array
+        results = result if isinstance(result, tuple) or is_ragged else (result,)
+        result = dict(zip(_targets(len(results), arrays, written, names), results, strict=True))
+    if not result:
+        raise ArgumentError("The reference returned an empty dict. It must return the expected output.")
+    if unknown := [name for name in result if name not in arrays]:
+        raise ArgumentError(f"The reference returned {unknown[0]!r}, but the kernel's arrays are: {', '.join(arrays)}.")
+    return {name: _flat(name, np.asarray(value), arrays[name].contents) for name, value in result.items()}
+
+
+def _targets(
+    count: int, arrays: Mapping[str, ArrayArgument], written: Sequence[str], taken: Sequence[str]
+) -> Sequence[str]:
+    """The arrays that `count` unnamed results are for. `taken` are the reference's own arguments."""
+    outputs = [name for name, argument in arrays.items() if argument.parameter.role == "output"]
+    new, not_taken = ([name for name in names if name not in taken] for names in (written, outputs))
+    if len(new) == count:
+        return new
+    # A kernel that overwrites an input, beside untouched zeros of that shape, has likely stored to the wrong array.
+    if not new and len(not_taken) == len(written) == count:
+        pairs = ((arrays[a].contents, arrays[b].source) for a, b in zip(written, not_taken, strict=True))
+        if all((a.shape, a.dtype) == (b.shape, b.dtype) and not b.whole().tobytes().strip(b"\0") for a, b in pairs):
+            return not_taken
+    # The last two are for a kernel that should have written more arrays than it did.
+    for names in (written, not_taken, outputs):
+        if len(names) == count:
+            return names
+    raise ArgumentError(
+        f"The reference returned {counted(count, 'array')}, but the kernel writes "
+        f"{', '.join(written) or 'nothing'}. Return a dict from parameter names to expected values."
+    )
+
+
+def _flat(name: str, value: Array, array: ArraySource) -> Array:
+    """`value` as the flat elements of the kernel's array `name`."""
+    if (fields := array.dtype.names) and value.dtype.names != fields:
+        raise ArgumentError(f"{name} holds structs, so the reference must give the fields {', '.join(fields)}.")
+    if value.dtype.kind in "OSU" or (value.dtype.kind == "c" and array.dtype.kind != "c"):
+        raise ArgumentError(f"The reference gives {value.dtype.name} values for {name}, which holds {array.dtype}.")
+    half = packed_type(array.dtype) if value.size != array.size else None  # given as values, and not as their bytes
+    shape = (*array.shape[:-1], 2 * array.shape[-1]) if half else array.shape
+    if not _fits(value.shape, shape):
+        advice = " Transpose or reshape its result, so that each element is where the kernel should put it."
+        if value.size != math.prod(shape):
+            is_dot_product = not value.shape and len(shape) == 1
+            advice = " Of flat arrays, A @ B is one number: use A.reshape(n, n)." if is_dot_product else ""
+        raise ArgumentError(f"The reference gives shape {value.shape} for {name}, which has shape {shape}.{advice}")
+    if half:
+        return np.asarray(pack(value.reshape(-1), half))
+    if array.dtype.kind == "c":
+        value = value.astype(np.result_type(value, np.complex64))
+    return with_complex_as_struct(value.reshape(-1))
+
+
+def _fits(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Axes of length 1 do not count. A flat array, such as a `float*` often gets, has no rows to disagree with."""
+    if len(wanted) <= 1:
+        return math.prod(given) == math.prod(wanted)
+    return [extent for extent in given if extent != 1] == [extent for extent in wanted if extent != 1]
+
+
+def arguments_wanted(
+    reference: Callable[..., Any], arguments: Arguments, written: Sequence[str], role: str = "reference"
+) -> tuple[list[str], list[str]]:
+    """Those to pass by position, and by keyword.
+
+    They go by name where the function uses the kernel's names. Otherwise it gets those that are only read, in order.
+    """
+    unwritten = [name for name in arguments if name not in written]
+    if isinstance(reference, np.ufunc):
+        return _in_order(reference.nin, arguments, unwritten, role), []
+    try:
+        parameters = list(inspect.signature(reference).parameters.values())
+    except ValueError:  # a function written in C
+        return [name for name in unwritten if isinstance(arguments[name], ArrayArgument)], []
+    kinds = {p.kind for p in parameters}
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return unwritten, []
+    required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY)]
+    is_by_name = all(name in arguments for name in required)
+    positional = required if is_by_name else _in_order(len(required), arguments, unwritten, role)
+    # The options of NumPy's own functions, such as `out` and `n`, are not the kernel's.
+    keywords = [p.name for p in parameters if p.name in arguments] if inspect.isfunction(reference) else []
+    keywords += unwritten if inspect.Parameter.VAR_KEYWORD in kinds and is_by_name else []
+    return positional, [name for name in dict.fromkeys(keywords) if name not in required]
+
+
+def _in_order(count: int, arguments: Arguments, unwritten: list[str], role: str) -> list[str]:
+    if count > len(arguments):
+        raise ArgumentError(f"The {role} takes {count} arguments, but the kernel has only: {', '.join(arguments)}.")
+    only_arrays = [name for name in unwritten if isinstance(arguments[name], ArrayArgument)]
+    return next((c for c in (only_arrays, unwritten) if len(c) == count), list(arguments)[:count])
+
+
+def _copy(argument: Any) -> Any:
+    if isinstance(argument, ArrayArgument):
+        return unpack(argument.source.whole().reshape(argument.contents.shape).copy(), argument.contents.dtype)
+    return argument if isinstance(argument, np.void) else argument.item()

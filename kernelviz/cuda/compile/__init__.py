@@ -1,0 +1,1 @@
+"""Compile CUDA text with NVRTC."""

@@ -1,0 +1,81 @@
+"""The declarations of `__shared__` arrays. Debug information leaves out those inside functions."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelviz.cuda.c_types import C_TYPES, HEADERS
+from kernelviz.cuda.read import c_arithmetic
+from kernelviz.cuda.read.scanner import integer_macros, without_comments
+
+# The first word that a declaration has decides: `unsigned long long` is found under "long".
+_TYPES: dict[str, Any] = {
+    "float": "f4",
+    "double": "f8",
+    **{C_TYPES[dtype].strip("_"): dtype.numpy for dtype in HEADERS},
+    "bool": "?",
+    "size_t": "u8",
+    **{f"{sign}int{bits}_t": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "char": "i1",
+    "uchar": "u1",
+    "short": "i2",
+    "long": "i8",
+    "int": "i4",
+    "uint": "u4",
+    "unsigned": "u4",
+}
+
+
+class SharedArray(NamedTuple):
+    name: str
+    dtype: np.dtype[Any] | None
+    extents: tuple[int | None, ...]  # None where the text alone cannot tell
+
+
+def find_shared_arrays(text: str, defines: Mapping[str, str]) -> tuple[SharedArray, ...]:
+    macros, found = {**integer_macros(text), **defines}, []
+    for declaration in re.findall(r"\b__shared__\b([^;{}]*+)", without_comments(text)):
+        plain = re.sub(r"(__align__|alignas)\s*+\([^()]*+\)", "", declaration)
+        dtype, lanes = _element(re.split(r"[\[,]", plain)[0])
+        for name, extents in re.findall(r"\b(\w++)\s*+((?:\[[^\[\]]*+\]\s*+)*+)(?:,|$)", plain):
+            shape = tuple(_number(extent, macros) for extent in re.findall(r"\[([^\]]*)\]", extents))
+            found.append(SharedArray(name, dtype, shape + lanes))
+    return tuple(found)
+
+
+def layout_of(
+    name: str, nbytes: int, alignment: int, declared: tuple[SharedArray, ...]
+) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The element type and shape of the array that PTX knows only by its size and alignment."""
+    guess = np.dtype(f"u{math.gcd(nbytes, alignment if alignment <= 8 else 4)}")
+    for array in declared:
+        dtype, unknown = array.dtype or guess, array.extents.count(None)
+        rest, is_ragged = divmod(nbytes, dtype.itemsize * math.prod(extent or 1 for extent in array.extents))
+        if array.name == name and not is_ragged:
+            if unknown == 1 or (not unknown and rest == 1):
+                return dtype, tuple(extent or rest for extent in array.extents)
+            guess = dtype
+    return guess, (nbytes // guess.itemsize,)
+
+
+def _element(head: str) -> tuple[np.dtype[Any] | None, tuple[int, ...]]:
+    """The number type, and the length of a vector type such as `float4`."""
+    words = [word.strip("_") for word in re.findall(r"\w+", head)[:-1]] if "*" not in head else []
+    for type_name, spec in _TYPES.items():
+        for word in words:
+            if found := re.fullmatch(f"{type_name}([234]?)", word):
+                dtype = np.dtype(f"u{np.dtype(spec).itemsize}" if "unsigned" in words else spec)
+                return dtype, tuple(map(int, found[1]))
+    return None, ()
+
+
+def _number(text: str, macros: Mapping[str, str]) -> int | None:
+    with contextlib.suppress(ValueError, KeyError, ZeroDivisionError):
+        return max(c_arithmetic.evaluate(c_arithmetic.expand_macros(text, macros), {}), 0) or None
+    return None

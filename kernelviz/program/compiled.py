@@ -1,0 +1,124 @@
+"""A kernel's source as NVRTC compiles it: two kinds of PTX for the simulator, and machine code for a GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelviz.cuda.compile import nvrtc
+from kernelviz.cuda.read.shared_arrays import find_shared_arrays
+from kernelviz.errors import SourceError
+from kernelviz.hardware.devices import OLDEST_IN_CUDA_13, Device
+from kernelviz.hardware.features import Feature, require_features
+from kernelviz.hardware.occupancy import Occupancy
+from kernelviz.sim.ptx.image import Image, load_image
+from kernelviz.sim.ptx.vector_types import VectorTypes
+
+# The optimiser both hides faults and invents them, so findings come from the debug build.
+_OPTIONS = {"debug": ("-G",), "optimized": ("-lineinfo",)}
+_BFLOAT16_CAPABILITY = 80
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What ptxas gives one launch on a device."""
+
+    name: str
+    registers: int  # for each thread
+    spill_bytes: int  # stored by each thread, for want of registers
+    shared_bytes: int  # for each block, static and dynamic
+    occupancy: Occupancy
+
+
+class CompiledCode:
+    """`compile(arch, options)` runs NVRTC. `text` is all the source.
+
+    `saved` are builds that stand in for NVRTC where it is missing. The code is known to need `features`.
+    Those that are only `mentioned` in it choose the architecture if no device does, and explain a failure to compile.
+    """
+
+    is_wanted = True  # if not, its program acts as it does with no NVRTC
+
+    def __init__(
+        self,
+        compile: Callable[[str, Sequence[str]], nvrtc.Compiled],
+        device: Device | None,
+        text: str,
+        defines: Mapping[str, str],
+        saved: Mapping[str, Any] | None = None,
+        features: Collection[Feature] = (),
+        mentioned: Collection[Feature] = (),
+    ) -> None:
+        self._compile, self.features, self._mentioned = compile, features, mentioned
+        self._shared_arrays = find_shared_arrays(text, defines) if "__shared__" in text else ()
+        self._vector_types = VectorTypes(text, tuple(defines.items()))
+        self._mentions_bfloat16 = "bfloat16" in text
+        needed = (feature.capability for feature in (*features, *(() if device else mentioned)))
+        self.capability = max(device.capability if device else 0, OLDEST_IN_CUDA_13, *needed)
+        # PTX for an older capability also runs on a newer one, which this NVRTC may not know.
+        known = [capability for capability in nvrtc.capabilities() if capability <= self.capability]
+        self._arch = f"compute_{max(known, default=self.capability)}"
+        self._builds: dict[str, Any] = {} if nvrtc.is_available() else dict(saved or {})
+
+    @property
+    def is_available(self) -> bool:
+        return self.is_wanted and (bool(self._builds) or nvrtc.is_available())
+
+    def builds(self) -> dict[str, Any]:
+        return {kind: self._build(kind) for kind in _OPTIONS}
+
+    def image(self, optimize: bool = False) -> Image:
+        ptx, debug_ptx = self._build("optimized" if optimize else "debug")["ptx"], self._build("debug")["ptx"]
+        return load_image(ptx, debug_ptx, self._shared_arrays, self._vector_types)
+
+    def image_to_widen(self) -> Image:
+        """The build for a widened run. Before sm_80, bfloat16 is rounded with integers, which could not be skipped."""
+        if self.capability >= _BFLOAT16_CAPABILITY or not self._mentions_bfloat16 or not nvrtc.is_available():
+            return self.image()
+        ptx = self._compile(f"compute_{_BFLOAT16_CAPABILITY}", _OPTIONS["debug"]).ptx
+        return load_image(ptx, ptx, self._shared_arrays, self._vector_types)
+
+    def symbol(self, name: str) -> str:
+        """A kernel's name in the PTX."""
+        return str(self._build("debug")["symbols"].get(name, name))
+
+    def cubin(self, arch: str, names: Sequence[str]) -> tuple[bytes, list[str]]:
+        compiled = self._machine_code(int(arch.removeprefix("sm_")), "this GPU")
+        return compiled.cubin, [compiled.symbols.get(name, name) for name in names]
+
+    def usage(self, name: str, device: Device) -> tuple[int, int, int]:
+        """Registers, spilled bytes and static shared bytes."""
+        compiled = self._machine_code(device.capability, device.name, *nvrtc.report_options())
+        symbol = re.escape(compiled.symbols.get(name, name))
+        report = re.search(
+            rf"entry function '{symbol}'.*?(\d+) bytes spill stores.*?Used (\d+) registers([^\n]*)", compiled.log, re.S
+        )
+        if not report:
+            raise SourceError(f"NVRTC did not report the resources of {name}:\n{compiled.log}")
+        shared = re.search(r"(\d+) bytes smem", report[3])
+        return int(report[2]), int(report[1]), int(shared[1]) if shared else 0
+
+    def check_device(self, device: Device) -> None:
+        """Raise LaunchError if the code needs what `device` lacks."""
+        require_features(self.features, device.capability, device.name)
+        if self.is_wanted and nvrtc.is_available() and any(f.capability > device.capability for f in self._mentioned):
+            self._machine_code(device.capability, device.name, arch=max(device.capability, OLDEST_IN_CUDA_13))
+
+    def _machine_code(self, capability: int, gpu: str, *options: str, arch: int | None = None) -> nvrtc.Compiled:
+        require_features(self.features, capability, gpu)
+        try:
+            return self._compile(f"sm_{arch or capability}", (*_OPTIONS["optimized"], *options))
+        except SourceError:
+            if (newest := max((feature.capability for feature in self._mentioned), default=0)) <= capability:
+                raise
+        self._compile(f"sm_{newest}", _OPTIONS["optimized"])  # if this fails too, the GPU is not to blame
+        require_features(self._mentioned, capability, gpu)
+        raise AssertionError("a mentioned feature is lacking")
+
+    def _build(self, kind: str) -> Any:
+        if kind not in self._builds:
+            compiled = self._compile(self._arch, _OPTIONS[kind])
+            self._builds[kind] = {"ptx": compiled.ptx, "symbols": compiled.symbols}
+        return self._builds[kind]

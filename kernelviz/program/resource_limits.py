@@ -1,0 +1,139 @@
+"""Refuse a kernel that needs more registers, constant memory or local memory than a GPU has."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from kernelviz.cuda.compile import nvrtc
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import LaunchError, SourceError
+from kernelviz.hardware.devices import CONSTANT_BYTES, LOCAL_BYTES_PER_THREAD, Device
+from kernelviz.hardware.limits import MAX_THREADS_PER_BLOCK
+from kernelviz.hardware.occupancy import MAX_REGISTERS_PER_THREAD, most_registers, occupancy
+from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.ir.calls import Invoke
+from kernelviz.ir.expr import Call, walk
+from kernelviz.ir.stmt import Allocate, Body, For, Function, If, While, expressions
+from kernelviz.program.compiled import CompiledCode
+from kernelviz.program.program import Program
+from kernelviz.sim.ptx.image import Image
+
+_STACK_FRAME = re.compile(r"\.local\s+(?:\.align \d+\s+)?\.b8\s+[\w$]+\[(\d+)\]")
+
+
+def check_resources(program: Program, scalars: Mapping[str, Any]) -> None:
+    """Raise LaunchError if no GPU would load the program's code, or if the one that it names could not launch it.
+
+    The CUDA that kernelviz prints needs no compiling for this: it declares `__launch_bounds__`, has no constant
+    memory, and had its local arrays counted when it was built.
+    """
+    if program.default_engine == "ptx" and program.code.is_available:
+        for launch in program.launches(scalars):
+            _check_compiled(launch, program.device, program.code)
+
+
+def _check_compiled(launch: Launch, device: Device | None, code: CompiledCode) -> None:
+    """Check one launch. The debug build shows that most fit, and only the others are compiled again."""
+    symbol = code.symbol(launch.name)
+    if _constant_bytes(code.image()) > CONSTANT_BYTES:
+        _check_constant_memory(code.image(optimize=True))
+    if _stack_bytes(code.image(), symbol) > LOCAL_BYTES_PER_THREAD:  # the optimiser may find that less is used
+        _check_local_bytes(launch.name, _stack_bytes(code.image(optimize=True), symbol))
+    has_block = all(isinstance(extent, int) for extent in launch.block)
+    # Under __launch_bounds__, the compiler spills until a block fits.
+    if device and has_block and not code.image().attributes(symbol).bounds.threads:
+        _check_registers(launch, device, code)
+
+
+def check_local_arrays(function: Function, name: str) -> None:
+    """Raise LaunchError if the local arrays that a lowered function holds at one time are more than a thread has."""
+    routines: dict[str, int] = {}
+    for routine in function.routines:  # each calls only those before it
+        routines[routine.name] = _bytes_in_scope(routine.body, routines)
+    _check_local_bytes(name, _bytes_in_scope(function.body, routines))
+
+
+def _check_registers(launch: Launch, device: Device, code: CompiledCode) -> None:
+    def fits(threads: int, registers: int) -> bool:
+        return occupancy(device, threads, registers).blocks_per_sm > 0
+
+    if fits(launch.threads, MAX_REGISTERS_PER_THREAD) or not nvrtc.is_available():
+        return
+    try:
+        registers = code.usage(launch.name, device)[0]
+    except SourceError:  # this NVRTC has no machine code for the device, and another's count could differ
+        return
+    if fits(launch.threads, registers):
+        return
+    most_threads = next(n for n in range(MAX_THREADS_PER_BLOCK, 0, -WARP_SIZE) if fits(n, registers))
+    raise LaunchError(
+        f"{launch.name} takes {registers} registers a thread on {device.name}, but in a block of {launch.threads:,} "
+        f"threads each can have only {most_registers(device, launch.threads, 1)}. Use at most {most_threads} threads "
+        f"in a block, or declare __launch_bounds__({launch.threads}), which makes the compiler spill the rest."
+    )
+
+
+def _check_constant_memory(image: Image) -> None:
+    if (nbytes := _constant_bytes(image)) <= CONSTANT_BYTES:
+        return
+    constants = [symbol for symbol in image.symbols.values() if symbol.variable.space == "const"]
+    largest = sorted(constants, key=lambda symbol: -symbol.variable.nbytes)[:3]
+    sizes = ", ".join(f"{symbol.name}: {symbol.variable.nbytes:,}" for symbol in largest)
+    raise LaunchError(
+        f"The source declares {nbytes:,} bytes of constant memory ({sizes}), but every GPU stops at "
+        f"{CONSTANT_BYTES:,} for a whole file. Declare a large table __device__ in place of __constant__, or pass it "
+        "as a const pointer."
+    )
+
+
+def _check_local_bytes(name: str, nbytes: int) -> None:
+    if nbytes > LOCAL_BYTES_PER_THREAD:
+        raise LaunchError(
+            f"Each thread of {name} needs {nbytes:,} bytes of local memory for its own arrays, but every GPU stops "
+            f"at {LOCAL_BYTES_PER_THREAD:,}. Use smaller arrays, or keep them in global memory."
+        )
+
+
+def _constant_bytes(image: Image) -> int:
+    """Return the bytes of every `__constant__` variable, used or not, with the padding that aligns them."""
+    total = 0
+    for variable in image.module.variables.values():
+        if variable.space == "const" and not variable.is_extern:
+            total += -total % variable.alignment + variable.nbytes
+    return total
+
+
+@functools.lru_cache(maxsize=16)
+def _stack_bytes(image: Image, kernel: str) -> int:
+    """Return the local memory of a kernel's deepest chain of calls. A recursive function counts once."""
+    functions = image.module.functions
+    deepest: dict[str, int] = {}
+
+    def visit(name: str) -> int:
+        if name not in deepest:
+            deepest[name] = 0  # what a call back to it adds
+            text = functions[name].text
+            callees = [word for word in dict.fromkeys(re.findall(r"[\w$]+", text)) if word in functions]
+            deepest[name] = sum(map(int, _STACK_FRAME.findall(text))) + max(map(visit, callees), default=0)
+        return deepest[name]
+
+    return visit(kernel)
+
+
+def _bytes_in_scope(body: Body, routines: Mapping[str, int]) -> int:
+    """Return the most bytes of local arrays that are in scope at once. `routines` has those of each device function."""
+    held = most = 0
+    for stmt in body:
+        if isinstance(stmt, Allocate) and stmt.buffer.scope == "local" and stmt.buffer.shape:
+            held += stmt.buffer.nbytes
+        inner = [_bytes_in_scope(stmt.body, routines)] if isinstance(stmt, For | While | If) else []
+        if isinstance(stmt, If):
+            inner.append(_bytes_in_scope(stmt.otherwise, routines))
+        if routines:
+            calls = (node.what for expr in expressions(stmt) for node in walk(expr) if isinstance(node, Call))
+            inner += [routines[what.name] for what in calls if isinstance(what, Invoke)]
+        most = max(most, held + max(inner, default=0))
+    return most

@@ -1,0 +1,64 @@
+"""Shapes that depend on scalar arguments: read the sizes off the arrays, and check that all agree."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernelviz.cuda.read import c_arithmetic
+from kernelviz.errors import ArgumentError
+from kernelviz.ir.expr import MAX_SIZE
+from kernelviz.program.program import Parameter
+
+
+def sizes_of(parameters: Sequence[Parameter]) -> list[str]:
+    texts = [extent for parameter in parameters for extent in parameter.shape or () if isinstance(extent, str)]
+    return list(dict.fromkeys(name for text in texts for name in c_arithmetic.names_in(text)))
+
+
+def infer_sizes(arrays: Sequence[tuple[Parameter, tuple[int, ...]]], scalars: Mapping[str, Any]) -> dict[str, int]:
+    """The sizes that `scalars` lacks and that only one value can explain."""
+    known = dict(scalars)
+    equations = [
+        (text, extent)
+        for parameter, shape in arrays
+        for text, extent in zip(parameter.shape or (), shape, strict=False)
+        if isinstance(text, str)
+    ]
+    for text, extent in sorted(equations, key=lambda equation: len(equation[0])) * 2:
+        if len(unknown := [name for name in c_arithmetic.names_in(text) if name not in known]) == 1:
+            solutions = _solutions(text, extent, unknown[0], known)
+            if len(solutions) == 1:
+                known[unknown[0]] = solutions[0]
+    return {name: value for name, value in known.items() if name not in scalars}
+
+
+def _solutions(text: str, extent: int, name: str, known: Mapping[str, int]) -> range:
+    def value(size: int) -> int:
+        return c_arithmetic.evaluate(text, {**known, name: size})
+
+    sizes = range(MAX_SIZE)
+    return sizes[bisect.bisect_left(sizes, extent, key=value) : bisect.bisect_right(sizes, extent, key=value)]
+
+
+def shape_of(parameter: Parameter, scalars: Mapping[str, Any]) -> tuple[int, ...]:
+    shape = tuple(c_arithmetic.evaluate(e, scalars) if isinstance(e, str) else e for e in parameter.shape or ())
+    if any(extent < 1 for extent in shape):
+        raise ArgumentError(
+            f"{parameter.name} would have shape {shape}{with_sizes(parameter, scalars)}. Use a larger size."
+        )
+    return shape
+
+
+def with_sizes(parameter: Parameter, scalars: Mapping[str, Any]) -> str:
+    """The end of a message about a shape."""
+    values = ", ".join(f"{name} = {scalars[name]}" for name in sizes_of([parameter]))
+    return values and f" with {values}"
+
+
+def fits(shape: tuple[int, ...], declared: tuple[Any, ...]) -> bool:
+    """Whether `shape` agrees with the extents that are numbers."""
+    return len(shape) == len(declared) and all(
+        isinstance(d, str) or e == d for e, d in zip(shape, declared, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""A call, which is a program with its arguments, and running it on the simulator or on a GPU."""

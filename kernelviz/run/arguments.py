@@ -1,0 +1,317 @@
+"""Match a call's arguments to a kernel's parameters, and check them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernelviz.errors import ArgumentError, counted, suggest
+from kernelviz.gpu.device import current_gpu
+from kernelviz.ir.bits import pack, packed_type, unpack
+from kernelviz.ir.dtypes import OTHER_E4M3, DType
+from kernelviz.ir.float_formats import FORMATS, round_as_cuda
+from kernelviz.program.program import Parameter, Program
+from kernelviz.program.seeded_inputs import seeded_input
+from kernelviz.program.shapes import fits, infer_sizes, shape_of, sizes_of, with_sizes
+from kernelviz.program.signature import PairPointer
+from kernelviz.run import dlpack
+from kernelviz.run.seeded_values import indices_in_range
+from kernelviz.sim.machine.lanes import Array
+from kernelviz.sim.machine.sources import ArraySource, GivenArray, SeededRandom
+
+
+class NullPointer(np.uint64):
+    """The argument for a pointer that was given None. A kernel gets the address 0, and Python code gets None."""
+
+    def item(self, *_: Any) -> Any:
+        return None
+
+    def tolist(self) -> Any:
+        return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NullPointer, (0,)
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayArgument:
+    """An array for one parameter. `host` or `device` is the caller's own, to be written in place."""
+
+    parameter: Parameter
+    contents: ArraySource
+    host: Array | None = None
+    device: Any = None
+
+    @property
+    def source(self) -> ArraySource:
+        return self.contents if self.device is None else GivenArray.of(self.device.get())
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.host is not None and not self.host.flags.writeable
+
+    def store(self, positions: Array, values: Array) -> None:
+        """Write elements back to the caller's array, if there is one."""
+        if self.host is not None:
+            if packed_type(self.contents.dtype):
+                positions, values = (2 * positions[:, None] + [0, 1]).ravel(), unpack(values, self.contents.dtype)
+            (self.host.reshape(-1) if self.host.flags.c_contiguous else self.host.flat)[positions] = values
+        elif self.device is not None:
+            array = np.array(self.device.get(), order="C")
+            array.reshape(-1)[positions] = values
+            self.device[...] = current_gpu().cupy.asarray(array)
+
+
+Arguments: TypeAlias = dict[str, ArrayArgument | np.generic]
+
+
+def scalars_of(arguments: Arguments) -> dict[str, Any]:
+    return {name: value.item() for name, value in arguments.items() if not isinstance(value, ArrayArgument)}
+
+
+def contents_of(arguments: Arguments) -> dict[str, ArraySource | np.generic]:
+    return {name: value.contents if isinstance(value, ArrayArgument) else value for name, value in arguments.items()}
+
+
+def arrays_of(arguments: Arguments) -> dict[str, ArrayArgument]:
+    return {name: value for name, value in arguments.items() if isinstance(value, ArrayArgument)}
+
+
+def check_writable(arguments: Mapping[str, object], is_written: Callable[[str], bool]) -> None:
+    """Raise ArgumentError if a kernel that ran on copies wrote to a read-only array. Call it before storing any."""
+    for name, argument in arguments.items():
+        if isinstance(argument, ArrayArgument) and argument.is_read_only and is_written(name):
+            raise ArgumentError(
+                f"The kernel writes to {name}, but that array is read-only, so no result was stored. Pass a copy."
+            )
+
+
+def given_arguments(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) -> Arguments:
+    """The arguments that a call gives. The name `args` holds those whose names clash with an option."""
+    parameters = {p.name: p for p in program.parameters if p.role != "intermediate"}
+    # A struct that holds pointers is one argument, a dict, but a parameter for each field: "A.rows".
+    in_order = [p.name if program.module else p.name.split(".")[0] for p in parameters.values() if p.role != "variable"]
+    in_order = list(dict.fromkeys(in_order))
+    if len(positional) > len(in_order):
+        raise ArgumentError(
+            f"The kernel takes {counted(len(in_order), 'argument')} ({', '.join(in_order)}), but got {len(positional)}."
+        )
+    keywords = dict(named)
+    clashing = keywords.pop("args") if isinstance(keywords.get("args"), Mapping) else {}
+    pending = [*zip(in_order, positional, strict=False), *keywords.items(), *clashing.items()]
+    arguments: Arguments = {}
+    while pending:
+        name, value = pending.pop(0)
+        if name in arguments:
+            raise ArgumentError(f"{name} is given twice. The order is: {', '.join(in_order)}.")
+        if parameter := parameters.get(name):
+            if value is not None:
+                arguments[name] = _scalar(parameter, value) if parameter.role == "scalar" else _array(parameter, value)
+            elif parameter.role in ("input", "output") and parameter.shape is None:  # with a shape, it is left out
+                arguments[name] = NullPointer(0)
+        elif not (fields := [other for other in parameters if other.startswith(f"{name}.")]):
+            raise ArgumentError(f"The kernel has no parameter {name!r}. {suggest(name, parameters, 'parameters')}")
+        elif isinstance(value, Mapping):
+            pending += [(f"{name}.{field}", member) for field, member in value.items()]
+        else:
+            raise ArgumentError(
+                f"{name} is a struct that holds pointers. Give a dict of its fields: {', '.join(fields)}."
+            )
+    _share_overlapping(arguments, is_allowed=program.module is None)
+    shapes = [(argument.parameter, argument.contents.shape) for argument in arrays_of(arguments).values()]
+    arguments |= {
+        name: _scalar(parameters[name], size) for name, size in infer_sizes(shapes, scalars_of(arguments)).items()
+    }
+    return arguments
+
+
+def missing_arguments(program: Program, given: Arguments) -> list[str]:
+    return [p.name for p in program.parameters if p.shape is None and p.name not in given]
+
+
+def complete_arguments(program: Program, given: Arguments, *, digits: bool = False) -> Arguments:
+    """`given`, with seeded inputs and zeroed outputs for what it leaves out."""
+    if missing := missing_arguments(program, given):
+        raise ArgumentError(
+            f"The kernel needs a value for {', '.join(missing)}: its source does not give them. "
+            "Pass them to this call, or once with with_args()."
+        )
+    arguments: Arguments = {}
+    scalars = scalars_of(given)
+    for parameter in program.parameters:
+        name, dtype, shape = parameter.name, parameter.dtype, shape_of(parameter, scalars)
+        if name in given:
+            argument = arguments[name] = given[name]
+            if (
+                isinstance(argument, ArrayArgument)
+                and sizes_of([argument.parameter])
+                and argument.contents.shape != shape
+            ):
+                raise ArgumentError(
+                    f"{name} must have shape {shape}{with_sizes(argument.parameter, scalars)}, "
+                    f"but has {argument.contents.shape}."
+                )
+        elif digits and parameter.role == "input" and (program.algorithm or _may_be_digits(parameter)):
+            arguments[name] = ArrayArgument(parameter, seeded_input(name, dtype, shape, program.algorithm, digits=True))
+        else:
+            default = parameter.default or ArraySource(dtype, shape)
+            arguments[name] = ArrayArgument(
+                parameter, default if default.shape == shape else replace(default, shape=shape)
+            )
+    indices = indices_in_range(program, contents_of(arguments))
+    return arguments | {name: replace(arrays_of(arguments)[name], contents=source) for name, source in indices.items()}
+
+
+def _may_be_digits(parameter: Parameter) -> bool:
+    """Integers from a narrower range may be indices."""
+    seeded = parameter.default
+    return isinstance(seeded, SeededRandom) and (parameter.dtype.kind == "f" or (seeded.low <= 1 and seeded.high >= 10))
+
+
+def detached(arguments: Arguments) -> Arguments:
+    """Copies, which are never written back."""
+    arrays = arrays_of(arguments)
+    copies = {a.contents: GivenArray.of(a.source.whole().reshape(a.contents.shape).copy()) for a in arrays.values()}
+    return {**arguments, **{name: ArrayArgument(a.parameter, copies[a.contents]) for name, a in arrays.items()}}
+
+
+def _scalar(parameter: Parameter, value: Any) -> np.generic:
+    name, dtype = parameter.name, parameter.dtype
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if isinstance(value, np.generic) and value.dtype == dtype:
+        return value
+    if dtype.names is not None or dtype.shape:
+        return _struct(parameter, value)
+    if not isinstance(value, numbers.Real | np.generic) or isinstance(value, np.character | np.complexfloating):
+        raise ArgumentError(f"{name} is a {dtype} scalar, but got {type(value).__name__}.")
+    number: Any = value
+    if dtype.kind in "iub":
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not low <= number <= high or number != int(number):
+            raise ArgumentError(f"{name} is a {dtype}, which holds whole numbers from {low} to {high}; got {value}.")
+    if dtype in FORMATS:
+        return round_as_cuda(np.float64(number), dtype)  # type: ignore[no-any-return]
+    with np.errstate(over="ignore"):
+        return dtype.type(number if dtype.kind in "iub" else float(number))  # type: ignore[no-any-return]
+
+
+def _struct(parameter: Parameter, value: Any) -> np.generic:
+    fields = parameter.dtype.names or ()
+    try:
+        members = [value[field] for field in fields] if isinstance(value, Mapping) else list(value)
+        return np.array(tuple(members), parameter.dtype)[()]  # type: ignore[return-value]
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(
+            f"{parameter.name} is a struct. Give a tuple or a dict of its fields ({', '.join(fields)}), not {value!r}."
+        ) from error
+
+
+def _has_dtype(array: Any, parameter: Parameter) -> bool:
+    wanted = parameter.dtype
+    if wanted.names is not None and array.dtype.names is not None:  # the layout matters, not the fields' names
+        layouts = [[field[:2] for field in (dtype.fields or {}).values()] for dtype in (wanted, array.dtype)]
+        return bool(wanted.itemsize == array.dtype.itemsize and layouts[0] == layouts[1])
+    if array.dtype.kind == "c" and isinstance(parameter, PairPointer):
+        return bool(array.dtype.isnative and array.dtype.itemsize == 2 * wanted.itemsize)
+    return bool(array.dtype == wanted or (parameter.takes_any_dtype and array.dtype.kind != "O"))
+
+
+def _how_to_convert(dtype: np.dtype[Any], parameter: Parameter) -> str:
+    wanted = parameter.dtype
+    if wanted.names:
+        return "Make it with that dtype."
+    if dtype.kind == "c" and wanted in (np.float32, np.float64):  # astype alone would drop the imaginary parts
+        paired = np.dtype(f"c{2 * wanted.itemsize}")
+        conversion = "" if dtype == paired else f".astype('{paired}')"
+        view = "" if isinstance(parameter, PairPointer) else f".view('{wanted}')"
+        return f"To give it the real and imaginary parts in turn, use {conversion}{view}."
+    if dtype.kind == "c":
+        return "Choose its .real or .imag part, and convert that."
+    advice = f"Convert it with .astype('{wanted}')."
+    return f"{advice} {OTHER_E4M3}" if dtype.name == "float8_e4m3" else advice
+
+
+def _array(parameter: Parameter, value: Any) -> ArrayArgument:
+    name = parameter.name
+    if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
+        raise ArgumentError(
+            f"{name} must be an array (NumPy, CuPy, PyTorch or any with DLPack), but got {type(value).__name__}. "
+            f"Use np.asarray(..., dtype='{packed_type(parameter.dtype) or parameter.dtype}')."
+        )
+    is_on_host = isinstance(value, np.ndarray) or value.__dlpack_device__()[0] in dlpack.HOST_MEMORY
+    try:
+        share = dlpack.host_array if is_on_host else current_gpu().cupy.from_dlpack
+        array = value if isinstance(value, np.ndarray) else share(value)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise ArgumentError(f"{name} cannot be shared through DLPack: {error}") from error
+    host = array
+    if half := packed_type(parameter.dtype):
+        array = _bytes_of(array, parameter, half, is_on_host)
+    if not _has_dtype(array, parameter):
+        advice = _how_to_convert(array.dtype, parameter)
+        raise ArgumentError(f"{name} must have dtype {parameter.dtype}, but has {array.dtype}. {advice}")
+    if sizes_of([parameter]) and not array.size:
+        raise ArgumentError(f"{name} is empty, with shape {tuple(array.shape)}. Every size must be at least 1.")
+    is_flat_variable = parameter.role == "variable" and array.size == math.prod(parameter.shape or ())
+    if parameter.shape is not None and not fits(tuple(array.shape), parameter.shape) and not is_flat_variable:
+        raise ArgumentError(f"{name} must have shape {parameter.shape}, but has {tuple(array.shape)}.")
+    if not is_on_host:
+        return ArrayArgument(parameter, ArraySource(array.dtype, tuple(array.shape)), device=array)
+    # Where a shape is declared, so are the outputs. Otherwise only a run shows what a pointer without const is for.
+    if parameter.role == "output" and parameter.shape is not None and not host.flags.writeable:
+        raise ArgumentError(f"{name} is an output, but the array is read-only. Pass a copy.")
+    if parameter.role == "variable":  # as with cudaMemcpyToSymbol, the kernel gets a copy
+        return ArrayArgument(parameter, GivenArray.of(np.asarray(array)))
+    return ArrayArgument(parameter, GivenArray.of(np.asarray(array)), host=host)
+
+
+def _bytes_of(array: Any, parameter: Parameter, half: DType, is_on_host: bool) -> Any:
+    """A 4-bit tensor is given as its values, or as the bytes that hold them. It comes back as it was given."""
+    *outer, last = parameter.shape or (0,)
+    as_values = (*outer, 2 * last if isinstance(last, int) else f"2 * ({last})")
+    if array.dtype == np.uint8 and fits(array.shape, (*outer, last)):
+        return array.view(np.dtype(np.uint8))
+    if is_on_host and array.dtype.name == half.name and fits(array.shape, as_values) and array.shape[-1] % 2 == 0:
+        return pack(array, half)
+    raise ArgumentError(
+        f"{parameter.name} holds {half}, but got {array.dtype} with shape {tuple(array.shape)}. Give its values, with "
+        f"shape {as_values} and .astype(ml_dtypes.{half}); or uint8 with shape {parameter.shape}, two to a byte and "
+        "the first in the low bits."
+    )
+
+
+def _share_overlapping(arguments: Arguments, is_allowed: bool) -> None:
+    """One array may be given twice, and then both names have one `contents`. Other overlaps are refused."""
+    for first, second in itertools.combinations(arrays_of(arguments), 2):
+        a, b = (arrays_of(arguments)[name] for name in (first, second))
+        may_be_written = any(one.parameter.role == "output" and not one.is_read_only for one in (a, b))
+        if not may_be_written or not _overlap(a, b):
+            continue
+        if not is_allowed or _layout(a) != _layout(b):
+            raise ArgumentError(
+                f"{first} and {second} share memory, and one of them is written, so the result would depend on "
+                "the order of the threads. Pass a copy for one."
+            )
+        arguments[second] = replace(a, parameter=b.parameter)
+
+
+def _layout(argument: ArrayArgument) -> object:
+    if argument.host is not None:
+        return argument.host.__array_interface__, argument.host.dtype
+    return argument.device.data.ptr, argument.device.shape, argument.device.strides
+
+
+def _overlap(a: ArrayArgument, b: ArrayArgument) -> bool:
+    if a.host is not None and b.host is not None:
+        return bool(np.shares_memory(a.host, b.host))
+    if a.device is None or b.device is None:
+        return False
+    cupy = current_gpu().cupy  # its exact test sorts an address for every element, so the cheap one goes first
+    return bool(cupy.may_share_memory(a.device, b.device) and cupy.shares_memory(a.device, b.device))

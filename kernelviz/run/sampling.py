@@ -1,0 +1,235 @@
+"""How much simulation is done unasked, and which blocks stand for a grid that needs more."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelviz.api.trace import Trace
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import SimulationLimitError
+from kernelviz.program.program import Program
+from kernelviz.run.arguments import Arguments, scalars_of
+from kernelviz.run.simulation import arguments_after, raise_on_findings, simulate
+from kernelviz.sim.flow.endless import WaitsForOtherBlocks
+from kernelviz.sim.flow.launcher import launch_work
+from kernelviz.sim.flow.teams import with_teammates
+from kernelviz.sim.ir.steps import count_steps
+from kernelviz.sim.machine import pace
+from kernelviz.sim.machine.machine import Options
+from kernelviz.sim.machine.races import MAX_THREADS
+
+# In the units of `sim.pace.work`, about a microsecond each.
+BUDGET = 2_000_000
+QUICK_BUDGET = BUDGET // 10  # for what is done again and again: a sweep's rows, and a picture's first look
+PATIENCE = 4  # how far a budget stretches for what cannot be divided, such as one block
+LONG_BUDGET = BUDGET * PATIENCE
+VALUES_PER_STEP = 20  # how many numbers NumPy generates or combines in one unit of work
+
+WITHOUT_COUNTERS = Options(count=False)
+
+_VALUES_PER_THREAD = 5  # for seeding and comparing the elements of even the simplest thread
+_ENOUGH_BLOCKS = 16  # for the corners, the edges and the inside of a two-dimensional grid
+_SAMPLE_THREADS = 2**16  # each may bring a page of a huge array into memory
+
+
+class Cost(NamedTuple):
+    """What one block of a launch costs."""
+
+    steps: float  # of a thread, in the simulator
+    values: float = 0  # that NumPy works out to check the block
+    most_blocks: float = math.inf  # that memory allows
+
+    def of(self, launch: Launch, blocks: int) -> float:
+        """Return the work of running this many blocks."""
+        values = self.values + _VALUES_PER_THREAD * launch.threads
+        return launch_work(self.steps, blocks, launch.threads) + blocks * values / VALUES_PER_STEP
+
+    def fits(self, launch: Launch, blocks: int, budget: float) -> bool:
+        return blocks <= self.most_blocks and self.of(launch, blocks) <= budget
+
+    def of_smallest_sample(self, launch: Launch) -> float:
+        """Return the work of the first and the last block, with those that they may wait for."""
+        return self.of(launch, min(launch.blocks, 2 * launch.blocks_together))
+
+
+class Pattern(NamedTuple):
+    """Along a loop or a grid's axis, all but `ends` positions at each end repeat every `period`."""
+
+    ends: int
+    period: int
+
+    def parts(self, extent: int) -> list[tuple[range, int]]:
+        """Return ranges that stand for all `extent` positions, each with the number of times that it occurs."""
+        repeats = (extent - 2 * self.ends) // self.period
+        if repeats < 2:
+            return [(range(extent), 1)]
+        head, tail = range(self.ends), range(self.ends + repeats * self.period, extent)
+        parts = [(head, 1), (range(self.ends, self.ends + self.period), repeats), (tail, 1)]
+        return [(positions, times) for positions, times in parts if positions]
+
+
+class Group(NamedTuple):
+    """Blocks that each stand for `weight` blocks of the grid."""
+
+    blocks: Sequence[int]
+    weight: float
+
+
+class Sample(NamedTuple):
+    groups: Sequence[Group]
+    random_groups: int = 0  # the last groups are this many draws from the same blocks; 0 if the sample is exact
+
+    @property
+    def blocks(self) -> Sequence[int]:
+        if len(self.groups) == 1:
+            return self.groups[0].blocks
+        return sorted(block for group in self.groups for block in group.blocks)
+
+
+def most_blocks(launch: Launch, steps: float) -> int:
+    """Return about how many blocks of this many steps are within the simulator's limits."""
+    share = pace.MAX_WORK / launch_work(max(steps, 1), launch.blocks, launch.threads)
+    return min(int(share * launch.blocks), MAX_THREADS // launch.threads)
+
+
+def sample_blocks(launch: Launch, cost: Cost, budget: float, patterns: Sequence[Pattern] = ()) -> Sample:
+    """Return every block if `budget` allows that, and otherwise a sample of the corners, the edges and the inside.
+
+    With a pattern for each axis, the sample stands for the grid exactly, if that fits. Otherwise it is drawn at random,
+    and has at least the first and the last block. Clusters stay whole, and a cooperative grid cannot be sampled.
+    """
+    whole = Sample([Group(range(launch.blocks), 1)])
+    if launch.blocks <= 2 * launch.blocks_together:
+        return whole
+    if patterns and (exact := _repeating_blocks(launch, cost, budget, patterns)):
+        return exact
+    if cost.fits(launch, launch.blocks, budget):
+        return whole
+    clusters, together = 1, launch.blocks_together
+    while 2 * clusters * together * launch.threads <= _SAMPLE_THREADS:
+        if not cost.fits(launch, 2 * clusters * together, budget):
+            break
+        clusters *= 2
+    return _random_blocks(launch, clusters)
+
+
+def _repeating_blocks(launch: Launch, cost: Cost, budget: float, patterns: Sequence[Pattern]) -> Sample | None:
+    axes = []
+    for pattern, extent, cluster in zip(patterns, launch.grid, launch.cluster, strict=True):
+        in_clusters = Pattern(-(-pattern.ends // cluster), math.lcm(pattern.period, cluster) // cluster)
+        axes.append(in_clusters.parts(extent // cluster))
+    blocks = launch.blocks_together * math.prod(sum(len(part) for part, _ in parts) for parts in axes)
+    if not cost.fits(launch, blocks, budget):
+        return None
+    by_weight: dict[int, list[Sequence[int]]] = {}
+    for parts in itertools.product(*axes):
+        ranges, times = zip(*parts, strict=True)
+        by_weight.setdefault(math.prod(times), []).extend(itertools.product(*ranges))
+    return Sample([Group(_blocks_at(launch, places), weight) for weight, places in by_weight.items()])
+
+
+def _random_blocks(launch: Launch, clusters: int) -> Sample:
+    """About this many clusters, shared among the corners, the edges along each axis, and the inside."""
+    grid = [extent // cluster for extent, cluster in zip(launch.grid, launch.cluster, strict=True)]
+    if clusters < math.prod(min(extent, 3) for extent in grid):
+        ends = _blocks_at(launch, [(0, 0, 0), [extent - 1 for extent in grid]])
+        return Sample(_divided(launch, Group(ends, launch.blocks / len(ends)), 2), 2)
+    random = np.random.default_rng(0)
+    groups = []
+    kinds = list(itertools.product(*([False, True] if extent > 2 else [False] for extent in grid)))
+    for is_inside in kinds:
+        inner = [extent - 2 if inside else 1 for extent, inside in zip(grid, is_inside, strict=True)]
+        ends_by_axis = ([1] if inside else {0, extent - 1} for extent, inside in zip(grid, is_inside, strict=True))
+        starts = np.array(list(itertools.product(*ends_by_axis)))
+        draws = min(math.prod(inner), max(1, clusters // (max(1, len(kinds) - 1) * len(starts))))
+        offsets = np.transpose(np.unravel_index(random.choice(math.prod(inner), draws, replace=False), inner))
+        places = (starts[:, None] + offsets).reshape(-1, 3).tolist()
+        groups.append(Group(_blocks_at(launch, places), math.prod(inner) / draws))
+    if all(group.weight == 1 for group in groups):
+        return Sample([Group(range(launch.blocks), 1)])
+    *others, inside = groups
+    parts = _divided(launch, inside, 4 if len(inside.blocks) >= 16 * launch.blocks_together else 2)
+    return Sample([*others, *parts], len(parts))
+
+
+def _divided(launch: Launch, group: Group, count: int) -> list[Group]:
+    """Up to `count` groups of whole clusters. Whether they agree shows how much the blocks vary."""
+    clusters = np.reshape(group.blocks, (-1, launch.blocks_together))
+    return [Group(part.ravel().tolist(), group.weight) for part in np.array_split(clusters, count) if len(part)]
+
+
+def _blocks_at(launch: Launch, places: Sequence[Sequence[int]]) -> Sequence[int]:
+    """The blocks of the clusters at these (x, y, z). Without clusters, those are the blocks' own positions."""
+    (width, height, _), (across, down, deep) = launch.grid, launch.cluster
+    return with_teammates(launch, sorted({(z * deep * height + y * down) * width + x * across for x, y, z in places}))
+
+
+class Reach(NamedTuple):
+    """How far a budget goes: the launches before `position` run whole, and leave `arguments` to a sample of it."""
+
+    position: int
+    arguments: Arguments
+    sample: Sample
+
+
+def reach_of(program: Program, arguments: Arguments, budget: float, block_budget: int | None) -> Reach:
+    """Run launches whole while `budget` lasts, and choose the blocks of the last or of the first that does not fit.
+
+    Raises KernelFault on a finding, and SimulationLimitError if one block takes more than `block_budget`.
+    """
+    launches, position = program.launches(scalars_of(arguments)), 0
+    while True:
+        launch, cost = launches[position], measure_cost(program, arguments, position, block_budget)
+        sample = sample_blocks(launch, cost, budget)
+        if len(sample.blocks) < launch.blocks:  # it stays a sample however large it is, so keep it quick
+            enough = max(QUICK_BUDGET, cost.of(launch, _ENOUGH_BLOCKS * launch.blocks_together))
+            return Reach(position, arguments, sample_blocks(launch, cost, min(budget, enough)))
+        if position == len(launches) - 1:
+            return Reach(position, arguments, sample)
+        arguments = arguments_after(run_blocks(program, arguments, {position: sample.blocks}), arguments)
+        budget -= cost.of(launch, launch.blocks)
+        position += 1
+
+
+def measure_cost(program: Program, arguments: Arguments, position: int, block_budget: int | None = None) -> Cost:
+    """Return what a block of a launch costs: a schedule's from its loops, and any other by running the first."""
+    if program.module and program.is_scheduled:
+        return Cost(count_steps(program.module.functions[position].body))
+    try:
+        trace = run_blocks(program, arguments, {position: [0]}, replace(WITHOUT_COUNTERS, budget=block_budget))
+    except WaitsForOtherBlocks:
+        return Cost(0)  # only the whole grid can tell
+    return Cost(trace._machine.steps)
+
+
+def run_blocks(
+    program: Program, arguments: Arguments, blocks: dict[int, Sequence[int]], options: Options = WITHOUT_COUNTERS
+) -> Trace:
+    """Simulate these blocks of each launch, and raise KernelFault on a finding that the whole grid would have too.
+
+    Findings that may come only from the absence of other blocks stay in the trace.
+    """
+    trace = simulate(program, arguments, blocks, options)
+    if trace._machine.is_cut_short:
+        raise SimulationLimitError("One block takes too long to simulate quickly.")
+    doubtful = "uninitialized" if needs_other_blocks(trace) else None  # a missing block may have been the writer
+    if certain := [finding for finding in trace.findings if finding.kind != doubtful]:
+        trace.findings = certain
+        raise_on_findings(trace)
+    return trace
+
+
+def needs_other_blocks(trace: Trace) -> bool:
+    """Whether blocks were left out of a run whose blocks work together, through atomics or flags in global memory."""
+    return trace._machine.used_atomics and not is_whole(trace)
+
+
+def is_whole(trace: Trace) -> bool:
+    """Whether each launch of the trace ran all its blocks."""
+    return all(len(blocks) == launch.blocks for blocks, launch in zip(trace._blocks, trace.launches, strict=True))

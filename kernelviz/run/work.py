@@ -1,0 +1,56 @@
+"""The least work that a kernel must do, from which its rates and its roofline follow."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from kernelviz.check.reference import terms_per_element
+from kernelviz.errors import ArgumentError
+from kernelviz.ir.algorithm import definition_of
+from kernelviz.ir.expr import Buffer, Expr, Op, Reduce, Select, children
+from kernelviz.program.program import Program
+from kernelviz.run.arguments import Arguments, arrays_of
+
+if TYPE_CHECKING:
+    from kernelviz.api.kernel import Kernel
+
+_NOT_ARITHMETIC = ("cast", "neg", "abs")
+
+
+class Work(NamedTuple):
+    """Either is None where it is unknown: CUDA source has no algorithm, and a size or an array may not be given."""
+
+    bytes_moved: int | None  # each input read once, and each output written once
+    flops: int | None  # a multiply-add is two, and a function such as exp is one
+
+
+def work_of(kernel: Kernel) -> Work:
+    """For the kernel's default arguments. It needs no GPU."""
+    try:
+        return work_of_call(*kernel._call((), {}))
+    except ArgumentError:
+        return Work(None, None)
+
+
+def work_of_call(program: Program, arguments: Arguments) -> Work:
+    moved = {a.contents for a in arrays_of(arguments).values() if a.parameter.role != "intermediate"}
+    flops = sum(map(_flops_of, program.algorithm.computed)) if program.algorithm else None
+    return Work(sum(array.size * array.dtype.itemsize for array in moved), flops)
+
+
+def _flops_of(buffer: Buffer) -> int:
+    definition, per_element = definition_of(buffer), 0
+    if reduction := definition.reduction:
+        per_element = terms_per_element(buffer) * (len(_operations(reduction.source)) + reduction.dtype.is_float)
+    return math.prod(map(int, buffer.shape)) * (per_element + len(_operations(definition.body)))
+
+
+def _operations(expr: Expr) -> set[Expr]:
+    """The distinct floating-point operations outside any reduction. Of a choice, the dearer branch counts."""
+    if isinstance(expr, Reduce):
+        return set()
+    if isinstance(expr, Select):
+        return _operations(expr.condition) | max(_operations(expr.if_true), _operations(expr.if_false), key=len)
+    is_counted = isinstance(expr, Op) and expr.dtype.is_float and expr.name not in _NOT_ARITHMETIC
+    return set().union(*map(_operations, children(expr)), [expr] * is_counted)

@@ -1,0 +1,1 @@
+"""The scheduler, which decides for both front ends which threads run next."""

@@ -1,0 +1,1 @@
+"""The IR front end, which runs the functions that kernelviz lowers."""

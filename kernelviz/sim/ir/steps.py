@@ -1,0 +1,39 @@
+"""What lowered statements cost to simulate, in the steps of `pace.py`."""
+
+from __future__ import annotations
+
+from kernelviz.ir.bounds import Facts
+from kernelviz.ir.expr import Call, Const, Expr, Load, Shuffle, Var, variables, walk
+from kernelviz.ir.operations import evaluate
+from kernelviz.ir.stmt import Body, For, If, PythonLine, Stmt, Store, VectorLoad, VectorStore, expressions, nested
+from kernelviz.sim.machine.pace import ACCESS_STEPS
+
+
+def count_steps(body: Body) -> int:
+    """The most steps that one thread takes through the `body` of a schedule's function."""
+    return sum(
+        own_steps(stmt) + (trip_count(stmt) * count_steps(nested(stmt)) if isinstance(stmt, For | If) else 0)
+        for stmt in body
+    )
+
+
+def trip_count(stmt: For | If) -> int:
+    """The most times that its body runs."""
+    if isinstance(stmt, If):
+        return 1
+    if not variables(stmt.start) and not variables(stmt.stop):
+        return int(evaluate(stmt.stop, {}) - evaluate(stmt.start, {}))
+    return Facts().bounds(stmt.var).high - Facts().bounds(stmt.var).low + 1
+
+
+def own_steps(stmt: Stmt) -> int:
+    def cost(node: Expr | Stmt) -> int:
+        if isinstance(node, Load | Store | VectorLoad | VectorStore):
+            return (
+                2 if node.buffer.scope == "local" else ACCESS_STEPS * (2 if isinstance(node, Load | VectorLoad) else 4)
+            )
+        if isinstance(node, Call):
+            return node.what.steps
+        return 8 * ACCESS_STEPS if isinstance(node, Shuffle) else int(not isinstance(node, Const | Var | PythonLine))
+
+    return cost(stmt) + sum(cost(node) for expr in expressions(stmt) for node in walk(expr))

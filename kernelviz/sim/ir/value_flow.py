@@ -1,0 +1,187 @@
+"""Describe a lowered function to the graph of `data_flow.py`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+from kernelviz.ir.async_copies import StartCopy
+from kernelviz.ir.calls import Atomic, Invoke
+from kernelviz.ir.expr import Buffer, Call, Const, Expr, Load, Op, Select, Shuffle, Var, children
+from kernelviz.ir.stmt import (
+    Allocate,
+    Body,
+    Do,
+    For,
+    Function,
+    If,
+    Jump,
+    Let,
+    Stmt,
+    Store,
+    VectorLoad,
+    VectorStore,
+    While,
+)
+from kernelviz.ir.subscripts import CheckedPosition
+from kernelviz.sim.data_flow import FOLDS, Graph, Memory, Node
+from kernelviz.sim.machine.index_checks import may_divide_by_zero
+
+
+def describe_function(graph: Graph, function: Function, line_of: Mapping[Stmt, int]) -> None:
+    arrays = [graph.argument(buffer.name) for buffer in function.parameters]
+    scalars = [graph.argument(var.name) for var in (*function.scalars, *function.sizes)]
+    _Call(graph, {routine.name: routine for routine in function.routines}, line_of).run(function, arrays, scalars)
+
+
+class _Call:
+    """One call of a function. `_conditions` are those of the branches and loops round the current statement."""
+
+    def __init__(self, graph: Graph, routines: Mapping[str, Function], line_of: Mapping[Stmt, int]) -> None:
+        self._graph, self._routines, self._line_of = graph, routines, line_of
+        self._nodes: dict[Var | Buffer, Node] = {}  # a variable's value, or a buffer's address
+        self._depths: dict[Buffer, int] = {}  # how many conditions are round a local buffer's declaration
+        self._conditions: list[Node] = []
+        self._loops: list[int] = []  # the positions in `_conditions` of those that end loops
+        self._result = graph.variable(self)
+        self._line = 0
+
+    def run(self, function: Function, arrays: Sequence[Node], scalars: Sequence[Node]) -> Node:
+        self._nodes.update(zip(function.parameters, arrays, strict=True))
+        self._nodes.update(zip((*function.scalars, *function.sizes), scalars, strict=True))
+        self._body(function.body)
+        return self._result
+
+    def _body(self, body: Body, condition: Node | None = None) -> None:
+        outer = self._conditions
+        self._conditions = outer if condition is None else [*outer, condition]
+        for stmt in body:
+            self._line = self._line_of.get(stmt, self._line)
+            self._statement(stmt)
+        self._conditions = outer
+
+    def _statement(self, stmt: Stmt) -> None:
+        graph = self._graph
+        match stmt:
+            case Let(var, value):
+                self._nodes[var] = self._value(value)
+            case Allocate(buffer, initial):
+                self._declare(buffer)
+                if initial:
+                    self._store(Load(buffer, ()), self._value(initial))
+            case Store(buffer, indices, value):
+                self._store(Load(buffer, indices), self._value(value))
+            case VectorLoad(target, buffer, index, _):
+                self._declare(target)
+                loaded = self._value(Load(buffer, (index,)))
+                graph.store(graph.add(self._nodes[target], graph.unknown), loaded, self._line)
+            case VectorStore(buffer, index, values):
+                for lane, value in enumerate(values):
+                    self._store(Load(buffer, (index,)), self._value(value), lane)
+            case For(var, start, stop, body):
+                counter = self._nodes[var] = graph.variable((self, stmt))
+                graph.assign(counter, self._value(start))
+                graph.assign(counter, graph.add(counter, self._value(stmt.step)))
+                graph.decide(counter, self._loop(stmt, self._value(stop), body))
+            case While(condition, body):
+                self._loop(stmt, self._value(condition), body)
+            case If(condition, body, otherwise):
+                self._body(body + otherwise, self._value(condition))
+            case Jump():
+                self._jump(stmt)
+            case Do(call):
+                self._value(call)
+
+    def _declare(self, buffer: Buffer) -> None:
+        self._nodes[buffer] = self._graph.pointer(Memory(buffer.name, buffer.shape, buffer.dtype.itemsize))
+        if buffer.scope == "local":
+            self._depths[buffer] = len(self._conditions)
+
+    def _loop(self, loop: Stmt, bound: Node, body: Body) -> Node:
+        """Describe the body, and return a node that depends on all that ends the loop."""
+        ending = self._graph.variable((self, loop, "ending"))
+        self._graph.assign(ending, self._graph.mix(bound))
+        self._graph.use("repeat", ending, self._line)
+        self._loops.append(len(self._conditions))
+        self._body(body, ending)
+        self._loops.pop()
+        return ending
+
+    def _jump(self, jump: Jump) -> None:
+        if jump.value:
+            self._graph.assign(self._result, self._value(jump.value))
+            for condition in self._conditions:
+                self._graph.decide(self._result, condition)
+        if jump.kind != "continue" and self._loops:
+            ending, *inside = self._conditions[self._loops[-1] :]
+            for condition in inside:
+                self._graph.decide(ending, condition)
+
+    def _address(self, element: Load, lane: int = 0) -> Node:
+        graph = self._graph
+        index = self._value(element.indices[0]) if element.indices else graph.number(0)
+        offset = graph.multiply(graph.add(index, graph.number(lane)), graph.number(element.dtype.itemsize))
+        return graph.add(self._nodes.get(element.buffer, graph.unknown), offset)
+
+    def _store(self, element: Load, value: Node, lane: int = 0) -> None:
+        self._graph.store(address := self._address(element, lane), value, self._line)
+        self._note_conditions(element.buffer, address)
+
+    def _note_conditions(self, buffer: Buffer, address: Node) -> None:
+        for condition in self._conditions[self._depths.get(buffer, 0) :]:
+            self._graph.if_dependent(condition, functools.partial(self._graph.decide_contents, address, condition))
+
+    def _value(self, expr: Expr) -> Node:
+        graph = self._graph
+        match expr:
+            case Const(value):
+                return graph.number(value)
+            case Var():
+                return self._nodes.get(expr, graph.unknown)
+            case Load():
+                return graph.load(self._address(expr), self._line)
+            case Select():
+                return graph.choose(*map(self._value, children(expr)))
+            case Shuffle():
+                value = self._value(expr.value)
+                return graph.choose(self._value(expr.operand), value, value)
+            case Op():
+                return self._operation(expr)
+            case Call():
+                return self._call(expr)
+        raise AssertionError(f"{type(expr).__name__} should have been lowered")
+
+    def _operation(self, expr: Op) -> Node:
+        graph, operands = self._graph, [self._value(arg) for arg in expr.args]
+        if may_divide_by_zero(expr):
+            graph.use("divide", operands[1], self._line)
+        if not (expr.dtype.is_integer and expr.args[0].dtype.is_integer):
+            return graph.mix(*operands)
+        linear: dict[str, Callable[..., Node]] = {
+            "cast": lambda value: value,
+            "+": graph.add,
+            "-": graph.subtract,
+            "*": graph.multiply,
+            "<<": graph.shift_left,
+        }
+        return linear[expr.name](*operands) if expr.name in linear else graph.mix(*operands, fold=FOLDS.get(expr.name))
+
+    def _call(self, call: Call) -> Node:
+        graph, what = self._graph, call.what
+        if isinstance(what, CheckedPosition):
+            return self._value(call.args[0])
+        elements = [arg for n, arg in enumerate(call.args) if n in what.pointers and isinstance(arg, Load)]
+        values = [self._value(arg) for n, arg in enumerate(call.args) if n not in what.pointers]
+        if isinstance(what, Invoke):
+            callee = _Call(graph, self._routines, self._line_of)
+            callee._conditions = list(self._conditions)
+            return callee.run(self._routines[what.name], [self._address(element) for element in elements], values)
+        if isinstance(what, Atomic):
+            found = graph.atomic(address := self._address(elements[0]), values, self._line)
+            self._note_conditions(elements[0].buffer, address)
+            return found
+        read = [self._value(element) for element in call.pointed_at("read", "update")]
+        result = read[0] if isinstance(what, StartCopy) else graph.mix(*read, *values)
+        for element in call.pointed_at("write", "update"):
+            self._store(element, result)
+        return result

@@ -1,0 +1,1 @@
+"""The simulated GPU: its memory, the ordering of accesses, and the findings."""

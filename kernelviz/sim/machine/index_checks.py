@@ -1,0 +1,94 @@
+"""What both engines check in integer arithmetic: that an index stays on its axis, and that a divisor is not zero."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from kernelviz.ir.expr import Const, Expr, Op
+from kernelviz.sim.machine.findings import Finding
+from kernelviz.sim.machine.lanes import Lanes, Mask, both
+from kernelviz.sim.machine.local import LocalBuffer
+from kernelviz.sim.machine.poison import Poisoned, plain
+
+if TYPE_CHECKING:
+    from kernelviz.sim.machine.machine import Machine
+    from kernelviz.sim.machine.memory import Region
+
+# An access whose index is reported is sent this far before its buffer, so that it is dropped. It stays aligned.
+BEFORE_THE_BUFFER = 1024
+
+
+class Subscript(NamedTuple):
+    index: Lanes
+    extent: Lanes
+    axis: int
+    is_inside: bool = False  # it indexes a part of the buffer, such as a struct's member
+
+
+def outside_axis(index: Lanes, extent: Lanes, mask: Mask) -> Mask:
+    """The threads in `mask` whose int64 index is not from 0 to `extent - 1`, or None if there are none.
+
+    An undefined index is left to the access, which reports it as that.
+    """
+    if type(index) is Poisoned:
+        return outside_axis(index.value, extent, both(mask, index.origin == 0))
+    if not index.ndim and not extent.ndim and 0 <= index.item() < extent.item():
+        return None
+    outside = index.view(np.uint64) >= extent.view(np.uint64)
+    if not np.count_nonzero(outside):
+        return None
+    outside = both(mask, outside)
+    return outside if outside.any() else None
+
+
+def report_subscript(
+    machine: Machine, buffer: Region | LocalBuffer, subscript: Subscript, offset: int, place: tuple[int, int], line: int
+) -> None:
+    """Report the index of the thread at `place`, which leads to `offset` bytes from the buffer's start."""
+    index, extent = (int(machine.batch.pick(plain(value), place)) for value in (subscript.index, subscript.extent))
+    array = f"an array inside {buffer.name}" if subscript.is_inside else buffer.name
+    text = (
+        f"uses index {index} on axis {subscript.axis} of {array}, whose extent is {extent}. "
+        "Guard the access, or check its indices and their order."
+    )
+    size = buffer.element_size if isinstance(buffer, LocalBuffer) else buffer.dtype.itemsize
+    machine.reporter.add("out-of-bounds", line, place, text, buffer=buffer.name, element=offset // size)
+
+
+def names_an_axis(finding: Finding) -> bool:
+    """Whether the finding came from `report_subscript`, and not from an address that left the whole array."""
+    return finding.kind == "out-of-bounds" and " on axis " in finding.message
+
+
+def check_divisor(machine: Machine, divisor: Lanes, mask: Mask, line: int) -> None:
+    """Report an integer divisor that is 0 for a thread in `mask`. An undefined one only makes the result undefined."""
+    if type(divisor) is Poisoned:
+        divisor, mask = divisor.value, both(mask, divisor.origin == 0)
+    if (np.count_nonzero(divisor) == divisor.size) if divisor.ndim else divisor:
+        return
+    if (by_zero := both(mask, divisor == 0)).any():
+        text = (
+            "divides an integer by zero. A GPU does not stop there, but gives an unspecified value: guard the division."
+        )
+        machine.reporter.add("division-by-zero", line, machine.batch.first_of(by_zero), text)
+
+
+def may_divide_by_zero(expr: Expr) -> bool:
+    """Whether `expr` is an integer quotient or remainder whose divisor is not a constant other than 0."""
+    if type(expr) is not Op or expr.name not in ("//", "%", "quotient", "remainder") or expr.dtype.is_float:
+        return False
+    divisor = expr.args[1]
+    return not (type(divisor) is Const and divisor.value)
+
+
+def as_divisor(machine: Machine, value: Callable[[Mask], Lanes], line: int) -> Callable[[Mask], Lanes]:
+    """`value`, checked against zero each time that it is worked out."""
+
+    def run(mask: Mask) -> Lanes:
+        check_divisor(machine, divisor := value(mask), mask, line)
+        return divisor
+
+    return run

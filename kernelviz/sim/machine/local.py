@@ -1,0 +1,158 @@
+"""A thread's own variables and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.lanes import Array, Lanes, Mask, both, narrowed
+from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.pace import ACCESS_STEPS
+from kernelviz.sim.machine.poison import Cause, Poisoned
+
+_BYTE = np.dtype(np.uint8)
+
+
+class LocalBuffer:
+    """Keeps each stored value as it came, by byte offset, so that what threads share stays shared."""
+
+    def __init__(
+        self, machine: Machine, name: str, nbytes: int, element_size: int, phase: int = 0, padding: Array | None = None
+    ) -> None:
+        """Alignment counts from `phase` bytes before its start. `padding` marks the bytes that may stay unset."""
+        self._phase = phase
+        self._padding = padding
+        self._machine, self.name = machine, name
+        self.nbytes, self.element_size = nbytes, element_size
+        self._cells: dict[int, Lanes] = {}
+        self._sizes: set[int] = set()
+
+    def load(self, offset: Lanes, dtype: np.dtype[Any], mask: Mask, line: int) -> Lanes:
+        if isinstance(offset, np.integer):
+            return self.load_at(int(offset), dtype, mask, line)
+        result = None
+        for start, threads in self._starts(offset, mask, line):
+            value = self.load_at(start, dtype, threads, line)
+            result = value if result is None else poison.select(threads, value, result)
+        if result is None:
+            return self._machine.from_faulty_load(dtype)
+        return poison.poisoned(result, offset.origin) if type(offset) is Poisoned else result
+
+    def store(self, offset: Lanes, value: Lanes, mask: Mask, line: int, *, is_everyone: bool = False) -> None:
+        """`is_everyone` says that no thread outside `mask` can see the buffer, so none needs the old value."""
+        if isinstance(offset, np.integer):
+            self.store_at(int(offset), value, mask, line, is_everyone=is_everyone)
+            return
+        for start, threads in self._starts(offset, mask, line):
+            self.store_at(start, value, threads, line, is_everyone=is_everyone and threads is mask)
+
+    def load_at(self, start: int, dtype: np.dtype[Any], mask: Mask, line: int) -> Lanes:
+        """As `load`, where all the threads have one offset."""
+        value = self._cells.get(start)
+        if value is None or value.dtype is not dtype:
+            if not self._is_inside(start, dtype.itemsize, "load", mask, line):
+                return self._machine.from_faulty_load(dtype)
+            value = self._get(start, dtype, line)
+        return value.value if type(value) is Poisoned and not both(mask, value.origin != 0).any() else value
+
+    def store_at(self, start: int, value: Lanes, mask: Mask, line: int, *, is_everyone: bool = False) -> None:
+        """As `store`, where all the threads have one offset."""
+        size = value.dtype.itemsize
+        if not self._is_inside(start, size, "store", mask, line):
+            return
+        if mask is not None and not is_everyone:
+            value = poison.select(mask, value, self._get(start, value.dtype, line))
+        self._sizes.add(size)
+        if len(self._sizes) > 1:
+            self._make_room(start, size)
+        self._cells[start] = value
+
+    def aligned(self, offset: Lanes, size: int, op: str, mask: Mask, line: int) -> Mask:
+        """The threads of `mask` whose access of `size` bytes is aligned, or False. The others are a finding."""
+        is_aligned = (poison.plain(offset) + self._phase) % size == 0
+        if (wrong := narrowed(mask, ~is_aligned)) is False:
+            return mask
+        batch = self._machine.batch
+        byte = int(batch.pick(poison.plain(offset), batch.first_of(wrong)))
+        element = byte // self.element_size
+        where = f"{self.name}[{element}], which is byte {byte + self._phase}"
+        self._machine.reporter.misaligned_at(self.name, element, where, size, op, wrong, line)
+        return narrowed(mask, is_aligned)
+
+    def is_aligned(self, start: int, size: int) -> bool:
+        return not (start + self._phase) % size
+
+    def contents(self) -> dict[int, Lanes]:
+        """What it holds now, by byte offset."""
+        return dict(self._cells)
+
+    def taint(self, origin: Lanes) -> None:
+        """An undefined value decided what was stored here."""
+        self._cells = {start: poison.poisoned(value, origin) for start, value in self._cells.items()}
+
+    def _starts(self, offset: Lanes, mask: Mask, line: int) -> Iterator[tuple[int, Mask]]:
+        """Each distinct offset, with the threads that use it."""
+        machine = self._machine
+        offset, mask = machine.defined_index(offset, mask, f"indexes {self.name} with", line)
+        if mask is False:
+            return iter(())
+        used = np.broadcast_arrays(offset, machine.batch.active(mask))
+        starts = np.unique(used[0][used[1]]).tolist()
+        machine.steps += ACCESS_STEPS * len(starts)
+        return ((start, mask if len(starts) == 1 else both(mask, offset == start)) for start in starts)
+
+    def _is_inside(self, start: int, size: int, op: str, mask: Mask, line: int) -> bool:
+        if 0 <= start <= self.nbytes - size:
+            return True
+        length, element = self.nbytes // self.element_size, np.int64(start // self.element_size)
+        self._machine.reporter.out_of_bounds(self.name, length, element, op, mask, line)
+        return False
+
+    def _get(self, start: int, dtype: np.dtype[Any], line: int) -> Lanes:
+        def unset(position: int, dtype: np.dtype[Any]) -> Lanes:
+            cause = Cause("uninitialized", line, self.name, self.nbytes > self.element_size)
+            value = self._machine.unwritten(dtype, cause, position // self.element_size)
+            if self._padding is None or not (padding := self._padding[position : position + dtype.itemsize]).any():
+                return value
+            bits = int.from_bytes((padding * np.uint8(0xFF)).tobytes(), "little")
+            return poison.without_bits(value, np.dtype(f"u{dtype.itemsize}").type(bits))
+
+        value = read_cells(self._cells, start, dtype, unset)
+        return value if value.dtype == dtype else value.view(dtype)
+
+    def _make_room(self, start: int, size: int) -> None:
+        """Remove the values that a store covers, keeping as bytes the parts that it does not."""
+        for at in _overlapping(self._cells, start, size):
+            covered = range(at, at + self._cells[at].dtype.itemsize)
+            left = {p: poison.part_of(self._cells[at], p - at, _BYTE) for p in covered if not start <= p < start + size}
+            del self._cells[at]
+            self._cells.update(left)
+
+
+def _zero(_position: int, dtype: np.dtype[Any]) -> Lanes:
+    return np.zeros((), dtype)[()]
+
+
+def read_cells(
+    cells: Mapping[int, Lanes], start: int, dtype: np.dtype[Any], unset: Callable[[int, np.dtype[Any]], Lanes] = _zero
+) -> Lanes:
+    """A value of the size of `dtype` from values kept by byte offset. `unset` gives what none of them reaches."""
+    value = cells.get(start)
+    if value is not None and value.dtype.itemsize == dtype.itemsize:
+        return value
+    if not _overlapping(cells, start, dtype.itemsize):
+        return unset(start, dtype)
+    parts = []
+    for position in range(start, start + dtype.itemsize):
+        holders = _overlapping(cells, position, 1)
+        parts.append(
+            poison.part_of(cells[holders[0]], position - holders[0], _BYTE) if holders else unset(position, _BYTE)
+        )
+    return poison.joined(parts).view(dtype)
+
+
+def _overlapping(cells: Mapping[int, Lanes], start: int, size: int) -> list[int]:
+    return [at for at in range(start - 7, start + size) if at in cells and at + cells[at].dtype.itemsize > start]

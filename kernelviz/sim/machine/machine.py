@@ -1,0 +1,409 @@
+"""The machine that both engines run on: memory and barriers, checked and counted."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernelviz.cuda.launch import Launch
+from kernelviz.errors import SimulationLimitError
+from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.access import Access, Operation, Scope, Strength
+from kernelviz.sim.machine.async_copies import AsyncCopies
+from kernelviz.sim.machine.float_rules import NANS
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both, narrowed, rows_of
+from kernelviz.sim.machine.memory import UNWRITTEN, GlobalBuffer, Region, SharedBuffer
+from kernelviz.sim.machine.ordering import Ordering
+from kernelviz.sim.machine.pace import MAX_LOST_ACCESSES, RACE_CHECK_STEPS, report_progress, work
+from kernelviz.sim.machine.poison import ALREADY_REPORTED, Cause, Poisoned, plain
+from kernelviz.sim.machine.race_checker import RaceChecker
+from kernelviz.sim.machine.reporter import Reporter
+from kernelviz.sim.machine.restart import Need
+from kernelviz.sim.machine.signals import Exchange
+from kernelviz.sim.machine.widened import exact_of, rounded_from
+from kernelviz.sim.machine.widening import Jitter, Widening
+from kernelviz.sim.record.counters import Counters
+from kernelviz.sim.record.first_block import FirstBlockLog
+
+
+class StopLaunch(Exception):
+    """A finding ends the launch, as it would on a GPU."""
+
+
+@dataclass(frozen=True)
+class Options:
+    check: bool = True  # races and undefined values; bounds are always checked
+    count: bool = True
+    max_steps: int | None = None
+    needs: Collection[Need] = ()
+    log_accesses: bool = False  # the first block's, for pictures
+    is_widened: bool = False  # see `widening.py`
+    jitter: Jitter | None = None
+    budget: int | None = None  # of work, after which the run ends early with no finding
+
+
+class Machine:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.widening = Widening(options.jitter) if options.is_widened else None
+        self.reporter = Reporter()
+        self.counters = Counters(first_block_only=options.log_accesses)
+        self.log = FirstBlockLog(keep_accesses=options.log_accesses)
+        self.variables: dict[str, GlobalBuffer] = {}  # `__device__` and `__constant__` ones, by symbol
+        self.printed: list[str] = []
+        self.printers: list[tuple[int, int]] = []  # the block and the thread of each call in `printed`
+        self.barriers = 0  # summed over blocks
+        self.used_atomics = False  # or flags, in global memory: so one block's result may depend on another's
+        self.is_cut_short = False
+
+    def start_launch(self, launch: Launch, blocks: Sequence[int]) -> None:
+        self.launch = launch
+        self._blocks = blocks
+        self.ordering = Ordering(launch.threads)
+        self._races = RaceChecker(self.ordering, self.reporter, self.options.needs)
+
+    def start_batch(self, batch: Batch, expected_steps: int | None, step_limit: float) -> None:
+        self._expected_steps = expected_steps
+        self._step_limit = step_limit
+        self.counts_changes = False  # whether a loop that may be endless needs to know if memory changes
+        self.batch = batch
+        self.steps = 0
+        self._next_report = 0
+        self._lost_accesses = 0  # out of bounds for every thread that made them
+        self.copies = AsyncCopies(self)
+        self.reporter.start(batch, self._blocks)
+        self.ordering.start(batch)
+        self.counters.start(batch)
+        self.log.start(batch)
+        self._races.start(batch)
+
+    def finish_batch(self) -> None:
+        self.counters.finish_batch()
+        self._races.finish_batch()
+
+    def spend(self, steps: int, mask: Mask, line: int) -> None:
+        """Count work. Engines call this once for each iteration of a loop."""
+        self.steps += steps
+        if self.steps < self._next_report:
+            return
+        batch = self.batch
+        self.steps += self._races.take_work()
+        limit = self.options.max_steps or self._step_limit
+        self._next_report = int(min(self.steps + 2000, limit))
+        share_of_batch = min(self.steps / self._expected_steps, 1) if self._expected_steps else 0
+        report_progress((batch.first + share_of_batch * batch.blocks) / len(self._blocks))
+        if self.options.budget and work(self.steps, batch.blocks * batch.threads) >= self.options.budget:
+            self.is_cut_short = True
+            raise StopLaunch
+        if self._lost_accesses > MAX_LOST_ACCESSES and not self.options.max_steps:
+            raise StopLaunch  # a loop has run off its array, which has its finding
+        if self.steps < limit:
+            return
+        if not self.options.max_steps:
+            raise SimulationLimitError(
+                f"The loop at line {line} of {self.launch.name} is still running after {self.steps:,} steps, which is "
+                "the simulator's limit. If it does end, use a smaller size, or give simulate() a larger max_steps=."
+            )
+        text = (
+            f"is still in this loop after {self.steps:,} steps. If the loop does end, pass a larger max_steps= "
+            "or use a smaller size."
+        )
+        self.reporter.add("step-limit", line, batch.first_of(mask), text)
+        raise StopLaunch
+
+    def defined(self, value: Lanes, mask: Mask, use: str, line: int) -> Lanes:
+        """`value`, which must not be undefined here."""
+        if type(value) is not Poisoned:
+            return value
+        self.reporter.undefined(value, mask, use, line)
+        return value.value
+
+    def defined_index(self, index: Lanes, mask: Mask, use: str, line: int) -> tuple[Lanes, Mask]:
+        """As `defined`, with the threads for which it is, or False. Where the others would land says nothing."""
+        if type(index) is not Poisoned:
+            return index, mask
+        return self.defined(index, mask, use, line), narrowed(mask, index.origin == 0)
+
+    def from_faulty_load(self, dtype: np.dtype[Any]) -> Lanes:
+        """What a thread gets from a load that was reported and dropped."""
+        zero = np.zeros((), dtype)[()]
+        return Poisoned(zero, ALREADY_REPORTED) if self.options.check else zero
+
+    def unwritten(self, dtype: np.dtype[Any], cause: Cause, element: Lanes) -> Lanes:
+        """What a thread gets from a variable that it has not set."""
+        zero = np.zeros((), dtype)[()]
+        return (
+            Poisoned(zero, self.reporter.origins.pack(cause, element, self.batch.thread))
+            if self.options.check
+            else zero
+        )
+
+    # Memory. An index counts elements of the accessed type; `count` of them make one vector.
+
+    def load(
+        self,
+        region: Region,
+        index: Lanes,
+        dtype: np.dtype[Any],
+        mask: Mask,
+        line: int,
+        count: int = 1,
+        *,
+        strength: Strength | None = None,
+        is_counted: bool = True,
+    ) -> list[Lanes]:
+        access = self._access(region, "load", index, dtype.itemsize, count, mask, line, is_counted)
+        if access is None:
+            return [self.from_faulty_load(dtype)] * count
+        if strength and strength.kind != "volatile":
+            self.used_atomics |= region.space == "global"
+        if self.options.check:
+            self.steps += RACE_CHECK_STEPS * self._races.load(access, _strength_in(region, strength))
+        slots = [access.slots] if count == 1 else [access.slots * count + part for part in range(count)]
+        return [self._unless_dropped(self._read(access, part, dtype), access, mask) for part in slots]
+
+    def store(
+        self,
+        region: Region,
+        index: Lanes,
+        values: Sequence[Lanes],
+        mask: Mask,
+        line: int,
+        *,
+        strength: Strength | None = None,
+    ) -> None:
+        dtype, count = values[0].dtype, len(values)
+        access = self._access(region, "store", index, dtype.itemsize, count, mask, line)
+        if access is None:
+            return
+        may_collide = False
+        if self.options.check:
+            self.steps += 2 * RACE_CHECK_STEPS
+            changes = functools.cache(lambda: _differs(access, values))
+            strength = _strength_in(region, strength)
+            may_collide = self._races.store(access, strength, strength and _bits_of(values[0]), changes)
+        self._write_all(access, values, may_collide)
+        self.log.stored(access, values[0])
+
+    def begin_store(
+        self, region: SharedBuffer, index: Lanes, values: Sequence[Lanes], mask: Mask, line: int
+    ) -> Access | None:
+        """Check and count the store of an asynchronous copy, which `finish_store` makes."""
+        self.reporter.copy_sites.add((line, region.name))
+        access = self._access(region, "store", index, values[0].dtype.itemsize, len(values), mask, line)
+        if access and self.options.check:
+            self.steps += 4 * RACE_CHECK_STEPS
+            self._races.begin_store(access, lambda: _differs(access, values))
+            # A read that comes too early has a finding of its own, and needs no second one for an undefined value.
+            for part, value in enumerate(values):
+                region.define(access.slots * len(values) + part, value, access.mask)
+        return access
+
+    def finish_store(self, access: Access, values: Sequence[Lanes]) -> None:
+        access = replace(access, time=self.ordering.time)
+        self._write_all(access, values, self.options.check and self._races.finish_store(access))
+
+    def count_load(self, region: Region, index: Lanes, size: int, mask: Mask, line: int) -> None:
+        """Count as one request what is loaded in uncounted parts."""
+        if self.options.count:
+            mask = both(mask, (index >= 0) & (index * size < region.nbytes))
+            self.counters.add(Access(region, "load", index, index, size, mask, line, self.ordering.time))
+
+    def atomic(
+        self,
+        region: Region,
+        index: Lanes,
+        operands: Sequence[Lanes],
+        update: Callable[..., tuple[Array, Array]],
+        mask: Mask,
+        line: int,
+        *,
+        scope: Scope = "device",
+        is_result_used: bool = True,
+    ) -> Lanes:
+        """Apply an atomic in thread order, and return what each thread found.
+
+        `update(addresses, current, *operands)` takes the active threads, and gives what each finds and leaves.
+        """
+        dtype = operands[0].dtype
+        access = self._access(region, "atomic", index, dtype.itemsize, 1, mask, line)
+        if access is None:
+            return self.from_faulty_load(dtype)
+        self.used_atomics |= region.space == "global"
+        current = self._read(access, access.slots, dtype)
+        if self.widening:
+            return self._widened_atomic(self.widening, access, current, operands, update)
+        found, left = self._in_thread_order(access, functools.partial(update, space=region.space), current, *operands)
+        if self.options.check:
+            self.steps += 3 * RACE_CHECK_STEPS
+            threads = self.batch.positions(access.mask)
+            before, after = (_bits_of(values).reshape(-1)[threads] for values in (found, left))
+            took = before != after if len(operands) == 2 else None
+            self._races.atomic(access, scope, Exchange(threads, before, after, is_result_used, took))
+        # Threads are written in order, so the last one's value stays.
+        self._write(access, access.slots, poison.apply(lambda *_: left, current, *operands))
+        return self._unless_dropped(poison.poisoned(found, poison.origin_of(current)), access, mask)
+
+    def _in_thread_order(self, access: Access, update: Callable[..., Any], *values: Lanes) -> tuple[Array, Array]:
+        """What each thread finds and leaves, where memory holds the first of `values` and the rest are operands."""
+        batch = self.batch
+        active = batch.spread(batch.active(access.mask), batch.blocks)
+        found, left = np.zeros(batch.shape, values[0].dtype), np.zeros(batch.shape, values[0].dtype)
+        arguments = (batch.spread(plain(value), batch.blocks)[active] for value in (self._address(access), *values))
+        found[active], left[active] = update(*arguments)
+        return found, left
+
+    def _widened_atomic(
+        self, widening: Widening, access: Access, current: Lanes, operands: Sequence[Lanes], update: Callable[..., Any]
+    ) -> Lanes:
+        dtype, new = current.dtype, operands[-1]
+        if dtype in NANS:
+            update = functools.partial(widening.add_atomically, update, dtype)
+            found, left = self._in_thread_order(access, update, exact_of(current), exact_of(new))
+            self._write(access, access.slots, rounded_from(left, dtype))
+            return rounded_from(found, dtype)
+        # The bits may be a float's, as in a compare-and-swap loop. Then its residual goes with them.
+        found, left = self._in_thread_order(access, functools.partial(update, space="shared"), current, *operands)
+        writers = replace(access, mask=both(access.mask, (left != found) | (left == new)))
+        self._write(writers, access.slots, poison.select(left == new, new, left))
+        latest = self._read(access, access.slots, dtype)
+        return poison.select(found == current, current, poison.select(found == latest, latest, found))
+
+    def fence(self, scope: Scope, mask: Mask, *, releases: bool = True) -> None:
+        if self.options.check:
+            self.ordering.fence(scope, mask, releases=releases)
+
+    def _access(
+        self,
+        region: Region,
+        op: Operation,
+        index: Lanes,
+        item: int,
+        count: int,
+        mask: Mask,
+        line: int,
+        is_counted: bool = True,
+    ) -> Access | None:
+        """Check an access, leaving out the threads that fail. None if no thread is left."""
+        index, mask = self.defined_index(index, mask, f"indexes {region.name} with", line)
+        if mask is False:
+            return None
+        if region.is_read_only and op != "load":
+            self.reporter.constant_store(region, op, mask, line)
+            return None
+        index = index.astype(np.intp, copy=False)
+        size = item * count
+        if mask is not None and index.ndim and _is_outside(index, region.nbytes // item):
+            index = np.where(mask, index, 0)
+        if count > 1:
+            if (wrong := both(mask, index % count != 0)).any():
+                self.reporter.misaligned(region, index * item, size, op, wrong, line)
+                if not (mask := both(mask, ~wrong)).any():
+                    return None
+            index = index // count
+        # The optimiser widens a load into the padding after an aligned shared array, and drops the spare values.
+        may_overhang = op == "load" and region.space == "shared" and not self.options.check
+        room = -(-region.nbytes // size) if may_overhang else region.nbytes // size
+        if _is_outside(index, room):
+            inside = (index >= 0) & (index < room)
+            if (outside := both(mask, ~inside)).any():
+                length = region.nbytes // region.dtype.itemsize
+                element = index * size // region.dtype.itemsize
+                element = np.where(index < 0, element, np.maximum(element, length))
+                self.reporter.out_of_bounds(
+                    region.name, length, element, op, outside, line, is_dynamic=region.is_dynamic
+                )
+            mask, index = both(mask, inside), np.where(inside, index, 0)[()]
+            if not mask.any():
+                self._lost_accesses += 1
+                return None
+        region.refine(item)
+        access = Access(region, op, index, region.slots(index, size), size, mask, line, self.ordering.time)
+        if self.options.count and region.space != "constant" and is_counted:
+            self.counters.add(access)
+        if region.is_copied_to:
+            self.copies.check(access)
+        self.log.accessed(access)
+        return access
+
+    def _read(self, access: Access, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
+        region = access.region
+        value = region.read(slots, dtype)
+        if self.widening:
+            return self.widening.read(region, slots, value)
+        if not self.options.check or (records := region.undefined(slots, dtype.itemsize)) is None:
+            return value
+        cause = Cause("uninitialized", access.line, region.name, bool(region.shape))
+        size, origin, unset = dtype.itemsize // len(records), np.int64(0), []
+        for part, record in enumerate(records):
+            byte = access.index * access.size + (slots * dtype.itemsize - access.slots * access.size) + part * size
+            fresh = self.reporter.origins.pack(cause, byte // region.dtype.itemsize, self.batch.thread)
+            origin = np.maximum(origin, np.where(record == UNWRITTEN, fresh, record))
+            unset.append(-(record != 0).astype(f"i{size}"))
+        if len(records) == 1:
+            return poison.poisoned(value, origin, access.mask)
+        return poison.partly_poisoned(value, origin, poison.joined(unset), access.mask)
+
+    def _unless_dropped(self, value: Lanes, access: Access, asked: Mask) -> Lanes:
+        """`value`, for the threads of `asked` whose access was made."""
+        if access.mask is asked or not both(asked, ~access.mask).any():
+            return value
+        return poison.select(access.mask, value, self.from_faulty_load(value.dtype))
+
+    def _write_all(self, access: Access, values: Sequence[Lanes], may_collide: bool) -> None:
+        for part, value in enumerate(values):
+            self._write(access, access.slots * len(values) + part, value, part)
+        if may_collide and (lost := both(access.mask, _differs(access, values))).any():
+            self._races.collision(access, self._address(access), lost)
+
+    def _write(self, access: Access, slots: Lanes, value: Lanes, part: int = 0) -> None:
+        region = access.region
+        if not isinstance(region, SharedBuffer):
+            if type(value) is Poisoned:
+                size = value.dtype.itemsize
+                data = poison.without_bits(value, region.padding(access.index * (access.size // size) + part, size))
+                self.defined(data, access.mask, f"writes to {region.name}", access.line)
+        elif self.options.check:
+            region.define(slots, value, access.mask)
+        if self.counts_changes:
+            bits = _bits_of(value)
+            region.changes += bool(both(access.mask, region.read(slots, bits.dtype) != bits).any())
+        if self.widening:
+            self.widening.write(region, slots, value, access.mask)
+        region.write(slots, plain(value), access.mask)
+
+    def _address(self, access: Access) -> Lanes:
+        """Equal for two threads of the batch only if they access the same bytes."""
+        region = access.region
+        per_block = region.cells * region.cell_bytes // access.size if region.space == "shared" else 0
+        return access.slots + self.batch.rows * per_block
+
+    def barrier(self, mask: Mask) -> None:
+        """The blocks of the threads in `mask` have passed a `__syncthreads()`."""
+        self.log.barrier()
+        blocks = None if rows_of(mask) == 1 else mask.any(axis=1)
+        self.barriers += self.batch.blocks if blocks is None else int(blocks.sum())
+        self._races.barrier(None if blocks is None or blocks.all() else blocks)
+
+
+def _strength_in(region: Region, strength: Strength | None) -> Strength | None:
+    return Strength("atomic", "block") if region.is_reserved else strength
+
+
+def _bits_of(value: Lanes) -> Lanes:
+    return plain(value).view(f"u{value.dtype.itemsize}")
+
+
+def _differs(access: Access, values: Sequence[Lanes]) -> Lanes:
+    """For each thread, whether memory holds something other than its `values`."""
+    region, count, bits = access.region, len(values), np.dtype(f"u{values[0].dtype.itemsize}")
+    unequal = [region.read(access.slots * count + n, bits) != plain(value).view(bits) for n, value in enumerate(values)]
+    return unequal[0] if count == 1 else np.logical_or.reduce(np.broadcast_arrays(*unequal))
+
+
+def _is_outside(index: Lanes, length: int) -> bool:
+    return bool(index.view(np.uintp).max() >= length if index.ndim else not 0 <= index < length)

@@ -1,0 +1,187 @@
+"""Undefined values. They spread through arithmetic, and are a finding only when they come to matter."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelviz.sim.machine.findings import Kind
+from kernelviz.sim.machine.lanes import Lanes, Mask, both
+from kernelviz.sim.machine.widened import Widened, moved
+
+_THREAD_BITS, _ELEMENT_BITS = 10, 32
+
+# The origin of what a faulty load gave. The load has its finding, so nothing that follows from its value needs one.
+ALREADY_REPORTED = np.int64(1)
+
+
+@dataclass(frozen=True, slots=True)
+class Poisoned:
+    """A value that is undefined in the lanes whose `origin` is not 0.
+
+    Where only some bytes of a word were set, `bits` has those of the others. None stands for all of them.
+    """
+
+    value: Lanes
+    origin: Lanes
+    bits: Lanes = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.value.dtype  # type: ignore[no-any-return]
+
+    def view(self, dtype: np.dtype[Any]) -> Poisoned:
+        return Poisoned(self.value.view(dtype), self.origin, self.bits)
+
+    def astype(self, dtype: np.dtype[Any]) -> Lanes:
+        return apply(lambda value: value.astype(dtype), self)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A place that gives undefined values."""
+
+    kind: Kind
+    line: int
+    buffer: str | None  # None for a shuffle, or a variable whose name is not known
+    is_array: bool = True
+
+
+class Origins:
+    """Packs a cause, an element and a thread into one integer, so that a lane can carry them along."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Cause, int] = {}
+
+    def pack(self, cause: Cause, element: Lanes, thread: Lanes) -> Lanes:
+        number = np.int64(self._numbers.setdefault(cause, len(self._numbers) + 1))
+        return ((number << _ELEMENT_BITS) + element << _THREAD_BITS) + thread
+
+    def unpack(self, origin: int) -> tuple[Cause, int, int]:
+        rest, thread = divmod(origin, 1 << _THREAD_BITS)
+        number, element = divmod(rest, 1 << _ELEMENT_BITS)
+        return list(self._numbers)[number - 1], element, thread
+
+
+def plain(value: Lanes) -> Lanes:
+    return value.value if type(value) is Poisoned else value
+
+
+def origin_of(value: Lanes) -> Lanes:
+    return value.origin if type(value) is Poisoned else np.int64(0)
+
+
+def undefined_bits(value: Lanes) -> Lanes:
+    """The bits of `value` that are undefined in each lane, as unsigned integers of its size."""
+    none = np.dtype(f"u{value.dtype.itemsize}").type(0)
+    if type(value) is not Poisoned:
+        return none
+    return np.where(value.origin != 0, ~none if value.bits is None else value.bits, none)[()]
+
+
+def poisoned(value: Lanes, origin: Lanes, mask: Mask = None) -> Lanes:
+    """`value`, undefined where `origin` says so. It stays plain if no thread in `mask` is affected."""
+    bits = None
+    if type(value) is Poisoned and value.bits is not None:
+        bits = np.where(origin != 0, ~value.bits.dtype.type(0), value.bits)[()]
+    origin = np.maximum(origin, origin_of(value))
+    return Poisoned(plain(value), origin, bits) if both(mask, origin != 0).any() else plain(value)
+
+
+def partly_poisoned(value: Lanes, origin: Lanes, bits: Lanes, mask: Mask = None) -> Lanes:
+    """The plain `value`, with only these `bits` undefined."""
+    origin = np.where(bits != 0, origin, 0)[()]
+    if not both(mask, origin != 0).any():
+        return value
+    return Poisoned(value, origin, bits if ((bits != 0) & (~bits != 0)).any() else None)
+
+
+def without_bits(value: Lanes, defined: Lanes) -> Lanes:
+    """`value`, with the bits of `defined` no longer undefined."""
+    if type(value) is not Poisoned:
+        return value
+    return partly_poisoned(value.value, value.origin, undefined_bits(value) & ~defined)
+
+
+def apply(function: Callable[..., Lanes], *args: Lanes) -> Lanes:
+    """`function(*args)`, undefined wherever an argument is and can change the result."""
+    undefined = [arg for arg in args if type(arg) is Poisoned]
+    if not undefined:
+        return function(*args)
+    result = function(*map(plain, args))
+    origin = functools.reduce(np.maximum, (arg.origin for arg in undefined))
+    if any(arg.bits is not None for arg in undefined):
+        return _apply_to_parts(function, args, result, origin)
+    if function is operator.and_ or (function is operator.or_ and result.dtype.kind == "b"):
+        for arg in args:  # a defined False settles an `and`, and a defined True an `or`
+            settles = plain(arg) == (function is operator.or_)
+            origin = np.where(settles & (origin_of(arg) == 0), 0, origin)[()]
+        return poisoned(result, origin)
+    return Poisoned(result, origin)
+
+
+def _apply_to_parts(function: Callable[..., Lanes], args: tuple[Lanes, ...], result: Lanes, origin: Lanes) -> Lanes:
+    """Fill the unset bytes in a few ways. The bytes of the result that change are undefined."""
+    unsigned = np.dtype(f"u{result.dtype.itemsize}")
+    unset = [undefined_bits(arg) for arg in args]
+    changed = unsigned.type(0)
+    for pattern in (0x00, 0xFF, 0x5A):
+        filled = [
+            (arg.value.view(bits.dtype) & ~bits | bits & ~bits.dtype.type(0) // 255 * pattern).view(arg.dtype)
+            if type(arg) is Poisoned
+            else arg
+            for arg, bits in zip(args, unset, strict=True)
+        ]
+        changed = changed | function(*filled).view(unsigned) ^ result.view(unsigned)
+    whole = functools.reduce(operator.or_, (~bits == 0 for bits in unset))
+    bits = unsigned.type(0)
+    for byte in (unsigned.type(0xFF << 8 * n) for n in range(unsigned.itemsize)):
+        bits = bits | np.where(whole | (changed & byte != 0), byte, unsigned.type(0))[()]
+    return partly_poisoned(result, origin, bits)
+
+
+def joined(parts: Sequence[Lanes]) -> Lanes:
+    """One unsigned word from equal parts, lowest first. Only the bytes of undefined parts are undefined."""
+    size = parts[0].dtype.itemsize
+    part_type, word = np.dtype(f"u{size}"), np.dtype(f"u{size * len(parts)}")
+
+    def join(*pieces: Lanes) -> Lanes:
+        shifted = (piece.view(part_type).astype(word) << word.type(8 * size * n) for n, piece in enumerate(pieces))
+        return functools.reduce(operator.or_, shifted)
+
+    value = moved(join, *map(plain, parts))
+    if not any(type(part) is Poisoned for part in parts):
+        return value
+    return partly_poisoned(
+        value, functools.reduce(np.maximum, map(origin_of, parts)), join(*map(undefined_bits, parts))
+    )
+
+
+def part_of(word: Lanes, number: int, part: np.dtype[Any]) -> Lanes:
+    """One of the equal parts of a word, counted from the lowest. `part` is an unsigned type."""
+    take = functools.partial(moved, lambda bits: (bits >> 8 * part.itemsize * number).astype(part))
+    return apply(take, word.view(f"u{word.dtype.itemsize}"))
+
+
+def select(condition: Lanes, if_true: Lanes, if_false: Lanes) -> Lanes:
+    """`np.where`, undefined only where the condition or the chosen side is."""
+    chosen = plain(condition)
+    if not chosen.ndim:
+        result = if_true if chosen else if_false
+    elif type(if_true) is Widened or type(if_false) is Widened:
+        return moved(functools.partial(np.where, chosen), if_true, if_false)
+    else:
+        result = np.where(chosen, plain(if_true), plain(if_false))
+        if type(if_true) is Poisoned or type(if_false) is Poisoned:
+            origin = np.where(chosen, origin_of(if_true), origin_of(if_false))
+            if any(type(side) is Poisoned and side.bits is not None for side in (if_true, if_false)):
+                bits = np.where(chosen, undefined_bits(if_true), undefined_bits(if_false))
+                result = partly_poisoned(result, origin, bits)
+            else:
+                result = poisoned(result, origin)
+    return poisoned(result, condition.origin) if type(condition) is Poisoned else result

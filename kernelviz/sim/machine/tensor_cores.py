@@ -1,0 +1,300 @@
+"""What tensor-core instructions do on the machine. Both engines call these, with a fragment as its registers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelviz.hardware.fragments import ROW_BYTES, Fragment, Multiplication, Shape
+from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE, warps_in
+from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both, narrowed, rows_of
+from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.poison import Poisoned, origin_of, plain
+from kernelviz.sim.machine.widened import has_residual, residual_between, residual_of, sum_of, with_residual
+from kernelviz.sim.machine.widening import TF32_FRACTION_BITS, Widening
+from kernelviz.sim.record.tile_log import LdmatrixCall, MultiplyCall
+
+_WORD = np.dtype(np.uint32)
+_TF32_BITS = np.uint32(0xFFFFE000)
+
+
+class Tile(NamedTuple):
+    """Where a WMMA call finds a matrix."""
+
+    region: Region
+    offset: Lanes  # in bytes
+    stride: Lanes  # in elements
+    is_row_major: bool
+
+
+def register_type(fragment: Fragment) -> np.dtype[Any]:
+    return fragment.dtype if fragment.per_register == 1 else _WORD
+
+
+def blank_registers(fragment: Fragment) -> list[Lanes]:
+    return [register_type(fragment).type(0)] * fragment.registers
+
+
+def multiply(
+    machine: Machine, what: Multiplication, registers: Sequence[Sequence[Lanes]], mask: Mask, line: int
+) -> list[Lanes]:
+    """D's registers, from those of A, B and C. The sum is rounded once; a GPU's last bits can differ."""
+    batch, (*inputs, result) = machine.batch, what.fragments
+    if (mask := _whole_warps(machine, what.name, mask, line)) is False:
+        return blank_registers(result)
+    if machine.widening and result.dtype.kind != "i":
+        return _multiply_widened(machine.widening, batch, what, registers)
+    held = [_elements(batch, own, fragment) for own, fragment in zip(registers, inputs, strict=True)]
+    a, b, c = (_as_matrix(own.astype(np.float64), fragment) for own, fragment in zip(held, inputs, strict=True))
+    total = a @ b + c
+    total = total.astype(np.int64) if result.dtype.kind == "i" else total
+    elements = _dealt(total.astype(result.dtype), result)
+    if machine.log.wants_tile_call(key := (line, what), mask):
+        kept = tuple(own[0].reshape(-1, own.shape[-1]) for own in (*held[:2], elements))
+        machine.log.tile_calls[key] = MultiplyCall(line, batch.active(mask)[0], what, kept)
+    origins = None
+    if any(type(register) is Poisoned for own in registers for register in own):
+        a, b, c = (_as_matrix(_origins(batch, own, f), f) for own, f in zip(registers, inputs, strict=True))
+        origins = _dealt(np.maximum(np.maximum(a.max(-1, keepdims=True), b.max(-2, keepdims=True)), c), result)
+    return _registers(batch, elements, origins, result, mask)
+
+
+def _multiply_widened(
+    widening: Widening, batch: Batch, what: Multiplication, registers: Sequence[Sequence[Lanes]]
+) -> list[Lanes]:
+    *inputs, result = what.fragments
+    matrices = []
+    for own, fragment in zip(registers, inputs, strict=True):
+        exact = sum_of(*(_bits(batch, part).view(fragment.dtype) for part in (own, list(map(residual_of, own)))))
+        if fragment.element == "tf32":
+            exact = widening.disturbed(exact, fragment.dtype, TF32_FRACTION_BITS)
+        matrices.append(_as_matrix(exact, fragment))
+    total = _dealt(widening.disturbed(widening.tensor_product(*matrices), result.dtype), result)
+    rounded = total.astype(result.dtype)
+    values, residuals = (
+        _registers(batch, part, None, result, None) for part in (rounded, residual_between(rounded, total))
+    )
+    return list(map(with_residual, values, residuals))
+
+
+def load_matrices(
+    machine: Machine, region: Region, offset: Lanes, count: int, is_transposed: bool, mask: Mask, line: int
+) -> list[Lanes]:
+    """`ldmatrix`. A row's read is put down to the lane that gives its address."""
+    batch = machine.batch
+    offset = machine.defined(offset, both(mask, batch.lane < 8 * count), f"indexes {region.name} with", line)
+    if (mask := _whole_warps(machine, "ldmatrix", mask, line)) is False:
+        return [_WORD.type(0)] * count
+    if region.space != "shared":
+        text = (
+            f"gives ldmatrix an address in {region.name}, but it reads only shared memory. Copy the tile there first."
+        )
+        machine.reporter.add("tensor-core", line, batch.first_of(mask), text, buffer=region.name)
+        return [_WORD.type(0)] * count
+    if machine.log.wants_tile_call(key := (line, region, count, is_transposed), mask):
+        first = np.array(batch.spread(offset)[0])
+        machine.log.tile_calls[key] = LdmatrixCall(line, batch.active(mask)[0], count, is_transposed, region, first)
+    giving = narrowed(mask, batch.lane < 8 * count)
+    if (wrong := both(giving, offset % ROW_BYTES != 0)).any():
+        place = batch.first_of(wrong)
+        text = (
+            f"gives ldmatrix a row at byte {batch.pick(offset, place)} of {region.name}, which is not a multiple of "
+            f"{ROW_BYTES}. Pad rows by a multiple of {ROW_BYTES} bytes."
+        )
+        machine.reporter.add("misaligned", line, place, text, buffer=region.name)
+    words = machine.load(region, offset // ROW_BYTES * 4, _WORD, giving, line, 4)
+    fragment, order = _ldmatrix_order(count, is_transposed)
+    return _gathered(batch, words, order, fragment, mask)
+
+
+def load_fragment(machine: Machine, fragment: Fragment, tile: Tile, mask: Mask, line: int) -> list[Lanes]:
+    """`wmma::load_matrix_sync`."""
+    pieces = _pieces(fragment, tile.is_row_major)
+    if not (requests := _requests(machine, "wmma::load_matrix_sync", fragment, tile, mask, line)):
+        return blank_registers(fragment)
+    dtype = register_type(fragment)
+    count = pieces.size // dtype.itemsize
+    words = [
+        word
+        for offset, threads in requests
+        for word in machine.load(tile.region, offset // dtype.itemsize, dtype, threads, line, count)
+    ]
+    return _gathered(machine.batch, words, pieces.order[fragment.places], fragment, mask)
+
+
+def store_fragment(
+    machine: Machine, fragment: Fragment, registers: Sequence[Lanes], tile: Tile, mask: Mask, line: int
+) -> None:
+    """`wmma::store_matrix_sync`."""
+    batch, pieces, dtype = machine.batch, _pieces(fragment, tile.is_row_major), register_type(fragment)
+    if not (requests := _requests(machine, "wmma::store_matrix_sync", fragment, tile, mask, line)):
+        return
+    count = pieces.size // dtype.itemsize
+    order = np.zeros((WARP_SIZE, len(requests) * count * fragment.per_register), np.intp)
+    order.flat[pieces.order[fragment.places]] = np.arange(fragment.places.size).reshape(WARP_SIZE, -1)
+    words = _gathered(batch, registers, order, fragment, mask)
+    for number, (offset, threads) in enumerate(requests):
+        machine.store(tile.region, offset // dtype.itemsize, words[number * count :][:count], threads, line)
+
+
+def _whole_warps(machine: Machine, name: str, mask: Mask, line: int) -> Mask:
+    """The threads of `mask` whose whole warp is in it, or False if there are none. The others are a finding."""
+    batch = machine.batch
+    if mask is None and not batch.threads % WARP_SIZE:
+        return None
+    lanes = batch.ballot(mask)
+    if (partial := both(mask, lanes != FULL_MASK)).any():
+        place = batch.first_of(partial)
+        text = (
+            f"calls {name} with only {int(batch.pick(lanes, place)).bit_count()} of its warp's 32 lanes. All must make "
+            "the same call: give the block a multiple of 32 threads, and guard only with conditions that a warp shares."
+        )
+        machine.reporter.add("tensor-core", line, place, text)
+    return narrowed(mask, lanes == FULL_MASK)
+
+
+# WMMA's accesses. NVIDIA does not say which lane makes which, so here lanes move 16-byte pieces as ldmatrix would.
+
+
+class _Pieces(NamedTuple):
+    size: int  # in bytes
+    lines: Array  # (requests, 32): the row or column that each lane's piece is in, or -1 if it has none
+    starts: Array  # bytes along that line
+    order: Array  # for each element of the matrix, its position among all that the lanes move, lane by lane
+
+
+@functools.cache
+def _pieces(fragment: Fragment, is_row_major: bool) -> _Pieces:
+    positions = np.arange(fragment.places.size).reshape(fragment.extents)
+    positions = positions if is_row_major else positions.T
+    size = min(ROW_BYTES, positions.shape[1] * fragment.dtype.itemsize)
+    length = size // fragment.dtype.itemsize
+    places = sorted(
+        np.ndindex(len(positions), positions.shape[1] // length), key=lambda at: (at[1] // 2, at[0] // 8, at[1], at[0])
+    )
+    requests = -(-len(places) // WARP_SIZE)
+    lines, starts = np.full((requests, WARP_SIZE), -1), np.zeros((requests, WARP_SIZE), np.intp)
+    order = np.zeros(positions.size, np.intp)
+    for number, (line, piece) in enumerate(places):
+        request, lane = divmod(number, WARP_SIZE)
+        lines[request, lane], starts[request, lane] = line, piece * size
+        order[positions[line, piece * length :][:length]] = (lane * requests + request) * length + np.arange(length)
+    return _Pieces(size, lines, starts, order)
+
+
+def _requests(
+    machine: Machine, name: str, fragment: Fragment, tile: Tile, mask: Mask, line: int
+) -> list[tuple[Lanes, Mask]]:
+    """The byte offsets and the threads of each request. A call that breaks a rule makes none."""
+    batch, region, item = machine.batch, tile.region, fragment.dtype.itemsize
+    offset, stride = (
+        batch.spread(machine.defined(value, mask, f"calls {name} with", line).astype(np.intp))
+        for value in (tile.offset, tile.stride)
+    )
+    if (mask := _whole_warps(machine, name, mask, line)) is False:
+        return []
+    for what, value in (("pointer", offset), ("ldm", stride)):
+        if (differs := both(mask, value != value[:, (batch.thread - batch.lane)[0]])).any():
+            text = f"calls {name} with another {what} than lane 0 of its warp. All 32 lanes must name the same tile."
+            machine.reporter.add("tensor-core", line, batch.first_of(differs), text, buffer=region.name)
+            return []
+    if (wrong := both(mask, offset % fragment.alignment != 0)).any():
+        text = (
+            f"calls {name} on a tile at byte {batch.pick(offset, batch.first_of(wrong))} of {region.name}, which is "
+            f"not a multiple of {fragment.alignment}. Check the tile's offset and the row length."
+        )
+    elif (wrong := both(mask, stride * item % _pieces(fragment, tile.is_row_major).size != 0)).any():
+        text = (
+            f"calls {name} with ldm = {batch.pick(stride, batch.first_of(wrong))}, which is not a multiple of "
+            f"{ROW_BYTES // item} elements ({ROW_BYTES} bytes). Pad the rows of {region.name} to such a length."
+        )
+    else:
+        pieces, lane = _pieces(fragment, tile.is_row_major), batch.lane
+        return [
+            (offset + np.maximum(lines[lane], 0) * stride * item + starts[lane], narrowed(mask, lines[lane] >= 0))
+            for lines, starts in zip(pieces.lines, pieces.starts, strict=True)
+        ]
+    machine.reporter.add("misaligned", line, batch.first_of(wrong), text, buffer=region.name)
+    return []
+
+
+@functools.cache
+def _ldmatrix_order(count: int, is_transposed: bool) -> tuple[Fragment, Array]:
+    """A fragment of 16-bit elements, and for each lane's each, its position among the rows that lanes have read."""
+    fragment = Fragment("mma", "a", Shape(8, 8, 8), "f16")
+    row, column = np.divmod(fragment.places, 8)
+    within = column * 8 + row if is_transposed else fragment.places
+    return fragment, np.concatenate([within + 64 * matrix for matrix in range(count)], axis=1)
+
+
+# Between registers, which are values of the batch, and elements, which are arrays of (rows, warps, 32, elements).
+
+
+def _stacked(batch: Batch, values: Sequence[Lanes], dtype: np.dtype[Any]) -> Array:
+    warps = warps_in(batch.threads)
+    stacked = np.zeros((rows_of(*values), warps * WARP_SIZE, len(values)), dtype)
+    for position, value in enumerate(values):
+        stacked[:, : batch.threads, position] = value.view(dtype)
+    return stacked.reshape(len(stacked), warps, WARP_SIZE, -1)
+
+
+def _bits(batch: Batch, registers: Sequence[Lanes]) -> Array:
+    return _stacked(batch, [plain(register) for register in registers], np.dtype(f"u{registers[0].dtype.itemsize}"))
+
+
+def _elements(batch: Batch, registers: Sequence[Lanes], fragment: Fragment) -> Array:
+    bits = _bits(batch, registers)
+    return (bits & _TF32_BITS if fragment.element == "tf32" else bits).view(fragment.dtype)
+
+
+def _origins(batch: Batch, registers: Sequence[Lanes], fragment: Fragment) -> Array:
+    origins = [origin_of(register).astype(np.int64) for register in registers]
+    unset = _bits(batch, [poison.undefined_bits(register) for register in registers]).view(
+        f"u{fragment.dtype.itemsize}"
+    )
+    return np.where(unset, _stacked(batch, origins, np.dtype(np.int64)).repeat(fragment.per_register, axis=-1), 0)
+
+
+def _as_matrix(elements: Array, fragment: Fragment) -> Array:
+    matrix = np.empty((*elements.shape[:2], fragment.places.size), elements.dtype)
+    matrix[:, :, fragment.places] = elements
+    return matrix.reshape(*elements.shape[:2], *fragment.extents)
+
+
+def _dealt(matrix: Array, fragment: Fragment) -> Array:
+    return _taken(matrix, fragment.places)
+
+
+def _taken(by_warp: Array, order: Array) -> Array:
+    return by_warp.reshape(*by_warp.shape[:2], -1).take(order, axis=2)
+
+
+def _gathered(batch: Batch, registers: Sequence[Lanes], order: Array, fragment: Fragment, mask: Mask) -> list[Lanes]:
+    """New registers, whose elements are those at `order` among all that the warp holds in `registers`."""
+    if any(map(has_residual, registers)):
+        values, residuals = (
+            _gathered(batch, list(map(part, registers)), order, fragment, mask) for part in (np.asarray, residual_of)
+        )
+        return list(map(with_residual, values, residuals))
+    is_poisoned = any(type(register) is Poisoned for register in registers)
+    origins = _taken(_origins(batch, registers, fragment), order) if is_poisoned else None
+    return _registers(batch, _taken(_bits(batch, registers).view(fragment.dtype), order), origins, fragment, mask)
+
+
+def _registers(batch: Batch, elements: Array, origins: Array | None, fragment: Fragment, mask: Mask) -> list[Lanes]:
+    words = elements.view(register_type(fragment))
+    words = words.reshape(len(words), -1, words.shape[-1])[:, : batch.threads]
+    values = list(np.ascontiguousarray(words.transpose(2, 0, 1)))
+    if origins is None:
+        return values
+    origins = origins.reshape(len(origins), -1, len(values), fragment.per_register)[:, : batch.threads]
+    unset = np.ascontiguousarray(-(origins != 0).astype(f"i{fragment.dtype.itemsize}")).view(f"u{words.itemsize}")
+    return [
+        poison.partly_poisoned(value, origins[:, :, position].max(axis=-1), unset[:, :, position, 0], mask)
+        for position, value in enumerate(values)
+    ]

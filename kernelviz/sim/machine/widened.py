@@ -1,0 +1,113 @@
+"""Floats that remember what rounding took from them.
+
+In a widened run, each float has its usual bits and a residual of the same size. Whatever moves the bits moves the
+residual alike, through registers, shuffles and memory. Whatever does not know of it sees a plain array, and so only
+makes that one rounding real again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelviz.sim.machine.lanes import Lanes
+
+_HALF_SCALE = 2.0**10  # without it, most residuals of float16 would be subnormal
+
+
+class _Remainder:
+    """What a float lacks. It is known as a float64 `exact` of the whole number, as `residual` bits, or as both."""
+
+    def __init__(self, rounded: Lanes, exact: Lanes = None, residual: Lanes = None) -> None:
+        self.rounded = rounded
+        self.exact = exact
+        if residual is not None:
+            self.residual = residual
+
+    @cached_property
+    def residual(self) -> Lanes:
+        return residual_between(self.rounded, self.exact)
+
+
+class Widened(np.ndarray[Any, Any]):
+    """The lanes of a value that has a residual. Arithmetic on it gives a plain array."""
+
+    remainder: _Remainder | None = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+    def view(self, dtype: Any) -> Widened:  # type: ignore[override]
+        same_bits: Widened = np.ndarray.view(self, dtype)
+        same_bits.remainder = self.remainder
+        return same_bits
+
+
+def has_residual(value: Lanes) -> bool:
+    return type(value) is Widened and value.remainder is not None
+
+
+def rounded_from(exact: Lanes, dtype: np.dtype[Any]) -> Lanes:
+    """The float64 `exact` as a value of the float type `dtype` that remembers it, unless it overflows."""
+    if dtype.itemsize == 8:
+        return exact
+    rounded = np.atleast_2d(exact).astype(dtype)
+    if np.count_nonzero(overflows := np.isinf(rounded)):
+        exact = np.where(overflows, rounded.astype(np.float64), exact)
+    return _attach(rounded, _Remainder(rounded, exact))
+
+
+def with_residual(value: Lanes, residual: Lanes) -> Lanes:
+    """`value` with a residual of its size, whatever type their bits are viewed as."""
+    rounded = np.atleast_2d(np.asarray(value))
+    return _attach(rounded, _Remainder(rounded, residual=residual))
+
+
+def residual_of(value: Lanes) -> Lanes:
+    """The residual's bits, viewed as `value`'s are. Zero for a plain value."""
+    if not has_residual(value):
+        return np.zeros((), value.dtype)[()]
+    return value.remainder.residual.view(value.dtype)
+
+
+def exact_of(value: Lanes) -> Lanes:
+    """The float64 that a float stands for."""
+    if not has_residual(value):
+        return np.asarray(value).astype(np.float64)[()]
+    if value.remainder.exact is not None and value.remainder.rounded.dtype == value.dtype:
+        return value.remainder.exact
+    return sum_of(np.asarray(value), residual_of(value))
+
+
+def residual_between(rounded: Lanes, exact: Lanes) -> Lanes:
+    """What the float `rounded` lacks of the float64 `exact`, in its own type."""
+    lacking = (exact - rounded.astype(np.float64)) * _scale(rounded.dtype)
+    return np.where(np.isfinite(lacking), lacking, 0).astype(rounded.dtype)
+
+
+def sum_of(rounded: Lanes, residual: Lanes) -> Lanes:
+    """The float64 that a float and its residual make."""
+    whole = rounded.astype(np.float64)
+    # Adding 0 would take the sign from -0.
+    return np.where(residual == 0, whole, whole + residual.astype(np.float64) / _scale(rounded.dtype))
+
+
+def moved(function: Callable[..., Lanes], *values: Lanes) -> Lanes:
+    """`function(*values)`, for a function that only moves bits. It moves their residuals too."""
+    result = function(*values)
+    if not any(map(has_residual, values)):
+        return result
+    return with_residual(result, function(*map(residual_of, values)))
+
+
+def _attach(rounded: Lanes, remainder: _Remainder) -> Widened:
+    value = np.ndarray.view(rounded, Widened)
+    value.remainder = remainder
+    return value
+
+
+def _scale(dtype: np.dtype[Any]) -> float:
+    return _HALF_SCALE if dtype == np.float16 else 1.0

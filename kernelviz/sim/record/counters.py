@@ -1,0 +1,150 @@
+"""Count requests, sectors and wavefronts for each line, buffer and operation."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelviz.hardware.warp import (
+    BANK_BYTES,
+    BANKS,
+    SECTOR_BYTES,
+    WARP_SIZE,
+    count_sectors_and_least,
+    count_wavefronts,
+    warps_in,
+)
+from kernelviz.sim.machine.access import Access, Operation
+from kernelviz.sim.machine.lanes import Array, Batch, rows_of
+from kernelviz.sim.machine.memory import Region
+
+_COUNT_EVERY = 2**16  # threads: counting many requests at once is much cheaper
+
+
+class Site(NamedTuple):
+    line: int
+    buffer: str
+    space: str
+    op: Operation
+
+
+@dataclass(frozen=True)
+class Request:
+    """One warp's access."""
+
+    site: Site
+    block: int
+    warp: int
+    addresses: tuple[int, ...]  # bytes from the buffer's start for each lane; -1 if it is inactive
+    size: int  # bytes for each lane
+    element_size: int
+    cost: int  # sectors or wavefronts
+    least_cost: int
+
+    @property
+    def excess(self) -> tuple[float, int]:
+        """Orders requests by their cost as a multiple of the least, and then by their cost."""
+        return self.cost / self.least_cost, self.cost
+
+
+@dataclass
+class Totals:
+    requests: int = 0
+    sectors: int = 0
+    wavefronts: int = 0
+    conflicts: int = 0
+    worst: Request | None = None
+
+    @property
+    def cost(self) -> int:
+        """Sectors in global memory, wavefronts in shared."""
+        return self.sectors + self.wavefronts
+
+    def keep_if_worse(self, request: Request) -> None:
+        """Keep the request that costs the largest multiple of its least: of equals, the costliest, then the first."""
+        self.worst = max(self.worst or request, request, key=lambda one: (*one.excess, -one.block, -one.warp))
+
+
+class _Kind(NamedTuple):
+    line: int
+    region: Region
+    op: Operation
+    size: int
+    rows: int
+
+
+class Counters:
+    def __init__(self, first_block_only: bool = False) -> None:
+        """A picture is of one block, even where others must run beside it."""
+        self._first_block_only = first_block_only
+        self.totals: dict[Site, Totals] = defaultdict(Totals)
+        self._waiting: dict[tuple[int, Region, Operation, int, int], list[Array]] = defaultdict(list)
+
+    def start(self, batch: Batch) -> None:
+        self._batch = batch
+
+    def add(self, access: Access) -> None:
+        index = access.index if access.mask is None else np.where(access.mask, access.index, -1)
+        if self._first_block_only and index.ndim:
+            index = index[:1]
+        rows = rows_of(index)
+        if rows > 1 and _blocks_cost_alike(index, access):
+            index, rows = index[:1].copy(), 1
+        key = (access.line, access.region, access.op, access.size, rows)
+        waiting = self._waiting[key]
+        waiting.append(index)
+        if len(waiting) * rows * max(self._batch.threads, 256) >= _COUNT_EVERY:
+            self._count(_Kind(*key), self._waiting.pop(key))
+
+    def finish_batch(self) -> None:
+        for key, waiting in self._waiting.items():
+            self._count(_Kind(*key), waiting)
+        self._waiting.clear()
+
+    def _count(self, kind: _Kind, indices: list[Array]) -> None:
+        batch, site = self._batch, Site(kind.line, kind.region.name, kind.region.space, kind.op)
+        lanes_type = np.int32 if kind.region.nbytes < 2**31 else np.int64  # the narrower sorts twice as fast
+        addresses = np.full((len(indices), kind.rows, warps_in(batch.threads) * WARP_SIZE), -1, lanes_type)
+        for position, index in enumerate(indices):
+            addresses[position, :, : batch.threads] = index
+        addresses = addresses.reshape(-1, WARP_SIZE) * kind.size
+        repeats = 1 if self._first_block_only else batch.blocks // kind.rows  # one row stands for every block
+        totals = self.totals[site]
+        if site.space == "shared":
+            cost, least = count_wavefronts(addresses, kind.size, site.op == "load")
+            totals.wavefronts += repeats * int(cost.sum())
+            totals.conflicts += repeats * int((cost - least).sum())
+        else:
+            cost, least = count_sectors_and_least(addresses, kind.size)
+            totals.sectors += repeats * int(cost.sum())
+        totals.requests += repeats * int(np.count_nonzero(cost))
+        worst = _most_wasteful(cost, least, kind.rows * warps_in(batch.threads))
+        if cost[worst]:
+            row, warp = divmod(worst, warps_in(batch.threads))
+            lanes = tuple(np.maximum(addresses[worst], -1).tolist())
+            block = int(batch.block_numbers[row % kind.rows])
+            totals.keep_if_worse(
+                Request(
+                    site, block, warp, lanes, kind.size, kind.region.dtype.itemsize, int(cost[worst]), int(least[worst])
+                )
+            )
+
+
+def _most_wasteful(cost: Array, least: Array, warps: int) -> int:
+    """Return the position of the request that `Totals.keep_if_worse` would keep. They repeat every `warps`."""
+    ratio = cost / np.maximum(least, 1)
+    tied = np.flatnonzero(ratio == ratio.max())
+    tied = tied[cost[tied] == cost[tied].max()]
+    return int(tied[(tied % warps).argmin()])
+
+
+def _blocks_cost_alike(index: Array, access: Access) -> bool:
+    """Whether each block's addresses are the first block's, moved by whole sectors or whole rows of banks."""
+    if access.mask is not None and np.count_nonzero(access.mask) < access.mask.size:
+        return False
+    period = BANKS * BANK_BYTES if access.region.space == "shared" else SECTOR_BYTES
+    moves = index[:, :1] - index[0, 0]
+    return not np.count_nonzero(moves * access.size % period) and not np.count_nonzero(index - moves != index[:1])

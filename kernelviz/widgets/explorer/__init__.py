@@ -1,0 +1,1 @@
+"""The explorer: controls, code and pictures that stay in step."""

@@ -1,0 +1,1 @@
+"""What a widget needs from Jupyter: cells, comms, outputs and background threads."""

@@ -1,0 +1,1 @@
+"""What an explorer can be opened on, and the controls of each."""

@@ -1,0 +1,153 @@
+"""The loop nest as controls: a row for each loop, with a slider for its factor and a dropdown for its binding."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from kernelviz.api.schedule import Schedule
+from kernelviz.errors import ScheduleError, whole_number
+from kernelviz.hardware.limits import AXES
+from kernelviz.ir.extents import is_constant
+from kernelviz.scenes.nest import NestLine, nest_lines
+from kernelviz.schedule.outline import extent_text
+from kernelviz.widgets.jupyter import recycling
+from kernelviz.widgets.jupyter.plumbing import close_tree, set_class, text_label
+from kernelviz.widgets.schedule_form import SERIAL, ScheduleForm
+
+_MAX_INDENT = 8
+_OPTIONS = {"pad": (0, 1, 2, 4, 8), "vector": (1, 2, 4, 8, 16), "stages": (1, 2, 3, 4, 5, 6)}
+_STOPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 16, 20, 24, 32, 48, 64, 96, 100, 128, 192, 256, 384, 512, 768, 1024, 2048)
+
+
+class FactorSlider(recycling.Recycled, ipywidgets.SelectionSlider):  # type: ignore[misc]
+    """Stops at the factors worth trying, so that 16 is as easy to reach as 512.
+
+    Any other can be typed or set, and the handle rests at the nearest stop. Adding a stop would not do: a slider
+    on the page keeps its first length. The three handlers replace those of the same name in ipywidgets.
+    """
+
+    value: Any
+    index: int
+
+    def __init__(self, value: int, loop_extent: int, **options: Any) -> None:
+        self._stops = sorted({value, *(stop for stop in _STOPS if stop < 2 * max(loop_extent, 32))})
+        super().__init__(options=self._stops, value=value, readout=False, **options)
+        self.add_class(f"kv-slider-{self.model_id}")  # by this the page names it
+
+    @traitlets.validate("value")
+    def _validate_value(self, proposal: Any) -> int:
+        return whole_number(proposal["value"], "A split factor", ScheduleError, None)
+
+    @traitlets.observe("value")
+    def _propagate_value(self, _change: Any) -> None:
+        self.index = self._nearest_stop()
+
+    @traitlets.observe("index")
+    def _propagate_index(self, _change: Any) -> None:
+        if self.index != self._nearest_stop():
+            self.value = self._stops[self.index]
+
+    def _nearest_stop(self) -> int:
+        return min(range(len(self._stops)), key=lambda index: abs(self._stops[index] - self.value))
+
+
+class _Row:
+    """`names` are those of its controls. A row is kept for as long as the nest has one like it."""
+
+    def __init__(self, line: NestLine, names: tuple[str, ...], form: ScheduleForm, choose: Callable[[], None]) -> None:
+        self.controls: dict[str, Any] = {}
+        self.numbers: dict[Any, Any] = {}  # the box beside each slider
+        self.extent: Any = None
+        if line.name is None:
+            self.widget = recycling.HBox([text_label(line.text, "kv-formula")]).add_class("kv-loop")
+            return
+        head = recycling.Button(description=line.name, disabled=line.loop is None).add_class("kv-loop-name")
+        head.on_click(lambda _: choose())
+        cells = [head]
+        if line.name not in names:
+            self.extent = recycling.HTML().add_class("kv-extent")
+            cells.append(self.extent)
+        for name in names:
+            cells += self._cells(name, form)
+        self.widget = recycling.HBox(cells).add_class("kv-loop")
+
+    def _cells(self, name: str, form: ScheduleForm) -> list[Any]:
+        value, kind = form.values[name], name.partition(" ")[0]
+        if name in form.extent_split_by:
+            slider = self.controls[name] = FactorSlider(value, form.extent_split_by[name])
+            number = self.numbers[slider] = recycling.IntText(value)
+            traitlets.dlink((number, "value"), (slider, "value"))
+            return [slider.add_class("kv-factor"), number.add_class("kv-number")]
+        options = [*AXES, SERIAL] if kind == "bind" else [(f"{kind} {n}", n) for n in sorted({*_OPTIONS[kind], value})]
+        self.controls[name] = recycling.Dropdown(options=options, value=value)
+        return [self.controls[name].add_class("kv-binding" if kind == "bind" else "kv-option")]
+
+
+class LoopRows:
+    def __init__(self, choose: Callable[[str], None]) -> None:
+        self._choose = choose
+        self._rows: dict[object, _Row] = {}
+        self._row_of: dict[str, _Row] = {}
+        self._heading = recycling.HTML(
+            '<div class="kv-columns"><span>loop</span><span>extent</span><span>runs on</span></div>'
+        )
+        self.widget = recycling.VBox([self._heading]).add_class("kv-nest")
+        self.controls: dict[str, Any] = {}
+
+    def arrange(self, form: ScheduleForm) -> None:
+        """Make the rows match the form's loops. The controls' values are left to the caller."""
+        lines = nest_lines(form.schedule._plan)
+        # A factor whose loop was split again or fused has no place in the nest, so it comes first.
+        spent = [NestLine(0, "", name) for name in form.extent_split_by if name not in form.schedule.loops]
+        old, self._rows, self._row_of = self._rows, {}, {}
+        for line in (*spent, *lines):
+            wanted = [line.name, f"bind {line.name}"]
+            if line.stage and line.stage.cache and line.loop and line.loop.name == line.stage.loops[0].name:
+                wanted += [f"{option} {line.stage.name}" for option in _OPTIONS]
+            names = tuple(name for name in wanted if name in form.values)
+            key = (line.name or (line.stage and line.stage.name, line.text), names, line.loop is None)
+            row = old.pop(key, None) or _Row(line, names, form, partial(self._choose, line.name or ""))
+            self._rows[key] = row
+            if line.name and line.loop:
+                self._row_of[line.name] = row
+            row.widget._dom_classes = ("kv-loop", f"kv-depth-{min(line.depth, _MAX_INDENT)}", *_tags(line))
+        self.widget.children = [self._heading, *(row.widget for row in self._rows.values())]
+        self.controls = {name: control for row in self._rows.values() for name, control in row.controls.items()}
+        for row in old.values():
+            close_tree(row.widget)
+
+    def show_numbers(self, schedule: Schedule | None) -> None:
+        for slider, number in (pair for row in self._rows.values() for pair in row.numbers.items()):
+            number.value = slider.value
+        for name, text in extent_texts(schedule).items() if schedule else ():
+            if label := self._row_of[name].extent:
+                label.value = html.escape(text)
+
+    def mark(self, chosen: str | None, lit: Collection[str]) -> None:
+        for name, row in self._row_of.items():
+            set_class(row.widget, "kv-chosen-loop", name == chosen)
+            set_class(row.widget, "kv-lit-loop", name in lit)
+
+
+def extent_texts(schedule: Schedule) -> dict[str, str]:
+    """Return each loop's extent as its row shows it."""
+    extents = {name: loop.extent for name, (_, loop) in schedule._plan.loops.items()}
+    return {name: f"{extent:,}" if is_constant(extent) else extent_text(extent) for name, extent in extents.items()}
+
+
+def _tags(line: NestLine) -> list[str]:
+    loop = line.loop
+    tags = {
+        "kv-reduce": loop and loop.is_reduction,
+        "kv-unrolled": loop and loop.unroll not in (None, 1),
+        "kv-vector": loop and loop.is_vector,
+        "kv-tensor": loop and loop.tensor_core,
+        "kv-spent": line.name and not loop,
+    }
+    return [tag for tag, applies in tags.items() if applies]
