@@ -19,7 +19,9 @@ import numpy as np
 import kernelviz as kv
 from kernelviz.cuda.compile.nvrtc import compile_cuda
 
-DEPTH, ARCH, RUNS = 512, "sm_90", 15
+DEPTH = 512
+ARCH = "sm_90"
+RUNS = 15
 KERNELS_IN_A_FILE = 8
 HEADERS_AND_USES = {
     "cooperative groups": (
@@ -66,7 +68,8 @@ def with_tvm(size):
     s = tvm.s_tir.Schedule(te.create_prim_func([A, B, C]))
     product = s.get_sblock("C")
     i, j, k = s.get_loops(product)
-    (i_0, i_1, i_2), (j_0, j_1, j_2) = s.split(i, [None, 16, 4]), s.split(j, [None, 16, 4])
+    (i_0, i_1, i_2) = s.split(i, [None, 16, 4])
+    (j_0, j_1, j_2) = s.split(j, [None, 16, 4])
     k_0, k_1 = s.split(k, [None, 8])
     s.reorder(i_0, j_0, i_1, j_1, k_0, k_1, i_2, j_2)
     for loop, axis in ((i_0, "blockIdx.y"), (j_0, "blockIdx.x"), (i_1, "threadIdx.y"), (j_1, "threadIdx.x")):

@@ -20,7 +20,9 @@ sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests/br
 from lab import chromium, lab_server, notebook_page, write_notebook
 
 FACTORS = [8, 10, 11, 12, 16, 20, 24, 32]  # the slider's stops
-ROUNDS, MOVES, RERUNS = 3, 1000, 100
+ROUNDS = 3
+MOVES = 1000
+RERUNS = 100
 
 SET_UP = """
 import gc, io, json, timeit
@@ -123,13 +125,15 @@ def ask(page, expression):
 
 
 def in_use(page):
-    found, tools = ask(page, "in_use()"), page.context.new_cdp_session(page)
+    found = ask(page, "in_use()")
+    tools = page.context.new_cdp_session(page)
     tools.send("HeapProfiler.collectGarbage")
     return {**found, "page MiB": round(tools.send("Runtime.getHeapUsage")["usedSize"] / 2**20)}
 
 
 def measure(page):
-    peer, cell = page.locator(".widget-interact"), page.locator(".jp-CodeCell").nth(2)
+    peer = page.locator(".widget-interact")
+    cell = page.locator(".jp-CodeCell").nth(2)
     ours = cell.locator(".kv-explorer")
     times = {"interact with matplotlib": [], "explorer, in a drag": [], "explorer, while it simulates": []}
     for _ in range(ROUNDS):
@@ -138,7 +142,8 @@ def measure(page):
             found.extend(up_and_down(output, rest))
     slowest = statistics.median(times["interact with matplotlib"])
     for name, found in times.items():
-        median, tail = statistics.median(found), statistics.quantiles(found, n=10)[-1]
+        median = statistics.median(found)
+        tail = statistics.quantiles(found, n=10)[-1]
         print(f"{name}: median {median:.0f} ms, 90% within {tail:.0f} ms, {slowest / median:.1f}x, {len(found)} moves")
     print("ms to redraw for another block:", ask(page, "{blocks: grid_ms(blocks) for blocks in (16, 2**31 - 1)}"))
 

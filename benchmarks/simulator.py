@@ -17,7 +17,8 @@ import numpy as np
 
 import kernelviz as kv
 
-SIZE, TILE = 64, 16
+SIZE = 64
+TILE = 16
 
 MATMUL = """
 __global__ void matmul(const float* A, const float* B, float* C) {
@@ -112,7 +113,8 @@ def main():
         kernel = make(SIZE)
         compiling = time.perf_counter() - start
         run = functools.partial(kernel.simulate, *arrays, engine=engine)
-        first, ours = seconds(run), timed_and_checked(run, arrays, 21)
+        first = seconds(run)
+        ours = timed_and_checked(run, arrays, 21)
         print(
             f"  {engine:3}  {ours * 1e3:5.1f} ms, {peer / ours:5.0f} times faster "
             f"(compiling {compiling * 1e3:.0f} ms, first run {first * 1e3:.0f} ms)"
@@ -121,7 +123,8 @@ def main():
     print("\nTen times the blocks:")
     for engine, make in engines.items():
         for rows in (SIZE * 64, SIZE * 640):
-            kernel, arrays = make(rows), operands(rows)
+            kernel = make(rows)
+            arrays = operands(rows)
             run = functools.partial(kernel.simulate, *arrays, engine=engine)
             elapsed = timed_and_checked(run, arrays, 3)
             tracemalloc.start()

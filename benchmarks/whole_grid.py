@@ -62,7 +62,8 @@ def cpu_seconds(work):
 
 def measure():
     """Print the times of whichever version is imported, as JSON."""
-    kernel, times = matmul(SIZE, SIZE, SIZE), {}
+    kernel = matmul(SIZE, SIZE, SIZE)
+    times = {}
     for engine in ("ptx", "ir"):
         a, b, c = operands(SIZE, SIZE, SIZE)
         # 0.1.0 takes this loop for an endless one unless it is given more steps.
@@ -93,7 +94,8 @@ def show_memory():
     print("\nTen times the blocks, at a depth of 64:")
     for engine in ("ptx", "ir"):
         for rows in (SIZE, 10 * SIZE):
-            kernel, arrays = matmul(rows, SIZE, 64), operands(rows, SIZE, 64)
+            kernel = matmul(rows, SIZE, 64)
+            arrays = operands(rows, SIZE, 64)
             tracemalloc.start()
             kernel.simulate(*arrays, engine=engine)
             peak = tracemalloc.get_traced_memory()[1]

@@ -11,7 +11,8 @@ from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, SHUFFLE_WIDTHS, WARP_SIZ
 
 from .examples import RAGGED, WHOLE_TILES, build, corpus_names, examples_at, label
 
-IDENTICAL, CLOSE = "identical", "equal within their tolerance"
+IDENTICAL = "identical"
+CLOSE = "equal within their tolerance"
 SHUFFLE_OPERANDS = range(-2, 35)
 
 
@@ -40,7 +41,8 @@ def example_verdict(name, knobs):
 
 
 def corpus_verdict(name):
-    on_gpu, simulated = CASES[name](), CASES[name]()
+    on_gpu = CASES[name]()
+    simulated = CASES[name]()
     kernel = kv.from_cuda(on_gpu.source, **on_gpu.launch)
     kernel.run(args=on_gpu.arguments)
     kernel.simulate(args=simulated.arguments)

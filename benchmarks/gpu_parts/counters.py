@@ -56,7 +56,8 @@ def run():
         return []
     if len(table) != len(launches):
         return [f"ncu saw {len(table)} launches, where there were {len(launches)}."]
-    rows, problems = iter(table.to_dict("records")), []
+    rows = iter(table.to_dict("records"))
+    problems = []
     for title, group in groups.items():
         found = {name: list(differences(k, list(itertools.islice(rows, len(k.launches))))) for name, k in group.items()}
         lines = [f"{name}: {'; '.join(unequal)}" for name, unequal in found.items() if unequal]

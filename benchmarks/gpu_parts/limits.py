@@ -20,7 +20,8 @@ def comparisons(kernel):
     gpu = current_gpu()
     _, functions = load_functions(gpu, *kernel._program.cubin(gpu.arch))
     for position, (launch, function) in enumerate(zip(kernel.launches, functions, strict=True)):
-        ours, static_bytes = kernel.resources(gpu.arch, position), function.shared_size_bytes
+        ours = kernel.resources(gpu.arch, position)
+        static_bytes = function.shared_size_bytes
         yield "registers", ours.registers, function.num_regs
         yield "shared bytes", ours.shared_bytes, static_bytes + launch.shared_bytes
         for threads, dynamic_bytes in itertools.product(THREADS, DYNAMIC_BYTES):

@@ -36,7 +36,8 @@ SWEEPS = (*SHIPPED_SWEEPS, TENSOR_CORE_SWEEP)
 
 
 def table_of(sweep, results, **options):
-    make, baselines = getattr(kv.examples, sweep.example), BASELINES.get(sweep.example)
+    make = getattr(kv.examples, sweep.example)
+    baselines = BASELINES.get(sweep.example)
     return kv.sweep(make, sweep.knobs, results, baselines=baselines, simulate=False, progress=False, **options)
 
 

@@ -28,7 +28,8 @@ def with_widths(touches: Sequence[Touches], kernel: Kernel, launch: Launch) -> l
         return list(touches)
     text = IndexText(kernel.source, [launch.name])
     scalars = {name: value for name, value in scalars_of(kernel._defaults).items() if type(value) is int}
-    constants, widths = _constants(kernel), {}
+    constants = _constants(kernel)
+    widths = {}
     for name, size in flat.items():
         strides = [stride for one in touches if one.buffer == name for stride in _strides(one, launch)]
         factors = {factor for _, factor in text.products(name)}

@@ -100,7 +100,8 @@ def _sites(body: Body, lets: tuple[Let, ...], loops: tuple[For, ...], conditions
 
 def _offsets_in_tile(what: StoreFragment, stride: Expr) -> Iterator[Expr]:
     """The elements that each lane stores, in the order that the simulator deals them."""
-    lane, (lines, length) = LaunchIndex("threadIdx.x", INT32, Interval(0, 31)), what.fragment.extents
+    lane = LaunchIndex("threadIdx.x", INT32, Interval(0, 31))
+    (lines, length) = what.fragment.extents
     assert lines == length == 16 and what.fragment.dtype.itemsize == 4
     eighth = op("//", lane, Const(8, INT32))
     line = op("+", op("*", op("//", eighth, Const(2, INT32)), Const(8, INT32)), op("%", lane, Const(8, INT32)))
@@ -120,7 +121,8 @@ def _points(site: _Site, batch: Batch) -> tuple[Array, Array, bool]:
         if let.var in moving:
             moving.update(variables(let.value))
     values: dict[Var, Array] = {}
-    points, is_complete = 1, True
+    points = 1
+    is_complete = True
     for loop in reversed(site.loops):
         assert loop.var.bounds is not None
         wanted = trip_count(loop) if loop.var in moving else 1

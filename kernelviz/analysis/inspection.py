@@ -86,7 +86,8 @@ def study_block(kernel: Kernel, position: int, block: int, budget: int | None = 
     tiles = module.functions[position].allocations("shared") if module else []
     shapes = {tile.name: tuple(extent for extent in tile.shape if extent > 1) for tile in tiles}
     machine = trace._machine
-    logs, is_complete = machine.log.accesses.sites.values(), not machine.is_cut_short
+    logs = machine.log.accesses.sites.values()
+    is_complete = not machine.is_cut_short
     worst: dict[Site, dict[int, Request]] = {site: {} for site in machine.counters.totals}
     for log in (log for log in logs if log.site in worst):  # constant memory is not counted
         for warp, request in worst_requests(log, block).items():
@@ -115,7 +116,8 @@ def study_block(kernel: Kernel, position: int, block: int, budget: int | None = 
 
 def printed_by_launch(kernel: Kernel, position: int) -> list[PrintCall] | None:
     """Return what all the blocks of a launch print, or None if they would take more than a few seconds."""
-    program, launch = kernel._program, kernel.launches[position]
+    program = kernel._program
+    launch = kernel.launches[position]
     arguments, _ = _before(kernel, position)
     try:
         if not measure_cost(program, arguments, position, BUDGET).fits(launch, launch.blocks, BUDGET):
@@ -180,7 +182,8 @@ def trace_block(
         arguments = kernel._arguments((), {}, digits=True)
     else:
         arguments, findings = _before(kernel, position)
-    options, launch = options or Options(), kernel.launches[position]
+    options = options or Options()
+    launch = kernel.launches[position]
     try:
         trace = simulate(kernel._program, arguments, {position: [block]}, options)
     except WaitsForOtherBlocks:

@@ -89,7 +89,8 @@ def _size_limit(launches: Callable[[int], Any], room: _Room, most: int = MAX_SIZ
 
     orders = sorted(map("".join, itertools.permutations("xyz")), key=lambda order: sum(map(str.__ne__, order, "xyz")))
     reach = {order: min(_largest(shapes, order), most) for order in orders}
-    value, best = reach["xyz"], max(orders, key=reach.__getitem__)
+    value = reach["xyz"]
+    best = max(orders, key=reach.__getitem__)
     position, axis = _obstacle(shapes(value + 1), "xyz") or (None, "type" if value < MAX_SIZE else None)
     if not value:
         raise LaunchError(f"No size launches: even at 1, {axis} is above its limit.")

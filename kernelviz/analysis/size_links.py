@@ -51,7 +51,8 @@ class SizeLinks:
         block: Dim3 | None,
         launched_block: Dim3,
     ) -> None:
-        self._text, self._given = text, arrays
+        self._text = text
+        self._given = arrays
         self.values = {name: value for name, value in {**constants, **scalars}.items() if value > 0}
         self.tiles = [name for name in constants if name in self.values and self._is_tile(name)]
         used = text.limits() | text.names_in_indices()
@@ -86,7 +87,8 @@ class SizeLinks:
         must_cover = not (self._text.mentions(f"blockIdx.{axis}") or self._text.mentions(f"blockDim.{axis}"))
         names = [*self.tiles, *self.sizes] if must_cover else self.tiles
         equal = [name for name in names if self.values[name] == extent]
-        steps, bounds = self._text.multipliers_of(f"blockIdx.{axis}"), self._text.bounds_along(f"threadIdx.{axis}")
+        steps = self._text.multipliers_of(f"blockIdx.{axis}")
+        bounds = self._text.bounds_along(f"threadIdx.{axis}")
         if name := _only(equal, steps, self.tiles, bounds):
             return (name,)
         square = _only([name for name in self.tiles if self.values[name] ** 2 == extent])

@@ -22,7 +22,8 @@ def launch_of_loop(schedule: Schedule, name: str) -> int:
 
 def launch_of_line(kernel: Kernel, line: int) -> int | None:
     """None for a line outside every kernel's body."""
-    program, launches = kernel._program, kernel.launches
+    program = kernel._program
+    launches = kernel.launches
     if len(launches) == 1:
         return 0
     bodies = _body_lines(program.source)
@@ -54,7 +55,8 @@ def _launch_axes(stmt: Stmt) -> set[str]:
 
 
 def _serial_statements(function: Function, stage: Stage, loop: Loop) -> list[Stmt]:
-    everything, name = statements(function.body), name_prefix(stage) + loop.name
+    everything = statements(function.body)
+    name = name_prefix(stage) + loop.name
     if stage.is_left_to_lowering:
         return _fetch_statements(everything, stage)
     if loop.tensor_core:

@@ -67,7 +67,8 @@ def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], i
         groups[log.site.buffer, log.site.space, log.site.op != "load"].append(log)
     found = []
     for (name, space, is_write), group in groups.items():
-        region, count = group[0].region, group[0].threads
+        region = group[0].region
+        count = group[0].threads
         elements, threads = np.divmod(distinct_of(np.sort(np.concatenate([_pairs(log) for log in group]))), count)
         whole = is_complete and all(log.is_complete for log in group)
         shape = shapes.get(name, region.shape)
@@ -96,14 +97,16 @@ def worst_requests(log: SiteLog, block: int) -> dict[int, Request]:
             costs, least = count_sectors_and_least(addresses, log.size)
         worst = np.lexsort((-costs, -costs / np.maximum(least, 1)))[0]
         if costs[worst]:
-            lanes, sizes = tuple(addresses[worst].tolist()), (log.size, log.region.dtype.itemsize)
+            lanes = tuple(addresses[worst].tolist())
+            sizes = (log.size, log.region.dtype.itemsize)
             found[warp] = Request(log.site, block, warp, lanes, *sizes, int(costs[worst]), int(least[worst]))
     return found
 
 
 def _pairs(log: SiteLog) -> Array:
     """Each as one number, element × threads + thread, which sorts far faster than two columns."""
-    addresses, size = log.addresses, log.region.dtype.itemsize
+    addresses = log.addresses
+    size = log.region.dtype.itemsize
     threads = np.nonzero(addresses >= 0)[1]
     first = addresses[addresses >= 0] // size
     return np.concatenate([(first + part) * log.threads + threads for part in range(max(1, log.size // size))])

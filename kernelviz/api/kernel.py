@@ -85,7 +85,8 @@ class Kernel:
             )
         kernel = copy.copy(self)
         kernel._defaults = {**self._defaults, **detached(given_arguments(self._general, args, named))}
-        kernel._reference, kernel._last_check = reference or self._reference, None
+        kernel._reference = reference or self._reference
+        kernel._last_check = None
         kernel._program = self._general.for_sizes(scalars_of(kernel._defaults))
         kernel._program.launches(scalars_of(kernel._defaults))
         return kernel
@@ -96,7 +97,8 @@ class Kernel:
         Its arguments and launches stay, and `check` compares it with the same reference. Simulating it needs NVRTC.
         """
         kernel = Kernel(rewritten(self._general, hook))
-        kernel._defaults, kernel._reference = self._defaults, self._reference
+        kernel._defaults = self._defaults
+        kernel._reference = self._reference
         return kernel.with_args()
 
     def simulate(
@@ -152,8 +154,10 @@ class Kernel:
         A wrong result raises WrongResultError. `l2="cold"` evicts the cache before each run. `graph="auto"` times a
         short kernel as many launches in one CUDA graph, which hides what Python spends on a launch.
         """
-        options, (program, arguments) = TimingOptions(warmup, repeat, l2, graph), self._call(args, named)
-        gpu, verdict = current_gpu(), None if args or named else self._last_check
+        options = TimingOptions(warmup, repeat, l2, graph)
+        (program, arguments) = self._call(args, named)
+        gpu = current_gpu()
+        verdict = None if args or named else self._last_check
         if verdict is not None and verdict.device == gpu.name:
             call = GpuCall(program, arguments, on_copies=True)
             call.run()
@@ -177,7 +181,8 @@ class Kernel:
         "sampled", and false. Each element may differ by this kernel's rounding or, if `rtol` or `atol` is given, by
         `atol + rtol * abs(expected)`. A symbolic size that `with_args` has not set gets a ragged value.
         """
-        tolerance, sized = given_tolerance(rtol, atol), self._with_example_sizes()
+        tolerance = given_tolerance(rtol, atol)
+        sized = self._with_example_sizes()
         sized._last_check = None
         with simulation.progress_bar("Checking"):
             sized._last_check = Check(*sized._call((), {}), self._reference, tolerance).run(blocks)

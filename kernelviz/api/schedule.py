@@ -197,7 +197,8 @@ class Schedule:
         With `shuffle="width"`, a shuffle within a small group of lanes names the group's width. With "warp",
         it spans all 32 lanes and computes the absolute one.
         """
-        target, form = optional_device(device), str(shuffle).strip().lower()
+        target = optional_device(device)
+        form = str(shuffle).strip().lower()
         if form not in ("width", "warp"):
             raise ScheduleError(f'shuffle= is "width" or "warp", not {shuffle!r}.')
         return Kernel(_program(self._plan, self._steps, target, form == "width"))
@@ -233,9 +234,11 @@ class Schedule:
 
     def _replay(self, plan: Plan, done: tuple[Step, ...], steps: Iterable[Step]) -> Schedule:
         result = object.__new__(type(self))
-        result._plan, result._steps = plan, done
+        result._plan = plan
+        result._steps = done
         for step in steps:
-            result._plan, result._steps = step.apply(result._plan), (*result._steps, step)
+            result._plan = step.apply(result._plan)
+            result._steps = (*result._steps, step)
         return result
 
     if not TYPE_CHECKING:  # or every misspelling would pass mypy

@@ -42,7 +42,9 @@ class ScriptProgram(PrintedProgram):
         return (*map(self._parameter, given), *sizes)
 
     def _parameter(self, item: Buffer | Var) -> Parameter:
-        name, dtype, traced = item.name, item.dtype.numpy, self.traced
+        name = item.name
+        dtype = item.dtype.numpy
+        traced = self.traced
         if isinstance(item, Var):
             return Parameter(name, dtype, "scalar")
         shape = tuple(map(number_or_text, item.shape))
@@ -67,7 +69,8 @@ class Script(Kernel):
     def build(self, device: str | None = None) -> Script:
         """The same script and default arguments, held to the limits and features of another GPU."""
         built = Script(self._traced, optional_device(device))
-        built._defaults, built._reference = self._defaults, self._reference
+        built._defaults = self._defaults
+        built._reference = self._reference
         return built.with_args()
 
 

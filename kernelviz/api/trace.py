@@ -75,7 +75,9 @@ class Trace:
         self.printed = "".join(machine.printed)  # by `printf`
         self.barriers = machine.barriers  # that blocks passed, summed over them
         self.counter_level: Literal["source", "compiled"] = "source" if machine.options.check else "compiled"
-        self._blocks, self._buffers, self._machine = blocks, buffers, machine
+        self._blocks = blocks
+        self._buffers = buffers
+        self._machine = machine
 
     @cached_property
     def counters(self) -> pd.DataFrame:
@@ -94,7 +96,8 @@ class Trace:
 
         `op` is "load", "store" or "atomic". Without it, all count.
         """
-        name, totals = str(getattr(buffer, "name", buffer)).strip(), self._machine.counters.totals
+        name = str(getattr(buffer, "name", buffer)).strip()
+        totals = self._machine.counters.totals
         if not (sites := [site for site in totals if site.buffer == name]):
             known = dict.fromkeys(site.buffer for site in totals)
             raise ArgumentError(f"No request was made to {name!r}. {suggest(name, known, 'buffers')}")
@@ -123,12 +126,14 @@ class Trace:
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=list(_SHUFFLE_COLUMNS))
 
     def _print_calls(self) -> list[PrintCall]:
-        texts, printers = self._machine.printed, self._machine.printers
+        texts = self._machine.printed
+        printers = self._machine.printers
         calls = [PrintCall(text, *printer) for text, printer in zip(texts, printers, strict=False)]
         return [*calls, *map(PrintCall, texts[len(calls) :])]
 
     def __repr__(self) -> str:
-        simulated, total = sum(map(len, self._blocks)), sum(launch.blocks for launch in self.launches)
+        simulated = sum(map(len, self._blocks))
+        total = sum(launch.blocks for launch in self.launches)
         head = f"Trace of {simulated:,} of {counted(total, 'block')}: {counted(len(self.findings), 'finding')}"
         return "\n".join([head, *(f"  {finding}" for finding in self.findings)])
 

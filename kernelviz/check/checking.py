@@ -90,7 +90,8 @@ class Check:
         arguments = with_whole_inputs(self.arguments)
         call, outputs = run_on_gpu(self.program, arguments)
         run = Run(self.program, arguments, blocks_of_each_launch(self.program, arguments, None), call.gpu.name)
-        comparison, note = Comparison(self.tolerance), ""
+        comparison = Comparison(self.tolerance)
+        note = ""
         if self.function:
             written = [name for name in self._names("output") if has_changed(outputs(name), arguments)]
             self._compare_with_function(comparison, run, written, outputs)
@@ -129,7 +130,8 @@ class Check:
                 for position, function in enumerate(self.program.module.functions)
             )
             return self._by_algorithm(stages, "sampled")
-        last, before = len(blocks) - 1, self.arguments
+        last = len(blocks) - 1
+        before = self.arguments
         if len(blocks[last]) == self._launches[last].blocks:
             return self.of_trace(run_blocks(self.program, before, blocks))
         if last:
@@ -147,7 +149,8 @@ class Check:
                 return self._blocks(blocks_of_each_launch(self.program, self.arguments, None))
             budget *= sampling.PATIENCE  # here the user's own formula is on trial, so every block is worth a wait
         reach = sampling.reach_of(self.program, self.arguments, budget, sampling.LONG_BUDGET if is_limited else None)
-        position, last = reach.position, len(self._launches) - 1
+        position = reach.position
+        last = len(self._launches) - 1
         blocks = {n: range(self._launches[n].blocks) for n in range(position)} | {position: reach.sample.blocks}
         if position == last and len(blocks[last]) == self._launches[last].blocks:
             return self._blocks(blocks)
@@ -156,7 +159,9 @@ class Check:
 
     def _by_algorithm(self, stages: Iterable[Stage], status_of_sample: Status) -> CheckResult:
         """Each launch is checked alone, so that a sample of one does not starve the next."""
-        comparison, blocks, notes = Comparison(self.tolerance), {}, []
+        comparison = Comparison(self.tolerance)
+        blocks = {}
+        notes = []
         for stage in stages:
             run = Run(stage.program, stage.arguments, {stage.position: stage.blocks})
             trace = run_blocks(run.program, run.arguments, dict(run.blocks))
@@ -213,7 +218,8 @@ class Check:
     ) -> None:
         assert self.function
         reference = UserReference(self.function, run.arguments, written or self._names("output"))
-        expected, writable = reference.as_given, self._names("output", "intermediate", "variable")
+        expected = reference.as_given
+        writable = self._names("output", "intermediate", "variable")
         if unknown := [name for name in expected if name not in writable]:
             raise ArgumentError(
                 f"The reference returned {unknown[0]!r}, but the kernel can write only: {', '.join(writable)}."
@@ -261,7 +267,8 @@ class Check:
 
 def _deserves_whole_run(stage: Stage, output: Output, trace: Trace) -> bool:
     """A sample has the first and the last block, so an unwritten end of the output hints at a short guard."""
-    positions, (launch,) = output.positions, trace.launches
+    positions = output.positions
+    (launch,) = trace.launches
     has_both_ends = len(positions) and positions[0] == 0 and positions[-1] == stage.output.size - 1
     return not has_both_ends and sampling.Cost(trace._machine.steps).of(launch, launch.blocks) <= sampling.LONG_BUDGET
 

@@ -142,10 +142,13 @@ class Comparison:
 
     def _compare(self, output: Output, member: Member, expectation: ByAlgorithm | ByFunction) -> int:
         """Compare one number of each element, and return how many of them were held to a value."""
-        telling, wrong_count, first_wrong = 0, 0, ""
+        telling = 0
+        wrong_count = 0
+        first_wrong = ""
         for start in range(0, len(output.positions), _COMPARED_AT_ONCE):
             part = slice(start, start + _COMPARED_AT_ONCE)
-            positions, actual = _as_array(output.positions[part]), member_of(output.values[part], member)
+            positions = _as_array(output.positions[part])
+            actual = member_of(output.values[part], member)
             expected, allowed = self._expect(expectation, output.name, member, positions, actual)
             difference = _difference(actual, expected)
             is_wrong = ~((difference == 0) | (difference <= allowed) | np.isposinf(allowed))
@@ -194,7 +197,8 @@ def _difference(actual: Array, expected: Array) -> Array:
     """0 where both are NaN or the same infinity, and NaN where only one is NaN."""
     are_integers = actual.dtype.kind in "iub" and expected.dtype.kind in "iub"
     with np.errstate(all="ignore"):
-        got, wanted = actual.astype(np.float64), expected.astype(np.float64, copy=False)
+        got = actual.astype(np.float64)
+        wanted = expected.astype(np.float64, copy=False)
         if are_integers:  # distinct 64-bit integers can be equal as floats
             return np.where(actual == expected, 0, np.maximum(np.abs(got - wanted), 1))
         return np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.abs(got - wanted))

@@ -81,7 +81,8 @@ def _with_outputs_filled(arguments: Arguments, byte: int) -> Arguments:
     filled = dict(arguments)
     for name, argument in arrays_of(arguments).items():
         if argument.parameter.role != "input":
-            dtype, shape = argument.contents.dtype, argument.contents.shape
+            dtype = argument.contents.dtype
+            shape = argument.contents.shape
             element = np.full(dtype.itemsize, byte, np.uint8).view(dtype)[0]
             filled[name] = ArrayArgument(argument.parameter, GivenArray.of(np.broadcast_to(element, shape)))
     return filled

@@ -61,13 +61,15 @@ class Reference:
 
     def __init__(self, sources: Mapping[str, ArraySource], truncates: bool = False, *, has_bounds: bool = True) -> None:
         self._has_bounds = has_bounds
-        self._sources, self._truncates = sources, truncates
+        self._sources = sources
+        self._truncates = truncates
         self._remembered: dict[Buffer, tuple[Array, Array, Array]] = {}
 
     def at(self, buffer: Buffer, positions: Array) -> Estimate:
         """A computed tensor's elements at these row-major positions."""
         definition = definition_of(buffer)
-        value, error = np.empty(len(positions), _working_type(buffer.dtype)), np.empty(len(positions))
+        value = np.empty(len(positions), _working_type(buffer.dtype))
+        error = np.empty(len(positions))
         step = max(1, _CHUNK // terms_per_element(buffer))
         if definition.reduction and self._factors(definition.reduction):
             step = _CHUNK_OF_PRODUCT
@@ -110,7 +112,8 @@ class Reference:
         raise AssertionError(f"algorithms have no {type(expr).__name__}")
 
     def _load(self, load: Load, point: Mapping[Var, Array]) -> Estimate:
-        buffer, indices = load.buffer, [self._evaluate(index, point) for index in load.indices]
+        buffer = load.buffer
+        indices = [self._evaluate(index, point) for index in load.indices]
         position: Any = np.int64(0)
         for index, extent in zip(indices, buffer.shape, strict=True):
             # Both sides of a `where` are evaluated here, and the side that is not taken may be out of bounds.
@@ -206,7 +209,8 @@ class Reference:
                 total = total + values.sum(axis=1, keepdims=True, dtype=values.dtype)
                 continue
             partial_sums = total + np.cumsum(values, axis=1, dtype=values.dtype)
-            total, error = partial_sums[:, -1:], error + errors.sum(axis=1, keepdims=True)
+            total = partial_sums[:, -1:]
+            error = error + errors.sum(axis=1, keepdims=True)
             if reduction.dtype.is_float:
                 squares = squares + np.einsum("ij,ij->i", values, values)[:, None]
                 largest = np.maximum(largest, np.abs(partial_sums).max(axis=1, keepdims=True))
@@ -270,7 +274,8 @@ def _function_of(expr: Op) -> Any:
 
 
 def _operation(expr: Op, args: list[Estimate]) -> Estimate:
-    name, source = expr.name, expr.args[0].dtype
+    name = expr.name
+    source = expr.args[0].dtype
     function = _function_of(expr)
     value = function(*(arg.value for arg in args))
     error: Any = 0
@@ -306,7 +311,8 @@ def _call(call: Call, args: list[Estimate]) -> Estimate:
         own = (np.asarray(value).astype(arg.dtype.numpy) for value, arg in zip(values, call.args, strict=True))
         return np.asarray(call.what.compute(*own)).astype(_working_type(call.dtype))
 
-    middle, moves_bits = [arg.value for arg in args], isinstance(call.what, BitCall)
+    middle = [arg.value for arg in args]
+    moves_bits = isinstance(call.what, BitCall)
     value = value_at(*middle)
     error: Any = 0
     for position, arg in enumerate(args):
@@ -350,7 +356,9 @@ def _is_undefined(expr: Op, args: list[Estimate]) -> Any:
 
 def _carried_error(expr: Op, function: Any, args: list[Estimate], value: Any) -> Any:
     """How far the arguments' errors can move an operation's value. Infinity means that it can be anything."""
-    name, a, b = expr.name, args[0], args[-1]
+    name = expr.name
+    a = args[0]
+    b = args[-1]
     if name in COMPARISONS:
         margin = a.error + b.error
         return ((np.abs(a.value.astype(np.float64) - b.value) <= margin) & (margin > 0)).astype(np.float64)
@@ -393,7 +401,8 @@ def _may_be_zero(estimate: Estimate) -> Any:
 
 def _rounded(estimate: Estimate, dtype: DType, ulps: int) -> Estimate:
     limits = ml_dtypes.finfo(dtype.numpy)
-    value, magnitude = estimate.value, np.abs(estimate.value)
+    value = estimate.value
+    magnitude = np.abs(estimate.value)
     error = magnitude * (ulps * float(limits.eps)) + (ulps * float(limits.smallest_subnormal) + estimate.error)
     if not np.max(magnitude + error) <= float(limits.max):
         overflows = magnitude - np.nan_to_num(error, posinf=np.inf) > float(limits.max)

@@ -78,7 +78,9 @@ class WidenedRuns:
     @cached_property
     def work(self) -> float:
         """About what one run of every block would cost the simulator, going by the first of each launch."""
-        program, arguments, total = self._run.program, self._run.arguments, 0.0
+        program = self._run.program
+        arguments = self._run.arguments
+        total = 0.0
         for position, launch in enumerate(program.launches(scalars_of(arguments))):
             try:
                 cost = measure_cost(program, arguments, position, BUDGET)

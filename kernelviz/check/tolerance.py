@@ -37,7 +37,8 @@ _NEAR_MISS = 4  # times what an element is allowed so far; such a one is worth m
 _HOPELESS = 1000  # times an element's rounding
 _MANY_ELEMENTS = 2**16
 # The simulator's work for a GPU's launch. Past the first it is done only to avoid blame, and past the second never.
-_QUICK_REPEAT, _LONGEST_REPEAT = 2_000_000, 32_000_000
+_QUICK_REPEAT = 2_000_000
+_LONGEST_REPEAT = 32_000_000
 _BOUNDED_AT_ONCE = 256
 _MOST_JITTERED_RESULTS = 2**23  # that a schedule's run may compute before the algorithm's bound replaces the jitter
 _LONGEST_BOUNDED_SUM = 2**13
@@ -69,7 +70,8 @@ class ByAlgorithm:
             return self._bounded.at(self._outputs[name], positions)
         with np.errstate(all="ignore"):
             expected = _as_stored(self.values(name, member, positions), actual.dtype)
-            place, jitter = Place(name, member, positions), Jitter(0, doubts_constants=False)
+            place = Place(name, member, positions)
+            jitter = Jitter(0, doubts_constants=False)
             allowed = _measured(self._repeats, place, jitter, _Elements(actual, expected))
             wrong = np.flatnonzero(~_is_within(actual, expected, allowed))
         # Where the algorithm itself overflows, or reads the bits of a NaN, no schedule can do better.
@@ -144,7 +146,8 @@ class ByFunction:
     def _allowed(self, place: Place, jitter: Jitter, elements: _Elements) -> Array:
         # A double's bound says nothing of a reference that rounds in float32.
         is_bounded = not (elements.actual.itemsize == 8 and jitter.most_fraction_bits < 52)
-        repeats, bound = self._repeats, self._bound_of(place.name) if is_bounded else None
+        repeats = self._repeats
+        bound = self._bound_of(place.name) if is_bounded else None
         if not self._run.device or (repeats.work <= _QUICK_REPEAT and repeats.widened(place) is not None):
             return _measured(repeats, place, jitter, elements, bound)
         # A GPU's large launch: be quick about what surely passes, and measure the rest before blaming it.
@@ -169,7 +172,8 @@ class ByFunction:
 
     @cached_property
     def _takes_floats(self) -> bool:
-        arrays, scalars = arrays_of(self._run.arguments).values(), scalars_of(self._run.arguments).values()
+        arrays = arrays_of(self._run.arguments).values()
+        scalars = scalars_of(self._run.arguments).values()
         types = [*(array.contents.dtype for array in arrays), *(np.asarray(scalar).dtype for scalar in scalars)]
         return any(widened_type(dtype, np.float32) != widened_type(dtype) for dtype in types)
 
@@ -177,7 +181,8 @@ class ByFunction:
 
     def _is_count(self, place: Place, elements: _Elements) -> Array:
         """Whether each is a whole number on all sides, from whole inputs, and so small that no order would round it."""
-        actual, expected = elements.actual, elements.expected
+        actual = elements.actual
+        expected = elements.expected
         if actual.dtype not in NANS:
             return np.zeros(len(actual), bool)
         is_small = np.abs(expected) <= min(2 / float(ml_dtypes.finfo(actual.dtype).eps), _LARGEST_COUNT)
@@ -190,7 +195,8 @@ class ByFunction:
         """Allow half the digits of the result, and of each input."""
         if dtype not in FLOATS:
             return np.zeros(len(expected))
-        others, size = self._on_disturbed_inputs, np.nan_to_num(np.abs(expected), posinf=0)
+        others = self._on_disturbed_inputs
+        size = np.nan_to_num(np.abs(expected), posinf=0)
         spread = 2 * np.max([0 * size, *(_distance(_at(other.arrays, place), expected) for other in others)], axis=0)
         if dtype.itemsize == 1:
             return np.asarray(spread + _last_place(expected, dtype))
@@ -256,7 +262,8 @@ class _Allowance:
     """
 
     def __init__(self, elements: _Elements, wide: Array, jitter: Jitter, simulated: Array | None) -> None:
-        self.elements, self.wide = elements, wide
+        self.elements = elements
+        self.wide = wide
         # A GPU's result is not the one that was widened. Only as much as the simulator shows is surely rounding.
         self._most_rounding = math.inf if simulated is None else 2 * _distance(simulated, wide)
         self.rounding = _distance(elements.actual, wide)
@@ -275,7 +282,8 @@ class _Allowance:
 
     def is_hopeless(self) -> bool:
         """Whether so many elements are so far off that luck in the jitter cannot be why."""
-        elements, allowed = self.elements, self.total()
+        elements = self.elements
+        allowed = self.total()
         if elements.actual.dtype not in NANS:
             return False
         scale = allowed + self.rounding + _last_place(elements.expected, elements.actual.dtype)
@@ -302,7 +310,8 @@ def _measured(
 def _with_jitter(allowance: _Allowance, jittered: Callable[[int], Array | None]) -> Array:
     """Add jittered runs, each from another seed, until every element is explained or more runs seem useless."""
     elements = allowance.elements
-    fewest_wrong, fruitless = len(elements.actual) + 1, 0
+    fewest_wrong = len(elements.actual) + 1
+    fruitless = 0
     for seed in range(_MOST_JITTERED_RUNS):
         allowed = allowance.total()
         wrong = int(elements.beyond(allowed).sum())
@@ -325,12 +334,14 @@ def _with_bound(allowance: _Allowance, bound: Callable[[Array], Estimate], posit
     """Take the spread from a schedule's algorithm. Unlike a run, that costs only for the unexplained elements."""
     elements = allowance.elements
     wrong = np.flatnonzero(elements.beyond(allowance.total()))
-    start, count = 0, _BOUNDED_AT_ONCE
+    start = 0
+    count = _BOUNDED_AT_ONCE
     while len(chosen := wrong[start : start + count]):
         allowance.spread[chosen] = bound(positions[chosen]).error
         if elements.beyond(allowance.total())[chosen].any():
             break  # the verdict is settled
-        start, count = start + count, 2 * count
+        start = start + count
+        count = 2 * count
     return allowance.total()
 
 
@@ -398,7 +409,8 @@ def _is_whole(values: Array) -> Array:
 
 
 def _is_within(actual: Array, expected: Array, allowed: Any) -> Array:
-    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+    got = actual.astype(np.float64)
+    wanted = expected.astype(np.float64)
     is_equal = (
         (actual == expected) if actual.dtype.kind in "iu" else (got == wanted) | (np.isnan(got) & np.isnan(wanted))
     )

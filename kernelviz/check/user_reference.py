@@ -34,7 +34,9 @@ class UserReference:
     """A user's `reference=`, and what it gives for a run that started from `arguments` and wrote these arrays."""
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> None:
-        self._function, self._arguments, self._written = function, arguments, written
+        self._function = function
+        self._arguments = arguments
+        self._written = written
         self.as_given = expected_outputs(function, arguments, written)
 
     @cached_property
@@ -51,7 +53,8 @@ class UserReference:
 
         Return None if that changes no argument, or if it works only on the kernel's own types.
         """
-        arguments, types_met = dict(self._arguments), set[np.dtype[Any]]()
+        arguments = dict(self._arguments)
+        types_met = set[np.dtype[Any]]()
         for number, (name, array) in enumerate(arrays_of(arguments).items()):
             if (dtype := widened_type(array.contents.dtype, float_type)) != array.contents.dtype or disturbance:
                 source = _WideCopy(dtype, array.contents.shape, array, disturbance, (seed, number), types_met)

@@ -31,7 +31,8 @@ def _reworded(line: str) -> str:
 
 
 def _as_option(found: re.Match[str]) -> str:
-    option, value = _OPTIONS[found[1]], found[2] or ""
+    option = _OPTIONS[found[1]]
+    value = found[2] or ""
     if value.startswith("{"):
         pairs = re.findall(r"""["'](\w+)["']: *["']?([^,}"']*)""", value)
         values = [f"{name}={text}" for name, text in pairs]

@@ -35,9 +35,11 @@ def run(options: argparse.Namespace) -> int:
 def copy_tutorials(folder: Path) -> str:
     """Copy each file that `folder` lacks, and say what happened."""
     names = [path.relative_to(TUTORIALS) for path in sorted(TUTORIALS.rglob("*")) if path.suffix in _SUFFIXES]
-    copied, changed = 0, []
+    copied = 0
+    changed = []
     for name in (name for name in names if not any(part.startswith(".") for part in name.parts)):
-        shipped, target = (TUTORIALS / name).read_bytes(), folder / name
+        shipped = (TUTORIALS / name).read_bytes()
+        target = folder / name
         if _create(target, shipped):
             copied += 1
         elif not (target.is_file() and target.read_bytes() == shipped):

@@ -76,7 +76,8 @@ class Formula:
     """A Python expression in a sheet. It may use the counts, the sizes, and the names in the sheet's Reference."""
 
     def __init__(self, text: str, place: Place, reference: Reference, sizes: Iterable[str]) -> None:
-        self._place, self._reference = place, reference
+        self._place = place
+        self._reference = reference
         try:
             self.tree = ast.parse(text.strip(), mode="eval").body
         except SyntaxError as error:

@@ -71,7 +71,8 @@ def _outputs_per_thread(value: _Value) -> Goal:
     most = value.count("at most", 1)
 
     def measure(attempt: Attempt) -> Reading:
-        launch, size = attempt.kernel.launches[-1], attempt.outputs
+        launch = attempt.kernel.launches[-1]
+        size = attempt.outputs
         threads = launch.blocks * launch.threads
         return Reading(size <= most * threads, f"{counted(threads, 'thread')} for {size:,}", size / threads)
 
@@ -205,7 +206,8 @@ def _of_formula(text: str, formula: Formula) -> Goal:
     """Of a comparison, the verdict quotes the left side."""
 
     def measure(attempt: Attempt) -> Reading:
-        is_met, tree = formula.holds(attempt), formula.tree
+        is_met = formula.holds(attempt)
+        tree = formula.tree
         if not (isinstance(tree, ast.Compare) and len(tree.ops) == 1):
             return Reading(is_met, "")
         left = formula.value(attempt, tree.left)
@@ -231,7 +233,8 @@ def read_goal(item: Item, reference: Reference, sizes: Collection[str]) -> Goal:
         name, value = item.named(GOALS, "goals")
         goal = GOALS[name](_Value(value, item.place))
 
-    general_hints, special_hints = [], []
+    general_hints = []
+    special_hints = []
     for entry in item.below:
         found = re.fullmatch(r"(?i)[*_]*hint(?: if `([^`]+)`)?[*_]* ?:(?:[*_]+ )? ?(.+)", entry.text)
         if not found or entry.below:

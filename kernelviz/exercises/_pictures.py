@@ -131,5 +131,6 @@ def _own_listing(views: LinkedViews) -> Listing:
 
 
 def _views(kernel: Kernel, position: int, block: int) -> LinkedViews:
-    footprint, study = inspection.footprint(kernel, position, block), inspection.study_block(kernel, position, block)
+    footprint = inspection.footprint(kernel, position, block)
+    study = inspection.study_block(kernel, position, block)
     return LinkedViews(kernel, Selection(position, block), footprint, study)

@@ -161,7 +161,8 @@ class Reference:
         return {name: values.reshape(arguments[name].shape) for name, values in expected.items()}
 
     def _call(self, function: str, known: Mapping[str, Any], sizes: Sizes) -> Any:
-        place, parameters = self._place_of(function), self._parameters(function)
+        place = self._place_of(function)
+        parameters = self._parameters(function)
         for name, parameter in parameters.items():
             if name not in known and parameter.default is parameter.empty:
                 raise place.error(f"{function} asks for {name!r}, but it can have only: {', '.join(known)}.")

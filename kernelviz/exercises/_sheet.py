@@ -17,7 +17,9 @@ from kernelviz.exercises._reference import Reference, Sizes, parse_python
 from kernelviz.sim.machine.findings import Kind
 
 FORMAT = 1
-LAUNCHES, NO_FINDINGS, RIGHT_VALUES = "It builds and launches", "The simulator finds no fault", "The right values"
+LAUNCHES = "It builds and launches"
+NO_FINDINGS = "The simulator finds no fault"
+RIGHT_VALUES = "The right values"
 HINT_KINDS = ("build", "other sizes", "launch", "arguments", "slow", "values", *get_args(Kind))
 
 _SETTINGS = ("Format", "Answer", "Number", "Tolerance")

@@ -59,7 +59,8 @@ class Launcher:
     """Launches the functions of one cubin in order. `symbols` are their names in it."""
 
     def __init__(self, gpu: Gpu, cubin: bytes, symbols: Sequence[str], launches: Sequence[Launch]) -> None:
-        self.gpu, self._launches = gpu, launches
+        self.gpu = gpu
+        self._launches = launches
         self._module, self._functions = load_functions(gpu, cubin, symbols)
         with cuda_errors(gpu, "Loading the kernel"):
             for function, launch in zip(self._functions, launches, strict=True):

@@ -99,9 +99,11 @@ def _places(fragment: Fragment) -> Any:
     # Each four lanes share a line, a row of A or C or a column of B, and each takes a run along it.
     rows, columns = fragment.extents
     run = 2 if fragment.role == "c" else fragment.per_register
-    lane, (patch, within) = np.arange(WARP_SIZE)[:, None], np.divmod(np.arange(fragment.per_lane), run)
+    lane = np.arange(WARP_SIZE)[:, None]
+    (patch, within) = np.divmod(np.arange(fragment.per_lane), run)
     along, across = np.divmod(patch, (columns if fragment.role == "b" else rows) // 8)
-    line, place = 8 * across + lane // 4, (4 * along + lane % 4) * run + within
+    line = 8 * across + lane // 4
+    place = (4 * along + lane % 4) * run + within
     return place * columns + line if fragment.role == "b" else line * columns + place
 
 

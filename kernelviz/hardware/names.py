@@ -58,7 +58,8 @@ def read_capability(text: str) -> int | None:
     """Return 86 for "sm_86", "8.6", "compute_86", "(8, 6)" and the like, or None if `text` is no capability."""
     if not (found := _CAPABILITY.fullmatch("".join(text.lower().split()))):
         return None
-    first, minor = int(found["first"]), int(found["minor"] or 0)
+    first = int(found["first"])
+    minor = int(found["minor"] or 0)
     if first <= _LARGEST_MAJOR:
         return 10 * first + minor
     return None if minor else first
@@ -76,7 +77,8 @@ def read_name(text: str, models: Iterable[str]) -> Name | None:
 
 def read_words(text: str) -> tuple[str, ...] | None:
     """Return the words that follow a model, in our spelling and order, or None if `text` holds anything else."""
-    rest, places = _squeezed(text), {}
+    rest = _squeezed(text)
+    places = {}
     while rest:
         matches = [found for pattern in _WORDS if (found := re.match(pattern, rest))]
         if not matches:

@@ -44,7 +44,8 @@ def most_registers(gpu: Device, threads: int, blocks: int) -> int:
 
 def blocks_by_limit(gpu: Device, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
     """How many blocks each resource alone has room for."""
-    warps, shared = warps_in(threads), shared_bytes + gpu.reserved_shared_bytes
+    warps = warps_in(threads)
+    shared = shared_bytes + gpu.reserved_shared_bytes
     limits = {
         "warps": gpu.warps_per_sm // warps if threads <= MAX_THREADS_PER_BLOCK else 0,
         "blocks": gpu.blocks_per_sm,

@@ -36,7 +36,8 @@ def placeholders_read(computed: Sequence[Buffer]) -> list[Buffer]:
 
 
 def unused_name(wanted: str, taken: Container[str]) -> str:
-    name, number = wanted, 1
+    name = wanted
+    number = 1
     while name in taken:
         number += 1
         name = f"{wanted}{number}"

@@ -84,7 +84,8 @@ FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E8M0FNU, FLOAT6_E2M3FN, FLOAT6_E3M2FN, FLOAT4
 )
 
 # One 4-bit value, as a register holds it.
-INT4, UINT4 = DType("int4", "int", np.dtype(np.int8), 4), DType("uint4", "uint", np.dtype(np.uint8), 4)
+INT4 = DType("int4", "int", np.dtype(np.int8), 4)
+UINT4 = DType("uint4", "uint", np.dtype(np.uint8), 4)
 # A byte of a 4-bit tensor. The note on its NumPy type follows the array to wherever a user sees it.
 INT4X2, UINT4X2 = (
     DType(f"{name}x2", "uint", np.dtype(np.uint8, metadata={"pair_of": name})) for name in ("int4", "uint4")

@@ -339,7 +339,8 @@ def walk(expr: Expr) -> tuple[Expr, ...]:
         return (expr,)
     if type(expr) is Op and expr.descendants:
         return (expr, *expr.descendants)
-    found, pending = [], list(children(expr)[::-1])
+    found = []
+    pending = list(children(expr)[::-1])
     while pending:
         found.append(node := pending.pop())
         if type(node) is Op:

@@ -26,7 +26,9 @@ class Sum:
 
     @staticmethod
     def _of_operation(expr: Op) -> Sum:
-        name, a, b = expr.name, expr.args[0], expr.args[-1]
+        name = expr.name
+        a = expr.args[0]
+        b = expr.args[-1]
         if name in ("+", "-"):
             return Sum.of(a) + Sum.of(b) if name == "+" else Sum.of(a) - Sum.of(b)
         if name == "neg":

@@ -65,7 +65,8 @@ def _fold(expr: Op, facts: Facts) -> Expr:
 
 def _term(term: Op, facts: Facts) -> Sum:
     """A term that is neither a sum nor a multiple."""
-    dividend, last = term.args[0], term.args[-1]
+    dividend = term.args[0]
+    last = term.args[-1]
     if term.name in ("//", "%") and isinstance(dividend, Var) and type(last) is Const:
         low, high = facts.bounds(dividend)
         if low == 0 and 1 < last.value <= high:  # the commonest case, and already as simple as it gets
@@ -94,7 +95,8 @@ def _divide(total: Sum, divisor: int, facts: Facts) -> tuple[Sum, Sum]:
     # With 0 <= r < g: (q*g + r) // (m*g) is q // m, and the remainder is (q % m)*g + r.
     for common in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1}, reverse=True):
         coarse, fine = rest.split(common)
-        coarse, fine = coarse + fine.constant // common, fine - fine.constant // common * common
+        coarse = coarse + fine.constant // common
+        fine = fine - fine.constant // common * common
         if facts.sum_bounds(fine).within(0, common - 1):
             inner_quotient, inner_remainder = _divide(coarse, divisor // common, facts)
             return quotient + inner_quotient, inner_remainder * common + fine

@@ -31,7 +31,8 @@ def stored(name: str, dtype: DType, shape: tuple[Extent, ...], definition: Defin
 
 
 def _by_bytes(who: str, definition: Definition, row_bytes: Extent) -> Definition:
-    dtype, (*outer, last) = definition.body.dtype, definition.axes
+    dtype = definition.body.dtype
+    (*outer, last) = definition.axes
     if definition.reduction:
         raise AlgorithmError(
             f"{who} holds {dtype}, so each of its bytes would need two reductions. "

@@ -47,7 +47,8 @@ _PRECEDENCE = {
     "-": 6,
     **dict.fromkeys(("*", "/", "//", "%"), 7),
 }
-_PREFIX, _ATOM = 8, 9
+_PREFIX = 8
+_ATOM = 9
 _SYMBOLS = {"and": "&", "or": "|", "not": "~", "~": "~", "neg": "-"}
 _FUNCTIONS = {"max": "maximum", "min": "minimum", "pow": "power", "rint": "round"}
 

@@ -97,7 +97,8 @@ def placeholder(shape: Any, dtype: Any = "float32", name: str | None = None) -> 
 
 def compute(shape: Any, function: Callable[..., Operand], name: str | None = None) -> Tensor:
     """The tensor that holds `function(i, j, ...)` at each point. The function's arguments name the loops."""
-    label, extents = _as_name(name), _as_shape(shape)
+    label = _as_name(name)
+    extents = _as_shape(shape)
     who = label or "compute"
     axes = tuple(new_axis(loop, e) for loop, e in zip(_loop_names(function, shown(extents), who), extents, strict=True))
     body = as_data(term_of(function(*(Value(axis.var) for axis in axes))))

@@ -43,7 +43,8 @@ _LOGICAL = {"&": "and", "|": "or", "^": "!=", "~": "not"}
 
 def check_size(expr: Expr) -> None:
     """Refuse an expression that is too large to print, before anything recurses over it."""
-    pending, nodes = [(expr, 1)], 0
+    pending = [(expr, 1)]
+    nodes = 0
     while pending:
         node, depth = pending.pop()
         nodes += 1

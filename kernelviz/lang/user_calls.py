@@ -22,7 +22,8 @@ class CudaFunction:
         self._function = function
 
     def __call__(self, *args: Any) -> Value | None:
-        function, name = self._function, self._function.name
+        function = self._function
+        name = self._function.name
         if len(args) != len(function.parameters):
             raise AlgorithmError(f"{name} takes {counted(len(function.parameters), 'argument')}, but got {len(args)}.")
         if not (function.is_pure or IS_IN_SCRIPT.get()):

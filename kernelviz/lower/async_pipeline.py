@@ -33,7 +33,9 @@ class Pipeline(NamedTuple):
 
 
 def check_can_be_asynchronous(copy: Placed) -> None:
-    cache, name, dtype = copy.stage.cache, copy.stage.name, copy.target.dtype
+    cache = copy.stage.cache
+    name = copy.stage.name
+    dtype = copy.target.dtype
     assert cache
     if not isinstance(or_zero(copy.value)[0], Load):
         raise ScheduleError(
@@ -59,13 +61,16 @@ def check_can_be_asynchronous(copy: Placed) -> None:
 
 def pipeline(fetches: Mapping[Placed, Body], parent: Placed, hook: str, needs_barrier: bool) -> Pipeline:
     """`fetches` has each copy's code for the current turn of `hook`."""
-    turn, extent = parent.indices.loop_vars[hook], parent.stage.loops[parent.stage.position(hook)].extent
-    turns, name = as_expr(extent), f"{turn.name}_ahead"
+    turn = parent.indices.loop_vars[hook]
+    extent = parent.stage.loops[parent.stage.position(hook)].extent
+    turns = as_expr(extent)
+    name = f"{turn.name}_ahead"
     by_lead = {
         stages - 1: tuple(stmt for copy in copies for stmt in fetches[copy])
         for stages, copies in itertools.groupby(sorted(fetches, key=_stages), key=_stages)
     }
-    shortest, longest = min(by_lead), max(by_lead)
+    shortest = min(by_lead)
+    longest = max(by_lead)
 
     def first_turn(at: Expr, prefix: str) -> Body:
         guarded = (

@@ -102,7 +102,8 @@ class _Rewriter:
 
     def _as_copies(self, store: Store | VectorStore, facts: Facts) -> list[Do] | None:
         index, values = (store.indices[0], (store.value,)) if isinstance(store, Store) else (store.index, store.values)
-        copies, first = [], 0
+        copies = []
+        first = 0
         while first < len(values):
             source, conditions = or_zero(values[first])
             if not isinstance(source, Load):
@@ -110,7 +111,8 @@ class _Rewriter:
             width = 1
             if vector := self._vectors.get(source.buffer):
                 # Each side is aligned to its own width, a power of two, so both are aligned to the narrower.
-                width, (lane,) = min(len(values), vector.target.size), source.indices
+                width = min(len(values), vector.target.size)
+                (lane,) = source.indices
                 source = Load(vector.buffer, (simplify(op("+", vector.index, lane)),))
                 conditions += conjuncts(vector.condition)
             if (nbytes := width * source.dtype.itemsize) not in COPY_SIZES:

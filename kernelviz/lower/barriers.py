@@ -39,7 +39,9 @@ def place_barriers(function: Function) -> Function:
 
 class _Placer:
     def __init__(self, watched: frozenset[Buffer], function: Function) -> None:
-        self._watched, self._double_buffered, self._pipelined = watched, function.double_buffered, function.pipelined
+        self._watched = watched
+        self._double_buffered = function.double_buffered
+        self._pipelined = function.pipelined
         self._accesses: dict[Stmt, _Accesses] = {}
 
     def place(self, body: Body, pending: _Accesses) -> tuple[Body, _Accesses]:

@@ -45,7 +45,8 @@ class _Converter:
             return Let(var, _to(self._expr(stmt.value, facts), var.dtype))
         if type(stmt) is For:
             start, stop = self._expr(stmt.start, facts), self._expr(stmt.stop, facts)
-            var, step = self._var(stmt.var, stmt.step), self._expr(stmt.step, facts)
+            var = self._var(stmt.var, stmt.step)
+            step = self._expr(stmt.step, facts)
             return For(var, start, stop, self.body(stmt.body, facts), stmt.unroll, step=step)
         if type(stmt) is While:
             return While(self._expr(stmt.condition, facts), self.body(stmt.body, facts))
@@ -91,14 +92,16 @@ class _Converter:
             converted: Expr = Const(expr.value, INT32)
             largest = abs(int(expr.value))
         elif isinstance(expr, Var) and expr.bounds and self._var(expr).dtype is INT32:
-            converted, largest = self._var(expr), max(-expr.bounds.low, expr.bounds.high + 1)
+            converted = self._var(expr)
+            largest = max(-expr.bounds.low, expr.bounds.high + 1)
         elif (
             type(expr) is Op
             and expr.name in ("+", "*")
             and (a := self._small_sum(expr.args[0]))
             and (b := self._small_sum(expr.args[1]))
         ):
-            converted, largest = Op(expr.name, (a[0], b[0]), INT32), a[1] + b[1] if expr.name == "+" else a[1] * b[1]
+            converted = Op(expr.name, (a[0], b[0]), INT32)
+            largest = a[1] + b[1] if expr.name == "+" else a[1] * b[1]
         else:
             return None
         return (converted, largest) if largest < 2**31 else None

@@ -58,7 +58,9 @@ class ThreadReduction:
     """The statements that leave each group's result with its leader, the thread at position 0, or with all of it."""
 
     def __init__(self, stage: Stage, reduction: Reduce, axes: LaunchAxes, narrow_shuffles: bool) -> None:
-        self._reduction, self._axes, self._narrow = reduction, axes, narrow_shuffles
+        self._reduction = reduction
+        self._axes = axes
+        self._narrow = narrow_shuffles
         self._thread = axes.number(axes.thread_axes)
         self._lane = axes.lane
         reducing = {loop.binding for loop in stage.loops if loop.is_reduction}

@@ -116,8 +116,11 @@ def _with_check(position: Expr, buffer: Buffer, indices: tuple[Expr, ...], count
 def _settled(node: Expr) -> Expr:
     if not (type(node) is Call and isinstance(what := node.what, _Unproved)):
         return node
-    buffer, rank = what.buffer, len(what.buffer.shape)
-    position, indices, conditions = node.args[0], node.args[1 : rank + 1], node.args[rank + 1 :]
+    buffer = what.buffer
+    rank = len(what.buffer.shape)
+    position = node.args[0]
+    indices = node.args[1 : rank + 1]
+    conditions = node.args[rank + 1 :]
     axes = tuple(axis for axis, condition in enumerate(conditions, 1) if condition != TRUE)
     # A variable that cancels out of the position may not be declared in the CUDA.
     if not axes or not {var for index in indices for var in variables(index)} <= set(variables(position)):

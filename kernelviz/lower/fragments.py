@@ -125,8 +125,12 @@ class Operand:
         depth: Tiling,
         repeats: Sequence[Var],
     ) -> None:
-        self._name, self._fragment, self._value, self._guards = name, fragment, value, guards
-        self._side, self._depth = side, depth
+        self._name = name
+        self._fragment = fragment
+        self._value = value
+        self._guards = guards
+        self._side = side
+        self._depth = depth
         used = {var for expr in (value, *guards) for var in variables(expr)}
         self._repeats = [var for var in repeats if var in used]
         self.array = FragmentArray(f"{name}_fragment", fragment, value.dtype, (*self._repeats, side.tile))
@@ -164,7 +168,9 @@ class Operand:
         return unrolled_loops([*self._repeats, side.tile], guarded(at_start(side), body))
 
     def _with_wmma(self) -> Body:
-        side, depth, fragment = self._side, self._depth, self._fragment
+        side = self._side
+        depth = self._depth
+        fragment = self._fragment
         if isinstance(layout := self._layout(side, fragment.alignment), str):
             pad = ROW_BYTES // self._value.dtype.itemsize
             raise ScheduleError(
@@ -193,8 +199,13 @@ class Operand:
         return self._whole_tiles(side, (*lets, call(what, target, self._value)))
 
     def _by_element(self, lane: Var) -> Body:
-        side, depth, fragment, value = self._side, self._depth, self._fragment, self._value
-        register, run, bands = counter("part", fragment.registers), fragment.per_register, side.size // 8
+        side = self._side
+        depth = self._depth
+        fragment = self._fragment
+        value = self._value
+        register = counter("part", fragment.registers)
+        run = fragment.per_register
+        bands = side.size // 8
         across = weighted((op("%", register, bands), 8), (op("//", lane, 4), 1))
         along = weighted((op("//", register, bands), 4 * run), (op("%", lane, 4), run))
         # It is the first of a run, so the others stay within the loop's bounds.

@@ -28,7 +28,9 @@ class _Builder:
     """Readers are placed before what they read, since they decide its size. Then code is built from the inside out."""
 
     def __init__(self, plan: Plan, root: Stage, narrow_shuffles: bool) -> None:
-        self._plan, self._root, self._narrow = plan, root, narrow_shuffles
+        self._plan = plan
+        self._root = root
+        self._narrow = narrow_shuffles
         stages = [stage for stage in reversed(plan.stages) if plan.root_of(stage) is root]
         self._axes = LaunchAxes(plan, stages)
         self._placed: dict[Buffer, Placed] = {root.output: place_root(root, self._axes)}
@@ -37,7 +39,8 @@ class _Builder:
             self._place(stage)
 
     def function(self) -> Function:
-        root, placed = self._root, list(self._placed.values())
+        root = self._root
+        placed = list(self._placed.values())
         shared = [Allocate(p.storage.buffer) for p in reversed(placed) if p.storage and p.storage.scope == "shared"]
         body, _ = self._code(self._placed[root.output])
         declarations = list(
@@ -63,7 +66,8 @@ class _Builder:
 
     def _place(self, stage: Stage) -> None:
         assert stage.attachment
-        parent, at = self._placed[stage.attachment.parent], stage.attachment.loop
+        parent = self._placed[stage.attachment.parent]
+        at = stage.attachment.loop
         hook = parent.hook_for(at)
         if parent.depth_of(hook) > parent.write_back_depth or (stage.cache and stage.cache.scope == "warp"):
             self._keep_out_of_epilogues(stage, parent)
@@ -149,11 +153,13 @@ class _Builder:
                 together = [other for other in attached if other.is_pipelined and other.hook == inner.hook]
                 if inner is not together[0]:
                     continue
-                (first, code), needs_all = self._pipeline(together, parent, inner.hook), True
+                (first, code) = self._pipeline(together, parent, inner.hook)
+                needs_all = True
                 insertions.before[inner.hook] = first + insertions.before.get(inner.hook, ())
             elif inner.hook and inner.is_prefetched:
                 self._check_reads_global_memory(inner, "prefetch")
-                (first, code, following), needs_all = prefetch(inner, parent), True
+                (first, code, following) = prefetch(inner, parent)
+                needs_all = True
                 insertions.before[inner.hook] = insertions.before.get(inner.hook, ()) + first
                 next_turn[inner.hook] = next_turn.get(inner.hook, ()) + following
             else:

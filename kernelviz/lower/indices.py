@@ -71,7 +71,8 @@ class LoopIndices:
             self.require(guard)
 
     def named(self, name: str, value: Expr) -> Expr:
-        name, value = self._prefix + name, simplify(value)
+        name = self._prefix + name
+        value = simplify(value)
         if isinstance(value, Const) or (type(value) is Var and value.name == name):
             return value
         var = Var(name, INDEX, Facts().bounds(value))
@@ -138,7 +139,8 @@ class LoopIndices:
         insertions = insertions or Insertions()
         here = self.inside(place, (), guard=guard and not any(x.name in insertions.by_all_threads for x in loops))
         if loops:
-            loop, var = loops[0], self.loop_vars[loops[0].name]
+            loop = loops[0]
+            var = self.loop_vars[loops[0].name]
             inner = Place(here.loops | {var}, here.declared, here.checked)
             body = self.nest(inner, loops[1:], body, guard=guard, insertions=insertions, opens=loop.name)
             before = insertions.before.get(loop.name, ())

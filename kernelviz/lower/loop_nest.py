@@ -54,8 +54,12 @@ def _store(target: Load, value: Expr) -> Store:
 
 class _Nest:
     def __init__(self, placed: Placed, shuffles: Body, insertions: Insertions, reads_only_copies: bool) -> None:
-        self._placed, self._indices, self._target = placed, placed.indices, placed.target
-        self._shuffles, self._insertions, self._reads_only_copies = shuffles, insertions, reads_only_copies
+        self._placed = placed
+        self._indices = placed.indices
+        self._target = placed.target
+        self._shuffles = shuffles
+        self._insertions = insertions
+        self._reads_only_copies = reads_only_copies
 
     def accumulates_in_target(self, value: Expr) -> bool:
         """Whether the result is one local variable, with nothing left to do once it is reduced."""
@@ -68,7 +72,8 @@ class _Nest:
         )
 
     def elementwise(self, value: Expr) -> Body:
-        indices, serial = self._indices, self._placed.serial_loops
+        indices = self._indices
+        serial = self._placed.serial_loops
         if not self._placed.stage.write_back_at:
             return self._innermost(indices.top, serial, _store(self._target, value), opens=None)
         outer, tile = self.divide_at_write_back()
@@ -83,7 +88,9 @@ class _Nest:
         return indices.nest(indices.top, outer, body, guard=guard, insertions=self._insertions, opens=None)
 
     def reduction(self, value: Expr, across: ThreadReduction, to_every_thread: bool) -> Body:
-        indices, stage, target = self._indices, self._placed.stage, self._target
+        indices = self._indices
+        stage = self._placed.stage
+        target = self._target
         reduction, finish = take_apart(value)
         outer, inner = self.divide_at_write_back()
         tile = [loop for loop in inner if not loop.is_reduction]  # results that are in progress together
@@ -94,7 +101,8 @@ class _Nest:
         body: Body
         in_registers = not (tile and is_plain_output and not across.is_needed)
         if self.accumulates_in_target(value):
-            total, body = target, (Allocate(target.buffer, reduction.identity),)
+            total = target
+            body = (Allocate(target.buffer, reduction.identity),)
         elif in_registers:
             tile, total = self._registers(
                 f"{stage.name}_local" if stage.write_back_at else f"{name_prefix(stage)}acc", reduction, tile
@@ -103,7 +111,8 @@ class _Nest:
             clear = indices.nest(place, tile, (_store(total, reduction.identity),), guard=False)
             body = (Allocate(total.buffer), *clear) if tile else (Allocate(total.buffer, reduction.identity),)
         else:
-            total, body = target, indices.nest(place, tile, (_store(target, reduction.identity),))
+            total = target
+            body = indices.nest(place, tile, (_store(target, reduction.identity),))
 
         update = _store(total, reduction.combine(total, reduction.source))
         body += self._innermost(place, inner, update, into_registers=in_registers)
@@ -135,7 +144,9 @@ class _Nest:
 
     def divide_at_write_back(self) -> tuple[list[Loop], list[Loop]]:
         """The serial loops outside the point where results are complete, and those inside."""
-        stage, serial, depth = self._placed.stage, self._placed.serial_loops, self._placed.write_back_depth
+        stage = self._placed.stage
+        serial = self._placed.serial_loops
+        depth = self._placed.write_back_depth
         if unfinished := [loop.name for loop in serial[:depth] if loop.is_reduction]:
             raise ScheduleError(
                 f"cache_write of {stage.name} at {stage.write_back_at!r} would write back before reduce loop "

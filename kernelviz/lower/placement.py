@@ -100,7 +100,8 @@ def place_root(stage: Stage, axes: LaunchAxes) -> Placed:
 
 
 def place_attached(stage: Stage, storage: Storage, enclosing: set[Var], axes: LaunchAxes, plan: Plan) -> Placed:
-    region, definition = storage.region, stage.definition
+    region = storage.region
+    definition = stage.definition
     stage = _sized_and_spread(stage, storage, axes, plan)
     stage, indices = _with_indices(stage, axes, is_per_thread=storage.scope != "shared")
     if stage.cache:
@@ -199,7 +200,8 @@ def _shared_among_threads(stage: Stage, axes: LaunchAxes) -> Stage:
 
     Each thread keeps the innermost loops that are vectorized or unrolled, as long as every thread still gets a part.
     """
-    dealt, kept = list(stage.loops), list[Loop]()
+    dealt = list(stage.loops)
+    kept = list[Loop]()
     while len(dealt) > 1:
         last = dealt[-1]
         is_vector = last.is_vector and not kept and last.extent <= MAX_VECTOR_LANES

@@ -27,7 +27,8 @@ def unless_last_turn(parent: Placed, hook: str, body: Body) -> Body:
 
 def prefetch(copy: Placed, parent: Placed) -> Prefetch:
     assert copy.hook is not None
-    indices, shape = copy.indices, tuple(loop.extent for loop in copy.serial_loops)
+    indices = copy.indices
+    shape = tuple(loop.extent for loop in copy.serial_loops)
     loops = [unrolled(loop, math.prod(shape)) for loop in copy.serial_loops]
     registers = local_buffer(f"{name_prefix(copy.stage)}next", copy.target, shape)
     slot = tuple(indices.loop_vars[loop.name] for loop in loops)

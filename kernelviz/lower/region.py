@@ -122,7 +122,8 @@ def _by_terms(indices: list[Expr], outer: Container[Var]) -> Span | None:
         stride = math.gcd(*(term[0] for own in terms for term in own))
         extent = max(sum(s * (e - 1) for s, e, _ in own) for own in terms) // stride + 1
         digits = [[(stride, extent, sum((value * (s // stride) for s, _, value in own), Sum({})))] for own in terms]
-    strides, extents = tuple(digit[0] for digit in digits[0]), tuple(digit[1] for digit in digits[0])
+    strides = tuple(digit[0] for digit in digits[0])
+    extents = tuple(digit[1] for digit in digits[0])
 
     def index_of(slot: Expr) -> Expr:
         parts = (Sum.of(value) * stride for value, stride in zip(unflatten(slot, extents), strides, strict=True))
@@ -135,7 +136,8 @@ def _by_terms(indices: list[Expr], outer: Container[Var]) -> Span | None:
 def _separate(index: Expr, outer: Container[Var]) -> tuple[Sum, list[_Term]]:
     """The least value that `index` takes under the loop, and the terms that add to it."""
     total = Sum.of(index)
-    start, terms = Sum({}, total.constant), []
+    start = Sum({}, total.constant)
+    terms = []
     for term, coefficient in total.terms.items():
         if _is_fixed(term, outer):
             start += Sum({term: coefficient})

@@ -54,7 +54,10 @@ class TensorizedNest:
     def __init__(
         self, placed: Placed, value: Expr, insertions: Insertions, axes: LaunchAxes, reads_only_copies: bool
     ) -> None:
-        self._placed, self._indices, self._insertions, self._axes = placed, placed.indices, insertions, axes
+        self._placed = placed
+        self._indices = placed.indices
+        self._insertions = insertions
+        self._axes = axes
         self._reads_only_copies = reads_only_copies
         self._tile = tile = warp_tile(placed.stage)
         self._m, self._n, self._k = (
@@ -65,7 +68,8 @@ class TensorizedNest:
 
     def code(self, outer: Sequence[Loop], inner: Sequence[Loop]) -> Body:
         """`outer` are the serial loops outside the point where results are complete."""
-        indices, insertions = self._indices, self._insertions
+        indices = self._indices
+        insertions = self._insertions
         outer, inner = ([loop for loop in loops if not loop.tensor_core] for loops in (outer, inner))
         totals = self._accumulators([loop for loop in inner if not loop.is_reduction])
         repeats: list[Var] = []
@@ -86,7 +90,8 @@ class TensorizedNest:
         return self._indices.loop_vars[loop.name]
 
     def _accumulators(self, loops: Sequence[Loop]) -> FragmentArray:
-        name, fragment = self._placed.stage.name, self._tile.instruction.fragments[2]
+        name = self._placed.stage.name
+        fragment = self._tile.instruction.fragments[2]
         if unknown := [loop.name for loop in loops if not is_constant(loop.extent)]:
             raise ScheduleError(
                 f"Each warp of {name} would keep fragments for every turn of loop {unknown[0]!r}, whose extent is not "
@@ -109,7 +114,10 @@ class TensorizedNest:
         return unrolled_loops([*totals.counters, part], (clear,))
 
     def _multiply(self, totals: FragmentArray, repeats: Sequence[Var]) -> Body:
-        m, n, k, name = self._m, self._n, self._k, self._placed.stage.name
+        m = self._m
+        n = self._n
+        k = self._k
+        name = self._placed.stage.name
         order = -1 if self._tile.is_b_first else 1
         # Each factor as it is stored, and as the algorithm reads it.
         stored, written = (
@@ -123,7 +131,8 @@ class TensorizedNest:
         skips = list(dict.fromkeys(g for own in open_guards for g in own if spares_tiles(g, {k.var: k.size})))
         operands = []
         for position, (side, other) in enumerate(((m, n), (n, m))):
-            value, fragment = stored[position], self._tile.instruction.fragments[position]
+            value = stored[position]
+            fragment = self._tile.instruction.fragments[position]
             guards = [] if is_in_bounds(value) else [g for g in self._guards if other.var not in variables(g)]
             guards += [guard for guard in open_guards[position] if guard not in skips]
             read = next((load.buffer.name for load in loads(written[position])), fragment.role)
@@ -148,7 +157,10 @@ class TensorizedNest:
 
     def _write_back(self, totals: FragmentArray, place: Place) -> tuple[Body, Body]:
         """Any shared memory that it needs, and the code."""
-        m, n, lane, fragment = self._m, self._n, self._axes.lane, totals.fragment
+        m = self._m
+        n = self._n
+        lane = self._axes.lane
+        fragment = totals.fragment
         place = replace(place, loops=place.loops | set(totals.counters))
         band = counter("band", 2)  # of eight rows
         if fragment.family == "mma":
@@ -157,7 +169,8 @@ class TensorizedNest:
             stores = self._stores(place, row, column, part, totals.element(weighted((band, 2), (part, 1))))
             return (), unrolled_loops([*totals.counters, band], stores)
 
-        target, sizes = self._indices.expanded(self._placed.target), {m.var: m.size, n.var: n.size}
+        target = self._indices.expanded(self._placed.target)
+        sizes = {m.var: m.size, n.var: n.size}
         layout = layout_of(target, sizes, fragment.alignment)
         if self._finish(totals.element()) != totals.element():
             layout = "each result is worked on before it is stored"
@@ -170,11 +183,10 @@ class TensorizedNest:
 
         warp_axes = [axis for axis in self._axes.thread_axes if axis != LANE_AXIS]
         shape = (self._axes.count(warp_axes), m.size, _SCRATCH_ROW)
-        scratch, warp = (
-            Buffer(f"{self._placed.stage.name}_tile", totals.dtype, shape, "shared"),
-            self._axes.number(warp_axes),
-        )
-        part, sync = counter("part", 4), call(SyncWarp(), Const(FULL_MASK, UINT32))
+        scratch = Buffer(f"{self._placed.stage.name}_tile", totals.dtype, shape, "shared")
+        warp = self._axes.number(warp_axes)
+        part = counter("part", 4)
+        sync = call(SyncWarp(), Const(FULL_MASK, UINT32))
         row, column = weighted((band, 8), (op("%", lane, 8), 1)), weighted((op("//", lane, 8), 4), (part, 1))
         body = (
             call(
@@ -192,7 +204,10 @@ class TensorizedNest:
 
     def _stores(self, place: Place, row: Expr, column: Expr, part: Var, total: Expr) -> Body:
         """One lane's guarded stores of a run of results, which `part` counts."""
-        indices, m, n, target = self._indices, self._m, self._n, self._placed.target
+        indices = self._indices
+        m = self._m
+        n = self._n
+        target = self._placed.target
         in_row = replace(place, loops=place.loops | {m.var})
         at_element = indices.inside(in_row, ())
         at_element = replace(at_element, loops=at_element.loops | {n.var})

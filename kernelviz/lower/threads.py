@@ -68,7 +68,8 @@ class LaunchAxes:
         for loop in stage.loops:
             if not loop.binding:
                 continue
-            name, first = self._plan.loop_name(stage, loop.name), self.bindings.get(loop.binding)
+            name = self._plan.loop_name(stage, loop.name)
+            first = self.bindings.get(loop.binding)
             if first is None:
                 raise ScheduleError(
                     f"Loop {name!r} is the only one on {loop.binding}, and its extent follows from its readers. "

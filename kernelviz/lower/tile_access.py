@@ -24,7 +24,8 @@ def layout_of(element: Expr, sizes: Mapping[Var, int], alignment: int) -> TileLa
     """
     if not isinstance(element, Load) or element.buffer.scope == "local" or any(map(loads, element.indices)):
         return "it is not read straight from shared or global memory"
-    position, item = Sum.of(simplify(row_major(element.indices, element.buffer.shape))), element.dtype.itemsize
+    position = Sum.of(simplify(row_major(element.indices, element.buffer.shape)))
+    item = element.dtype.itemsize
     if not all(_is_linear(position, var) for var in sizes):
         return "its rows are not a constant distance apart"
     steps = {var: position.terms.get(var, 0) for var in sizes}

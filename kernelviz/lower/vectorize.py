@@ -61,7 +61,8 @@ class _VectorLoop:
     """`lets` are the indices named outside the loop. In vector code, one named inside has its first lane's value."""
 
     def __init__(self, loop: For, lets: dict[Var, Expr]) -> None:
-        self._loop, self._lets = loop, lets
+        self._loop = loop
+        self._lets = lets
         self._lanes = int(loop.stop.value) if isinstance(loop.stop, Const) else MAX_VECTOR_LANES + 1
         self._notes: dict[str, None] = {}
         self._inner: dict[Var, Expr] = {}  # the indices that are named inside, written out
@@ -139,7 +140,8 @@ class _VectorLoop:
         return map_children(expr, lambda child: self._settle_selects(child, varying))
 
     def _in_every_lane(self, conditions: list[Expr]) -> Expr:
-        facts, needed = Facts(), []
+        facts = Facts()
+        needed = []
         for condition in conditions:
             ends = (
                 [self._lanes - 1, 0] if isinstance(condition, Op) and condition.name[0] == "<" else [0, self._lanes - 1]
@@ -195,7 +197,8 @@ class _VectorLoop:
             if (offset := Sum.of(self._written_out(read.indices[0], lane)) - origin).terms:
                 return []
             users.setdefault(offset.constant, []).append((read, lane))
-        start, count = min(users), len(users)
+        start = min(users)
+        count = len(users)
         if count == 1:
             once = Var(f"{buffer.name}_value", buffer.dtype)
             for read, lane in users[start]:

@@ -39,7 +39,8 @@ def read_warp_copy(
     registers: Buffer, slot: Expr, lane_axes: Sequence[str], axes: LaunchAxes, narrow: bool
 ) -> tuple[list[Let], Expr]:
     """The shuffles, which every thread must make, and the value that they give."""
-    lanes, thread = axes.count(lane_axes), axes.number(axes.thread_axes)
+    lanes = axes.count(lane_axes)
+    thread = axes.number(axes.thread_axes)
     register = simplify(op("//", slot, lanes))
     owner = unflatten(op("%", slot, lanes), tuple(map(axes.extent, reversed(lane_axes))))
     source = simplify(substitute(thread, {axes.vars[a]: at for a, at in zip(reversed(lane_axes), owner, strict=True)}))
@@ -91,7 +92,8 @@ def _narrowest_width(name: str, thread: Expr, source: Expr) -> int:
         if (reader // width == holder // width).all():
             return width
     first = np.argmax(reader // WARP_SIZE != holder // WARP_SIZE)
-    reads, holds = int(reader.flat[first]), int(holder.flat[first])
+    reads = int(reader.flat[first])
+    holds = int(holder.flat[first])
     raise ScheduleError(
         f"A read of {name} leaves its warp: thread {reads} (warp {reads // WARP_SIZE}) needs an element that thread "
         f'{holds} (warp {holds // WARP_SIZE}) holds. Use a "shared" copy, or attach the copy further in, so that '

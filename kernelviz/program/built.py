@@ -94,6 +94,7 @@ class _Shortener(Specializer):
 
 
 def _parameter(buffer: Buffer, role: Role, algorithm: Algorithm) -> Parameter:
-    name, dtype = buffer.name, buffer.dtype.numpy
+    name = buffer.name
+    dtype = buffer.dtype.numpy
     shape: tuple[Any, ...] = tuple(map(number_or_text, buffer.shape))
     return Parameter(name, dtype, role, shape, seeded_input(name, dtype, shape, algorithm) if role == "input" else None)

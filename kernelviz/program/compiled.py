@@ -51,7 +51,9 @@ class CompiledCode:
         features: Collection[Feature] = (),
         mentioned: Collection[Feature] = (),
     ) -> None:
-        self._compile, self.features, self._mentioned = compile, features, mentioned
+        self._compile = compile
+        self.features = features
+        self._mentioned = mentioned
         self._shared_arrays = find_shared_arrays(text, defines) if "__shared__" in text else ()
         self._vector_types = VectorTypes(text, tuple(defines.items()))
         self._mentions_bfloat16 = "bfloat16" in text
@@ -70,7 +72,8 @@ class CompiledCode:
         return {kind: self._build(kind) for kind in _OPTIONS}
 
     def image(self, optimize: bool = False) -> Image:
-        ptx, debug_ptx = self._build("optimized" if optimize else "debug")["ptx"], self._build("debug")["ptx"]
+        ptx = self._build("optimized" if optimize else "debug")["ptx"]
+        debug_ptx = self._build("debug")["ptx"]
         return load_image(ptx, debug_ptx, self._shared_arrays, self._vector_types)
 
     def image_to_widen(self) -> Image:

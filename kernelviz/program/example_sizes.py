@@ -15,7 +15,8 @@ def in_whole_clusters(
     shapes: Sequence[LaunchShape], fixed: Mapping[str, Any], sizes: Mapping[str, int]
 ) -> dict[str, int]:
     """`sizes`, each raised where that makes a grid a multiple of its cluster."""
-    clustered, chosen = [shape for shape in shapes if shape.attributes.cluster], dict(sizes)
+    clustered = [shape for shape in shapes if shape.attributes.cluster]
+    chosen = dict(sizes)
 
     def partial_axes(name: str, size: int) -> int:
         launches = (shape.resolve({**fixed, **chosen, name: size}) for shape in clustered)

@@ -46,7 +46,9 @@ class ForeignProgram(Program):
         is_described: bool,
         compiles: bool,
     ) -> None:
-        self.source, self.device, self.device_code = source, device, device_code
+        self.source = source
+        self.device = device
+        self.device_code = device_code
         compile = partial(device_code.compile, tuple(shape.name for shape in shapes))
         text = "\n".join(device_code.live.values())
         self.code = CompiledCode(
@@ -57,7 +59,9 @@ class ForeignProgram(Program):
             declared_features = (feature for shape in shapes for feature in shape.attributes.features)
             require_features(() if "__CUDA_ARCH__" in text else declared_features, device.capability, device.name)
             self.code.check_device(device)
-        self._shapes, self.declared, self.is_described = list(shapes), declared, is_described
+        self._shapes = list(shapes)
+        self.declared = declared
+        self.is_described = is_described
         self._static_shared: dict[str, int] = {}
         if self.code.is_available:
             self._shapes = [self._as_compiled(shape) for shape in shapes]
@@ -133,7 +137,8 @@ class ForeignProgram(Program):
     @cached_property
     def _variables(self) -> dict[str, Symbol]:
         """The source's own `__constant__` and `__device__` variables, which a caller may set by name."""
-        image, taken = self.code.image(), {name for shape in self._shapes for name in shape.arguments}
+        image = self.code.image()
+        taken = {name for shape in self._shapes for name in shape.arguments}
         return {
             symbol.name: symbol
             for shape in self._shapes
@@ -145,7 +150,8 @@ class ForeignProgram(Program):
         }
 
     def _as_compiled(self, shape: SourceShape) -> SourceShape:
-        image, symbol = self.code.image(), self.code.symbol(shape.name)
+        image = self.code.image()
+        symbol = self.code.symbol(shape.name)
         names = tuple(field.name for field in self._fields(shape.name))
         if shape.has_given_names:
             if len(shape.arguments) != len(names):

@@ -30,7 +30,10 @@ class PrintedProgram(Program):
     module: Module
 
     def __init__(self, module: Module, sizes: Sequence[Size], device: Device | None) -> None:
-        self.module, self.sizes, self.device, self.source = module, sizes, device, module.source
+        self.module = module
+        self.sizes = sizes
+        self.device = device
+        self.source = module.source
         opaque = [f.name for f in module.user_functions if not (f.is_pure and f.numpy)]
         self.why_not_ir = opaque[0] + " is written in CUDA, and has no numpy= function" if opaque else None
         if device:
@@ -53,7 +56,8 @@ class PrintedProgram(Program):
         """The same parameters and launches, with other text. Only its PTX can tell what that does."""
         rewritten = copy.copy(self)
         del rewritten.code
-        rewritten.source, rewritten.why_not_ir = source, "its source was rewritten"
+        rewritten.source = source
+        rewritten.why_not_ir = "its source was rewritten"
         rewritten.module = replace(self.module, source=source, python_lines={})
         return rewritten
 
@@ -61,9 +65,12 @@ class PrintedProgram(Program):
         sizes = {size.name: scalars.get(size.name, 0) for size in self.sizes}
         if not sizes or not sizes.keys() <= scalars.keys():
             return self
-        specializer, module, sized = Specializer(sizes), self.module, copy.copy(self)
+        specializer = Specializer(sizes)
+        module = self.module
+        sized = copy.copy(self)
         vars(sized).pop("parameters", None)
-        sized.code, functions = self.code, tuple(map(specializer.function, module.functions))
+        sized.code = self.code
+        functions = tuple(map(specializer.function, module.functions))
         sized.size_values = {name: np.int64(value) for name, value in sizes.items()}
         try:
             sized._specialize(specializer)

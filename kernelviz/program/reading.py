@@ -159,7 +159,8 @@ def read_program(
         [path.parent if path else Path.cwd(), *(Path(folder).expanduser() for folder in folders)],
         record.headers,
     )
-    kernels, given = _Kernels(code), {"grid": grid, "block": block, "shared_bytes": shared_bytes}
+    kernels = _Kernels(code)
+    given = {"grid": grid, "block": block, "shared_bytes": shared_bytes}
     has_shape = grid is not None or block is not None
     if name:
         names = [str(name).strip()]
@@ -217,7 +218,8 @@ def _shape(
     arguments: tuple[str, ...] | None,
 ) -> SourceShape:
     """What the caller gave comes first, then the record unless the comments were edited since, then the comments."""
-    comments, kernel = kernels.comments(name), kernels.text_of(name)
+    comments = kernels.comments(name)
+    kernel = kernels.text_of(name)
     extents: dict[str, Any] = {}
     replaces: dict[str, list[str]] = {}
     for what, axes in _AXES_OF.items():
@@ -225,7 +227,8 @@ def _shape(
         value, replaced = stored.overrides.get(what, (None, None)) if stored else (None, None)
         if given[what] is not None or written == replaced:
             value = value if given[what] is None else given[what]
-            extents[what], replaces[what] = value if callable(value) else as_dim3(value, what), written
+            extents[what] = value if callable(value) else as_dim3(value, what)
+            replaces[what] = written
         elif comments:
             comments.check_none_is_lost(axes)
             if comments.give_a_launch or stored:

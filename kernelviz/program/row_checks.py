@@ -34,7 +34,8 @@ def compile_printed(module: Module, arch: str, options: Sequence[str]) -> nvrtc.
     if not is_checked or module.source != print_lowered(module.functions, module.user_functions).source:
         return nvrtc.compile_cuda(module.source, arch, options)
     marked = print_module(module.functions, module.user_functions)
-    lines, first = marked.source.split("\n"), min(marked.line_of, key=marked.line_of.__getitem__)
+    lines = marked.source.split("\n")
+    first = min(marked.line_of, key=marked.line_of.__getitem__)
     lines.insert(marked.line_of[first] - 1, f"#line {module.line_of[first]}")  # the indices may need another helper
     flags = [*options, f"--pre-include={subscripts.HEADER}"]
     return nvrtc.compile_cuda("\n".join(lines), arch, flags, headers=[subscripts.header()])
@@ -49,7 +50,8 @@ def _marked_position(what: CheckedPosition, call: Call, printer: ExpressionPrint
     parts = parts_of(call)
     position = f"(long long){printer.atom(parts.indices[0])}"
     for axis in range(1, len(parts.indices)):
-        index, extent = printer.atom(parts.indices[axis]), printer.atom(parts.extents[axis - 1])
+        index = printer.atom(parts.indices[axis])
+        extent = printer.atom(parts.extents[axis - 1])
         if axis in what.axes:
             mark = f"kernelviz_index<{axis}, false, 1>"
             index = f"{mark}({index}, {extent})"

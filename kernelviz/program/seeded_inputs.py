@@ -43,7 +43,8 @@ def seeded_input(
     nodes = [node for buffer in algorithm.computed for node in walk(definition_of(buffer).body)] if algorithm else []
     if dtype.kind == "b":
         return SeededRandom(dtype, shape, name, 0, 2, whole_numbers=True)
-    half, is_integer = packed_type(dtype), dtype.kind in "iu"
+    half = packed_type(dtype)
+    is_integer = dtype.kind in "iu"
     is_small_float = not is_integer and dtype.itemsize == 1
     end = 1 + int(half.limits[1] if half else np.iinfo(dtype).max if is_integer else ml_dtypes.finfo(dtype).max)
     if is_integer and (limits := [limit for node in nodes for limit in _index_limits(node, name)]):
@@ -76,7 +77,8 @@ def seeded_indices(source: SeededRandom, bounds: Interval, *, are_distinct: bool
 
     Where there are too few values for all to differ, those of each row do, or failing that none need.
     """
-    low, end = bounds.low, bounds.high + 1
+    low = bounds.low
+    end = bounds.high + 1
     run = next((count for count in (source.size, *source.shape[-1:]) if 1 < count <= end - low), 0)
     if are_distinct and run:
         return DistinctIndices(source.dtype, source.shape, source.name, low, end, whole_numbers=True, run=run)

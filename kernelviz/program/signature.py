@@ -132,7 +132,8 @@ def to_record(parameters: Sequence[Parameter]) -> list[dict[str, Any]]:
 def from_record(entries: Sequence[Mapping[str, Any]]) -> list[Parameter]:
     parameters = []
     for entry in entries:
-        name, element = str(entry["name"]), DTYPES[entry["dtype"]]
+        name = str(entry["name"])
+        element = DTYPES[entry["dtype"]]
         dtype = PAIR_OF.get(element, element).numpy
         shape = tuple(_saved_extent(extent, name) for extent in entry["shape"])
         role: Any = {"input": "input", "output": "output", "intermediate": "intermediate"}[entry["role"]]

@@ -60,7 +60,8 @@ class ArrayArgument:
         """Write elements back to the caller's array, if there is one."""
         if self.host is not None:
             if packed_type(self.contents.dtype):
-                positions, values = (2 * positions[:, None] + [0, 1]).ravel(), unpack(values, self.contents.dtype)
+                positions = (2 * positions[:, None] + [0, 1]).ravel()
+                values = unpack(values, self.contents.dtype)
             (self.host.reshape(-1) if self.host.flags.c_contiguous else self.host.flat)[positions] = values
         elif self.device is not None:
             array = np.array(self.device.get(), order="C")
@@ -145,7 +146,9 @@ def complete_arguments(program: Program, given: Arguments, *, digits: bool = Fal
     arguments: Arguments = {}
     scalars = scalars_of(given)
     for parameter in program.parameters:
-        name, dtype, shape = parameter.name, parameter.dtype, shape_of(parameter, scalars)
+        name = parameter.name
+        dtype = parameter.dtype
+        shape = shape_of(parameter, scalars)
         if name in given:
             argument = arguments[name] = given[name]
             if (
@@ -182,7 +185,8 @@ def detached(arguments: Arguments) -> Arguments:
 
 
 def _scalar(parameter: Parameter, value: Any) -> np.generic:
-    name, dtype = parameter.name, parameter.dtype
+    name = parameter.name
+    dtype = parameter.dtype
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
     if isinstance(value, np.generic) and value.dtype == dtype:

@@ -73,7 +73,8 @@ class GpuCall:
         for name, argument in self._arrays.items():
             if argument.parameter.role != "output":
                 continue
-            value, contents = self._values[name], argument.contents
+            value = self._values[name]
+            contents = argument.contents
             if argument.host is not None:
                 if not argument.is_read_only:
                     argument.host[...] = unpack(self.download(name), contents.dtype)
@@ -104,7 +105,8 @@ def time_function(kernel: Kernel, function: Callable[..., Any], options: TimingO
     """
     if not callable(function):
         raise ArgumentError(f"A baseline is a function such as `lambda A, B: A @ B`, not {type(function).__name__}.")
-    gpu, (program, arguments) = current_gpu(), kernel._call((), {})
+    gpu = current_gpu()
+    (program, arguments) = kernel._call((), {})
     arrays = arrays_of(arguments)
     written = [name for name, argument in arrays.items() if argument.parameter.role != "input"]
     positional, keywords = arguments_wanted(function, arguments, written, "baseline")
@@ -134,7 +136,8 @@ def _on_device(gpu: Gpu, arrays: Mapping[str, ArrayArgument], is_copy: bool) -> 
 
 
 def _device_array(gpu: Gpu, argument: ArrayArgument, is_copy: bool) -> Any:
-    contents, given = argument.contents, argument.device
+    contents = argument.contents
+    given = argument.device
     if given is not None and _is_usable_in_place(given) and not is_copy:
         return given
     on_host = (
@@ -148,7 +151,8 @@ def _device_array(gpu: Gpu, argument: ArrayArgument, is_copy: bool) -> Any:
 
 def _as_declared(array: Any, argument: ArrayArgument) -> Any:
     """The flat integers that carry a type such as bfloat16 would give a baseline the wrong arithmetic."""
-    name, contents = argument.parameter.name, argument.contents
+    name = argument.parameter.name
+    contents = argument.contents
     try:
         return (array if array.dtype == contents.dtype else array.view(contents.dtype)).reshape(contents.shape)
     except (TypeError, ValueError) as error:

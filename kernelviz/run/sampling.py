@@ -69,7 +69,8 @@ class Pattern(NamedTuple):
         repeats = (extent - 2 * self.ends) // self.period
         if repeats < 2:
             return [(range(extent), 1)]
-        head, tail = range(self.ends), range(self.ends + repeats * self.period, extent)
+        head = range(self.ends)
+        tail = range(self.ends + repeats * self.period, extent)
         parts = [(head, 1), (range(self.ends, self.ends + self.period), repeats), (tail, 1)]
         return [(positions, times) for positions, times in parts if positions]
 
@@ -111,7 +112,8 @@ def sample_blocks(launch: Launch, cost: Cost, budget: float, patterns: Sequence[
         return exact
     if cost.fits(launch, launch.blocks, budget):
         return whole
-    clusters, together = 1, launch.blocks_together
+    clusters = 1
+    together = launch.blocks_together
     while 2 * clusters * together * launch.threads <= _SAMPLE_THREADS:
         if not cost.fits(launch, 2 * clusters * together, budget):
             break
@@ -166,7 +168,8 @@ def _divided(launch: Launch, group: Group, count: int) -> list[Group]:
 
 def _blocks_at(launch: Launch, places: Sequence[Sequence[int]]) -> Sequence[int]:
     """The blocks of the clusters at these (x, y, z). Without clusters, those are the blocks' own positions."""
-    (width, height, _), (across, down, deep) = launch.grid, launch.cluster
+    (width, height, _) = launch.grid
+    (across, down, deep) = launch.cluster
     return with_teammates(launch, sorted({(z * deep * height + y * down) * width + x * across for x, y, z in places}))
 
 
@@ -183,9 +186,11 @@ def reach_of(program: Program, arguments: Arguments, budget: float, block_budget
 
     Raises KernelFault on a finding, and SimulationLimitError if one block takes more than `block_budget`.
     """
-    launches, position = program.launches(scalars_of(arguments)), 0
+    launches = program.launches(scalars_of(arguments))
+    position = 0
     while True:
-        launch, cost = launches[position], measure_cost(program, arguments, position, block_budget)
+        launch = launches[position]
+        cost = measure_cost(program, arguments, position, block_budget)
         sample = sample_blocks(launch, cost, budget)
         if len(sample.blocks) < launch.blocks:  # it stays a sample however large it is, so keep it quick
             enough = max(QUICK_BUDGET, cost.of(launch, _ENOUGH_BLOCKS * launch.blocks_together))

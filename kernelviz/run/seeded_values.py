@@ -53,7 +53,9 @@ class _Indexing:
     @property
     def values(self) -> Interval:
         """The elements' values that keep the index on its axis, or within its part of a flat array."""
-        shape, factor, offset = self.memory.shape, self.term.factor, self.use.form.constant
+        shape = self.memory.shape
+        factor = self.term.factor
+        offset = self.use.form.constant
         rows = [self.memory.element_size * math.prod(shape[axis:]) for axis in range(len(shape))]
         whole = self.memory.element_size * math.prod(shape)
         span = min((step for step in (*rows, *self.steps) if factor < step < whole), default=whole)
@@ -174,7 +176,8 @@ def _is_due_to_values(
     finding: Finding, indexing: _Indexing, together: Sequence[_Indexing], source: SeededRandom
 ) -> bool:
     """Whether other values of an array that is used directly as an index could be free of the finding."""
-    factor, memory = indexing.term.factor, indexing.memory
+    factor = indexing.term.factor
+    memory = indexing.memory
     if factor in indexing.steps:  # such as `X[starts[t] + j]`, where the range of `starts` is not that of an axis
         return True
     if finding.kind == "out-of-bounds":

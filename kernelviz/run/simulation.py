@@ -139,7 +139,8 @@ def write_back(trace: Trace, arguments: Arguments) -> None:
 @contextmanager
 def progress_bar(description: str) -> Iterator[None]:
     """Show a bar if the simulations in this block take more than a few seconds."""
-    started, bar = monotonic(), None
+    started = monotonic()
+    bar = None
     with ExitStack() as stack:
 
         def show(share: float) -> None:

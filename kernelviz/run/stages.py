@@ -63,7 +63,8 @@ class StageInputs:
     ) -> None:
         assert program.module
         self._is_compared = is_compared
-        self._program, self._arrays = program, arrays_of(arguments)
+        self._program = program
+        self._arrays = arrays_of(arguments)
         self._reference = Reference(input_sources(arguments), has_bounds=False)
         self._values = budget * sampling.VALUES_PER_STEP
         self._values_of_each = self._values / len(program.module.functions)
@@ -83,7 +84,8 @@ class StageInputs:
         return {name: ArrayArgument(self._arrays[name].parameter, source) for name, source in contents.items()}
 
     def _computed(self, buffer: Buffer) -> ArraySource:
-        dtype, each = buffer.dtype.numpy, values_per_element(buffer)
+        dtype = buffer.dtype.numpy
+        each = values_per_element(buffer)
         if each <= _CHEAP_ELEMENT or _values_of_whole(buffer) <= self._values:
             return _FromReference(dtype, buffer.shape, self._reference, buffer)
         spare = self._values_of_each - _VALUES_PER_LOOKUP * _tree_size(buffer, (), lambda _: 1)
@@ -161,10 +163,15 @@ def sampled_stages(program: Program, arguments: Arguments, budget: float, *, is_
     With `is_limited`, a block that would take much longer has its sums cut short, or raises SimulationLimitError.
     """
     assert program.module
-    launches, inputs = program.module.launches, StageInputs(program, arguments, budget, is_compared=True)
-    share, stages, least_work = budget / len(launches), [], 0.0
+    launches = program.module.launches
+    inputs = StageInputs(program, arguments, budget, is_compared=True)
+    share = budget / len(launches)
+    stages = []
+    least_work = 0.0
     for position, launch in enumerate(launches):
-        own, note, full_cost = program, "", _cost(program, position)
+        own = program
+        note = ""
+        full_cost = _cost(program, position)
         is_slow = full_cost.of_smallest_sample(launch) > share * sampling.PATIENCE
         if is_limited and is_slow and (shortened := _with_short_sums(program, position, share)):
             own = shortened
@@ -172,7 +179,8 @@ def sampled_stages(program: Program, arguments: Arguments, budget: float, *, is_
                 f"A block of {launch.name} would take long to check, so its sums were cut to at most "
                 f"{shortened.longest_reduction:,} terms."
             )
-        cost, own_launch = _cost(own, position), own.launches({})[position]
+        cost = _cost(own, position)
+        own_launch = own.launches({})[position]
         least_work += cost.of_smallest_sample(own_launch)
         if is_limited and least_work > sampling.LONG_BUDGET:
             can_wait = full_cost.of_smallest_sample(launch) <= pace.MAX_WORK
@@ -194,8 +202,10 @@ def _function(program: Program, position: int) -> Function:
 
 def _cost(program: Program, position: int) -> Cost:
     assert program.module
-    function, launch = program.module.functions[position], program.module.launches[position]
-    output, partial_sums = function.output, _partial_sums(program, function)
+    function = program.module.functions[position]
+    launch = program.module.launches[position]
+    output = function.output
+    partial_sums = _partial_sums(program, function)
     values = _values_of_whole(output, function.parameters)
     if values > sampling.BUDGET * sampling.VALUES_PER_STEP:  # NumPy does not keep the elements of so large a tensor
         values = output.size * values_per_element(output, function.parameters)
@@ -228,7 +238,8 @@ def _partial_sums(program: Program, function: Function) -> list[Buffer]:
 def _with_short_sums(program: Program, position: int, budget: float) -> BuiltProgram | None:
     """The same steps on sums that are short enough for two blocks of a launch to fit `budget`."""
     assert isinstance(program, BuiltProgram)
-    launch, longest = program.module.launches[position], program.longest_reduction
+    launch = program.module.launches[position]
+    longest = program.longest_reduction
     if longest <= _SHORTEST_SUM:
         return None
     excess = _cost(program, position).of_smallest_sample(launch) / budget

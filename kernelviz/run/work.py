@@ -40,7 +40,8 @@ def work_of_call(program: Program, arguments: Arguments) -> Work:
 
 
 def _flops_of(buffer: Buffer) -> int:
-    definition, per_element = definition_of(buffer), 0
+    definition = definition_of(buffer)
+    per_element = 0
     if reduction := definition.reduction:
         per_element = terms_per_element(buffer) * (len(_operations(reduction.source)) + reduction.dtype.is_float)
     return math.prod(map(int, buffer.shape)) * (per_element + len(_operations(definition.body)))

@@ -33,8 +33,10 @@ from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.ticks import TOP, add_axis_names, add_column_ticks, add_row_ticks
 from kernelviz.sim.machine.lanes import Array, coordinates, coordinates_text
 
-_WIDTH, _MAX_HEIGHT = 300, 150
-_WARPS_PER_ROW, _CHIP = 16, 16
+_WIDTH = 300
+_MAX_HEIGHT = 150
+_WARPS_PER_ROW = 16
+_CHIP = 16
 
 
 class Activity(NamedTuple):
@@ -66,7 +68,8 @@ def block_panel(
     faulty: Collection[int] = (),
 ) -> Panel:
     """The threads along `axis` are lit. `marked` threads touch the chosen element, and `faulty` ones have findings."""
-    shape, threads = launch.block, launch.threads
+    shape = launch.block
+    threads = launch.threads
     panel = Panel(f"Block {coordinates_text(selection.block, launch.grid)}", _caption(launch, activity), _WIDTH)
     places, width, height = _lay_out(panel, shape, axis)
     busy = activity.is_busy.tolist() if activity else [True] * threads
@@ -112,7 +115,8 @@ def block_panel(
 
 
 def _caption(launch: Launch, activity: Activity | None) -> str:
-    threads, warps = launch.threads, warps_in(launch.threads)
+    threads = launch.threads
+    warps = warps_in(launch.threads)
     caption = f"{shape_text(launch.block)} thread{'s' * (threads > 1)} in {counted(warps, 'warp')}"
     if threads % WARP_SIZE:
         caption += f"{', the last' * (warps > 1)} with {threads % WARP_SIZE} of its 32 lanes"
@@ -125,7 +129,8 @@ def _marks(
 ) -> dict[int, Mark]:
     marks: dict[int, Mark] = {}
     if axis in THREAD_AXES:
-        dimension, start = THREAD_AXES.index(axis), selection.thread or (selection.warp or 0) * WARP_SIZE
+        dimension = THREAD_AXES.index(axis)
+        start = selection.thread or (selection.warp or 0) * WARP_SIZE
         stride = math.prod(shape[:dimension])
         first = start - coordinates(start, shape)[dimension] * stride
         marks = dict.fromkeys(range(first, first + stride * shape[dimension], stride), "axis")
@@ -157,7 +162,8 @@ def _lay_out(panel: Panel, shape: Dim3, axis: str | None) -> _Layout:
 def _lay_out_layers(panel: Panel, shape: Dim3, axis: str | None) -> _Layout:
     """A tile for each z, as many across as gives the largest cells."""
     x, y, z = shape
-    gap, heading = 8, 13
+    gap = 8
+    heading = 13
 
     def cell_for(across: int) -> float:
         down = -(-z // across)

@@ -23,8 +23,13 @@ from kernelviz.scenes.traffic import count_text, waste
 from kernelviz.sim.record.counters import Request
 from kernelviz.sweeps.counting import can_rank, count_accesses, with_levelled_counts
 
-_WIDTH, _LEFT, _BAR, _ROW = 470, 135, 215, 25
-_DIFF_WIDTH, _DIFF_ROW, _DIFF_LINES = 880, 14, 80
+_WIDTH = 470
+_LEFT = 135
+_BAR = 215
+_ROW = 25
+_DIFF_WIDTH = 880
+_DIFF_ROW = 14
+_DIFF_LINES = 80
 _FILLS = {"A": "#e69f00", "B": ACCENT}
 _WORTH_SAYING = 1.1  # as a ratio
 _REASONS_GIVEN = 4
@@ -106,7 +111,8 @@ def _verdict(a: Timing | None, b: Timing | None) -> tuple[str, str]:
     times = f"On {a.device}, A took {a.median_ms:.3g} ms and B {b.median_ms:.3g} ms."
     if abs(a.median_ms - b.median_ms) <= max(a.spread_ms, b.spread_ms, 0.01 * a.median_ms):
         return "Kernels A and B are as fast as each other", f"{times} That is within the noise."
-    pace, ratio = "faster" if b.median_ms < a.median_ms else "slower", _ratio(a.median_ms, b.median_ms)
+    pace = "faster" if b.median_ms < a.median_ms else "slower"
+    ratio = _ratio(a.median_ms, b.median_ms)
     return (
         f"Kernel B is {ratio:.3g}× {pace} than kernel A",
         f"{times} These are the largest differences in what they do.",
@@ -172,7 +178,8 @@ def _conflict_factor(profile: Profile) -> float:
 
 def _why_more_sectors(more: _Side, less: _Side, ratio: float) -> str:
     """Sectors are requests times the sectors of each, so one of the two has grown, or both."""
-    many, few = more.profile.sectors_per_request, less.profile.sectors_per_request
+    many = more.profile.sectors_per_request
+    few = less.profile.sectors_per_request
     if not (many and few):
         return ""
     text = f" It makes {_times(ratio * few / many)} requests." * (ratio * few / many >= _WORTH_SAYING)
@@ -186,7 +193,8 @@ def _wasteful(side: _Side, space: str) -> str:
     request = side.profile.worst.get(space)
     if not request or request.cost == request.least_cost:
         return ""
-    site, cost = request.site, f"{counted(request.cost, unit_of(space))} where {request.least_cost} would do"
+    site = request.site
+    cost = f"{counted(request.cost, unit_of(space))} where {request.least_cost} would do"
     return f" On its line {site.line}, a warp's {site.op} of {site.buffer}[…] takes {cost}."
 
 
@@ -213,10 +221,12 @@ def _measures_panel(a: Profile, b: Profile) -> Panel:
     )
     panel = Panel("Side by side", caption, _WIDTH)
     for measure in (measure for measure in measures if measure.a or measure.b):
-        top, longest = panel.height, max(measure.a or 0, measure.b or 0) or 1
+        top = panel.height
+        longest = max(measure.a or 0, measure.b or 0) or 1
         panel.texts.append(Text(_LEFT - 8, top + 10, measure.name, "end", "plain"))
         for y, side, value, profile in ((top, "A", measure.a, a), (top + 10, "B", measure.b, b)):
-            text, length = "–" if value is None else measure.layout.format(value), (value or 0) / longest * _BAR
+            text = "–" if value is None else measure.layout.format(value)
+            length = (value or 0) / longest * _BAR
             if measure.is_counted and value is not None:
                 text = count_text(value, profile.uncertainty)
             panel.boxes.append(Box(_LEFT, y, max(length, 1.5), 10, _FILLS[side], tip=f"{side}, {measure.name}: {text}"))

@@ -29,7 +29,9 @@ from kernelviz.scenes.screen import KEEPS_COLOUR, ScreenFigure
 
 _DPI = 96
 _POINTS_PER_PIXEL = 72 / _DPI
-_MARGIN, _GAP, _LINE = 4, 20, 15
+_MARGIN = 4
+_GAP = 20
+_LINE = 15
 _ROW_GAP = 10
 _LIFT = "#ffffff99"  # lost on a white page, and light enough under dark ink on a dark one
 _INK, _MUTED = "#1c2026", "#626a75"
@@ -143,7 +145,8 @@ def _wrapped_text(text: str, panel: Panel) -> list[str]:
 
 
 def _draw_panel(ax: Axes, panel: Panel) -> None:
-    boxes, lines = list(panel.boxes), list(panel.lines)
+    boxes = list(panel.boxes)
+    lines = list(panel.lines)
     for row, entries in enumerate(_legend_rows(panel)):
         y = panel.height + 16 + row * (_LINE + 2)
         for x, entry in entries:
@@ -223,7 +226,8 @@ def _inset(box: Box) -> Box:
 
 
 def _segments(line: Line) -> list[list[tuple[float, float]]]:
-    start, tip = complex(line.x1, line.y1), complex(line.x2, line.y2)
+    start = complex(line.x1, line.y1)
+    tip = complex(line.x2, line.y2)
     paths = [[start, tip]]
     if "arrow" in line.style:
         back = (start - tip) / abs(start - tip) * 5

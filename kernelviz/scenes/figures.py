@@ -113,7 +113,8 @@ def plot_memory(
     or "atomic") narrow the choice. Of a kernel, the first block of each launch is simulated.
     """
     if isinstance(source, Trace):
-        text, launches = source.source, source.launches
+        text = source.source
+        launches = source.launches
         found = dict.fromkeys(_most_wasteful_in(source), launches[0] if len(launches) == 1 else None)
     else:
         kernel = _as_kernel(source, "plot_memory")
@@ -158,7 +159,8 @@ def plot_pipeline(kernel: Kernel | Schedule, launch: int = -1) -> Figure:
 def plot_limits(kernel: Kernel | Schedule, device: str | None = None, launch: int = -1) -> Figure:
     """Each extent against its limit, and the occupancy on `device` with what limits it."""
     built = _as_kernel(kernel, "plot_limits", device)
-    position, target = position_in(launch, len(built.launches), "launch"), _device_of(built, device)
+    position = position_in(launch, len(built.launches), "launch")
+    target = _device_of(built, device)
     usage = compiled_usage(built, position, estimating_device(target, built))
     return as_figure(LinkedViews(built, Selection(position)).limit_panels(usage, target))
 

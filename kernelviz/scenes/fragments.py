@@ -28,8 +28,13 @@ _SHARED_LINES = (
 )
 _CALLS_SHOWN = 6
 _REGISTER_COLOURS = tuple(WARP_COLOURS[n] for n in (0, 1, 3, 7, 5, 2, 4, 6))  # the first four are the least alike
-_CELL, _ROW, _TICKS, _HEAD = 17, 16, 18, 32
-_LEAST_WIDTH, _LEAST_MATRIX, _ENTRY = NARROW_WIDTH, 120, 130
+_CELL = 17
+_ROW = 16
+_TICKS = 18
+_HEAD = 32
+_LEAST_WIDTH = NARROW_WIDTH
+_LEAST_MATRIX = 120
+_ENTRY = 130
 _MATRIX, _ROW_NAME, _BANKS = 208, 44, 34  # widths in the picture of ldmatrix
 
 
@@ -45,7 +50,8 @@ class Warp:
         return slice((self.number or 0) * WARP_SIZE, ((self.number or 0) + 1) * WARP_SIZE)
 
     def box(self, place: tuple[float, float, float, float], lane: int, colour: str, tip: str) -> Box:
-        thread, is_chosen = self.threads.start + lane, lane == self.lane
+        thread = self.threads.start + lane
+        is_chosen = lane == self.lane
         fill = colour if self.lane is None or is_chosen else pale(colour)
         pick = None if self.number is None else f"thread {thread}"
         return Box(*place, fill, str(lane), tip, thread, pick, "chosen" if is_chosen else "")
@@ -71,7 +77,8 @@ def tile_call_panels(
 
 def instruction_panel(name: str, dtype: str, lane: int | None) -> Panel:
     """For an instruction by its name, with no kernel."""
-    wanted, warp = re.sub(r"\s|\.sync|\.aligned", "", name.lower()), Warp(lane=lane)
+    wanted = re.sub(r"\s|\.sync|\.aligned", "", name.lower())
+    warp = Warp(lane=lane)
     if found := re.fullmatch(r"ldmatrix(?:\.x([124]))?(\.trans)?", wanted):
         return ldmatrix_panel(int(found[1] or 4), bool(found[2]), warp)
     if dtype not in INPUTS:
@@ -113,7 +120,8 @@ def _multiplication(what: Multiplication, warp: Warp, call: MultiplyCall | None,
         if sign:
             gap = text_width(sign, 10.5) + 14
             if x + gap + ticks + width + 4 > room:
-                x, top = 0, panel.height + 8
+                x = 0
+                top = panel.height + 8
             panel.texts.append(Text(x + gap / 2 + 4, top + _HEAD + tallest / 2, sign, "middle", "plain"))
             x += gap
         x += ticks
@@ -146,7 +154,9 @@ def _runs(fragment: Fragment, lane: int) -> list[tuple[int, int, str]]:
 def _add_matrix(
     panel: Panel, fragment: Fragment, warp: Warp, values: Array | None, cell: tuple[float, float, float, float]
 ) -> None:
-    (x, y, width, height), (rows, columns), run = cell, fragment.extents, fragment.per_register
+    (x, y, width, height) = cell
+    (rows, columns) = fragment.extents
+    run = fragment.per_register
     across, down = (1, run) if fragment.role == "b" else (run, 1)
     for lane in range(WARP_SIZE):
         for register, (row, column, name) in enumerate(_runs(fragment, lane)):
@@ -164,11 +174,13 @@ def _add_matrix(
 
 def _add_holdings(panel: Panel, fragment: Fragment, lane: int, at: tuple[float, float], width: float) -> float:
     """List one lane's registers, which is also the key to the colours. Gives the y under the list."""
-    (x, y), columns = at, max(1, int(width // _ENTRY))
+    (x, y) = at
+    columns = max(1, int(width // _ENTRY))
     rows = -(-fragment.registers // columns)
     panel.texts.append(Text(x, y, f"Lane {lane}'s registers", "start", "plain"))
     for register, (_, _, name) in enumerate(_runs(fragment, lane)):
-        left, middle = x + register // rows * _ENTRY, y + (register % rows + 1) * _ROW + 2
+        left = x + register // rows * _ENTRY
+        middle = y + (register % rows + 1) * _ROW + 2
         panel.boxes.append(Box(left, middle - 6, 20, 13, _colour(register), f"r{register}", f"register {register}"))
         panel.texts.append(Text(left + 25, middle, name, "start", "code"))
     return y + (rows + 0.5) * _ROW + 2
@@ -198,14 +210,16 @@ def _ldmatrix(
     for matrix in range(count):
         if matrix and matrix % per_row == 0:
             top = panel.height + 10
-        x, colour = matrix % per_row * _MATRIX, _colour(matrix)
+        x = matrix % per_row * _MATRIX
+        colour = _colour(matrix)
         panel.texts += [
             Text(x + _ROW_NAME - 10, top + 9, f"into register {matrix}", "start", "plain"),
             Text(x + 12, top + _HEAD - 7, "gives"),
             Text(x + _ROW_NAME - 10, top + _HEAD - 7, "receive", "start"),
         ]
         for row in range(8):
-            lane, y = 8 * matrix + row, top + _HEAD + row * _ROW
+            lane = 8 * matrix + row
+            y = top + _HEAD + row * _ROW
             target = _element_name(call, offsets[lane], shape) if call and offsets else f"row {row}"
             panel.boxes.append(
                 warp.box((x, y, 24, _ROW), lane, "#b8bfc9", f"lane {lane} gives the address of {target}")

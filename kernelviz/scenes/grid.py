@@ -25,7 +25,8 @@ from kernelviz.scenes.scene import (
 from kernelviz.scenes.ticks import TOP, add_axis_names, add_column_ticks, add_row_ticks
 from kernelviz.sim.machine.lanes import coordinates, coordinates_text, place_in_cluster
 
-_WIDTH, _MAX_HEIGHT = 180, 170
+_WIDTH = 180
+_MAX_HEIGHT = 170
 _PER_ROW = 10
 _ROW_WORDS = {6: "six", 7: "seven", 8: "eight", 9: "nine", 10: "ten"}
 _SAME_CLUSTER = GREY + "88"
@@ -47,7 +48,8 @@ def unknown_panel(title: str, extents: Extents, what: str) -> Panel:
 
 def grid_panel(launch: Launch, block: int, axis: str | None = None, faulty: Collection[int] = ()) -> Panel:
     """The blocks along `axis` from the chosen one are lit. `faulty` blocks have findings."""
-    grid, chosen = launch.grid, coordinates(block, launch.grid)
+    grid = launch.grid
+    chosen = coordinates(block, launch.grid)
     total = f" = {launch.blocks:,}" if launch.blocks not in grid else ""
     panel = Panel("Grid", f"{shape_text(grid)}{total} block{'s' * (launch.blocks > 1)}", _WIDTH)
     fixed = [d for d in range(3) if BLOCK_AXES[d] != axis]
@@ -59,14 +61,16 @@ def grid_panel(launch: Launch, block: int, axis: str | None = None, faulty: Coll
             continue
         is_lit = all(coordinates(number, grid)[d] == chosen[d] for d in fixed)
         fill = ACCENT if number == block else pale(ACCENT) if is_lit else NEUTRAL
-        tip, pick = f"block {coordinates_text(number, grid)}", f"block {number}"
+        tip = f"block {coordinates_text(number, grid)}"
+        pick = f"block {number}"
         label = ""
         if launch.cluster != ONE_BLOCK:
             cluster, rank = place_in_cluster(number, grid, launch.cluster)
             tip += f": {_place_text(launch, number)}"
             panel.lines += _cluster_edges(launch, number, x, y, cell)
             if cluster == own_cluster:
-                fill, label = fill if is_lit else _SAME_CLUSTER, if_it_fits(str(rank), cell, cell)
+                fill = fill if is_lit else _SAME_CLUSTER
+                label = if_it_fits(str(rank), cell, cell)
         panel.boxes.append(Box(x, y, cell, cell, fill, label, tip, None, pick, "alert" if number in faulty else ""))
     panel.legend.append(LegendEntry("the block shown", (ACCENT,)))
     if launch.cluster != ONE_BLOCK:
@@ -156,7 +160,9 @@ def _layers_shown(extent: int, chosen: int, cluster: int) -> list[int]:
 
 def _lay_out_layers(panel: Panel, launch: Launch, block: int, axis: str | None) -> _Places:
     """Two layers to a row."""
-    grid, gap, heading = launch.grid, 12, 16
+    grid = launch.grid
+    gap = 12
+    heading = 16
     layers = _layers_shown(grid[2], coordinates(block, grid)[2], launch.cluster[2])
     rows, columns = _rows_and_columns(launch, block, 6)
     pitch = (_WIDTH + gap) / 2

@@ -17,8 +17,12 @@ from kernelviz.hardware.warp import warps_in
 from kernelviz.scenes.scene import ACCENT, ALERT, CLEAR, GREY, NEUTRAL, Box, LegendEntry, Panel, Text, pale
 from kernelviz.sweeps.estimates import default_device
 
-_WIDTH, _ROW, _LEFT, _BAR = 430, 19, 112, 160
-_SLOT, _SLOTS_PER_ROW = 19, 16
+_WIDTH = 430
+_ROW = 19
+_LEFT = 112
+_BAR = 160
+_SLOT = 19
+_SLOTS_PER_ROW = 16
 
 
 class Usage(NamedTuple):
@@ -74,7 +78,8 @@ def attributes_panel(launch: Launch, usage: Usage, device: Device | None, gpu: D
     `device` is the one that was chosen, if any, and `gpu` the one that `usage` was counted for.
     """
     bounds = launch.bounds
-    rows, notes = list[tuple[str, int, int]](), list[str]()
+    rows = list[tuple[str, int, int]]()
+    notes = list[str]()
     is_alert = False
     if bounds.threads and (bounds.threads != launch.threads or bounds.min_blocks):
         rows.append(("threads in a block", launch.threads, bounds.threads))
@@ -152,7 +157,8 @@ def _about_the_grid(usage: Usage, device: Device, blocks: int) -> str:
 
 def occupancy_panel(usage: Usage, device: Device, blocks: int | None = None) -> Panel:
     """The title has what could fit. A grid of `blocks` may be too small for that, and the picture has what it fills."""
-    fit, warps = usage.occupancy(device), warps_in(usage.threads)
+    fit = usage.occupancy(device)
+    warps = warps_in(usage.threads)
     resident = fit.blocks_per_sm
     if blocks is not None:
         resident = min(resident, -(-blocks // device.multiprocessors))
@@ -172,7 +178,8 @@ def occupancy_panel(usage: Usage, device: Device, blocks: int | None = None) -> 
 
     panel.texts.append(Text(_LEFT - 8, _SLOT / 2, f"{device.warps_per_sm} warp slots", "end", "plain"))
     for slot in range(device.warps_per_sm):
-        block, (row, column) = slot // warps, divmod(slot, _SLOTS_PER_ROW)
+        block = slot // warps
+        (row, column) = divmod(slot, _SLOTS_PER_ROW)
         place = (_LEFT + column * _SLOT, row * (_SLOT - 4), _SLOT, _SLOT - 4)
         if block < resident:
             fill = (ACCENT + "aa", pale(ACCENT))[block % 2]

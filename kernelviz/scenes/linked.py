@@ -37,7 +37,8 @@ from kernelviz.sim.machine.lanes import coordinates_text
 from kernelviz.sim.record.counters import Request
 from kernelviz.sim.record.first_block import ShuffleStep
 
-_TENSORS_SHOWN, _REQUESTS_SHOWN = 8, 4
+_TENSORS_SHOWN = 8
+_REQUESTS_SHOWN = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +130,11 @@ class LinkedViews:
 
     def launch_panels(self) -> list[Panel]:
         """The grid and the block. An extent that is still an expression is shown as one."""
-        launch, selection, axis = self.launch, self.selection, self.axis
-        of_grid, of_block = replace(launch, block=(1, 1, 1)), replace(launch, grid=(1, 1, 1))
+        launch = self.launch
+        selection = self.selection
+        axis = self.axis
+        of_grid = replace(launch, block=(1, 1, 1))
+        of_block = replace(launch, grid=(1, 1, 1))
         named = [pair for finding in self._own_findings() for pair in finding.threads]
         faulty = [thread for block, thread in named if block == selection.block]
         return [
@@ -165,11 +169,14 @@ class LinkedViews:
     def memory_panels(self) -> list[Panel]:
         if not self.study:
             return []
-        totals, line, warp = self.study.totals, self.line, self.selection.warp
+        totals = self.study.totals
+        line = self.line
+        warp = self.selection.warp
         if not totals:
             return [Panel("Memory", "This block uses neither global nor shared memory.", 600)]
         block = coordinates_text(self.selection.block, self.launch.grid)
-        panels, spaces = [], set()
+        panels = []
+        spaces = set()
         for request in self.requests:
             panel = memory_panel(request, block, None, self.selection.thread, request.site.space not in spaces)
             panels.append(panel)
@@ -193,14 +200,16 @@ class LinkedViews:
     def fragment_panels(self) -> list[Panel]:
         if not (self.study and self.study.tile_calls):
             return []
-        thread, shapes = self.selection.thread, {one.buffer: one.shape for one in self.touches}
+        thread = self.selection.thread
+        shapes = {one.buffer: one.shape for one in self.touches}
         warp = Warp(self.selection.warp or 0, None if thread is None else thread % WARP_SIZE)
         return tile_call_panels(self.study.tile_calls, warp, shapes, self.selection.line)
 
     def _shuffle_panels(self) -> list[Panel]:
         if not (self.study and self.study.shuffles):
             return []
-        step, block = self.selection.step, coordinates_text(self.selection.block, self.launch.grid)
+        step = self.selection.step
+        block = coordinates_text(self.selection.block, self.launch.grid)
         first = (step or 0) // STEPS_SHOWN * STEPS_SHOWN
         return [shuffle_panel(self.study.shuffles, self.selection.warp or 0, block, first, step)]
 
@@ -225,7 +234,8 @@ class LinkedViews:
             return Activity(footprint.busy, np.bincount(footprint.threads, minlength=threads), footprint.is_complete)
         if not self.study:
             return None
-        is_busy, writes = np.zeros(threads, bool), np.zeros(threads, np.int64)
+        is_busy = np.zeros(threads, bool)
+        writes = np.zeros(threads, np.int64)
         for one in self.study.touches:
             is_busy[one.threads] = True
             if one.is_write and one.space == "global":

@@ -12,11 +12,13 @@ from kernelviz.scenes.code import COLOURS, Pieces, highlighted_lines
 from kernelviz.scenes.scene import ACCENT, ALERT, NARROW_WIDTH, Box, Panel, Text, text_width, wrapped
 from kernelviz.scenes.traffic import MarginNote
 
-_ROW, _LEFT = 14, 30
+_ROW = 14
+_LEFT = 30
 _HANG = 4  # the further indent of a line's later rows
 _MOST_ROWS = 12  # of one line
 _CHARACTER = 6.02  # of the monospace font
-_AFTER_SPACE, _AFTER_MARK = re.compile(r"(?<= )\S"), re.compile(r"(?<=[^\w.]).")
+_AFTER_SPACE = re.compile(r"(?<= )\S")
+_AFTER_MARK = re.compile(r"(?<=[^\w.]).")
 CHANGED = "#e0a800"
 
 
@@ -132,5 +134,6 @@ def _rows_of(line: str, columns: int) -> list[tuple[int, int, int]]:
         )
         stop = next((found[-1] for found in breaks if found), limit)
         rows.append((indent, start, stop))
-        indent, start = min(margin + _HANG, columns // 3), stop
+        indent = min(margin + _HANG, columns // 3)
+        start = stop
     return rows if len(rows) == _MOST_ROWS else [*rows, (indent, start, len(line))]

@@ -24,10 +24,13 @@ from kernelviz.scenes.scene import (
 )
 from kernelviz.sim.record.counters import Request
 
-_LEFT, _CELL, _ROW = 56, 14, 16
+_LEFT = 56
+_CELL = 14
+_ROW = 16
 _SPAN = WARP_SIZE * _CELL
 _WIDTH = _LEFT + _SPAN + 2
-_LANES_TOP, _MEMORY_TOP = 4, 56
+_LANES_TOP = 4
+_MEMORY_TOP = 56
 _SECTOR_HEIGHT = 84
 _QUOTED_ROWS = 5
 _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
@@ -77,7 +80,8 @@ def memory_panel(
 
 def wavefronts_of(request: Request) -> list[Users]:
     """The request's wavefronts in turn, by the address of each word. Each takes at most one word from a bank."""
-    unit, group = max(request.size, BANK_BYTES), _lanes_in_phase(request)
+    unit = max(request.size, BANK_BYTES)
+    group = _lanes_in_phase(request)
     wavefronts: list[Users] = []
     for first in range(0, WARP_SIZE, group):
         queues: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)
@@ -93,12 +97,15 @@ def _lanes_in_phase(request: Request) -> int:
 
 def _add_banks(panel: Panel, request: Request) -> dict[int, float]:
     """Returns where each active lane's arrow ends."""
-    wavefronts, unit, colour = wavefronts_of(request), max(request.size, BANK_BYTES), warp_colour(request.warp)
+    wavefronts = wavefronts_of(request)
+    unit = max(request.size, BANK_BYTES)
+    colour = warp_colour(request.warp)
     panel.footer = _about_banks(request)
     width, height = unit // BANK_BYTES * _CELL, min(_ROW, max(4.5, 96 / len(wavefronts)))
     panel.texts += [_margin(_MEMORY_TOP + 8, "banks")]
     panel.texts += [Text(_LEFT + (bank + 0.5) * _CELL, _MEMORY_TOP + 8, str(bank)) for bank in range(BANKS)]
-    targets, y = {}, _MEMORY_TOP + 16.0
+    targets = {}
+    y = _MEMORY_TOP + 16.0
     for number, served in enumerate(wavefronts):
         if height >= 10 or number % 4 == 3 or number == 0:
             panel.texts.append(Text(_LEFT - 8, y + height / 2, f"pass {number + 1}", "end"))
@@ -140,13 +147,16 @@ def _about_banks(request: Request) -> str:
 
 def _add_sectors(panel: Panel, request: Request) -> dict[int, float]:
     """Each sector is a column of the same height, so the area drawn is the bytes moved."""
-    users, sectors = _users(request, request.size), sorted(_users(request, SECTOR_BYTES))
-    panel.footer, colour = _about_sectors(request, users), warp_colour(request.warp)
+    users = _users(request, request.size)
+    sectors = sorted(_users(request, SECTOR_BYTES))
+    panel.footer = _about_sectors(request, users)
+    colour = warp_colour(request.warp)
     jumps = [after - before > SECTOR_BYTES for before, after in itertools.pairwise(sectors)]
     gaps = [min(14, 76 / len(jumps)) if is_jump else 1 for is_jump in jumps]
     width, scale = min(36, (_SPAN - sum(gaps)) / len(sectors)), _SECTOR_HEIGHT / SECTOR_BYTES  # pixels for a byte
     left, bottom = _LEFT + (_SPAN - width * len(sectors) - sum(gaps)) / 2, _MEMORY_TOP + _SECTOR_HEIGHT
-    targets, label_end = {}, 0.0
+    targets = {}
+    label_end = 0.0
     for number, sector in enumerate(sectors):
         x = left + number * width + sum(gaps[:number])
         if number and jumps[number - 1]:
@@ -196,11 +206,13 @@ def _about_sectors(request: Request, users: Users) -> str:
 
 def _add_lanes(panel: Panel, request: Request, targets: Mapping[int, float], chosen: int | None) -> None:
     for lane, address in enumerate(request.addresses):
-        place, thread = (_LEFT + lane * _CELL, _LANES_TOP, _CELL, _ROW), request.warp * WARP_SIZE + lane
+        place = (_LEFT + lane * _CELL, _LANES_TOP, _CELL, _ROW)
+        thread = request.warp * WARP_SIZE + lane
         if lane not in targets:
             panel.boxes.append(Box(*place, NEUTRAL, tip=f"lane {lane} takes no part", mark="cross"))
             continue
-        tip, is_chosen = f"lane {lane}: element {address // request.element_size}", thread == chosen
+        tip = f"lane {lane}: element {address // request.element_size}"
+        is_chosen = thread == chosen
         box = Box(*place, warp_colour(request.warp), str(lane), tip, thread, f"thread {thread}")
         panel.boxes.append(box._replace(mark="chosen") if is_chosen else box)
         start = (place[0] + _CELL / 2, _LANES_TOP + _ROW)
@@ -213,7 +225,9 @@ def _link(request: Request, lanes: list[int]) -> int | None:
 
 def _who_asks(request: Request) -> str:
     active = [(lane, at // request.element_size) for lane, at in enumerate(request.addresses) if at >= 0]
-    verb, (lane, element), size = _VERBS[request.site.op], active[0], request.size
+    verb = _VERBS[request.site.op]
+    (lane, element) = active[0]
+    size = request.size
     what = "element" if size == request.element_size else f"{counted(size, 'byte')} at element"
     if len(active) > 1 and all(other == element for _, other in active):
         return f"every {'active ' * (len(active) < WARP_SIZE)}lane {verb} {what} {element}."

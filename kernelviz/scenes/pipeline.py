@@ -33,7 +33,10 @@ _FILLS: dict[State, str] = {
     "read": "#44bb99",
     "read too early": ALERT + "55",
 }
-_TURN_WIDTH, _ROW_HEIGHT, _HEADING, _BUFFER_GAP = 66, 22, 18, 8
+_TURN_WIDTH = 66
+_ROW_HEIGHT = 22
+_HEADING = 18
+_BUFFER_GAP = 8
 _MAX_STAGES = 32
 _NO_COPIES = "The block starts no asynchronous copy. Give a shared cache some stages: cache_read(..., stages=3)."
 
@@ -57,7 +60,8 @@ def pipeline_panel(log: CopyLog | None, block: str) -> Panel:
     stages = list(_stages(log)) if log else []
     if not log or not stages:
         return Panel("Asynchronous copies", _NO_COPIES, 600)
-    turns, shown = min(log.waits, MAX_TURNS) + 1, stages[:_MAX_STAGES]
+    turns = min(log.waits, MAX_TURNS) + 1
+    shown = stages[:_MAX_STAGES]
     caption = f"Block {block}. A row is a stage of shared memory, and a turn runs from one wait to the next."
     if log.waits > MAX_TURNS:
         caption += f" These are the first {MAX_TURNS} turns."
@@ -72,7 +76,8 @@ def _timeline(caption: str, rows: list[_Row], turns: int, is_narrow: bool) -> Pa
     left = 0 if is_narrow else max(text_width(row.name, 10) for row in rows) + 10
     turn_width = (NARROW_WIDTH - 2) / turns if is_narrow else _TURN_WIDTH
     panel = Panel("Asynchronous copies", caption, max(left + turns * turn_width + 1, 480))
-    y, states = float(_HEADING), set()
+    y = float(_HEADING)
+    states = set()
     for number, row in enumerate(rows):
         if number and rows[number - 1].region is not row.region:
             y += _BUFFER_GAP
@@ -137,7 +142,8 @@ def _spans(log: CopyLog, region: Region, stage: Array, turns: int) -> list[Span]
         doing: list[tuple[State, int | None]] = []
         for event in (event for event in events if event.turn == turn):
             if event.what == "start":
-                group, resting = event.group, "in flight"
+                group = event.group
+                resting = "in flight"
                 doing.append((resting, group))
             elif event.what == "land":
                 resting = "landed" if event.group == group else resting

@@ -147,7 +147,8 @@ def _coloured_parts(artist: Artist) -> Iterator[tuple[Artist, str]]:
 @functools.lru_cache(maxsize=256)
 def _on_any_page(colour: Rgba) -> Rgba:
     """Return dark ink as a mid-tone of its hue, and a nearly white grey as a tint that looks the same on white."""
-    rgb, opacity = np.array(colour[:3]), colour[3]
+    rgb = np.array(colour[:3])
+    opacity = colour[3]
     if _luminance(rgb) > _NEARLY_WHITE and np.ptp(rgb) < 0.1:
         opacity *= (1 - rgb.mean()) / (1 - _MID_GREY.mean())
         rgb = _MID_GREY

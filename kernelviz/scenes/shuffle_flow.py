@@ -34,17 +34,20 @@ class Flow(NamedTuple):
 def flows_of(steps: Sequence[ShuffleStep], threads: range) -> list[Flow]:
     flows: list[Flow] = []
     for number, step in reversed(list(enumerate(steps))):
-        active, sources = step.active[threads], step.source_lane[threads]
+        active = step.active[threads]
+        sources = step.source_lane[threads]
         has_read = active & step.received_is_defined[threads] & (sources < len(threads))
         stores = np.array([thread in step.stores for thread in threads])
         feeds: Literal["next step", "store"] | None = None
         if stores.any():
             stored = [step.stores[t][1] if t in step.stores else step.sent[t] for t in threads]
-            feeds, needed = "store", stores
+            feeds = "store"
+            needed = stores
             found = _explained(step, threads, np.array(stored), stores)
         elif flows:
             after = steps[number + 1]
-            feeds, needed = "next step", flows[-1].is_needed
+            feeds = "next step"
+            needed = flows[-1].is_needed
             found = _explained(
                 step, threads, after.sent[threads], after.active[threads] & after.sent_is_defined[threads]
             )
@@ -60,7 +63,8 @@ def flows_of(steps: Sequence[ShuffleStep], threads: range) -> list[Flow]:
 
 def _explained(step: ShuffleStep, threads: range, following: Array, is_known: Array) -> tuple[Array, bool] | None:
     """The lanes that use their read, and whether they drop what they held. A guarded lane may just keep its value."""
-    held, received = step.sent[threads], step.received[threads]
+    held = step.sent[threads]
+    received = step.received[threads]
     is_known = is_known & step.active[threads] & step.sent_is_defined[threads]
     is_kept = following == held
     operations = (*_OPERATIONS, *_BIT_OPERATIONS) if held.dtype.kind in "iu" else _OPERATIONS

@@ -19,7 +19,11 @@ from kernelviz.scenes.scene import ALERT, GREY, NEUTRAL, Box, LegendEntry, Line,
 
 OPERANDS = range(-1, WARP_SIZE + 1)  # one past each end, where CUDA's rules surprise
 
-_LEFT, _CELL, _ROW, _TOP, _GAP = 40, 14.5, 20, 50, 96
+_LEFT = 40
+_CELL = 14.5
+_ROW = 20
+_TOP = 50
+_GAP = 96
 _WIDTH = _LEFT + WARP_SIZE * _CELL + 2
 _RULES: dict[ShuffleMode, str] = {
     "index": "Every lane reads lane {place} of its {group}.",
@@ -68,7 +72,8 @@ class ShuffleCall:
     @property
     def warp_code(self) -> str:
         """The same exchange with no width: each lane works out the absolute lane."""
-        operand, width = self.operand % WARP_SIZE, self.width
+        operand = self.operand % WARP_SIZE
+        width = self.width
         place = f"lane % {width}" if width < WARP_SIZE else "lane"
         first = f"lane / {width} * {width} + " * (width < WARP_SIZE)
         source = {
@@ -109,7 +114,8 @@ def _mask_panel(call: ShuffleCall, cell: float) -> Panel:
 
 
 def form_panels(call: ShuffleCall) -> list[Panel]:
-    operand, is_narrow = call.operand % WARP_SIZE, call.width < WARP_SIZE
+    operand = call.operand % WARP_SIZE
+    is_narrow = call.width < WARP_SIZE
     group = f"group of {call.width}" if is_narrow else "warp"
     rule = _RULES[call.mode].format(operand=operand, place=operand % call.width, group=group)
     if call.mode == "xor" and operand >= call.width:
@@ -136,7 +142,8 @@ def _form_panel(call: ShuffleCall, title: str, rule: str, code: str, width: int)
         Text(_LEFT - 6, y + _ROW / 2, name, "end", "plain") for name, y in (("holds", _TOP), ("gets", bottom))
     ]
     for lane, (source, result) in enumerate(zip(call.sources(), call.results, strict=True)):
-        x, middle = _LEFT + lane * _CELL, _LEFT + (lane + 0.5) * _CELL
+        x = _LEFT + lane * _CELL
+        middle = _LEFT + (lane + 0.5) * _CELL
         if lane % width == 0:
             panel.texts.append(Text(x + 1, _TOP - 7, f"{'lane ' * (width > 2)}{lane}", "start"))
             panel.lines += [Line(x, _TOP, x, bottom + _ROW, "rule" if width > 1 else "grid")] * (lane > 0)
@@ -155,7 +162,8 @@ def _form_panel(call: ShuffleCall, title: str, rule: str, code: str, width: int)
             panel.boxes.append(Box(x, bottom, _CELL, _ROW, pale(GREY), str(lane), f"lane {lane} keeps its own", lane))
             panel.lines.append(Line(*start, "faint arrow"))
         else:
-            fill, tip = warp_colour(source // call.width), f"lane {lane} gets {source} from lane {source}"
+            fill = warp_colour(source // call.width)
+            tip = f"lane {lane} gets {source} from lane {source}"
             panel.boxes.append(Box(x, bottom, _CELL, _ROW, fill, str(source), tip, source))
             panel.lines.append(Line(*start, "arrow"))
     styles = {line.style for line in panel.lines}

@@ -83,7 +83,8 @@ def shuffle_panel(
         caption += f" Only the block's first {MAX_LOGGED_SHUFFLES:,} shuffles are kept."
     flows = flows_of(steps, threads)
     wide, narrow = (_steps_panel(steps, flows, shown, threads, current, layout) for layout in (_WIDE, _NARROW))
-    wide.title, wide.caption = title, caption
+    wide.title = title
+    wide.caption = caption
     return wide.or_narrow(narrow)
 
 
@@ -99,7 +100,8 @@ def _steps_panel(
     reached = len(steps) if current is None else current
     y: float = _TOP
     for number in shown:
-        step, flow = steps[number], flows[number]
+        step = steps[number]
+        flow = flows[number]
         panel.texts.append(layout.row_name("holds", y))
         if number <= reached or (number == reached + 1 and flows[reached].feeds == "next step"):
             fills = [colour if is_needed else pale(colour) for is_needed in flow.is_needed]
@@ -132,7 +134,8 @@ def _add_call(
     tip = f"step {number}: {SHUFFLE_INTRINSICS[step.mode]} on line {step.line}"
     fill = ACCENT + "1c" if is_current else CLEAR
     panel.boxes.append(Box(0, y, layout.width, layout.gap, fill, tip=tip, pick=f"step {number}"))
-    call, place = _call_text(step, threads), f"step {number}, line {step.line}"
+    call = _call_text(step, threads)
+    place = f"step {number}, line {step.line}"
     place_style: TextStyle = "strong" if is_current else "tick"
     lines: list[tuple[str, TextStyle]] = [(call, "code"), (mask, "tick"), (place, place_style)]
     if layout.is_narrow:
@@ -161,7 +164,8 @@ def _add_reads(panel: Panel, layout: _Layout, step: ShuffleStep, threads: range,
 
 
 def _add_legend(panel: Panel, colour: str, threads: range) -> None:
-    styles, marks = {line.style for line in panel.lines}, {box.mark for box in panel.boxes}
+    styles = {line.style for line in panel.lines}
+    marks = {box.mark for box in panel.boxes}
     panel.legend += [
         LegendEntry("a read", mark="arrow"),
         *[LegendEntry("a read that cannot reach the result", mark="faint arrow")] * ("faint arrow" in styles),
@@ -181,7 +185,8 @@ def _blank_row(layout: _Layout, threads: range, y: float) -> list[Box]:
 
 def _call_text(step: ShuffleStep, threads: range) -> str:
     active = step.active[threads]
-    operands, width = np.unique(step.operand[threads][active]), step.width[threads][active][0]
+    operands = np.unique(step.operand[threads][active])
+    width = step.width[threads][active][0]
     name = SHUFFLE_INTRINSICS[step.mode].removeprefix("__shfl_").removesuffix("sync").rstrip("_") or "lane"
     how = (
         f"{name} {operands[0]}"

@@ -34,7 +34,9 @@ from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.ticks import TOP, add_column_ticks, add_row_ticks
 from kernelviz.sim.machine.lanes import Array, coordinates_text
 
-_MAX_WIDTH, _MIN_WIDTH, _MAX_HEIGHT = 235, 160, 150
+_MAX_WIDTH = 235
+_MIN_WIDTH = 160
+_MAX_HEIGHT = 150
 _MAX_SIDE = 64  # rows and columns drawn
 _MAP = 24  # the side of the map of the whole tensor
 _LEAST_MARK = 9  # the side of a patch of the chosen thread's elements
@@ -46,7 +48,9 @@ def tensor_panel(
     launch: Launch, touches: Touches, selection: Selection, outlined: Collection[int] = (), faulty: Collection[int] = ()
 ) -> Panel:
     """`outlined` elements are those of the request that is drawn, and `faulty` ones have findings."""
-    name, shape, verb = touches.buffer, touches.shape or (1,), "writes" if touches.is_write else "reads"
+    name = touches.buffer
+    shape = touches.shape or (1,)
+    verb = "writes" if touches.is_write else "reads"
     is_chosen = selection.covers(touches.threads)
     count = len(distinct_of(touches.elements[is_chosen]))
     amount = f"{counted(count, 'byte')} of {touches.packs}" if touches.packs else counted(count, "element")
@@ -134,13 +138,16 @@ def _kinds(
     counts = stops - starts
     cell = np.repeat(np.arange(len(drawn)), counts)
     shown = np.arange(len(cell)) + (stops - np.cumsum(counts))[cell]  # the positions of the cells' pairs
-    threads, size, own = touches.threads[shown], len(rows) * len(columns), is_chosen[shown]
+    threads = touches.threads[shown]
+    size = len(rows) * len(columns)
+    own = is_chosen[shown]
     first, last, own_first, own_last = (np.full(size, start) for start in (launch.threads, -1, launch.threads, -1))
     np.minimum.at(first, cell, threads)
     np.maximum.at(last, cell, threads)
     np.minimum.at(own_first, cell[own], threads[own])
     np.maximum.at(own_last, cell[own], threads[own])
-    facts, radices = (counts, first, last + 1, own_first, own_last + 1), (launch.threads + 1,) * 5
+    facts = (counts, first, last + 1, own_first, own_last + 1)
+    radices = (launch.threads + 1,) * 5
     distinct, positions = np.unique(np.ravel_multi_index(facts, radices)[counts > 0], return_inverse=True)
     kinds = [CellKind(_UNTOUCHED, "not this block" if touches.is_complete else "not reached in the simulation")]
     for count, low, stop, own_low, own_stop in np.transpose(np.unravel_index(distinct, radices)).tolist():
@@ -151,7 +158,8 @@ def _kinds(
 
 
 def _kind(launch: Launch, count: int, first: int, last: int, own_first: int, own_last: int) -> CellKind:
-    one, other = thread_names(launch.block)[first], thread_names(launch.block)[last]
+    one = thread_names(launch.block)[first]
+    other = thread_names(launch.block)[last]
     warps = f"warp {first // WARP_SIZE}" if first // WARP_SIZE == last // WARP_SIZE else "several warps"
     tip = f"thread {one}, {warps}" if count == 1 else f"{count} threads from {one} to {other}, {warps}"
     low, high = (thread // WARP_SIZE for thread in ((first, last) if own_last < 0 else (own_first, own_last)))
@@ -160,9 +168,11 @@ def _kind(launch: Launch, count: int, first: int, last: int, own_first: int, own
 
 
 def _lay_out(panel: Panel, touches: Touches, rows: Array, columns: Array, row_length: int) -> Cells:
-    is_flat, starts = len(touches.shape) < 2, (rows * row_length).tolist()
+    is_flat = len(touches.shape) < 2
+    starts = (rows * row_length).tolist()
     if is_flat:
-        labels, described = list(map(str, starts)), [(f"{touches.buffer}[", start, start) for start in starts]
+        labels = list(map(str, starts))
+        described = [(f"{touches.buffer}[", start, start) for start in starts]
     else:
         labels = [", ".join(map(str, np.unravel_index(row, touches.shape[:-1]))) for row in rows.tolist()]
         described = [(f"{touches.buffer}[{text}, ", 0, start) for text, start in zip(labels, starts, strict=True)]
@@ -201,10 +211,12 @@ def _mark_thread(panel: Panel, cells: Cells, own: Array, thread: int, launch: La
     if not (patches := _patches(own)):
         return
     least = _LEAST_MARK if len(patches) <= _MOST_ENLARGED else 0
-    colour, is_enlarged = warp_colour(thread // WARP_SIZE), False
+    colour = warp_colour(thread // WARP_SIZE)
+    is_enlarged = False
     for row, column, down, across in patches:
         width, height = across * cells.width, down * cells.height
-        wider, taller = max(least - width, 0), max(least - height, 0)
+        wider = max(least - width, 0)
+        taller = max(least - height, 0)
         x, y = cells.x + column * cells.width - wider / 2, cells.y + row * cells.height - taller / 2
         fill = colour if wider or taller else CLEAR
         panel.boxes.append(Box(x, y, width + wider, height + taller, fill, mark="chosen"))
@@ -244,7 +256,8 @@ def _add_map(panel: Panel, touches: Touches, row_length: int) -> None:
         return min(int(used.min()) / whole * room, room - length), length
 
     row_of, column_of = np.divmod(touches.distinct, row_length)
-    (x, wide), (y, tall) = stretch(column_of, row_length, width), stretch(row_of, height_in_rows, height)
+    (x, wide) = stretch(column_of, row_length, width)
+    (y, tall) = stretch(row_of, height_in_rows, height)
     tip = f"rows {row_of.min():,} to {row_of.max():,}, columns " * (height_in_rows > 1)
     tip += f"{column_of.min():,} to {column_of.max():,}"
     panel.boxes += [Box(0, top, width, height, NEUTRAL, tip=tip), Box(x, top + y, wide, tall, ACCENT, tip=tip)]

@@ -24,7 +24,9 @@ from kernelviz.scenes.traffic import count_text
 from kernelviz.sweeps.counting import with_levelled_counts
 from kernelviz.sweeps.table import PASSING
 
-_WIDTH, _ROW, _MAX_LABEL = NARROW_WIDTH, 20, 230
+_WIDTH = NARROW_WIDTH
+_ROW = 20
+_MAX_LABEL = 230
 _LABEL_LINE = 12
 
 
@@ -94,10 +96,12 @@ def _bars_panel(title: str, caption: str, bars: Sequence[_Bar], pick: str, first
     room = max(60, _WIDTH - left - max(text_width(bar.text, 10.5) for bar in bars) - 8)
     scale = room / (max((bar.value or 0) + bar.spread / 2 for bar in bars) or 1)
     for number, (bar, label) in enumerate(zip(bars, labels, strict=True), first):
-        top, is_current = panel.height, number == current
+        top = panel.height
+        is_current = number == current
         height = _ROW + _LABEL_LINE * (len(label) - 1)
         panel.height += height
-        y, end = top + height / 2, left + ((bar.value or 0) + bar.spread / 2) * scale
+        y = top + height / 2
+        end = left + ((bar.value or 0) + bar.spread / 2) * scale
         tip = f"{bar.label}: {bar.tip or bar.text}"
         panel.boxes.append(
             Box(0, top, _WIDTH, height, ACCENT + "1c" if is_current else CLEAR, "", tip, None, f"{pick} {number}")

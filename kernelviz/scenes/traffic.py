@@ -12,7 +12,8 @@ from kernelviz.sim.record.counters import Site, Totals
 
 _ROW, _BAR = 18, 5  # the last: pixels for a sector or wavefront
 _COUNTS = (("requests", 60), ("sectors", 124), ("wavefronts", 196), ("conflicts", 260))  # where each ends
-_BARS_AT, _BARS_WIDTH = 280, 186
+_BARS_AT = 280
+_BARS_WIDTH = 186
 _ACCESS_AT = 40
 _LONGEST_NAME = 200  # pixels
 _MAX_ROWS = 24
@@ -80,7 +81,8 @@ def _table(totals: Mapping[Site, Totals], line: int | None, is_complete: bool, i
     panel.texts.append(Text(bars_at, _ROW / 2 + drop, "most wasteful request", "start"))
     for row, (site, own) in enumerate(totals.items(), 1):
         assert own.worst
-        least, cost = own.worst.least_cost, own.worst.cost
+        least = own.worst.least_cost
+        cost = own.worst.cost
         top = row * (_ROW + drop)
         fill = ACCENT + "26" if site.line == line else CLEAR
         tip = totals_text(site, own, is_complete)

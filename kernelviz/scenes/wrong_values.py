@@ -10,14 +10,18 @@ from kernelviz.scenes.scene import NEUTRAL, WARP_COLOURS, Box, LegendEntry, Pane
 from kernelviz.scenes.ticks import TOP, add_column_ticks, add_row_ticks
 from kernelviz.sim.machine.lanes import Array
 
-_ROWS, _LEFT, _WIDTH, _HEIGHT = 8, 44, 24, 16
+_ROWS = 8
+_LEFT = 44
+_WIDTH = 24
+_HEIGHT = 16
 _FILLS = {"right": pale(WARP_COLOURS[0]), "wrong": WARP_COLOURS[1], "never written": NEUTRAL}
 
 
 def wrong_values_panel(name: str, actual: Array, expected: Array) -> Panel:
     """The part round the first wrong element. A vector is drawn in rows of 32, and NaN stands for unwritten."""
     row_length = actual.shape[-1] if actual.ndim > 1 else WARP_SIZE
-    is_wrong, values = (actual != expected).ravel(), actual.ravel()
+    is_wrong = (actual != expected).ravel()
+    values = actual.ravel()
     row, column = divmod(int(is_wrong.argmax()), row_length)
     rows = range(row // _ROWS * _ROWS, -(-values.size // row_length))[:_ROWS]
     columns = range(column // WARP_SIZE * WARP_SIZE, min(row_length, values.size))[:WARP_SIZE]

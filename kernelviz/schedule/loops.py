@@ -67,7 +67,8 @@ def reorder(plan: Plan, *names: str) -> Plan:
     for loop in moved:
         if loop.tensor_core and not all(other.tensor_core for other in moved):
             _check_plain(loop, "reorder")
-    in_new_order, chosen = iter(moved), {loop.name for loop in moved}
+    in_new_order = iter(moved)
+    chosen = {loop.name for loop in moved}
     return plan.with_stage(
         replace(stage, loops=tuple(next(in_new_order) if x.name in chosen else x for x in stage.loops))
     )
@@ -181,7 +182,8 @@ def _check_plain(loop: Loop, action: str) -> None:
 
 def _find_in_one_stage(plan: Plan, names: tuple[str, ...], action: str) -> tuple[Stage, tuple[Loop, ...]]:
     found = [plan.find(name) for name in names]
-    stages, loops = list(dict.fromkeys(stage for stage, _ in found)), tuple(loop for _, loop in found)
+    stages = list(dict.fromkeys(stage for stage, _ in found))
+    loops = tuple(loop for _, loop in found)
     if len(stages) > 1:
         raise ScheduleError(f"{action} works within one stage, but got loops of {stages[0].name} and {stages[1].name}.")
     if repeated := [name for name, count in Counter(loop.name for loop in loops).items() if count > 1]:

@@ -14,9 +14,12 @@ def root_values(
     relations: Sequence[Relation], leaves: Mapping[str, Expr], named: Callable[[str, Expr], Expr]
 ) -> tuple[dict[str, Expr], list[Expr]]:
     """Every loop's value from the leaves'. `named(loop, value)` may give a variable for a value that is used twice."""
-    values, guards, guarded = dict(leaves), [], _loops_to_guard(relations)
+    values = dict(leaves)
+    guards = []
+    guarded = _loops_to_guard(relations)
     for relation in reversed(relations):
-        whole, extents = relation.whole, tuple(part.extent for part in relation.parts)
+        whole = relation.whole
+        extents = tuple(part.extent for part in relation.parts)
         if isinstance(relation, Split):
             values[whole.name] = row_major(tuple(values[part.name] for part in relation.parts), extents)
             if whole.name in guarded:
@@ -32,7 +35,8 @@ def leaf_values(relations: Sequence[Relation], roots: Mapping[str, Expr]) -> dic
     """The other way: the turn of each loop that comes from `roots`, at which they have these values."""
     values = dict(roots)
     for relation in relations:
-        names, extents = [part.name for part in relation.parts], tuple(part.extent for part in relation.parts)
+        names = [part.name for part in relation.parts]
+        extents = tuple(part.extent for part in relation.parts)
         if isinstance(relation, Split) and relation.whole.name in values:
             values.update(zip(names, unflatten(values[relation.whole.name], extents), strict=True))
         elif isinstance(relation, Fuse) and names[0] in values:
@@ -45,7 +49,8 @@ def _loops_to_guard(relations: Sequence[Relation]) -> set[str]:
     guarded: set[str] = set()
     caught: set[str] = set()
     for relation in relations:
-        whole, outermost = relation.whole.name, relation.parts[0].name
+        whole = relation.whole.name
+        outermost = relation.parts[0].name
         if isinstance(relation, Fuse):
             if outermost in caught:
                 caught.add(whole)

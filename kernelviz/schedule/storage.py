@@ -26,7 +26,8 @@ def cache_scope(scope: object) -> Any:
 
 
 def cache_read(plan: Plan, tensor: str, scope: Any, at: str, **options: Any) -> Plan:
-    named, cache = plan.find_tensor(tensor), Cache(scope, **options)
+    named = plan.find_tensor(tensor)
+    cache = Cache(scope, **options)
     parent, loop = _find_place(plan, at)
     _check_cache_options(named, cache)
     source = _nearest_copy(plan, named, scope, parent, loop)
@@ -56,7 +57,8 @@ def cache_read(plan: Plan, tensor: str, scope: Any, at: str, **options: Any) -> 
 
 
 def cache_write(plan: Plan, tensor: str, scope: Any, at: str) -> Plan:
-    stage, (owner, loop) = _computed_stage(plan, tensor, "cache_write"), plan.find(at)
+    stage = _computed_stage(plan, tensor, "cache_write")
+    (owner, loop) = plan.find(at)
     if scope != "local":
         raise ScheduleError(f'cache_write keeps results in registers, so its scope is "local", not {scope!r}.')
     if owner is not stage or stage.cache:
@@ -89,7 +91,8 @@ def inline(plan: Plan, tensor: str) -> Plan:
 
 
 def compute_at(plan: Plan, tensor: str, at: str) -> Plan:
-    stage, (parent, loop) = _movable_stage(plan, tensor, "compute_at"), _find_place(plan, at)
+    stage = _movable_stage(plan, tensor, "compute_at")
+    (parent, loop) = _find_place(plan, at)
     if plan.stages.index(parent) <= plan.stages.index(stage):
         raise ScheduleError(
             f"Cannot compute {tensor} at {at!r}: {parent.name} does not come after it. Choose a reader's loop."

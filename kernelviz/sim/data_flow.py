@@ -219,7 +219,8 @@ class Graph:
         return [Use(action, line, self._form(node) or _UNKNOWN) for action, line, node in self._uses]
 
     def _describe_branches(self) -> None:
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting
+        self._waiting = []
         for condition, describe in waiting:
             if (form := self._forms[condition]) and form.arrays:
                 describe()

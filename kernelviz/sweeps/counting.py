@@ -172,11 +172,13 @@ def _count_source(
 
 def _count_schedule(program: Program, arguments: Arguments, budget: float, counts: Counts) -> None:
     assert program.module
-    module, share = program.module, budget / len(program.module.functions)
+    module = program.module
+    share = budget / len(program.module.functions)
     inputs = StageInputs(program, arguments, sampling.QUICK_BUDGET)
     for position, (function, launch) in enumerate(zip(module.functions, module.launches, strict=True)):
         loops, sample = _choose(function, launch, module.line_of, share)
-        short, own = _with_loops(program, position, loops), inputs.of(function)
+        short = _with_loops(program, position, loops)
+        own = inputs.of(function)
         traces = (simulate(short, own, {position: group.blocks}, Options(check=False)) for group in sample.groups)
         counts.add_sample(sample, traces, loops.places)
         counts.has_short_loops |= loops.is_short
@@ -186,7 +188,8 @@ def _count_schedule(program: Program, arguments: Arguments, budget: float, count
 def most_wasteful_requests(program: Program, arguments: Arguments, position: int) -> list[Request]:
     """Return each site's most wasteful request in a schedule's first block, from some iterations of its long loops."""
     assert program.module
-    function, launch = program.module.functions[position], program.module.launches[position]
+    function = program.module.functions[position]
+    launch = program.module.launches[position]
     steps = sampling.QUICK_BUDGET / pace.work(1, launch.threads)
     loops = _Loops(function, launch, program.module.line_of, steps, may_estimate=True)
     inputs = StageInputs(program, arguments, sampling.QUICK_BUDGET).of(function)
@@ -208,7 +211,8 @@ def _with_loops(program: Program, position: int, loops: _Loops) -> Program:
 
 def _choose(function: Function, launch: Launch, line_of: Mapping[Stmt, int], budget: float) -> tuple[_Loops, Sample]:
     """The iterations and the blocks to run: as few as are exact, or else as many as `budget` allows."""
-    cost, quick_budget = Cost(count_steps(function.body)), min(budget, sampling.QUICK_BUDGET)
+    cost = Cost(count_steps(function.body))
+    quick_budget = min(budget, sampling.QUICK_BUDGET)
     if cost.of(launch, launch.blocks) <= quick_budget:
         return _Loops(function, launch, line_of, math.inf), sampling.sample_blocks(launch, cost, budget)
     steps = quick_budget / _MOST_GROUPS / pace.work(1, launch.threads)
@@ -265,7 +269,8 @@ class _Loops:
         return tuple(copies)
 
     def _placed(self, original: Stmt, changed: Stmt, weight: float) -> Stmt:
-        stmt, line = replace(changed), len(self.places) + 1
+        stmt = replace(changed)
+        line = len(self.places) + 1
         self.line_of[stmt] = line
         self.places[line] = self._true_lines.get(original, 0), weight
         return stmt

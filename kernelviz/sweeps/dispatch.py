@@ -16,7 +16,8 @@ from kernelviz.sim.machine.sources import SeededRandom
 T = TypeVar("T")
 
 # More than any likely number of GPUs, while kernels that carry large arrays do not all wait in memory.
-_MOST_WAITING, _MOST_WAITING_BYTES = 64, 2**29
+_MOST_WAITING = 64
+_MOST_WAITING_BYTES = 2**29
 _POLL_SECONDS = 0.2  # on Windows, Ctrl-C does not end a longer wait
 
 
@@ -69,7 +70,8 @@ class Dispatcher(Generic[T]):
     """Callbacks run on the caller's thread, inside these methods."""
 
     def __init__(self, executor: Executor | None, is_over: Callable[[], bool]) -> None:
-        self._executor, self._is_over = executor, is_over
+        self._executor = executor
+        self._is_over = is_over
         self._waiting: dict[Future[T], _Waiting] = {}
 
     def start(
@@ -98,7 +100,8 @@ class Dispatcher(Generic[T]):
 
     def abandon(self) -> None:
         """Hand over the results that have arrived, and cancel the rest."""
-        waiting, self._waiting = self._waiting, {}
+        waiting = self._waiting
+        self._waiting = {}
         for future in waiting:
             future.cancel()
         for future, callbacks in waiting.items():

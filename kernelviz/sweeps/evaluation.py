@@ -54,8 +54,10 @@ class Job:
         try:
             _Evaluation(self, outcome).run()
         except Exception as error:  # a reference or a baseline may raise anything
-            outcome.result.status, outcome.result.reason = status_for(error), error_text(error)
-            outcome.result.checked, outcome.lost_context = None, isinstance(error, ContextLost)
+            outcome.result.status = status_for(error)
+            outcome.result.reason = error_text(error)
+            outcome.result.checked = None
+            outcome.lost_context = isinstance(error, ContextLost)
         return outcome
 
 
@@ -80,8 +82,12 @@ def status_for(error: BaseException) -> Status:
 
 class _Evaluation:
     def __init__(self, job: Job, outcome: Outcome) -> None:
-        self._job, self._outcome, self._result = job, outcome, outcome.result
-        self._subject, self._kernel, self._settings = job.subject, job.subject.kernel, job.settings
+        self._job = job
+        self._outcome = outcome
+        self._result = outcome.result
+        self._subject = job.subject
+        self._kernel = job.subject.kernel
+        self._settings = job.settings
         self._work = work_of(self._kernel)
         self._why_not_simulated = "simulate=False was given"
 
@@ -128,7 +134,8 @@ class _Evaluation:
 
     def _estimate(self, gpu: Gpu | None, record: Record | None) -> Mapping[str, float]:
         """Returns the resources, if they are those of the GPU that gives the time."""
-        timer, built_for = record.device if record else gpu.name if gpu else None, self._kernel._program.device
+        timer = record.device if record else gpu.name if gpu else None
+        built_for = self._kernel._program.device
         choices = (self._settings.device, timer, self._job.fallback_device, built_for.name if built_for else None)
         device = self._result.estimated_for = estimates.short_name(
             next(filter(None, choices), None) or estimates.default_device(self._kernel)
@@ -175,7 +182,8 @@ class _Evaluation:
 
     def _verdict(self, counts: Counts) -> CheckResult:
         """Every block of a script or of CUDA source is checked if every block could be counted."""
-        check, is_quick = Check(*self._kernel._call((), {}), self._kernel._reference), self._settings.simulate == "auto"
+        check = Check(*self._kernel._call((), {}), self._kernel._reference)
+        is_quick = self._settings.simulate == "auto"
         if not check.program.is_legal_by_construction:
             return check.on_simulator("all" if counts.blocks == counts.total_blocks else "sample", is_quick=is_quick)
         try:
@@ -193,7 +201,8 @@ class _Evaluation:
             self._why_not_simulated = str(error).rstrip(".")
 
     def _measure(self, gpu: Gpu, resources: Mapping[str, float]) -> None:
-        options, subject = self._settings.timing, self._subject
+        options = self._settings.timing
+        subject = self._subject
         key = (gpu.name, subject.identity, asdict(options), self._job.knobs, subject.data)
         try:
             timing = time_on(gpu, subject, options)
@@ -208,9 +217,12 @@ class _Evaluation:
 
     def _add_time(self, timing: SweepTiming) -> None:
         result = self._result
-        result.time_ms, result.spread_ms = timing.median_ms, timing.spread_ms
-        result.gb_per_s, result.gflop_per_s = timing.gb_per_s, timing.gflop_per_s
-        result.device, result.timing = timing.device, timing
+        result.time_ms = timing.median_ms
+        result.spread_ms = timing.spread_ms
+        result.gb_per_s = timing.gb_per_s
+        result.gflop_per_s = timing.gflop_per_s
+        result.device = timing.device
+        result.timing = timing
         result.timed = "recorded" if timing.is_recorded else "measured"
         if timing.checked and self._subject.is_checkable:
             result.checked = timing.device

@@ -30,7 +30,8 @@ def as_kernel(made: object, device: str | None) -> Kernel:
 
 class JobMaker:
     def __init__(self, settings: Settings, file: ResultsFile | None, combinations: Sequence[Mapping[str, Any]]) -> None:
-        self._settings, self._file = settings, file
+        self._settings = settings
+        self._file = file
         self._devices = file.devices(map(as_json, combinations)) if file else []
         # Where the file has the GPU that was asked for, no other stands in for it.
         self._devices_to_replay = [d for d in self._devices if is_same_gpu(d, settings.device)] or self._devices

@@ -110,8 +110,11 @@ class Sweep:
         timing: TimingOptions | None = None,
     ) -> None:
         check_executor(executor)
-        self._make, self._executor, self._combinations = make, executor, combinations_of(make, knobs)
-        self._baselines, self._device = Baselines(baselines), checked_device(device)
+        self._make = make
+        self._executor = executor
+        self._combinations = combinations_of(make, knobs)
+        self._baselines = Baselines(baselines)
+        self._device = checked_device(device)
         self._file = None if results is None else ResultsFile(results)
         settings = Settings(timing or TimingOptions(), self._device, _yes_or_no(measure), _simulation(simulate))
         self._jobs = JobMaker(settings, self._file, self._combinations)
@@ -134,7 +137,8 @@ class Sweep:
         `on_row` is called on this thread as each row finishes. It gets the columns, with the row's `sweep_position`
         (from 1) and its kernel's `fingerprint`, and the time if there is one.
         """
-        self._on_row, self._is_cancelled = on_row, is_cancelled
+        self._on_row = on_row
+        self._is_cancelled = is_cancelled
         self._dispatcher = Dispatcher[Outcome](self._executor, self._need_not_wait)
         try:
             self._start_all()

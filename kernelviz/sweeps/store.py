@@ -205,7 +205,8 @@ def _is_torn(text: bytes) -> bool:
 
 def _end_last_line(file: IO[bytes], *, may_drop: bool) -> bytes:
     """Drop what a killed writer left of its line, or return the newline that the last line lacks."""
-    start, tail = file.seek(0, os.SEEK_END), b""
+    start = file.seek(0, os.SEEK_END)
+    tail = b""
     while start and b"\n" not in tail and b"\r" not in tail:
         size = min(start, max(_CHUNK, len(tail)))
         start = file.seek(start - size)
@@ -220,7 +221,10 @@ def _end_last_line(file: IO[bytes], *, may_drop: bool) -> bytes:
 
 
 def _warn(message: str) -> None:
-    package, depth, frame = str(Path(__file__).parents[1]) + os.sep, 1, inspect.currentframe()
+    package = str(Path(__file__).parents[1]) + os.sep
+    depth = 1
+    frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package):  # so that the warning names the caller's line
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth = depth + 1
     warnings.warn(message, stacklevel=depth)

@@ -140,7 +140,8 @@ def _storage_offers(schedule: Schedule, name: str) -> Iterator[_Offer]:
 
 
 def _stage_offers(schedule: Schedule, producer: Stage, name: str, is_here: bool) -> Iterator[_Offer]:
-    stage, group = producer.name, f"compute {producer.name}"
+    stage = producer.name
+    group = f"compute {producer.name}"
     switch = (
         partial(_without, schedule, "compute_at", name, stage) if is_here else partial(schedule.compute_at, stage, name)
     )

@@ -71,7 +71,9 @@ def parse_line(line: str) -> tuple[str | None, dict[str, str]]:
         tokens = list(tokenize.generate_tokens(io.StringIO(line).readline))
     except (tokenize.TokenError, SyntaxError):
         raise ArgumentError(f"The %%kernelviz line has an unmatched bracket or quote. {_USAGE}") from None
-    names, depth, open_lambdas = [], 0, 0
+    names = []
+    depth = 0
+    open_lambdas = 0
     for token, following in itertools.pairwise(tokens):
         if token.type == tokenize.COMMENT:
             line = line[: token.start[1]]

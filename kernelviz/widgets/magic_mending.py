@@ -36,7 +36,8 @@ def without_c_syntax(line: str, source: str) -> str:
 
 def launch_options(source: str, values: Mapping[str, Any]) -> dict[str, str]:
     """Return expressions for the name, the grid and the block, where the line lacks them or has fractions."""
-    kernels, found = find_kernels(source), {}
+    kernels = find_kernels(source)
+    found = {}
     if "name" not in values and kernels and (len(kernels) > 1 or kernels[0].template_parameters is not None):
         instance = "" if kernels[0].template_parameters is None else "<...>"
         found["name"] = f'"{kernels[0].name}{instance}"'
@@ -102,7 +103,8 @@ def missing_arguments(kernel: Kernel, notebook: Mapping[str, Any]) -> dict[str, 
         side = min([side, *(array.size for array in own if isinstance(array, np.ndarray))])
     found = {}
     for parameter in missing:
-        name, dtype = parameter.name, parameter.dtype
+        name = parameter.name
+        dtype = parameter.dtype
         if isinstance(notebook.get(name), numbers.Real if parameter.role == "scalar" else np.ndarray):
             found[name] = _converted(name, notebook[name], parameter)
         elif not _is_plain(parameter):

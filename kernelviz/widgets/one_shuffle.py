@@ -31,7 +31,8 @@ class ShuffleExplorer(NotebookWidget):
             "operand": recycling.IntSlider(call.operand, min=OPERANDS[0], max=OPERANDS[-1]),
             "mask": recycling.Text(f"{call.mask:#010x}", continuous_update=False).add_class("kv-mask"),
         }
-        self._mask_view, self._forms_view = View("", self._pick), View()
+        self._mask_view = View("", self._pick)
+        self._forms_view = View()
         toolbar = recycling.HBox([labelled(name, control) for name, control in self.controls.items()])
         super().__init__([toolbar.add_class("kv-toolbar"), self._mask_view, self._forms_view])
         for control in self.controls.values():

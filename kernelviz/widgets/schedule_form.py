@@ -21,7 +21,8 @@ def replayed(schedule: Schedule) -> Iterator[tuple[Step, Plan, Plan]]:
     """Each step, with the plans before and after it."""
     plan = Plan.unscheduled(schedule._plan.algorithm)
     for step in schedule._steps:
-        before, plan = plan, step.apply(plan)
+        before = plan
+        plan = step.apply(plan)
         yield step, before, plan
 
 
@@ -42,7 +43,8 @@ class ScheduleForm:
         plan = schedule._plan
         for position, (step, before, after) in enumerate(replayed(schedule)):
             if step.method == "split":
-                name, extent = full_name(before, step.args[0]), largest(before.find(step.args[0])[1].extent)
+                name = full_name(before, step.args[0])
+                extent = largest(before.find(step.args[0])[1].extent)
                 self._names[position] = [f"{name}_{part}" for part in range(len(step.args[1]))]
                 factors = {n: f for n, f in zip(self._names[position], step.args[1], strict=True) if f is not None}
                 self.values |= factors
@@ -78,15 +80,18 @@ class ScheduleForm:
 
     def followers(self, values: Mapping[str, Any], name: str, old: Any) -> dict[str, Any]:
         """What else changes now that `name` is no longer `old`. In one launch, a thread axis is the same threads."""
-        new, key = values[name], name if name in self._stage_of else f"bind {name}"
+        new = values[name]
+        key = name if name in self._stage_of else f"bind {name}"
         if key not in self._stage_of:
             return {}
-        root_of, stage = self.schedule._plan.root_of, self._stage_of[key]
+        root_of = self.schedule._plan.root_of
+        stage = self._stage_of[key]
         axes = {k: values[k] for k, other in self._stage_of.items() if root_of(other) is root_of(stage) and k != key}
         if name != key:
             partners = (other.removeprefix("bind ") for other in axes if axes[other] == values[key] != SERIAL)
             return {other: new for other in partners if other in values}
-        moves_all, changes = old in THREAD_AXES and new in THREAD_AXES, {}
+        moves_all = old in THREAD_AXES and new in THREAD_AXES
+        changes = {}
         for other, axis in axes.items():
             if axis == new != SERIAL and (moves_all or self._stage_of[other] is stage):
                 changes[other] = old

@@ -9,9 +9,14 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-PASSED, FAILED, NOT_ANSWERED = "passed", "failed", "not answered"
-TIMED_OUT, OUT_OF_MEMORY, CRASHED = "timed out", "out of memory", "crashed"
-UNREADABLE, SHEET_ERROR = "unreadable", "sheet error"
+PASSED = "passed"
+FAILED = "failed"
+NOT_ANSWERED = "not answered"
+TIMED_OUT = "timed out"
+OUT_OF_MEMORY = "out of memory"
+CRASHED = "crashed"
+UNREADABLE = "unreadable"
+SHEET_ERROR = "sheet error"
 
 _MOST_CHARACTERS = 1000
 

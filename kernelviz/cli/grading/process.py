@@ -111,7 +111,8 @@ def _environment(scratch: Path) -> dict[str, str]:
 def _copy_neighbours(notebook: Path, target: Path) -> None:
     """Each notebook works on its own copy of the files beside it, since many will write a file of the same name."""
     folders = [notebook.parent]
-    files_left, bytes_left = _MOST_FILES, _MOST_BYTES
+    files_left = _MOST_FILES
+    bytes_left = _MOST_BYTES
     while folders and files_left > 0:
         entries: list[Path] = []
         with suppress(OSError):

@@ -43,7 +43,8 @@ class Table:
 
     def add(self, notebook: str, marks: Sequence[Mark]) -> None:
         for exercise, mark in zip(self._course, marks, strict=True):
-            points, requirements = int(mark.result == PASSED), len(exercise._sheet.requirements)
+            points = int(mark.result == PASSED)
+            requirements = len(exercise._sheet.requirements)
             row = (notebook, exercise.number, exercise.name, mark.result, points, mark.met, requirements, mark.detail)
             self._writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
         self._file.flush()

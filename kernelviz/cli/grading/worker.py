@@ -124,7 +124,8 @@ def _run_cells(cells: list[tuple[int, str]], examiner: _Examiner, mailbox: Mailb
         mailbox.put_state(Mark(CRASHED, f"The process ended in cell {position}."))
         before = shell.user_ns.get("answer")
         result = shell.run_cell(source, store_history=True)  # type: ignore[no-untyped-call]
-        exercise, answer = shell.user_ns.get("exercise"), shell.user_ns.get("answer")
+        exercise = shell.user_ns.get("exercise")
+        answer = shell.user_ns.get("answer")
         if answer is not before:
             examiner.check_if_unchecked(exercise, answer)
         if (error := result.error_before_exec or result.error_in_exec) is not None:

@@ -87,7 +87,9 @@ class DeviceCode:
     def __init__(
         self, source: str, defines: Mapping[str, str], folders: Sequence[Path], saved_headers: Mapping[str, str]
     ) -> None:
-        self.defines, self._folders, self._saved_headers = defines, folders, saved_headers
+        self.defines = defines
+        self._folders = folders
+        self._saved_headers = saved_headers
         self.source_as_read = source
         self.headers: dict[str, str] = {}  # as they were read, by their path from an include folder
         self._names: dict[Path | str, str] = {}
@@ -222,7 +224,8 @@ class DeviceCode:
 
     def _find(self, name: str, prefix: str, beside: Path | None) -> tuple[str, Path | None] | None:
         """The header's key among `headers`, and its file unless it was saved."""
-        relative, plain = posixpath.normpath(posixpath.join(prefix, name)), posixpath.normpath(name)
+        relative = posixpath.normpath(posixpath.join(prefix, name))
+        plain = posixpath.normpath(name)
         for key, folder in ((relative, beside), *((plain, folder) for folder in self._folders)):
             if folder and os.path.isfile(folder / name):
                 return key, (folder / name).resolve()

@@ -74,7 +74,8 @@ def _compile_with(
 
 def _with_marks(text: str, marks: list[_Mark]) -> str:
     insertions = sorted([(mark.start, mark.opening) for mark in marks] + [(mark.end, ")))") for mark in marks])
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for offset, inserted in insertions:
         pieces += [text[position:offset], inserted]
         position = offset
@@ -102,7 +103,8 @@ class _Reader:
         return self._marks(without_directives(without_comments(text, strings=False)), 0) if "[" in text else []
 
     def in_macros(self, text: str) -> list[_Mark]:
-        marks, head = [], "void f() {"
+        marks = []
+        head = "void f() {"
         for found in _DEFINITION.finditer(without_comments(text, strings=False)):
             if "[" in found[1] and "#" not in found[1]:
                 marks += self._marks(f"{head}{found[1]};}}", found.start(1) - len(head))

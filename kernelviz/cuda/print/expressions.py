@@ -15,7 +15,9 @@ from kernelviz.ir import dtypes
 from kernelviz.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT32, DType
 from kernelviz.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, LaunchIndex, Load, Op, Select, Shuffle, Var
 
-_CONDITIONAL, _UNARY, _ATOM = 0, 11, 12
+_CONDITIONAL = 0
+_UNARY = 11
+_ATOM = 12
 _INFIX = {
     "or": ("||", 1),
     "and": ("&&", 2),
@@ -148,11 +150,13 @@ class ExpressionPrinter:
 
     def _floor_helper(self, name: str, dtype: DType) -> str:
         """Python's `//` and `%`, for operands that may be negative."""
-        c_type, f = self.c_type(dtype), "f" if dtype is FLOAT32 else ""
+        c_type = self.c_type(dtype)
+        f = "f" if dtype is FLOAT32 else ""
         head = f"__device__ inline {c_type} {{}}({c_type} a, {c_type} b) {{{{\n  {{}}\n}}}}"
         remainder = f"fmod{f}(a, b)" if dtype.is_float else "a % b"
         if dtype.kind == "uint":
-            modulo, quotient = "return a % b;", "return a / b;"
+            modulo = "return a % b;"
+            quotient = "return a / b;"
         else:
             modulo = f"const {c_type} r = {remainder};\n  return r != 0 && (r < 0) != (b < 0) ? r + b : r;"
             quotient = "return a / b - (a % b != 0 && (a < 0) != (b < 0));"
@@ -173,7 +177,8 @@ class ExpressionPrinter:
         return f"({c_type}){self.text(arg, _UNARY)}", _UNARY
 
     def _literal(self, const: Const) -> tuple[str, int]:
-        value, dtype = const.value, const.dtype
+        value = const.value
+        dtype = const.dtype
         if dtype.is_float and dtype.is_narrow:
             return self._cast(Const(value, FLOAT32), dtype)
         if dtype is BOOL:

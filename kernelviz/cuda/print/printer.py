@@ -107,7 +107,8 @@ def _in_vectors(index: Expr, width: int) -> Expr:
             [term for arg in expr.args for term in terms_of(arg)] if type(expr) is Op and expr.name == "+" else [expr]
         )
 
-    divided, rest = list[Expr](), list[Expr]()
+    divided = list[Expr]()
+    rest = list[Expr]()
     for term in terms_of(index):
         match term:
             case Const(int(value)) if value % width == 0:

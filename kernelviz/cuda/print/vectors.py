@@ -50,10 +50,12 @@ def member(vector: Buffer, lane: int) -> str:
 
 
 def of_values(values: tuple[Expr, ...], printer: ExpressionPrinter) -> str:
-    first, dtype = values[0], values[0].dtype
+    first = values[0]
+    dtype = values[0].dtype
     if isinstance(first, Load) and first.buffer in printer.vectors and values == _lanes_of(first.buffer):
         return printer.names[first.buffer]
-    kind, pairs = type_name(dtype, len(values), printer), list(zip(values[0::2], values[1::2], strict=True))
+    kind = type_name(dtype, len(values), printer)
+    pairs = list(zip(values[0::2], values[1::2], strict=True))
     if dtype in (FLOAT16, BFLOAT16) and all(_is_one_operation(*pair) for pair in pairs):
         listed = ", ".join(_paired(*pair, printer) for pair in pairs)
         printer.helpers[_FROM_PAIRS.format(printer.c_type(dtype))] = None

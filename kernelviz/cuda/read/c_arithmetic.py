@@ -80,9 +80,11 @@ def _evaluate(node: ast.expr, value_of: Callable[[str], int], is_trial: bool) ->
         case ast.Name(id=name):
             return value_of(name.removeprefix("c_"))
         case ast.BinOp(left, operation, right) if type(operation) in _OPERATORS:
-            function, operands = _OPERATORS[type(operation)], [left, right]
+            function = _OPERATORS[type(operation)]
+            operands = [left, right]
         case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-            function, operands = _OPERATORS[type(sign)], [operand]
+            function = _OPERATORS[type(sign)]
+            operands = [operand]
         case ast.Call(ast.Name(id=name), [_, _] as operands, []) if name.removeprefix("c_") in _FUNCTIONS:
             function = _FUNCTIONS[name.removeprefix("c_")]
         case _:

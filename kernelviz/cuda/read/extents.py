@@ -86,7 +86,8 @@ class ExtentComments:
     """The comments in one kernel's body, and the attributes before it."""
 
     def __init__(self, source: str, kernel: KernelText, macros: Mapping[str, str]) -> None:
-        self._source, self._kernel = source, kernel
+        self._source = source
+        self._kernel = kernel
         self._macros = ChainMap({name: name for name in kernel.parameters}, macros)  # type: ignore[arg-type]
         self._found: dict[str, list[tuple[int, str]]] = {}
         for comment in (comment for body in kernel.bodies for comment in comments_in(source, *body)):
@@ -225,7 +226,8 @@ _code_of = functools.lru_cache(maxsize=4)(without_comments)  # each kernel of a 
 
 def read_signatures(source: str) -> tuple[Signature | None, dict[str, Signature]]:
     """Antares' `GLOBALS` line, and its `LOCAL` line for each kernel."""
-    whole, by_kernel = None, {}
+    whole = None
+    by_kernel = {}
     for comment in comments_in(source, 0, len(source)):
         if found := _SIGNATURE.match(comment[0]):
             sides = [_tensors(side, source, comment.start()) for side in (found[2], found[3])]
@@ -237,7 +239,8 @@ def read_signatures(source: str) -> tuple[Signature | None, dict[str, Signature]
 
 
 def _tensors(text: str, source: str, offset: int) -> tuple[DeclaredTensor, ...]:
-    tensors, position = [], 0
+    tensors = []
+    position = 0
     while found := _TENSOR.match(text, position):
         tensors.append(DeclaredTensor(found[1], found[2], tuple(map(int, re.findall(r"\d+", found[3])))))
         position = found.end()

@@ -63,7 +63,8 @@ def blank_host_code(files: Mapping[str, str], live: Mapping[str, str], wanted: I
         for word in names.split("::")
     }
     items: list[_Item] = []
-    roots, unwanted = set(wanted), {name: list[tuple[int, int]]() for name in files}
+    roots = set(wanted)
+    unwanted = {name: list[tuple[int, int]]() for name in files}
     for name, text in live.items():
         for_parser, code, used = macros.simplify(text)
         roots |= used
@@ -92,7 +93,8 @@ def blank_host_code(files: Mapping[str, str], live: Mapping[str, str], wanted: I
 
 def closure(words: Iterable[str], uses: Mapping[str, set[str]]) -> set[str]:
     """Return `words` and all that they use, directly or not."""
-    found, pending = set(words), list(words)
+    found = set(words)
+    pending = list(words)
     while pending:
         new = uses.get(pending.pop(), set()) - found
         found |= new
@@ -104,7 +106,8 @@ def _without(text: str, spans: Iterable[tuple[int, int]]) -> str:
     """Directives stay: a macro that is defined inside `main` may be used after it."""
     code = without_comments(text)
     plain = without_directives(code)
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for first, end in sorted(spans):
         start = max(first, position)
         pieces.append(text[position:start])
@@ -136,9 +139,11 @@ class _Macros:
         """Bytes for the parser and code to take words from, both with `text`'s offsets, and the words left out."""
         code = without_directives(without_comments(text))
         for_parser = list(without_directives(without_comments(text, strings=False)))
-        for_words, used = list(code), set()
+        for_words = list(code)
+        used = set()
         for found in re.finditer(r"\b[A-Za-z_]\w*+", code):
-            name, (start, end) = found[0], found.span()
+            name = found[0]
+            (start, end) = found.span()
             if name not in self._hidden:
                 continue
             if name in self._with_parameters and (call := _CALL.match(code, end, end + _MAX_CALL_LENGTH)):
@@ -155,7 +160,10 @@ class _Macros:
 
 class _Reader:
     def __init__(self, file: str, code: str, device_words: set[str], namespaces: set[str]) -> None:
-        self._file, self._code, self._device_words, self._namespaces = file, code, device_words, namespaces
+        self._file = file
+        self._code = code
+        self._device_words = device_words
+        self._namespaces = namespaces
         self._previous_end = 0
 
     def host_methods(self, node: Any) -> Iterator[tuple[int, int]]:
@@ -164,7 +172,8 @@ class _Reader:
         body = record.child_by_field_name("body")
         start = body.start_byte if body else 0
         for member in body.named_children if body and body.type == "field_declaration_list" else ():
-            text, start = self._code[start : member.end_byte], member.end_byte
+            text = self._code[start : member.end_byte]
+            start = member.end_byte
             is_function = _innermost(member).type == "function_definition" or member.type == "friend_declaration"
             if is_function or _declares_function(_innermost(member)):
                 words = words_in(text)
@@ -176,11 +185,13 @@ class _Reader:
         """Call it in file order: a declaration starts with any qualifiers that were hidden from the parser."""
         gap = self._code[self._previous_end : node.start_byte]
         start = node.start_byte - len(re.split(r"[{};]", gap)[-1].lstrip())
-        self._previous_end, inner = node.end_byte, _innermost(node)
+        self._previous_end = node.end_byte
+        inner = _innermost(node)
         text = _without(self._code[start : node.end_byte], [(a - start, b - start) for a, b in host_methods])
         body = inner.child_by_field_name("body") if inner.type == "function_definition" else None
         head = words_in(self._code[start : body.start_byte] if body else text)
-        item, names = _Item(self._file, (start, node.end_byte), words_in(text), set()), set(_declared_names(inner))
+        item = _Item(self._file, (start, node.end_byte), words_in(text), set())
+        names = set(_declared_names(inner))
         if inner.type == "using_declaration":
             path = re.findall(r"\w+", self._code[node.start_byte : node.end_byte])[1:]
             if path[:1] == ["namespace"]:
@@ -196,7 +207,8 @@ class _Reader:
         elif head & self._device_words or (node.type == "ERROR" and "<<<" not in text):
             item.is_root = True
         elif "constexpr" in head or (inner.type == "declaration" and _is_plain_constant(inner, text)):
-            item.offers, item.is_constant = names, not body
+            item.offers = names
+            item.is_constant = not body
         else:
             item.host_names = names
         return item

@@ -103,12 +103,18 @@ def live_text(text: str, defines: Mapping[str, str], undecided: Collection[str] 
 
     A test that is not plain, or is of an `undecided` macro, keeps all its branches, unless each opens a bracket.
     """
-    code, macros = without_comments(text), {**_PREDEFINED, **defines}
-    pieces, position, depth = [], 0, 0
+    code = without_comments(text)
+    macros = {**_PREDEFINED, **defines}
+    pieces = []
+    position = 0
+    depth = 0
     stack = [_Conditional(False, False, 0)]
     for found in DIRECTIVE.finditer(code):
-        word, rest, top = found[1], found[2].strip(), stack[-1]
-        piece, before = text[position : found.end()], code[position : found.start()]
+        word = found[1]
+        rest = found[2].strip()
+        top = stack[-1]
+        piece = text[position : found.end()]
+        before = code[position : found.start()]
         pieces.append(blanked(piece) if top.is_hidden else piece)
         position = found.end()
         if not top.is_hidden:
@@ -134,7 +140,8 @@ def _holds(word: str, test: str, macros: Mapping[str, str], undecided: Collectio
         return True
     if not (found := re.fullmatch(r"(!?)\s*+(defined\b)?[\s(]*+(\w++)[\s)]*+", test)):
         return None
-    name, is_negated = found[3], bool(found[1]) != word.endswith("ndef")
+    name = found[3]
+    is_negated = bool(found[1]) != word.endswith("ndef")
     if name not in macros and (name in undecided or _TOOLKIT_MACRO.match(name)):
         return None
     if found[2] or word.endswith("def"):
@@ -146,7 +153,8 @@ def _holds(word: str, test: str, macros: Mapping[str, str], undecided: Collectio
 def find_kernels(text: str) -> list[KernelText]:
     """The `__global__` functions that `text` defines, in order."""
     aliases = (name for name, rest in macro_definitions(text) if "__global__" in rest and not rest.startswith("("))
-    markers, code = {"__global__", *aliases}, without_directives(without_comments(text))
+    markers = {"__global__", *aliases}
+    code = without_directives(without_comments(text))
     kernels: dict[str, list[KernelText]] = {}
     namespaces: list[tuple[int, str]] = []
     depth = start = position = 0
@@ -160,7 +168,8 @@ def find_kernels(text: str) -> list[KernelText]:
             if kernel:
                 kernels.setdefault(kernel.name, []).append(kernel)
         elif found[0] in "{};":
-            depth, start = depth + (found[0] == "{") - (found[0] == "}"), position
+            depth = depth + (found[0] == "{") - (found[0] == "}")
+            start = position
             if found[0] == "}" and namespaces and namespaces[-1][0] == depth:
                 namespaces.pop()
     return [replace(same[0], bodies=tuple(kernel.bodies[0] for kernel in same)) for same in kernels.values()]
@@ -168,7 +177,9 @@ def find_kernels(text: str) -> list[KernelText]:
 
 def split_list(text: str) -> list[str]:
     """`text` split at the commas that are in no bracket."""
-    parts, depth, start = [], 0, 0
+    parts = []
+    depth = 0
+    start = 0
     for found in re.finditer(r"<<|[(<\[{}\]>),]", text):
         depth += (found[0] in "(<[{") - (found[0] in ")>]}")
         if found[0] == "," and depth <= 0:
@@ -201,16 +212,20 @@ def _declared_names(declarations: list[str]) -> tuple[str, ...]:
 
 def _read_kernel(code: str, start: int, position: int, namespaces: list[str]) -> tuple[KernelText | None, int]:
     """The kernel whose declaration begins at `start`, if it has a body, and where to go on."""
-    name, parameters = None, ""
+    name = None
+    parameters = ""
     while (found := re.compile(r"[({;]").search(code, position)) and found[0] == "(":
         words = re.findall(r"[\w:]+", code[position : found.start()].partition("<")[0])
         position = closing(code, found.start())
         if words and words[-1] not in (*_ATTRIBUTES, "noexcept"):
-            name, parameters = words[-1], code[found.end() : position - 1]
+            name = words[-1]
+            parameters = code[found.end() : position - 1]
     if not found or found[0] == ";" or not name:
         return None, found.start() if found else len(code)
-    head, end = code[start : found.start()], closing(code, found.start())
-    bounds, template = _list_after(r"__launch_bounds__\s*+\(", head), _list_after(r"\btemplate\s*+<", head)
+    head = code[start : found.start()]
+    end = closing(code, found.start())
+    bounds = _list_after(r"__launch_bounds__\s*+\(", head)
+    template = _list_after(r"\btemplate\s*+<", head)
     kernel = KernelText(
         "::".join([*namespaces, name]),
         _declared_names(split_list(parameters)),

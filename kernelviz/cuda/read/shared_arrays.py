@@ -39,7 +39,8 @@ class SharedArray(NamedTuple):
 
 
 def find_shared_arrays(text: str, defines: Mapping[str, str]) -> tuple[SharedArray, ...]:
-    macros, found = {**integer_macros(text), **defines}, []
+    macros = {**integer_macros(text), **defines}
+    found = []
     for declaration in re.findall(r"\b__shared__\b([^;{}]*+)", without_comments(text)):
         plain = re.sub(r"(__align__|alignas)\s*+\([^()]*+\)", "", declaration)
         dtype, lanes = _element(re.split(r"[\[,]", plain)[0])
@@ -55,7 +56,8 @@ def layout_of(
     """The element type and shape of the array that PTX knows only by its size and alignment."""
     guess = np.dtype(f"u{math.gcd(nbytes, alignment if alignment <= 8 else 4)}")
     for array in declared:
-        dtype, unknown = array.dtype or guess, array.extents.count(None)
+        dtype = array.dtype or guess
+        unknown = array.extents.count(None)
         rest, is_ragged = divmod(nbytes, dtype.itemsize * math.prod(extent or 1 for extent in array.extents))
         if array.name == name and not is_ragged:
             if unknown == 1 or (not unknown and rest == 1):

@@ -62,7 +62,8 @@ def _without_choices(code: str) -> str:
                 while spans and spans[-1][0] > start:
                     spans.pop()
                 spans.append((start, directive.start()))
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for start, end in spans:
         pieces += [code[position:start], blanked(code[start:end])]
         position = end

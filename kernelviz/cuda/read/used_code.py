@@ -63,7 +63,8 @@ class UsedCode:
         return (default for default in self._defaults if default.macro in self._words and default.missing_headers)
 
     def _read(self, text: str) -> None:
-        code, with_strings = without_comments(text), without_comments(text, strings=False)
+        code = without_comments(text)
+        with_strings = without_comments(text, strings=False)
         position = depth = 0
         for directive in DIRECTIVE.finditer(code + "\n#"):  # the added directive ends the last piece of code
             before = slice(position, directive.start())

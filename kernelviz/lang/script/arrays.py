@@ -51,7 +51,8 @@ def scratch(shape: Any, dtype: Any = "float32") -> Array:
     tracer = current("kv.scratch", on_host=True)
     if tracer.body is not None:
         raise AlgorithmError("kv.scratch is shared by all launches, so it goes before the kv.thread_binding loops.")
-    kind, taken = array(shape, dtype), {item.name for item in tracer.in_scope}
+    kind = array(shape, dtype)
+    taken = {item.name for item in tracer.in_scope}
     buffer = Buffer(unused_name(tracer.wanted_name or "scratch", taken), kind.dtype, kind.shape)
     tracer.scratch.append(buffer)
     tracer.in_scope.add(buffer)
@@ -59,7 +60,8 @@ def scratch(shape: Any, dtype: Any = "float32") -> Array:
 
 
 def declare(what: str, shape: Any, dtype: Any, scope: Scope) -> Buffer:
-    tracer, kind = current(what), array(shape, dtype)
+    tracer = current(what)
+    kind = array(shape, dtype)
     if not all(map(is_constant, kind.shape)):
         raise AlgorithmError(f"The shape in {what} must be known before the call, so it cannot use a kv.size.")
     buffer = Buffer(tracer.wanted_name or f"{scope}_array", kind.dtype, kind.shape or (1,), scope)
@@ -103,7 +105,8 @@ class Array:
         if _has_slice(key) or self._buffer.dtype in HALF_OF:
             slices.write_slice(self, key, value)
             return
-        element, buffer = self._element(key), self._buffer
+        element = self._element(key)
+        buffer = self._buffer
         current("A store").emit(Store(buffer, element.indices, stored_as(value, buffer.dtype, buffer.name)))
 
     def __iter__(self) -> NoReturn:

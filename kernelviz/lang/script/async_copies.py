@@ -20,7 +20,8 @@ def copy_async(target: Value, source: Value, count: int = 1, where: Operand = Tr
     and copies zeros. The target must be left alone until `commit_copies` and `wait_for_copies`. It needs sm_80.
     """
     tracer = current("kv.copy_async")
-    to, origin = _element(target, "shared", "target"), _element(source, "global", "source")
+    to = _element(target, "shared", "target")
+    origin = _element(source, "global", "source")
     if to.dtype is not origin.dtype:
         raise AlgorithmError(
             f"kv.copy_async moves bytes and converts nothing, but {origin.buffer.name} holds {origin.dtype} and "

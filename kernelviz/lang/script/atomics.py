@@ -18,7 +18,8 @@ _FLOATS = {"add": (FLOAT16, BFLOAT16, FLOAT32, FLOAT64), "exch": (FLOAT32,)}
 
 def _atomic(operation: AtomicOperation, element: Value, *operands: Operand) -> Value:
     name = f"kv.atomic_{operation}"
-    tracer, target = current(name), element_of(element, name)
+    tracer = current(name)
+    target = element_of(element, name)
     if target.dtype not in (known := (*_INTEGERS, *_FLOATS.get(operation, ()))):
         raise AlgorithmError(
             f"{target.buffer.name} holds {target.dtype}, and CUDA has {name} only for {', '.join(map(str, known))}."

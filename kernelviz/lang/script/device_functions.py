@@ -32,7 +32,8 @@ class DeviceFunction:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.__name__, self.__doc__ = source.name, source.function.__doc__
+        self.__name__ = source.name
+        self.__doc__ = source.function.__doc__
 
     def __call__(self, *args: Any, **named: Any) -> Value | None:
         source = self._source
@@ -72,9 +73,11 @@ class DeviceFunction:
         key = (self, *map(_kind_of, arguments.values()))
         if self in unit.calling:
             raise AlgorithmError(f"{self._source.name} calls itself, and a script cannot recurse. Use a loop.")
-        learnt, unit.sources[self._source] = unit.learnt.setdefault(key, Learnt()), None
+        learnt = unit.learnt.setdefault(key, Learnt())
+        unit.sources[self._source] = None
         while key not in unit.routines:
-            tracer, before = Tracer(unit, learnt), (unit.statements_run, dict(unit.routines))
+            tracer = Tracer(unit, learnt)
+            before = (unit.statements_run, dict(unit.routines))
             unit.calling.append(self)
             try:
                 with tracer.running():
@@ -107,7 +110,8 @@ class _Routine(Statements):
         self._returns_nothing = False
 
     def traced(self, arguments: dict[str, Any]) -> Function:
-        source, tracer = self.source, self.tracer
+        source = self.source
+        tracer = self.tracer
         own = {name: _parameter(name, value) for name, value in arguments.items()}
         parameters = [item for item in own.values() if isinstance(item, Buffer | Var)]
         with tracer.nested(*parameters) as statements, self.block(source.definition, "function"):
@@ -140,7 +144,8 @@ class _Routine(Statements):
             return None
         if not is_number(value):
             raise AlgorithmError("A device function returns one number. To give more, write them to a kv.local array.")
-        term, learnt = term_of(value), self.tracer.learnt
+        term = term_of(value)
+        learnt = self.tracer.learnt
         if self._declared is not None:
             self._result = as_dtype(self._declared)
         elif (known := learnt.types.setdefault(_RESULT, as_data(term).dtype)) is (

@@ -51,7 +51,8 @@ def truth(value: object) -> bool | Value:
 def _choose(test: Any, if_true: _Later, if_false: _Later) -> Any:
     if isinstance(verdict := truth(test), bool):
         return if_true() if verdict else if_false()
-    tracer, condition = current("A choice"), verdict._expr
+    tracer = current("A choice")
+    condition = verdict._expr
     sides: list[tuple[list[Stmt], Any]] = []
     for side, assumed in ((if_true, condition), (if_false, op("not", condition))):
         with tracer.nested(assuming=assumed) as body:
@@ -73,7 +74,9 @@ def _choose(test: Any, if_true: _Later, if_false: _Later) -> Any:
 
 
 def _as_logic(choice: Select) -> Expr:
-    condition, if_true, if_false = choice.condition, choice.if_true, choice.if_false
+    condition = choice.condition
+    if_true = choice.if_true
+    if_false = choice.if_false
     if choice.dtype is BOOL and if_false in (condition, Const(False, BOOL)):
         return op("and", condition, if_true)
     return (
@@ -213,7 +216,8 @@ class _Rewriter(ast.NodeTransformer):
 
 @functools.lru_cache(maxsize=4096)
 def compiled(node: ast.expr, file: str, is_condition: bool) -> CodeType:
-    rewriter, own = _Rewriter(), copy.deepcopy(node)
+    rewriter = _Rewriter()
+    own = copy.deepcopy(node)
     if isinstance(own, ast.Slice | ast.Tuple) and any(isinstance(part, ast.Slice) for part in ast.walk(own)):
         own = ast.Subscript(ast.Name("<key>", ast.Load()), own, ast.Load())
     tree = ast.Expression(ast.copy_location(rewriter.condition(own) if is_condition else rewriter.visit(own), node))

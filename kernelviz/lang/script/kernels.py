@@ -34,7 +34,8 @@ class TracedScript:
 
 
 def trace_script(source: Source) -> TracedScript:
-    learnt, of_routines = Learnt(), dict[object, Learnt]()
+    learnt = Learnt()
+    of_routines = dict[object, Learnt]()
     while True:
         tracer = Tracer(Unit(of_routines), learnt)
         try:
@@ -61,7 +62,8 @@ class _Script(Statements):
         self._functions: list[Function] = []
 
     def traced(self) -> TracedScript:
-        source, tracer = self.source, self.tracer
+        source = self.source
+        tracer = self.tracer
         self.run(source.definition.body)
         arrays = [item for item in (*self._parameters, *tracer.scratch) if isinstance(item, Buffer)]
         shapes = sizes_in(extent for buffer in arrays for extent in buffer.shape)
@@ -92,7 +94,8 @@ class _Script(Statements):
         )
 
     def _parameter(self, node: ast.arg) -> Buffer | Var:
-        name, kind = node.arg, self.source.annotations.get(node.arg)
+        name = node.arg
+        kind = self.source.annotations.get(node.arg)
         with self.source.blaming(node):
             if kind is None:
                 raise AlgorithmError(f'{name} needs a type: `{name}: kv.array(1024, "float32")`, or `{name}: float`.')
@@ -114,7 +117,8 @@ class _Script(Statements):
         if len(self._functions) == MAX_LAUNCHES:
             raise AlgorithmError(f"The script passes the limit of {MAX_LAUNCHES} launches here.")
         launch = tracer.launch = OpenLaunch(len(self._functions))
-        written_before, tracer.written = tracer.written, set()
+        written_before = tracer.written
+        tracer.written = set()
         with tracer.nested() as body:
             tracer.emit(self.source.line_of(node))
             self._bind_axis(node, binding, launch)
@@ -125,7 +129,8 @@ class _Script(Statements):
 
     def _bind_axis(self, node: ast.For, binding: ThreadBinding, launch: OpenLaunch) -> JumpKind | None:
         assert isinstance(node.target, ast.Name)
-        name, axis = node.target.id, binding.axis
+        name = node.target.id
+        axis = binding.axis
         first = launch.bindings.setdefault(axis, Binding(name, binding.extent, is_reduction=False))
         if axis in launch.open_axes:
             raise AlgorithmError(f"This loop is inside another on {axis}. Use another axis, or range.")

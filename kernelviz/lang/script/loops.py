@@ -23,7 +23,8 @@ class _OnlyInFor:
 
 class ThreadBinding(_OnlyInFor):
     def __init__(self, extent: Extent, axis: str) -> None:
-        self.extent, self.axis = extent, axis
+        self.extent = extent
+        self.axis = axis
 
 
 class Range(_OnlyInFor):
@@ -35,7 +36,8 @@ class Range(_OnlyInFor):
             raise AlgorithmError(f"A range counts in integers, not in {dtype}. Divide with // rather than /.")
         if isinstance(terms[2], int) and not terms[2]:
             raise AlgorithmError("A range's step cannot be 0.")
-        self.terms, self.unroll = terms, unroll
+        self.terms = terms
+        self.unroll = unroll
 
 
 class Counter(NamedTuple):
@@ -83,7 +85,8 @@ def counter_of(tracer: Tracer, name: str, terms: list[Term]) -> Counter:
         step = tracer.named(step, f"{name}_step")._expr
     bounds = None
     if dtype is INDEX:
-        first, end = tracer.facts.bounds(start), tracer.facts.bounds(stop)
+        first = tracer.facts.bounds(start)
+        end = tracer.facts.bounds(stop)
         if isinstance(step, Const) and step.value < 0:
             bounds = Interval(min(end.low + 1, first.low), first.high)
         elif tracer.facts.bounds(step).high <= 0:

@@ -62,7 +62,8 @@ def _parts(value: Any, spec: str = "") -> list[str | Field]:
 
 
 def _emit(parts: Sequence[str | Field]) -> None:
-    template, arguments = "", list[Expr]()
+    template = ""
+    arguments = list[Expr]()
 
     def flush() -> None:
         nonlocal template
@@ -90,7 +91,8 @@ def _specified(value: Expr, spec: str) -> tuple[str, Expr]:
     found = _FORMAT.fullmatch(spec)
     if not found or (value.dtype.is_float and found["kind"] in tuple("dxXo")):
         raise AlgorithmError(f"A {value.dtype} cannot be printed as {spec!r}. Use a format such as 8.3f, e, 4d or 08x.")
-    layout, kind = found["layout"].removeprefix("-"), found["kind"] or ("g" if value.dtype.is_float else "d")
+    layout = found["layout"].removeprefix("-")
+    kind = found["kind"] or ("g" if value.dtype.is_float else "d")
     if kind in "eEfgG":
         return f"%{layout}{kind}", value if value.dtype is FLOAT64 else convert(
             value, FLOAT32 if value.dtype.is_float else FLOAT64

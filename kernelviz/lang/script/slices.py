@@ -45,7 +45,8 @@ class _Place:
 
 
 def read_slice(array: arrays.Array, key: Any) -> Any:
-    tracer, buffer = current("A slice"), array._buffer
+    tracer = current("A slice")
+    buffer = array._buffer
     *outer, last = key if isinstance(key, tuple) else (key,)
     half = HALF_OF.get(buffer.dtype)
     if half and not any(isinstance(one, slice) for one in (*outer, last)):
@@ -67,7 +68,8 @@ def read_slice(array: arrays.Array, key: Any) -> Any:
 
 
 def write_slice(array: arrays.Array, key: Any, value: Any) -> None:
-    tracer, buffer = current("A store"), array._buffer
+    tracer = current("A store")
+    buffer = array._buffer
     *outer, last = key if isinstance(key, tuple) else (key,)
     half = HALF_OF.get(buffer.dtype)
     if half and not any(isinstance(one, slice) for one in (*outer, last)):
@@ -87,13 +89,15 @@ def write_slice(array: arrays.Array, key: Any, value: Any) -> None:
     if half:
         values = [Call(Pack(half), pair, buffer.dtype) for pair in zip(values[0::2], values[1::2], strict=True)]
     for first in range(0, place.count, place.width):
-        index, run = place.index(first), tuple(values[first : first + place.width])
+        index = place.index(first)
+        run = tuple(values[first : first + place.width])
         for stmt in wide_store(buffer, index, run) if place.width > 1 else [Store(buffer, (index,), run[0])]:
             tracer.emit(stmt)
 
 
 def _place(buffer: Buffer, outer: list[Any], last: Any) -> _Place:
-    name, shape = buffer.name, element_shape(buffer)
+    name = buffer.name
+    shape = element_shape(buffer)
     if any(isinstance(one, slice) for one in outer) or last.step not in (None, 1):
         raise AlgorithmError(
             f"A slice of {name} is one access to adjacent elements, so it goes in the last dimension and has no step."

@@ -21,7 +21,9 @@ class Source:
     def __init__(self, function: Callable[..., Any], decorator: str, nearby: Mapping[str, Any]) -> None:
         if not inspect.isfunction(function) or function.__name__ == "<lambda>":
             raise AlgorithmError(f"{decorator} goes above a `def`; it got {type(function).__name__}.")
-        self.function, self.name, self.file = function, function.__name__, function.__code__.co_filename
+        self.function = function
+        self.name = function.__name__
+        self.file = function.__code__.co_filename
         try:
             self.lines, self.first_line = inspect.getsourcelines(function)
         except OSError:

@@ -40,7 +40,9 @@ class Statements:
     """Each method returns the jump that ended its statements for every thread, if one did."""
 
     def __init__(self, source: Source, tracer: Tracer) -> None:
-        self.source, self.tracer, self.variables = source, tracer, Variables(source, tracer)
+        self.source = source
+        self.tracer = tracer
+        self.variables = Variables(source, tracer)
         self.inside: list[str] = []  # innermost last: "if", "loop", "python loop" or "bound loop"
 
     def bound_loop(self, node: ast.For, binding: ThreadBinding) -> JumpKind | None:
@@ -53,7 +55,8 @@ class Statements:
         tracer = self.tracer
         for node in nodes:
             with self.source.blaming(node):
-                tracer.statement, tracer.wanted_name = node, ""
+                tracer.statement = node
+                tracer.wanted_name = ""
                 self._count()
                 if tracer.body is not None:
                     tracer.emit(self.source.line_of(node))
@@ -168,9 +171,11 @@ class Statements:
             self.variables.declare(name, None, dtype, None)
 
     def _update(self, node: ast.AugAssign) -> None:
-        combine, target = _UPDATES[type(node.op)], node.target
+        combine = _UPDATES[type(node.op)]
+        target = node.target
         if isinstance(target, ast.Subscript):
-            container, key = self._checked_container(target.value), self.value(target.slice)
+            container = self._checked_container(target.value)
+            key = self.value(target.slice)
             operand = self.value(node.value)
             container[key] = combine(container[key], operand)
         elif isinstance(target, ast.Name):
@@ -185,7 +190,9 @@ class Statements:
         verdict = self.value(node.test, is_condition=True) if verdict is None else verdict
         if not isinstance(verdict, Value):
             return self.run(node.body if verdict else node.orelse)
-        tracer, condition, sides = self.tracer, verdict._expr, []
+        tracer = self.tracer
+        condition = verdict._expr
+        sides = []
         tracer.emit(If(condition, ()))  # checked now, before its branches store anything
         for nodes, assumed in ((node.body, condition), (node.orelse, op("not", condition))):
             with tracer.nested(assuming=assumed) as body, self.block(node, "if"):
@@ -196,7 +203,8 @@ class Statements:
         return None
 
     def _for(self, node: ast.For) -> JumpKind | None:
-        tracer, over = self.tracer, self.value(node.iter)
+        tracer = self.tracer
+        over = self.value(node.iter)
         if isinstance(over, range) and tracer.body is not None:
             over = Range(over.start, over.stop, over.step) if over else ()
         if not isinstance(over, Range | ThreadBinding):

@@ -21,7 +21,8 @@ def ldmatrix(fragment: Array | Value, row: Value, count: int = 4, transpose: boo
     In lane 8 * m + r, `row` is the first element of row r of matrix m. For a row-major A, that is
     `kv.ldmatrix(a, tile[lane % 16, lane // 16 * 8])`.
     """
-    tracer, source = current("kv.ldmatrix"), element_of(row, "kv.ldmatrix")
+    tracer = current("kv.ldmatrix")
+    source = element_of(row, "kv.ldmatrix")
     if (count := whole_number(count, "count", AlgorithmError)) not in (1, 2, 4):
         raise AlgorithmError(f"kv.ldmatrix loads 1, 2 or 4 matrices, not {count}.")
     if source.buffer.scope != "shared":
@@ -39,7 +40,8 @@ def mma(c: Array | Value, a: Array | Value, b: Array | Value, dtype: Any = "floa
 
     `a` and `b` hold `dtype`, packed in uint32. `k` is 16 or 8, or for 8-bit integers 32 or 16; the first by default.
     """
-    tracer, inputs = current("kv.mma"), INPUTS.get(as_dtype(dtype).name)
+    tracer = current("kv.mma")
+    inputs = INPUTS.get(as_dtype(dtype).name)
     if inputs is None:
         raise AlgorithmError(f"kv.mma multiplies {', '.join(INPUTS)}, not {as_dtype(dtype)}.")
     shapes = {shape.k: shape for shape in shapes_for("mma", inputs)}

@@ -78,7 +78,8 @@ def popc(bits: Operand) -> Value:
 
 
 def shuffled(mode: ShuffleMode, value: Operand, operand: Operand, width: int, mask: Operand) -> Value:
-    tracer, sent = current(SHUFFLE_INTRINSICS[mode]), as_data(term_of(value))
+    tracer = current(SHUFFLE_INTRINSICS[mode])
+    sent = as_data(term_of(value))
     is_native = not sent.dtype.is_narrow or sent.dtype in (FLOAT16, BFLOAT16)
     carried = sent if is_native else convert(sent, FLOAT32 if sent.dtype.is_float else INT32)
     shuffle = Shuffle(mode, _mask(mask), carried, stored_as(operand, INT32, "A shuffle's lane"), shuffle_width(width))

@@ -90,7 +90,8 @@ class Tracer:
     """`body` is None between launches, where statements are plain Python. A device function has no `launch`."""
 
     def __init__(self, unit: Unit, learnt: Learnt) -> None:
-        self.unit, self.learnt = unit, learnt
+        self.unit = unit
+        self.learnt = learnt
         self.body: list[Stmt] | None = None
         self.launch: OpenLaunch | None = None
         self.statement: ast.stmt | None = None
@@ -121,7 +122,8 @@ class Tracer:
     def nested(self, *declared: Var | Buffer, assuming: Expr | None = None) -> Iterator[list[Stmt]]:
         """Gives the list that the statements in this block go into."""
         outer = self.body, self.facts, self.in_scope
-        self.body, self.in_scope = [], {*self.in_scope, *declared}
+        self.body = []
+        self.in_scope = {*self.in_scope, *declared}
         self.facts = self.facts.assuming(assuming) if assuming else self.facts
         yield self.body
         self.body, self.facts, self.in_scope = outer

@@ -47,7 +47,8 @@ class _Ended:
 
 class _Scope(dict[str, _Constant | _Variable | _Ended]):
     def __init__(self, statement: ast.stmt | None, kind: str) -> None:
-        self.statement, self.kind = statement, kind
+        self.statement = statement
+        self.kind = kind
 
 
 def is_number(value: object) -> bool:
@@ -59,7 +60,9 @@ class Variables(dict[str, Any]):
 
     def __init__(self, source: Source, tracer: Tracer) -> None:
         super().__init__(HELPERS)
-        self._source, self._tracer, self._outer = source, tracer, source.outer_names
+        self._source = source
+        self._tracer = tracer
+        self._outer = source.outer_names
         self._scopes = [_Scope(None, "function")]
 
     def __missing__(self, name: str) -> Any:
@@ -84,7 +87,8 @@ class Variables(dict[str, Any]):
     def block(self, statement: ast.stmt, kind: str) -> Iterator[None]:
         self._scopes.append(_Scope(statement, kind))
         yield
-        ended, outer = self._scopes.pop(), self._scopes[-1]
+        ended = self._scopes.pop()
+        outer = self._scopes[-1]
         for name, entry in ended.items():
             outer.setdefault(name, _Ended(statement, _lasting_type(entry) if len(self._scopes) > 1 else None))
 
@@ -94,7 +98,8 @@ class Variables(dict[str, Any]):
         if loops and not _always_sets(name, [statement]):
             statement = min(loops[0], statement, key=lambda node: node.lineno)
         declared = self._tracer.learnt.declared_before.setdefault(statement, {})
-        is_new, declared[name] = name not in declared, dtype
+        is_new = name not in declared
+        declared[name] = dtype
         return is_new
 
     def declare_ahead(self, statement: ast.stmt) -> None:
@@ -115,7 +120,8 @@ class Variables(dict[str, Any]):
         self._scopes[-1][name] = _Constant(value, None)
 
     def assign(self, name: str, value: Any, node: ast.AST, dtype: DType | None = None) -> None:
-        tracer, entry = self._tracer, self._find(name)
+        tracer = self._tracer
+        entry = self._find(name)
         if dtype:
             value = Value(stored_as(value, dtype, name))
         if tracer.body is None:

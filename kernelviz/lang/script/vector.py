@@ -49,7 +49,8 @@ class Vector:
     __array_ufunc__ = None
 
     def __init__(self, lanes: Sequence[Expr], runs: Sequence[Run] = ()) -> None:
-        self._exprs, self._runs = tuple(lanes), tuple(dict.fromkeys(runs))
+        self._exprs = tuple(lanes)
+        self._runs = tuple(dict.fromkeys(runs))
 
     @property
     def _lanes(self) -> tuple[Expr, ...]:
@@ -125,7 +126,8 @@ class Vector:
 
     def _loaded(self) -> tuple[Expr, ...]:
         """Its lanes, once each run is loaded, and what every lane reads alike."""
-        tracer, lanes = current("A vector"), self._lanes
+        tracer = current("A vector")
+        lanes = self._lanes
         paths: dict[Expr, list[tuple[Expr, ...]]] = {}
         for lane in lanes:
             tracer.check(lane)
@@ -150,7 +152,8 @@ class Vector:
 
         lanes = tuple(map(replaced, lanes))
         if self._runs:  # so that `v[0] + v[1]` loads them once
-            self._exprs, self._runs = lanes, ()
+            self._exprs = lanes
+            self._runs = ()
         return lanes
 
     def _frozen(self, name: str) -> Vector:

@@ -38,7 +38,8 @@ def warp(shape: Any, dtype: Any = "float32", width: int = WARP_SIZE) -> Array:
         raise AlgorithmError("A device function cannot declare a warp array. Use kv.shfl there.")
     if as_dtype(dtype) in PAIR_OF:
         raise AlgorithmError('A warp array has a register for each element, so it cannot pack them. Use "int8".')
-    extents, lanes = array(shape, dtype).shape or (1,), shuffle_width(width)
+    extents = array(shape, dtype).shape or (1,)
+    lanes = shuffle_width(width)
     registers = -(-math.prod(extents) // lanes) if all(map(is_constant, extents)) else shape
     return WarpArray(declare("kv.warp", registers, dtype, "local"), extents, lanes)
 
@@ -46,14 +47,16 @@ def warp(shape: Any, dtype: Any = "float32", width: int = WARP_SIZE) -> Array:
 class WarpArray(Array):
     def __init__(self, registers: Any, shape: tuple[int, ...], width: int) -> None:
         super().__init__(registers)
-        self._shape, self._width = shape, width
+        self._shape = shape
+        self._width = width
 
     @property
     def shape(self) -> tuple[Any, ...]:
         return self._shape
 
     def __getitem__(self, key: Any) -> Value:
-        tracer, position = current("Indexing"), flat_index(self._buffer.name, self._shape, key)
+        tracer = current("Indexing")
+        position = flat_index(self._buffer.name, self._shape, key)
         register = self._register(position)
         if self._is_own(position):
             return tracer.read(Load(self._buffer, (register,)))
@@ -89,7 +92,8 @@ class WarpArray(Array):
         current("A store").emit(Store(self._buffer, (self._register(position),), stored))
 
     def _register(self, position: Expr) -> Expr:
-        tracer, register = current("Indexing"), op("//", position, self._width)
+        tracer = current("Indexing")
+        register = op("//", position, self._width)
         folded = simplify(tracer.expanded(register))
         is_plain = tracer.is_uniform(folded) and tracer.in_scope.issuperset(variables(folded))
         return folded if is_plain else register

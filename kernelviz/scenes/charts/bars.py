@@ -41,9 +41,11 @@ def draw(runs: Runs, quantity: Quantity, ax: Axes | None) -> Figure:
 
 
 def _draw_ladder(runs: Runs, quantity: Quantity, ax: Axes | None) -> Figure:
-    bars, names = [], []
+    bars = []
+    names = []
     for run in runs.all:
-        time_ms, baseline = quantity.of(run), runs.baseline_of(run)
+        time_ms = quantity.of(run)
+        baseline = runs.baseline_of(run)
         if time_ms and baseline:
             share = (baseline.amount("time_ms") or 0) / time_ms
             percent = f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
@@ -51,7 +53,8 @@ def _draw_ladder(runs: Runs, quantity: Quantity, ax: Axes | None) -> Figure:
             names.append(shortened(str(baseline.baseline)))
         else:
             bars.append(Bar(run, None, quantity.text(run) + ", with no baseline on that GPU" * bool(time_ms)))
-    ax, name = axes_for(bars, ax), " or ".join(dict.fromkeys(names))
+    ax = axes_for(bars, ax)
+    name = " or ".join(dict.fromkeys(names))
     labels = draw_bars(ax, runs, bars, is_measured=True)
     ax.axvline(1, color=style.MUTED, linestyle="--", linewidth=1, zorder=1)
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -19,7 +19,8 @@ from kernelviz.scenes.charts.quantity import Quantity
 from kernelviz.scenes.charts.runs import Run, Runs, settings, shortened
 from kernelviz.sweeps.estimates import short_name
 
-_MOST_TICKS, _MOST_LABELLED_POINTS = 12, 12
+_MOST_TICKS = 12
+_MOST_LABELLED_POINTS = 12
 _WIDE_RANGE = 30  # past this ratio, a linear axis hides the small values
 
 Entries = list[tuple[Artist, str]]
@@ -38,7 +39,8 @@ def draw(runs: Runs, quantity: Quantity, knob: str, ax: Axes | None) -> Figure:
     has_spread = False
     for number, (label, members) in enumerate(series.items()):
         members.sort(key=lambda run: places[run.text(knob)])
-        xs, colour = [places[run.text(knob)] for run in members], style.COLOURS[number]
+        xs = [places[run.text(knob)] for run in members]
+        colour = style.COLOURS[number]
         ys = np.array([quantity.of(run) for run in members], float)  # a failure leaves a gap
         look: dict[str, Any] = {"linestyle": "--", "markerfacecolor": "white"} if quantity.caveat else {}
         (line,) = ax.plot(
@@ -84,7 +86,8 @@ def _lay_out_knob(ax: Axes, runs: Runs, knob: str) -> dict[str, float]:
         grows = len(texts) > 2 and linear[0] > 0 and _unevenness(np.log(linear)) < _unevenness(linear)
         places = dict(zip(texts, np.log(linear) if grows else linear, strict=True))
     first, last = places[texts[0]], places[texts[-1]]
-    least_gap, ticks = (last - first) / (1.5 * _MOST_TICKS) * (len(texts) > _MOST_TICKS), texts[:1]
+    least_gap = (last - first) / (1.5 * _MOST_TICKS) * (len(texts) > _MOST_TICKS)
+    ticks = texts[:1]
     for text in texts[1:]:
         ticks += [text] * bool(places[text] - places[ticks[-1]] >= least_gap)
     labels = [shortened(text, 24) for text in ticks]
@@ -143,7 +146,8 @@ def _draw_references(ax: Axes, runs: Runs, quantity: Quantity, knob: str, places
         for run in runs.kernels
         if run.device and short_name(run.device) == run.cells.get("estimated_for") and "lower_bound_ms" in run.cells
     }
-    curve, cards = {x: y for x, y, _ in bounds}, {card for _, _, card in bounds}
+    curve = {x: y for x, y, _ in bounds}
+    cards = {card for _, _, card in bounds}
     if quantity.column == "time_ms" and len(cards) == 1 and len(curve) == len(bounds):  # one curve serves every line
         line = _draw_curve(ax, curve, color=style.MUTED, linestyle=":")
         entries.append((line, f"lower bound for {cards.pop()}, not measured"))

@@ -181,7 +181,8 @@ def _from_table(table: Any) -> Runs:
     runs = []
     for number, (row, has) in enumerate(zip(table.to_dict("records"), table.notna().to_numpy(), strict=True), 1):
         run = Run({name: value for (name, value), is_there in zip(row.items(), has, strict=True) if is_there}, number)
-        time_ms, device = run.cells.get("time_ms"), run.cells.get("device")
+        time_ms = run.cells.get("time_ms")
+        device = run.cells.get("device")
         if time_ms is not None and not (isinstance(device, str) and device and _is_number(time_ms) and time_ms >= 0):
             raise ArgumentError(
                 f"Row {number} has time_ms={time_ms!r} on device={device!r}. "

@@ -28,7 +28,8 @@ class WaitsForOtherBlocks(SimulationLimitError):
 
 def with_all_sources(roots: Iterable[Hashable], sources: Mapping[Any, set[Any]]) -> set[Any]:
     """`roots`, and everything that they are computed from."""
-    found, pending = set(roots), list(roots)
+    found = set(roots)
+    pending = list(roots)
     while pending:
         fresh = sources.get(pending.pop(), set()) - found
         found |= fresh
@@ -54,7 +55,8 @@ def is_same(old: Any, new: Any, mask: Mask = None) -> bool:
 
 def report_endless(machine: Machine, mask: Mask, line: int, awaited: Iterable[Region] = ()) -> NoReturn:
     """End the launch with the finding, unless a block that is not running could yet write to one of `awaited`."""
-    launch, batch = machine.launch, machine.batch
+    launch = machine.launch
+    batch = machine.batch
     names = sorted(region.name for region in awaited if region.space == "global")
     if names and batch.first + batch.blocks < launch.blocks:
         need = Need("run all blocks at once", launch.name)

@@ -73,7 +73,8 @@ def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequenc
     _check_thread_count(launch, blocks.stop if isinstance(blocks, range) else len(blocks))
     blocks = in_running_order(launch, blocks)
     machine.start_launch(launch, blocks)
-    steps, done = engine.steps, 0
+    steps = engine.steps
+    done = 0
     while done < len(blocks):
         if steps is not None and not machine.options.budget:
             _check_work(launch, steps, len(blocks) - done)
@@ -94,7 +95,8 @@ def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequenc
             raise StopLaunch from None  # a fault may well be why it runs so long, and is worth more than a refusal
         finally:
             machine.finish_batch()
-        steps, done = engine.steps or machine.steps, done + batch.blocks
+        steps = engine.steps or machine.steps
+        done = done + batch.blocks
         report_progress(done / len(blocks))
 
 

@@ -24,7 +24,8 @@ def with_teammates(launch: Launch, blocks: Sequence[int]) -> Sequence[int]:
 
 def in_running_order(launch: Launch, blocks: Sequence[int]) -> Sequence[int]:
     """As `with_teammates`, with each cluster's blocks next to each other."""
-    size, (width, height, _) = math.prod(launch.cluster), launch.grid
+    size = math.prod(launch.cluster)
+    (width, height, _) = launch.grid
     if launch.blocks_together == 1 or (size == launch.cluster[0] and blocks == range(launch.blocks)):
         return blocks
     chosen = np.array([blocks[0], *range(launch.blocks)] if launch.cooperative else blocks, np.int64)
@@ -59,7 +60,8 @@ def in_teams_of(batch: Batch, team: Team, threads: Mask) -> Array:
 
 
 def report_absent(machine: Machine, team: Team, waiting: Mask, absent: Mask, line: int) -> None:
-    batch, reporter = machine.batch, machine.reporter
+    batch = machine.batch
+    reporter = machine.reporter
     missing = batch.first_of(absent)
     place = batch.first_of(waiting & in_teams_of(batch, team, batch.rows == missing[0]))
     text = (

@@ -22,7 +22,8 @@ class Turns:
     """Counts the iterations of waiting loops in one batch that let a block or two through and keep most others."""
 
     def __init__(self, machine: Machine) -> None:
-        launch, needs = machine.launch, machine.options.needs
+        launch = machine.launch
+        needs = machine.options.needs
         self._need = Need("run few blocks at once", launch.name)
         is_settled = self._need in needs or Need("run all blocks at once", launch.name) in needs
         self._is_watching = machine.batch.blocks > 4 * few_blocks(launch) and not is_settled

@@ -79,7 +79,8 @@ class IrEngine:
         self._first_steps = sum(map(own_steps, statements(function.body))) if function.is_script else 0
         self.shared_bytes = function.shared_bytes
         self.local_bytes = sum(buffer.nbytes for buffer in function.allocations("local"))
-        self.machine, self._line_of = machine, line_of
+        self.machine = machine
+        self._line_of = line_of
         self._values: dict[Var, Lanes] = {var: arguments[var.name] for var in function.scalars}
         self.buffers: dict[Buffer, Any] = {buffer: arguments[buffer.name] for buffer in function.parameters}
         self.alive: Mask = None  # the threads that have not returned
@@ -104,7 +105,8 @@ class IrEngine:
         self._values.update({axis: batch.axes[axis.name].astype(axis.dtype.numpy) for axis in self._axes})
         for buffer in self._shared:
             self.buffers[buffer] = SharedBuffer(buffer.name, buffer.dtype.numpy, (buffer.size,), buffer.nbytes, batch)
-        self.alive, self._jumps = None, Jumps()
+        self.alive = None
+        self._jumps = Jumps()
         self.machine.steps += self._first_steps
         self._body(None)
 
@@ -117,7 +119,8 @@ class IrEngine:
 
     def members(self, name: str, named: Expr, line: int) -> Evaluate:
         """The lane mask of a warp-wide call, checked."""
-        machine, value = self.machine, self.expr(named, line)
+        machine = self.machine
+        value = self.expr(named, line)
 
         def run(mask: Mask) -> Lanes:
             members = machine.defined(value(mask), mask, f"names the lanes of {name} with", line)
@@ -127,7 +130,8 @@ class IrEngine:
         return run
 
     def _routine(self, function: Function) -> Routine:
-        body, steps = self._block(function.body), sum(map(own_steps, statements(function.body)))
+        body = self._block(function.body)
+        steps = sum(map(own_steps, statements(function.body)))
         variables = (*function.scalars, *function.sizes)
         nothing = function.result and function.result.numpy.type(0)
 
@@ -169,7 +173,8 @@ class IrEngine:
             case VectorLoad():
                 return self._vector_load(stmt, line)
             case VectorStore(buffer, index, exprs):
-                position, values = self.expr(index, line), [self.expr(expr, line) for expr in exprs]
+                position = self.expr(index, line)
+                values = [self.expr(expr, line) for expr in exprs]
                 return lambda mask: self.machine.store(
                     self.buffers[buffer], position(mask), [v(mask) for v in values], mask, line
                 )
@@ -213,7 +218,8 @@ class IrEngine:
 
     def _remembered(self, offset: Expr, line: int) -> Evaluate:
         """A register tile asks for the same few offsets again and again, so keep those that all threads share."""
-        compute, values = self.expr(offset, line), self._values
+        compute = self.expr(offset, line)
+        values = self._values
         variables = [node for node in walk(offset) if isinstance(node, Var)]
         known: dict[tuple[Any, ...], Lanes] = {}
 
@@ -231,8 +237,10 @@ class IrEngine:
         return run
 
     def _store(self, stmt: Store, line: int) -> _Execute:
-        buffer, buffers = stmt.buffer, self.buffers
-        position, value = self.position(buffer, stmt.indices, line), self.expr(stmt.value, line)
+        buffer = stmt.buffer
+        buffers = self.buffers
+        position = self.position(buffer, stmt.indices, line)
+        value = self.expr(stmt.value, line)
         if buffer.scope == "local":
             return lambda mask: buffers[buffer].store(
                 position(mask), value(mask), mask, line, is_everyone=mask is self._owners.get(buffer, False)
@@ -240,12 +248,15 @@ class IrEngine:
         return lambda mask: self.machine.store(buffers[buffer], position(mask), [value(mask)], mask, line)
 
     def _vector_load(self, stmt: VectorLoad, line: int) -> _Execute:
-        position, condition = self.expr(stmt.index, line), self.expr(stmt.condition, line)
-        dtype, count = stmt.target.dtype.numpy, stmt.target.size
+        position = self.expr(stmt.index, line)
+        condition = self.expr(stmt.condition, line)
+        dtype = stmt.target.dtype.numpy
+        count = stmt.target.size
         self._vectors[stmt.target] = []
 
         def run(mask: Mask) -> None:
-            verdict, values = condition(mask), [dtype.type(0)] * count
+            verdict = condition(mask)
+            values = [dtype.type(0)] * count
             if (taken := narrowed(mask, verdict)) is not False:
                 loaded = self.machine.load(self.buffers[stmt.buffer], position(taken), dtype, taken, line, count)
                 values = loaded if taken is mask else [poison.select(verdict, value, values[0]) for value in loaded]
@@ -254,10 +265,14 @@ class IrEngine:
         return run
 
     def _loop(self, stmt: For, line: int) -> _Execute:
-        machine, var, values, turn = self.machine, stmt.var, self._values, self._turn(stmt, line)
+        machine = self.machine
+        var = stmt.var
+        values = self._values
+        turn = self._turn(stmt, line)
         bounds = [self.expr(bound, line) for bound in (stmt.start, stmt.stop)]
         stride = None if isinstance(stmt.step, Const) else self.expr(stmt.step, line)
-        goes_on, dtype = operator.gt if stmt.counts_down else operator.lt, var.dtype.numpy
+        goes_on = operator.gt if stmt.counts_down else operator.lt
+        dtype = var.dtype.numpy
         constant = dtype.type(stmt.step.value if isinstance(stmt.step, Const) else 0)
         has_jumps = bool(jumps_out_of(stmt.body))
 
@@ -276,7 +291,8 @@ class IrEngine:
         return self._ending_jumps(stmt, run)
 
     def _while(self, stmt: While, line: int) -> _Execute:
-        condition, turn = self.expr(stmt.condition, line), self._turn(stmt, line)
+        condition = self.expr(stmt.condition, line)
+        turn = self._turn(stmt, line)
         steering = steering_buffers(stmt)
 
         def run(mask: Mask) -> None:
@@ -304,7 +320,8 @@ class IrEngine:
 
     def _turn(self, loop: For | While, line: int) -> Callable[[Mask], Mask]:
         """Runs the body once, and gives the threads that are still in the loop."""
-        body, has_jumps = self._block(loop.body), bool(jumps_out_of(loop.body))
+        body = self._block(loop.body)
+        has_jumps = bool(jumps_out_of(loop.body))
         steps = sum(map(own_steps, statements(loop.body))) + (own_steps(loop) if isinstance(loop, While) else 1)
 
         def run(mask: Mask) -> Mask:
@@ -325,10 +342,8 @@ class IrEngine:
         return run if jumps_out_of(loop.body) else execute
 
     def _jump(self, stmt: Jump, line: int) -> _Execute:
-        value, ends_thread = (
-            stmt.value and self.expr(stmt.value, line),
-            stmt.kind == "return" and not self._is_in_routine,
-        )
+        value = stmt.value and self.expr(stmt.value, line)
+        ends_thread = stmt.kind == "return" and not self._is_in_routine
 
         def run(mask: Mask) -> None:
             if value:
@@ -429,7 +444,9 @@ class IrEngine:
         return lambda mask: poison.apply(float_rules.multiply_add, *[operand(mask) for operand in operands])
 
     def _load(self, expr: Load, line: int) -> Evaluate:
-        buffer, buffers, dtype = expr.buffer, self.buffers, expr.dtype.numpy
+        buffer = expr.buffer
+        buffers = self.buffers
+        dtype = expr.dtype.numpy
         position = self.position(buffer, expr.indices, line)
         if buffer in self._vectors:
             lane = int(evaluate(expr.indices[0], {}))
@@ -443,7 +460,8 @@ class IrEngine:
 
         def run(mask: Mask) -> Lanes:
             verdict = condition(mask)
-            yes, no = narrowed(mask, poison.plain(verdict)), narrowed(mask, ~poison.plain(verdict))
+            yes = narrowed(mask, poison.plain(verdict))
+            no = narrowed(mask, ~poison.plain(verdict))
             if yes is False or no is False:
                 return poison.apply(lambda value, _: value, if_true(mask) if no is False else if_false(mask), verdict)
             return poison.select(verdict, if_true(yes), if_false(no))
@@ -451,9 +469,11 @@ class IrEngine:
         return run
 
     def _shuffle(self, expr: Shuffle, line: int) -> Evaluate:
-        machine, width = self.machine, np.intp(expr.width)
+        machine = self.machine
+        width = np.intp(expr.width)
         named = self.members(SHUFFLE_INTRINSICS[expr.mode], expr.mask, line)
-        value, operand = self.expr(expr.value, line), self.expr(expr.operand, line)
+        value = self.expr(expr.value, line)
+        operand = self.expr(expr.operand, line)
         return lambda mask: warp_calls.shuffle(
             machine, expr.mode, named(mask), value(mask), operand(mask), width, mask, line
         )[0]

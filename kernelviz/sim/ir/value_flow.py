@@ -38,7 +38,9 @@ class _Call:
     """One call of a function. `_conditions` are those of the branches and loops round the current statement."""
 
     def __init__(self, graph: Graph, routines: Mapping[str, Function], line_of: Mapping[Stmt, int]) -> None:
-        self._graph, self._routines, self._line_of = graph, routines, line_of
+        self._graph = graph
+        self._routines = routines
+        self._line_of = line_of
         self._nodes: dict[Var | Buffer, Node] = {}  # a variable's value, or a buffer's address
         self._depths: dict[Buffer, int] = {}  # how many conditions are round a local buffer's declaration
         self._conditions: list[Node] = []
@@ -152,7 +154,8 @@ class _Call:
         raise AssertionError(f"{type(expr).__name__} should have been lowered")
 
     def _operation(self, expr: Op) -> Node:
-        graph, operands = self._graph, [self._value(arg) for arg in expr.args]
+        graph = self._graph
+        operands = [self._value(arg) for arg in expr.args]
         if may_divide_by_zero(expr):
             graph.use("divide", operands[1], self._line)
         if not (expr.dtype.is_integer and expr.args[0].dtype.is_integer):
@@ -167,7 +170,8 @@ class _Call:
         return linear[expr.name](*operands) if expr.name in linear else graph.mix(*operands, fold=FOLDS.get(expr.name))
 
     def _call(self, call: Call) -> Node:
-        graph, what = self._graph, call.what
+        graph = self._graph
+        what = call.what
         if isinstance(what, CheckedPosition):
             return self._value(call.args[0])
         elements = [arg for n, arg in enumerate(call.args) if n in what.pointers and isinstance(arg, Load)]

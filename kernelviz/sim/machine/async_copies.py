@@ -73,7 +73,8 @@ class AsyncCopies:
         self, target: SharedBuffer, offset: Lanes, sources: Sequence[Source], size: int, mask: Mask, line: int
     ) -> None:
         """Start to copy `size` bytes to `offset`. A thread that is in none of `sources` copies zeros."""
-        machine, word = self._machine, np.dtype(f"u{min(size, 8)}")
+        machine = self._machine
+        word = np.dtype(f"u{min(size, 8)}")
         words: list[Lanes] = [word.type(0)] * (size // word.itemsize)
         reads: list[_Read] = []
         for source in sources:
@@ -118,7 +119,8 @@ class AsyncCopies:
 
     def check(self, access: Access) -> None:
         """Report an access to what a copy has yet to write."""
-        region, batch = access.region, self._machine.batch
+        region = access.region
+        batch = self._machine.batch
         assert isinstance(region, SharedBuffer)
         for part, marks in enumerate(region.in_flight(access.slots, access.size)):
             if np.count_nonzero(early := both(access.mask, marks != 0)):
@@ -136,11 +138,14 @@ class AsyncCopies:
         self._log_read("read", access, access.mask)
 
     def _described(self, copy: _Copy, owner: tuple[int, int]) -> UnfinishedCopy:
-        batch, wait = self._machine.batch, self._last_wait
+        batch = self._machine.batch
+        wait = self._last_wait
         if wait and batch.pick(both(wait.mask, wait.commits > copy.group), owner):
-            commits, wait_line = wait.commits, wait.line
+            commits = wait.commits
+            wait_line = wait.line
         else:
-            commits, wait_line = self._commits, None
+            commits = self._commits
+            wait_line = None
         newer = int(batch.pick(commits - copy.group, owner)) - 1
         return UnfinishedCopy(copy.access.line, owner, newer if newer >= 0 else None, wait_line)
 
@@ -156,7 +161,9 @@ class AsyncCopies:
 
     def _fetch(self, source: Source, words: list[Lanes], reads: list[_Read], line: int) -> None:
         """Put into `words` what these threads copy."""
-        machine, region, word = self._machine, source.region, words[0].dtype
+        machine = self._machine
+        region = source.region
+        word = words[0].dtype
         size = word.itemsize * len(words)
         if (mask := self._aligned(region, source.offset, size, "load", source.mask, line)) is False:
             return

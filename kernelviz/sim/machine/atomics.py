@@ -55,20 +55,24 @@ def _by_address(run: Callable[..., Array], addresses: Array, current: Array, *op
     after = run(starts, stops, initial.copy(), *(operand[order] for operand in operands))
     before = np.roll(after, 1)
     before[starts] = initial
-    found, left = np.empty_like(current), np.empty_like(current)
-    found[order], left[order] = before, after
+    found = np.empty_like(current)
+    left = np.empty_like(current)
+    found[order] = before
+    left[order] = after
     return found, left
 
 
 def _combine_in_turn(combine: Any, starts: Array, stops: Array, values: Array, operand: Array) -> Array:
-    after, turns = np.empty_like(operand), int((stops - starts).max())
+    after = np.empty_like(operand)
+    turns = int((stops - starts).max())
     if isinstance(combine, np.ufunc) and len(starts) < turns:
         for start, stop, value in zip(starts, stops, values, strict=True):
             after[start:stop] = combine.accumulate(np.append(value, operand[start:stop]), dtype=operand.dtype)[1:]
         return after
     for turn in range(turns):
         remaining = starts + turn < stops
-        starts, stops = starts[remaining], stops[remaining]
+        starts = starts[remaining]
+        stops = stops[remaining]
         values = after[starts + turn] = combine(values[remaining], operand[starts + turn])
     return after
 
@@ -76,7 +80,8 @@ def _combine_in_turn(combine: Any, starts: Array, stops: Array, values: Array, o
 def _add_floats_in_turn(flushes: bool, starts: Array, stops: Array, values: Array, operand: Array) -> Array:
     """Add as a GPU does. In global memory, float32 atomics flush subnormal operands and sums to zero."""
     if flushes:
-        values, operand = flush_subnormal(values), flush_subnormal(operand)
+        values = flush_subnormal(values)
+        operand = flush_subnormal(operand)
     after = _combine_in_turn(np.add, starts, stops, values, operand)
     if flushes and (np.abs(flush_subnormal(after)) < np.abs(after)).any():  # rare, and much slower
         after = _combine_in_turn(lambda a, b: flush_subnormal(a + b), starts, stops, values, operand)
@@ -86,7 +91,8 @@ def _add_floats_in_turn(flushes: bool, starts: Array, stops: Array, values: Arra
 def _swap_in_turn(starts: Array, stops: Array, values: Array, expected: Array, new: Array) -> Array:
     """One round for each swap that succeeds at the busiest address."""
     group = np.repeat(np.arange(len(starts)), stops - starts)
-    after, thread = values[group], np.arange(len(group))
+    after = values[group]
+    thread = np.arange(len(group))
     is_waiting = np.ones(len(group), bool)
     while (succeeds := is_waiting & (expected == after) & (new != after)).any():
         first = np.minimum.reduceat(np.where(succeeds, thread, len(group)), starts)[group]

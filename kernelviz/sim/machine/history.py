@@ -98,6 +98,7 @@ class History:
             records = np.concatenate([records, *(own for _, _, own in fresh)])
             order = np.argsort(keys, kind="stable")
             latest = order[np.diff(keys[order], append=-1) != 0]
-            keys, records = keys[latest], records[latest]
+            keys = keys[latest]
+            records = records[latest]
             self._sorted[role] = len(self._accesses[role]), keys, records
         return keys, records

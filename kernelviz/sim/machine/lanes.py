@@ -38,7 +38,8 @@ def place_in_cluster(block_number: Any, grid: Dim3, cluster: Dim3) -> tuple[Any,
     """The linear number of a block's cluster, and the block's rank there."""
     number = rank = 0
     for at, extent, size in zip(coordinates(block_number, grid)[::-1], grid[::-1], cluster[::-1], strict=True):
-        number, rank = number * (extent // size) + at // size, rank * size + at % size
+        number = number * (extent // size) + at // size
+        rank = rank * size + at % size
     return number, rank
 
 
@@ -78,7 +79,9 @@ class Batch:
     def __init__(
         self, grid: Dim3, block: Dim3, block_numbers: Array, first: int = 0, cluster: Dim3 = ONE_BLOCK
     ) -> None:
-        self.grid, self.block, self.cluster = grid, block, cluster
+        self.grid = grid
+        self.block = block
+        self.cluster = cluster
         self.cluster_blocks = math.prod(cluster)
         self.block_numbers = block_numbers
         self.first = first

@@ -25,8 +25,10 @@ class LocalBuffer:
         """Alignment counts from `phase` bytes before its start. `padding` marks the bytes that may stay unset."""
         self._phase = phase
         self._padding = padding
-        self._machine, self.name = machine, name
-        self.nbytes, self.element_size = nbytes, element_size
+        self._machine = machine
+        self.name = name
+        self.nbytes = nbytes
+        self.element_size = element_size
         self._cells: dict[int, Lanes] = {}
         self._sizes: set[int] = set()
 
@@ -107,7 +109,8 @@ class LocalBuffer:
     def _is_inside(self, start: int, size: int, op: str, mask: Mask, line: int) -> bool:
         if 0 <= start <= self.nbytes - size:
             return True
-        length, element = self.nbytes // self.element_size, np.int64(start // self.element_size)
+        length = self.nbytes // self.element_size
+        element = np.int64(start // self.element_size)
         self._machine.reporter.out_of_bounds(self.name, length, element, op, mask, line)
         return False
 

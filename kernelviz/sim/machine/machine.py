@@ -176,7 +176,8 @@ class Machine:
         *,
         strength: Strength | None = None,
     ) -> None:
-        dtype, count = values[0].dtype, len(values)
+        dtype = values[0].dtype
+        count = len(values)
         access = self._access(region, "store", index, dtype.itemsize, count, mask, line)
         if access is None:
             return
@@ -252,7 +253,8 @@ class Machine:
         """What each thread finds and leaves, where memory holds the first of `values` and the rest are operands."""
         batch = self.batch
         active = batch.spread(batch.active(access.mask), batch.blocks)
-        found, left = np.zeros(batch.shape, values[0].dtype), np.zeros(batch.shape, values[0].dtype)
+        found = np.zeros(batch.shape, values[0].dtype)
+        left = np.zeros(batch.shape, values[0].dtype)
         arguments = (batch.spread(plain(value), batch.blocks)[active] for value in (self._address(access), *values))
         found[active], left[active] = update(*arguments)
         return found, left
@@ -260,7 +262,8 @@ class Machine:
     def _widened_atomic(
         self, widening: Widening, access: Access, current: Lanes, operands: Sequence[Lanes], update: Callable[..., Any]
     ) -> Lanes:
-        dtype, new = current.dtype, operands[-1]
+        dtype = current.dtype
+        new = operands[-1]
         if dtype in NANS:
             update = functools.partial(widening.add_atomically, update, dtype)
             found, left = self._in_thread_order(access, update, exact_of(current), exact_of(new))
@@ -317,7 +320,8 @@ class Machine:
                 self.reporter.out_of_bounds(
                     region.name, length, element, op, outside, line, is_dynamic=region.is_dynamic
                 )
-            mask, index = both(mask, inside), np.where(inside, index, 0)[()]
+            mask = both(mask, inside)
+            index = np.where(inside, index, 0)[()]
             if not mask.any():
                 self._lost_accesses += 1
                 return None
@@ -338,7 +342,9 @@ class Machine:
         if not self.options.check or (records := region.undefined(slots, dtype.itemsize)) is None:
             return value
         cause = Cause("uninitialized", access.line, region.name, bool(region.shape))
-        size, origin, unset = dtype.itemsize // len(records), np.int64(0), []
+        size = dtype.itemsize // len(records)
+        origin = np.int64(0)
+        unset = []
         for part, record in enumerate(records):
             byte = access.index * access.size + (slots * dtype.itemsize - access.slots * access.size) + part * size
             fresh = self.reporter.origins.pack(cause, byte // region.dtype.itemsize, self.batch.thread)
@@ -400,7 +406,9 @@ def _bits_of(value: Lanes) -> Lanes:
 
 def _differs(access: Access, values: Sequence[Lanes]) -> Lanes:
     """For each thread, whether memory holds something other than its `values`."""
-    region, count, bits = access.region, len(values), np.dtype(f"u{values[0].dtype.itemsize}")
+    region = access.region
+    count = len(values)
+    bits = np.dtype(f"u{values[0].dtype.itemsize}")
     unequal = [region.read(access.slots * count + n, bits) != plain(value).view(bits) for n, value in enumerate(values)]
     return unequal[0] if count == 1 else np.logical_or.reduce(np.broadcast_arrays(*unequal))
 

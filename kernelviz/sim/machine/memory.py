@@ -37,7 +37,10 @@ class Region:
     is_reserved = False  # whether it is CUDA's own, which starts as zeros and only carries signals
 
     def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int) -> None:
-        self.name, self.dtype, self.shape, self.nbytes = name, dtype, shape, nbytes
+        self.name = name
+        self.dtype = dtype
+        self.shape = shape
+        self.nbytes = nbytes
         self.cell_bytes = min(dtype.itemsize & -dtype.itemsize, 8)
         self.records: dict[str, Array] = {}  # the last axis runs over cells
 
@@ -48,7 +51,8 @@ class Region:
     def refine(self, size: int) -> None:
         """Make cells no larger than `size` bytes."""
         if size < self.cell_bytes:
-            ratio, self.cell_bytes = self.cell_bytes // size, size
+            ratio = self.cell_bytes // size
+            self.cell_bytes = size
             self.records = {key: np.repeat(record, ratio, axis=-1) for key, record in self.records.items()}
 
     def cells_of(self, slots: Lanes, size: int) -> list[Lanes]:
@@ -139,7 +143,8 @@ class GlobalBuffer(Region):
             slots, value = (np.ravel(part) for part in np.broadcast_arrays(slots, value))
         else:
             slots, value, mask = np.broadcast_arrays(slots, value, mask)
-            slots, value = slots[mask], value[mask]
+            slots = slots[mask]
+            value = value[mask]
         self._view(value.dtype)[slots] = value
         if "written" not in self.records:
             self.records["written"] = np.zeros(self.cells, bool)
@@ -250,7 +255,8 @@ class SharedBuffer(Region):
         return joined.T
 
     def write(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
-        batch, bits = self._batch, value.view(f"u{value.dtype.itemsize}")
+        batch = self._batch
+        bits = value.view(f"u{value.dtype.itemsize}")
         for part, cells in enumerate(self.cells_of(slots, value.dtype.itemsize)):
             piece = (bits >> 8 * self.cell_bytes * part if part else bits).astype(self._data.dtype, copy=False)
             if rows_of(cells, mask) == 1:

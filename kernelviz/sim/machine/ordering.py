@@ -89,7 +89,8 @@ class Ordering:
             self._share(active & (members == bits), warp)
             together = batch.by_warp(active & (members == bits), False)
             warps = together.any(axis=2)
-            known, lanes = self._known[warps], together[warps]
+            known = self._known[warps]
+            lanes = together[warps]
             # What any of them was ordered after, all now are.
             pooled = np.where(lanes, self.time, (known * lanes[:, :, None]).max(axis=1))
             self._known[warps] = np.where(lanes[:, :, None], pooled[:, None, :], known)

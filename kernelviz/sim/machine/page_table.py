@@ -54,7 +54,8 @@ class PageTable:
             is_free = self._places[buckets] == ABSENT
             self._places[buckets[is_free]] = places[is_free]  # of several that want one bucket, the last gets it
             is_left = self._places[buckets] != places
-            places, buckets = places[is_left], (buckets[is_left] + 1) % len(self._places)
+            places = places[is_left]
+            buckets = (buckets[is_left] + 1) % len(self._places)
 
     def _resize(self, bits: int, pages: Array) -> None:
         self._shift = np.uint64(64 - bits)

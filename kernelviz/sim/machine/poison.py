@@ -14,7 +14,8 @@ from kernelviz.sim.machine.findings import Kind
 from kernelviz.sim.machine.lanes import Lanes, Mask, both
 from kernelviz.sim.machine.widened import Widened, moved
 
-_THREAD_BITS, _ELEMENT_BITS = 10, 32
+_THREAD_BITS = 10
+_ELEMENT_BITS = 32
 
 # The origin of what a faulty load gave. The load has its finding, so nothing that follows from its value needs one.
 ALREADY_REPORTED = np.int64(1)
@@ -148,7 +149,8 @@ def _apply_to_parts(function: Callable[..., Lanes], args: tuple[Lanes, ...], res
 def joined(parts: Sequence[Lanes]) -> Lanes:
     """One unsigned word from equal parts, lowest first. Only the bytes of undefined parts are undefined."""
     size = parts[0].dtype.itemsize
-    part_type, word = np.dtype(f"u{size}"), np.dtype(f"u{size * len(parts)}")
+    part_type = np.dtype(f"u{size}")
+    word = np.dtype(f"u{size * len(parts)}")
 
     def join(*pieces: Lanes) -> Lanes:
         shifted = (piece.view(part_type).astype(word) << word.type(8 * size * n) for n, piece in enumerate(pieces))

@@ -20,7 +20,8 @@ MAX_PRINTF_CALLS = 10_000
 
 def printing_threads(machine: Machine, mask: Mask) -> Iterator[tuple[int, int]]:
     """The place of each thread whose text there is still room for. The caller adds it to `machine.printed`."""
-    batch, printed = machine.batch, machine.printed
+    batch = machine.batch
+    printed = machine.printed
     active = batch.spread(batch.active(mask), batch.blocks)
     machine.log.printed(active)
     for row, thread in np.argwhere(active)[: max(0, MAX_PRINTF_CALLS + 1 - len(printed))].tolist():
@@ -125,5 +126,6 @@ def _hexadecimal(number: float, precision: int | None, keeps_point: bool) -> str
     else:
         rounded = round(Fraction(int(whole + fraction, 16), 16 ** len(fraction)) * 16**precision)
         digits = f"{rounded:0{precision + 1}x}"
-        whole, fraction = digits[0], digits[1:]
+        whole = digits[0]
+        fraction = digits[1:]
     return f"{whole}{'.' if fraction or keeps_point else ''}{fraction}p{exponent}"

@@ -15,7 +15,8 @@ Intent = Literal["lock", "flag", "plain flag"] | None
 
 def advice_for(race: Race, batch: Batch, intent: Intent) -> str:
     """Return the sentences that end a race's message."""
-    access, other_thread = race.access, race.other_thread % batch.threads
+    access = race.access
+    other_thread = race.other_thread % batch.threads
     other_row = race.other_thread // batch.threads - batch.first
     in_one_block = other_row == race.place[0]
     if race.narrow_scope:

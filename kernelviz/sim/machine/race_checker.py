@@ -140,7 +140,8 @@ class RaceChecker:
                 self._assume_barrier_before(access)
 
     def _intent(self, race: Race) -> Intent:
-        signals, batch = self._ordering.signals, self._batch
+        signals = self._ordering.signals
+        batch = self._batch
         row, thread = race.place
         is_half_atomic = [race.access.op, race.other_op].count("atomic") == 1
         if is_half_atomic and "signals" in race.access.region.records and not race.needs_barrier(batch):

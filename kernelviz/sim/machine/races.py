@@ -232,7 +232,8 @@ class RaceTracker:
     def _check_against(
         self, access: Access, role: Role, other: Role, positions: Array, changes: Changes | None
     ) -> Race | None:
-        batch, tables = self._batch, self._region.records[other].reshape(2, -1)
+        batch = self._batch
+        tables = self._region.records[other].reshape(2, -1)
         highest = tables[0].take(positions)
         if not np.count_nonzero(highest):
             return None
@@ -319,8 +320,10 @@ class RaceTracker:
         self.pairs_examined += len(thread) if first is None else first
         if first is None:
             return None
-        batch, place = self._batch, (int(pairs.row[first]), int(pairs.own[first]))
-        other_thread, other_line = int(thread[first]), int(line[first])
+        batch = self._batch
+        place = (int(pairs.row[first]), int(pairs.own[first]))
+        other_thread = int(thread[first])
+        other_line = int(line[first])
         if other in _STORES and changes and self._rows < batch.blocks:  # one row stood for blocks whose values differ
             place = int(batch.spread(changes())[:, place[1]].argmax()), place[1]
             other_thread += place[0] * batch.threads
@@ -363,7 +366,8 @@ class RaceTracker:
             np.maximum.at(tables[0], where, what)
             np.maximum.at(tables[1], where, what ^ _FLIP_THREAD)
             if role in _STORES:
-                highest, lowest = tables[0].take(where), tables[1].take(where) ^ _FLIP_THREAD
+                highest = tables[0].take(where)
+                lowest = tables[1].take(where) ^ _FLIP_THREAD
                 is_shared_address |= bool(((highest ^ lowest) >> _THREAD_SHIFT).any())
         return is_shared_address
 

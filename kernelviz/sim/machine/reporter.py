@@ -39,7 +39,8 @@ class Reporter:
         return without_follow_ons(list(self._findings.values()))
 
     def start(self, batch: Batch, simulated_blocks: Sequence[int]) -> None:
-        self._batch, self._simulated_blocks = batch, simulated_blocks
+        self._batch = batch
+        self._simulated_blocks = simulated_blocks
 
     def add(
         self,
@@ -124,7 +125,9 @@ class Reporter:
         )
 
     def race(self, race: Race, intent: Intent = None) -> None:
-        batch, access, region = self._batch, race.access, race.access.region
+        batch = self._batch
+        access = race.access
+        region = race.access.region
         if not race.needs_barrier(batch):
             # Such a race shows on each line that uses the buffer. A lost update may first show as its read alone.
             key = _key("race", access.line, race.other_line, region.name)
@@ -139,7 +142,8 @@ class Reporter:
         simulated, thread = divmod(race.other_thread, batch.threads)
         other = int(self._simulated_blocks[simulated]), thread
         element = int(batch.pick(access.index, race.place)) * access.size // region.dtype.itemsize
-        verb, other_verb = self._verb(access.op, access.line, region), _VERBS[race.other_op]
+        verb = self._verb(access.op, access.line, region)
+        other_verb = _VERBS[race.other_op]
         advice = advice_for(race, batch, intent)
         if race.needs_barrier(batch) and (race.other_op, race.other_line) != (access.op, access.line):
             if race.other_op == "store" and (race.other_line, region.name) in self.copy_sites:
@@ -168,11 +172,13 @@ class Reporter:
         )
 
     def unfinished_copy(self, access: Access, place: tuple[int, int], element: int, copy: UnfinishedCopy) -> None:
-        region, is_own = access.region, copy.owner == place
+        region = access.region
+        is_own = copy.owner == place
         owner = "it" if is_own else f"thread {coordinates_text(copy.owner[1], self._batch.block)}"
         barrier = "__syncthreads()"
         if copy.owner[0] != place[0]:
-            owner, barrier = self._batch.describe(copy.owner), "a cluster barrier"
+            owner = self._batch.describe(copy.owner)
+            barrier = "a cluster barrier"
         if copy.newer_groups is None:
             advice = "The copy is in no group yet, and a wait covers only groups: commit it, then wait"
         elif copy.wait_line:

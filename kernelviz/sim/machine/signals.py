@@ -118,7 +118,9 @@ class Signals:
 
     def exchange(self, access: Access, scope: Scope, exchange: Exchange, time: int) -> bool:
         """Release and acquire through an atomic or volatile access. Returns whether it used up this moment of time."""
-        region, batch, threads = access.region, self._batch, exchange.threads
+        region = access.region
+        batch = self._batch
+        threads = exchange.threads
         has_taker = exchange.took is not None and exchange.took.any()
         may_release = bool(self._fences) and exchange.left is not None
         if "signals" not in region.records:
@@ -186,8 +188,10 @@ class Signals:
 
         A lock protects nothing that its holder does before fencing. So giving it back leaves those accesses out.
         """
-        fences, own = self._fences[scope], {"thread": self._first + threads, "width": 1}
-        time, node = fences.time[threads], fences.node[threads]
+        fences = self._fences[scope]
+        own = {"thread": self._first + threads, "width": 1}
+        time = fences.time[threads]
+        node = fences.node[threads]
         if self._took_at is None or not (is_held := took_at == self._took_at[threads]).any():
             yield self._widths[scope], self.graph.add(ACCESSES, node, until=time, **own)
             return
@@ -234,10 +238,12 @@ class Signals:
     def _fold_own_accesses(self, fences: _Fences, threads: Array, groups: Array) -> None:
         """Put the accesses before each thread's fence into its node, with one node for neighbours that fenced alike."""
         is_fenced = fences.time[threads] != 0
-        threads, groups = threads[is_fenced], groups[is_fenced]
+        threads = threads[is_fenced]
+        groups = groups[is_fenced]
         if not len(threads):
             return
-        time, node = fences.time[threads], fences.node[threads]
+        time = fences.time[threads]
+        node = fences.node[threads]
         traits = np.stack([threads - np.arange(len(threads)), threads // self._batch.threads, groups, time, node])
         starts = np.flatnonzero(np.diff(traits, prepend=-1).any(axis=0))
         widths = np.diff(starts, append=len(threads))

@@ -44,7 +44,8 @@ def multiply(
     machine: Machine, what: Multiplication, registers: Sequence[Sequence[Lanes]], mask: Mask, line: int
 ) -> list[Lanes]:
     """D's registers, from those of A, B and C. The sum is rounded once; a GPU's last bits can differ."""
-    batch, (*inputs, result) = machine.batch, what.fragments
+    batch = machine.batch
+    (*inputs, result) = what.fragments
     if (mask := _whole_warps(machine, what.name, mask, line)) is False:
         return blank_registers(result)
     if machine.widening and result.dtype.kind != "i":
@@ -131,7 +132,9 @@ def store_fragment(
     machine: Machine, fragment: Fragment, registers: Sequence[Lanes], tile: Tile, mask: Mask, line: int
 ) -> None:
     """`wmma::store_matrix_sync`."""
-    batch, pieces, dtype = machine.batch, _pieces(fragment, tile.is_row_major), register_type(fragment)
+    batch = machine.batch
+    pieces = _pieces(fragment, tile.is_row_major)
+    dtype = register_type(fragment)
     if not (requests := _requests(machine, "wmma::store_matrix_sync", fragment, tile, mask, line)):
         return
     count = pieces.size // dtype.itemsize
@@ -178,11 +181,13 @@ def _pieces(fragment: Fragment, is_row_major: bool) -> _Pieces:
         np.ndindex(len(positions), positions.shape[1] // length), key=lambda at: (at[1] // 2, at[0] // 8, at[1], at[0])
     )
     requests = -(-len(places) // WARP_SIZE)
-    lines, starts = np.full((requests, WARP_SIZE), -1), np.zeros((requests, WARP_SIZE), np.intp)
+    lines = np.full((requests, WARP_SIZE), -1)
+    starts = np.zeros((requests, WARP_SIZE), np.intp)
     order = np.zeros(positions.size, np.intp)
     for number, (line, piece) in enumerate(places):
         request, lane = divmod(number, WARP_SIZE)
-        lines[request, lane], starts[request, lane] = line, piece * size
+        lines[request, lane] = line
+        starts[request, lane] = piece * size
         order[positions[line, piece * length :][:length]] = (lane * requests + request) * length + np.arange(length)
     return _Pieces(size, lines, starts, order)
 
@@ -191,7 +196,9 @@ def _requests(
     machine: Machine, name: str, fragment: Fragment, tile: Tile, mask: Mask, line: int
 ) -> list[tuple[Lanes, Mask]]:
     """The byte offsets and the threads of each request. A call that breaks a rule makes none."""
-    batch, region, item = machine.batch, tile.region, fragment.dtype.itemsize
+    batch = machine.batch
+    region = tile.region
+    item = fragment.dtype.itemsize
     offset, stride = (
         batch.spread(machine.defined(value, mask, f"calls {name} with", line).astype(np.intp))
         for value in (tile.offset, tile.stride)
@@ -214,7 +221,8 @@ def _requests(
             f"{ROW_BYTES // item} elements ({ROW_BYTES} bytes). Pad the rows of {region.name} to such a length."
         )
     else:
-        pieces, lane = _pieces(fragment, tile.is_row_major), batch.lane
+        pieces = _pieces(fragment, tile.is_row_major)
+        lane = batch.lane
         return [
             (offset + np.maximum(lines[lane], 0) * stride * item + starts[lane], narrowed(mask, lines[lane] >= 0))
             for lines, starts in zip(pieces.lines, pieces.starts, strict=True)

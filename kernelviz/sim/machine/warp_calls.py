@@ -45,7 +45,8 @@ def check_members(machine: Machine, name: str, members: Lanes, mask: Mask, alive
 
 def lanes_missing(batch: Batch, members: Lanes, mask: Mask, alive: Mask) -> Lanes:
     """For each thread in `mask`, the live lanes that it names but that do not call with the same members."""
-    rows, live = rows_of(members, mask), batch.ballot(alive)
+    rows = rows_of(members, mask)
+    live = batch.ballot(alive)
     missing: Lanes = np.uint32(0)
     for bits in np.unique(batch.spread(members, rows)[batch.spread(batch.active(mask), rows)]):
         callers = both(mask, batch.spread(members == bits))
@@ -95,7 +96,8 @@ def sync_warp(machine: Machine, members: Lanes, mask: Mask) -> None:
 
 def vote(machine: Machine, kind: str, members: Lanes, condition: Lanes, mask: Mask) -> Lanes:
     batch = machine.batch
-    voters, ayes = members & batch.ballot(mask), members & batch.ballot(both(mask, plain(condition)))
+    voters = members & batch.ballot(mask)
+    ayes = members & batch.ballot(both(mask, plain(condition)))
     result = {"ballot": ayes, "any": ayes != 0, "all": ayes == voters, "uni": (ayes == 0) | (ayes == voters)}[kind]
     return undefined_if_any(result, condition, machine, members, mask)
 

@@ -58,7 +58,8 @@ class Widening:
         self._residuals: WeakKeyDictionary[Region, Region] = WeakKeyDictionary()
         seed = jitter.seed if jitter else 0
         # Two runs in turn move each constant opposite ways, so a tie that one constant decides is seen both ways.
-        self._multiplier, self._multiplier_of_constants = _multiplier(seed), _multiplier(seed // 2)
+        self._multiplier = _multiplier(seed)
+        self._multiplier_of_constants = _multiplier(seed // 2)
         self._direction = -1 if seed % 2 else 1
 
     # Arithmetic.
@@ -169,7 +170,8 @@ class Widening:
 
 def comparable(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
     """Float64s to compare in place of two floats. A copy equals its original, even if it has lost its residual."""
-    a_residual, b_residual = residual_of(a), residual_of(b)
+    a_residual = residual_of(a)
+    b_residual = residual_of(b)
     is_copy = (a == b) & ((a_residual == 0) | (b_residual == 0))
     first, second = sum_of(np.asarray(a), a_residual), sum_of(np.asarray(b), b_residual)
     return first[()], where(is_copy, first, second)
@@ -185,7 +187,9 @@ def rounds_on_purpose(operands: Sequence[Lanes]) -> bool:
 
 def widened_operation(widening: Widening, expr: Op, usual: Callable[..., Lanes]) -> Callable[..., Lanes]:
     """What the IR operation `expr` computes in a widened run. `usual` is what it computes in any other."""
-    name, source, target = expr.name, expr.args[0].dtype.numpy, expr.dtype.numpy
+    name = expr.name
+    source = expr.args[0].dtype.numpy
+    target = expr.dtype.numpy
     if name == "cast" and target in NANS and (source in NANS or source.kind in "iu"):
         return lambda value: widening.result(exact_of(value) if source in NANS else value.astype(np.float64), target)
     if source not in NANS:

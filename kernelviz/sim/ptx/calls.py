@@ -37,16 +37,21 @@ Fields = Mapping[int, Any]
 
 class Calls:
     def __init__(self, engine: PtxEngine, image: Image, launch: Launch, first_range: int) -> None:
-        self._engine, self._image, self._launch = engine, image, launch
-        self._machine, self._memory = engine.machine, engine.memory
+        self._engine = engine
+        self._image = image
+        self._launch = launch
+        self._machine = engine.machine
+        self._memory = engine.memory
         self._templates: dict[Routine, list[Any]] = {}
         self._frame_ranges: dict[tuple[Routine, int], int] = {}
         self.next_range = first_range
 
     def call(self, group: Group, frame: Frame) -> list[Group]:
-        call, image = frame.block.call, self._image
+        call = frame.block.call
+        image = self._image
         assert call
-        arguments, line = [frame.registers[slot] for slot in call.arguments], line_of(group)
+        arguments = [frame.registers[slot] for slot in call.arguments]
+        line = line_of(group)
         if isinstance(call.callee, str):
             if self._machine.widening and (function := library_function(self._machine.widening, call.callee)):
                 result = function(*(argument[0] for argument in arguments))

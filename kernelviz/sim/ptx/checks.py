@@ -127,13 +127,15 @@ def check_step(m: Modifiers, line: int, source: Callable[[Operand, np.dtype[Any]
     m.need("subscript")
     result = registers[str(m.operands[0])]
     address, index, extent = (source(operand, S64) for operand in m.operands[1:4])
-    axis, is_inside = int(m.literal(4) or 0), bool(m.literal(5))
+    axis = int(m.literal(4) or 0)
+    is_inside = bool(m.literal(5))
 
     def step(r: list[Any], engine: PtxEngine) -> None:
         outside = index_checks.outside_axis(r[index], r[extent], engine.mask)
         if outside is None:
             return
-        machine, pointer = engine.machine, poison.plain(r[address]).astype(S64)
+        machine = engine.machine
+        pointer = poison.plain(r[address]).astype(S64)
         place = machine.batch.first_of(outside)
         number = int(machine.batch.pick(pointer, place)) >> addresses.RANGE_BITS
         if (buffer := engine.memory.buffer(number)) is None:

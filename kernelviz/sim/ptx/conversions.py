@@ -59,8 +59,10 @@ def _comparison(m: Modifiers) -> Callable[[Any, Any], Any]:
 
 @instruction("setp")
 def _set_predicate(m: Modifiers) -> Semantics:
-    compare, combiner = _comparison(m), m.take(*_COMBINE)
-    has_two, is_packed = isinstance(m.operands[0], Pair), m.type_name.endswith("x2")
+    compare = _comparison(m)
+    combiner = m.take(*_COMBINE)
+    has_two = isinstance(m.operands[0], Pair)
+    is_packed = m.type_name.endswith("x2")
     if not (combiner or has_two):
         return Semantics(compare, (m.type, m.type), PRED)
 
@@ -78,7 +80,9 @@ def _set_predicate(m: Modifiers) -> Semantics:
 
 @instruction("set")
 def _set_number(m: Modifiers) -> Semantics:
-    compare, result_name, is_packed = _comparison(m), m.type_names[0], m.type_name.endswith("x2")
+    compare = _comparison(m)
+    result_name = m.type_names[0]
+    is_packed = m.type_name.endswith("x2")
     if result_name[0] in "su":
         true: Any = ~unsigned(element_type(m) if is_packed else TYPES[result_name]).type(0)
     else:
@@ -104,9 +108,12 @@ def _convert(m: Modifiers) -> Semantics:
         return packed
     if len(m.type_names) != 2:
         raise Unsupported
-    target_name, source = m.type_names[0], m.type
-    target, is_to_float = TYPES[target_name.removesuffix("x2")], target_name[0] not in "su"
-    saturates, flushes = m.take("sat"), m.take("ftz")
+    target_name = m.type_names[0]
+    source = m.type
+    target = TYPES[target_name.removesuffix("x2")]
+    is_to_float = target_name[0] not in "su"
+    saturates = m.take("sat")
+    flushes = m.take("ftz")
     if not is_to_float and not m.is_float:
         if saturates:
             low, high = max(np.iinfo(source).min, np.iinfo(target).min), min(np.iinfo(source).max, np.iinfo(target).max)
@@ -114,8 +121,10 @@ def _convert(m: Modifiers) -> Semantics:
         kept = signed(target) if target.itemsize >= 4 else target  # a narrow one is extended by its own sign
         return Semantics(lambda a: a.astype(kept), (source,), target)
 
-    to_whole, mode = _TO_WHOLE.get(m.take(*_TO_WHOLE) or ""), m.take(*rounding.MODES) or "rn"
-    is_relu, stays_finite = m.take("relu"), m.take("satfinite")
+    to_whole = _TO_WHOLE.get(m.take(*_TO_WHOLE) or "")
+    mode = m.take(*rounding.MODES) or "rn"
+    is_relu = m.take("relu")
+    stays_finite = m.take("satfinite")
     has_gpu_nans = bool(to_whole) or conversion_has_gpu_nans(source, target)
 
     def one(a: Any) -> Any:

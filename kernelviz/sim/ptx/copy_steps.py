@@ -40,12 +40,14 @@ class CopyStepWriter(StepWriter):
         self.steps.append(lambda r, _: r.__setitem__(slot, np.int64(0)))
 
     def _start_copy(self, m: Modifiers, line: int) -> None:
-        space, _ = m.need("shared", "shared::cta"), m.need("global")
+        space = m.need("shared", "shared::cta")
+        _ = m.need("global")
         m.take("L2::64B", "L2::128B", "L2::256B")
         target, source, _size, *rest = m.operands[:-1] if m.take("L2::cache_hint") else m.operands
         if (size := _number(m, 2)) not in COPY_SIZES:
             raise Unsupported
-        to, origin = self._address(target, space), self._address(source, "global")
+        to = self._address(target, space)
+        origin = self._address(source, "global")
         if not rest:
             source_size = self._registers.constant(np.uint32(size))
         elif self._registers.types.get(str(rest[0]).lstrip("!")) == "pred":

@@ -13,11 +13,35 @@ import numpy as np
 from kernelviz.cuda.c_types import C_TYPES, HEADERS
 from kernelviz.sim.ptx.parser import PtxModule
 
-_ARRAY, _CLASS, _ENUM, _PARAMETER, _MEMBER, _POINTER, _REFERENCE, _STRUCT, _UNION = 1, 2, 4, 5, 13, 15, 16, 19, 23
-_BASE_CLASS, _SUBRANGE, _BASE_TYPE, _CONST, _FUNCTION = 28, 33, 36, 38, 46
-_LOCATION, _NAME, _BYTE_SIZE, _UPPER_BOUND, _ORIGIN, _COUNT, _MEMBER_OFFSET = 2, 3, 11, 47, 49, 55, 56
-_DECLARATION, _ENCODING, _SPECIFICATION, _TYPE, _LINKAGE_NAME = 60, 62, 71, 73, 0x2007
-_OP_ADDRESS, _OP_PLUS, _OP_REGISTER = 0x03, 0x23, 0x90
+_ARRAY = 1
+_CLASS = 2
+_ENUM = 4
+_PARAMETER = 5
+_MEMBER = 13
+_POINTER = 15
+_REFERENCE = 16
+_STRUCT = 19
+_UNION = 23
+_BASE_CLASS = 28
+_SUBRANGE = 33
+_BASE_TYPE = 36
+_CONST = 38
+_FUNCTION = 46
+_LOCATION = 2
+_NAME = 3
+_BYTE_SIZE = 11
+_UPPER_BOUND = 47
+_ORIGIN = 49
+_COUNT = 55
+_MEMBER_OFFSET = 56
+_DECLARATION = 60
+_ENCODING = 62
+_SPECIFICATION = 71
+_TYPE = 73
+_LINKAGE_NAME = 0x2007
+_OP_ADDRESS = 0x03
+_OP_PLUS = 0x23
+_OP_REGISTER = 0x90
 
 _FIXED_FORMS = {1: 8, 5: 2, 6: 4, 7: 8, 11: 1, 12: 1, 14: 4, 16: 8, 17: 1, 18: 2, 19: 4, 20: 8, 23: 4}
 _BLOCK_FORMS = {10: 1, 3: 2, 4: 4}
@@ -73,7 +97,8 @@ class _Reader:
     """A section's bytes. A symbol takes the place of its first byte."""
 
     def __init__(self, items: list[Any]) -> None:
-        self.items, self.at = items, 0
+        self.items = items
+        self.at = 0
 
     @classmethod
     def of_section(cls, text: str) -> _Reader:
@@ -97,7 +122,8 @@ class _Reader:
         value = shift = 0
         while True:
             (byte,) = self.take(1)
-            value, shift = value | (byte & 0x7F) << shift, shift + 7
+            value = value | (byte & 0x7F) << shift
+            shift = shift + 7
             if byte < 0x80:
                 return int(value)
 
@@ -171,7 +197,9 @@ class DebugInfo:
     def _read(self, abbreviations: _Reader, info: _Reader) -> None:
         layouts = {}
         while code := abbreviations.variable_length():
-            tag, has_children, forms = abbreviations.variable_length(), abbreviations.fixed(1), []
+            tag = abbreviations.variable_length()
+            has_children = abbreviations.fixed(1)
+            forms = []
             while any(form := (abbreviations.variable_length(), abbreviations.variable_length())):
                 forms.append(form)
             layouts[code] = tag, has_children, forms
@@ -206,7 +234,8 @@ class DebugInfo:
         return self._types[entry]
 
     def _build_type(self, entry: _Entry) -> CType:
-        name, size = entry.attributes.get(_NAME, ""), entry.attributes.get(_BYTE_SIZE, 0)
+        name = entry.attributes.get(_NAME, "")
+        size = entry.attributes.get(_BYTE_SIZE, 0)
         if entry.tag == _BASE_TYPE:
             kind = _KINDS.get(entry.attributes[_ENCODING], "V")
             return CType(np.dtype(f"{kind if size <= 8 else 'V'}{size}"))

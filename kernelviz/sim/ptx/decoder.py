@@ -88,7 +88,9 @@ def routine_of(image: Image, name: str) -> Routine:
 
 class Routine:
     def __init__(self, image: Image, name: str, widening: Widening | None = None) -> None:
-        self.image, self.function, self.number = image, image.module.functions[name], image.range_of[name]
+        self.image = image
+        self.function = image.module.functions[name]
+        self.number = image.range_of[name]
         self.flow = Flow(self.function.body)
         if image.is_optimized:
             merge_shared_accesses(self.flow, {n for n, v in image.module.variables.items() if v.space == "shared"})
@@ -108,7 +110,8 @@ class Routine:
 
     def first_use(self, register: str) -> tuple[int, str | None]:
         """The line that first reads a register that was never set, and the variable's name where it is known."""
-        names, copies = self.image.debug.register_names(self.function.name), {register}
+        names = self.image.debug.register_names(self.function.name)
+        copies = {register}
         for block in self.flow.blocks:
             for instruction in block.all_instructions:
                 reads, writes = reads_and_writes(instruction)
@@ -123,7 +126,8 @@ class Routine:
         cost = 1 + sum(map(self._cost, block.all_instructions))
         line = (block.end and block.end.line) or block.line
         decoded = DecodedBlock(block.number, line, self.registers.live_slots[block.number], cost)
-        writer.steps, writer.pointers = decoded.steps, decoded.pointers
+        writer.steps = decoded.steps
+        writer.pointers = decoded.pointers
         clears_field = bit_field_clears(block.instructions)
         for instruction in block.all_instructions:
             try:
@@ -142,14 +146,17 @@ class Routine:
 
     def _decode_end(self, end: Instruction, decoded: DecodedBlock, writer: StepWriter) -> None:
         if end.opcode == "bra":
-            decoded.ending, decoded.condition = "branch", writer.source(str(end.guard).lstrip("!"), PRED)
+            decoded.ending = "branch"
+            decoded.condition = writer.source(str(end.guard).lstrip("!"), PRED)
         elif end.opcode == "brx":
-            decoded.ending, decoded.condition = "switch", writer.source(end.operands[0], S32)
+            decoded.ending = "switch"
+            decoded.condition = writer.source(end.operands[0], S32)
         elif end.opcode == "call":
             results, callee, arguments = _parts_of_call(end)
             target = writer.source(callee, S64) if callee in self.registers else callee
             given, returned = ([self.registers[name] for name in names] for names in (arguments, results))
-            decoded.ending, decoded.call = "call", Call(target, given, returned, arguments, results)
+            decoded.ending = "call"
+            decoded.call = Call(target, given, returned, arguments, results)
         elif end.opcode in (*WARP_CALLS, *BARRIERS):
             decoded.collective = decode_collective(Modifiers(end), writer, self.registers)
             decoded.ending = "barrier" if decoded.collective.members is None else "warp"

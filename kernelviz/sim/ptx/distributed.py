@@ -18,7 +18,8 @@ from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.memory import AddressSpace
 from kernelviz.sim.ptx.semantics import S64, U32, Modifiers, Semantics, instruction, signed
 
-_TAG_SHIFT, _MOST_TAG = 19, 15
+_TAG_SHIFT = 19
+_MOST_TAG = 15
 
 
 def _tag(address: Any) -> Any:
@@ -72,7 +73,8 @@ class ClusterAddressSpace(AddressSpace):
                 self._report_no_owner(name, line, unsafe, row, "may have exited by then", "before the kernel's end")
 
     def targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
-        machine, batch = self._machine, self._machine.batch
+        machine = self._machine
+        batch = self._machine.batch
         address, mask = machine.defined_index(address, mask, "forms an address from", line)
         if mask is False:
             return
@@ -110,7 +112,8 @@ class ClusterAddressSpace(AddressSpace):
         self._visits[name, line] = np.where(visitors, ordering.time, times), np.where(visitors, row, rows)
 
     def _report_no_owner(self, name: str, line: int, visitors: Mask, row: Array, why: str, where: str) -> None:
-        batch, reporter = self._machine.batch, self._machine.reporter
+        batch = self._machine.batch
+        reporter = self._machine.reporter
         place = batch.first_of(visitors)
         owner = int(batch.pick(row, place))
         text = (

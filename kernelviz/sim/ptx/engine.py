@@ -46,7 +46,10 @@ class PtxEngine:
         parameters: Sequence[Fields],
         source: str,
     ) -> None:
-        self.machine, self._image, self._launch, self._source = machine, image, launch, source
+        self.machine = machine
+        self._image = image
+        self._launch = launch
+        self._source = source
         self._widened: dict[str, Routine] = {}
         self._kernel = self.routine(kernel)
         self._symbols = image.symbols_of(kernel)
@@ -57,7 +60,8 @@ class PtxEngine:
         self._globals: dict[int, Any] = {}
         variables = machine.variables
         for symbol in self._symbols:
-            name, space = symbol.variable.name, symbol.variable.space
+            name = symbol.variable.name
+            space = symbol.variable.space
             if space != "shared":
                 if name not in variables:
                     variables[name] = GlobalBuffer(symbol.name, GivenArray.of(image.initial_value(symbol)))
@@ -171,12 +175,14 @@ class PtxEngine:
 
     def _run(self, group: Group) -> None:
         """Run `group` until it ends, waits or splits, or for one block if others are ready."""
-        machine, waiting = self.machine, self._waiting
+        machine = self.machine
+        waiting = self._waiting
         group.is_yielding = False
         self._running = group
         while True:
             frame = self.frame = group.frames[-1]
-            block, registers = frame.block, frame.registers
+            block = frame.block
+            registers = frame.registers
             self.mask = group.mask
             if (waiting.at_barrier or waiting.teams) and (released := waiting.note_passing(group)):
                 self._make_ready([group, *released])
@@ -212,7 +218,8 @@ class PtxEngine:
         if self._probe or self.machine.steps >= self._next_probe_steps:
             self._look_for_endless_loop(group, frame)
         self.has_polled |= self._every_loop_yields
-        group.polls, self.has_polled = (group.polls + 1 if self.has_polled else 0), False
+        group.polls = group.polls + 1 if self.has_polled else 0
+        self.has_polled = False
         if group.polls:
             self._turns.note_waiting(group.mask)
         # A loop that waits on memory gives way, so that the thread it waits for can run.
@@ -295,9 +302,11 @@ class PtxEngine:
         raise StopLaunch
 
     def _shared_buffer(self, symbol: Symbol) -> SharedBuffer:
-        nbytes, shape = symbol.variable.nbytes, symbol.shape
+        nbytes = symbol.variable.nbytes
+        shape = symbol.shape
         if symbol.variable.is_extern:
-            nbytes, shape = self._launch.shared_bytes, (self._launch.shared_bytes // symbol.dtype.itemsize,)
+            nbytes = self._launch.shared_bytes
+            shape = (self._launch.shared_bytes // symbol.dtype.itemsize,)
         kind = DistributedBuffer if self._maps_shared else SharedBuffer
         buffer = kind(symbol.name, symbol.dtype, shape, nbytes, self.machine.batch)
         buffer.is_dynamic = symbol.variable.is_extern

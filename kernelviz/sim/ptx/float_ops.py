@@ -63,7 +63,9 @@ def on_both_halves(function: Callable[..., Any], dtype: Type) -> Callable[..., A
 
 def _finish(m: Modifiers, function: Callable[..., Any]) -> Semantics:
     """Give NaNs a GPU's bits, and add what `.ftz`, `.sat`, `.relu` and a packed type ask for."""
-    flushes, saturates, is_relu = m.take("ftz"), m.take("sat"), m.take("relu")
+    flushes = m.take("ftz")
+    saturates = m.take("sat")
+    is_relu = m.take("relu")
     if m.opcode not in ("copysign", "min", "max"):  # the first only moves a bit, and the others see to their own
         function = with_gpu_nans(function)
 
@@ -86,7 +88,8 @@ def _fast_quotient(a: Any, b: Any) -> Any:
 
 @instruction(*_EXACT, on="floats")
 def _arithmetic(m: Modifiers) -> Semantics:
-    dtype, mode = element_type(m), m.take(*rounding.MODES) or "rn"
+    dtype = element_type(m)
+    mode = m.take(*rounding.MODES) or "rn"
     if m.take("approx", "full") == "approx" and m.opcode == "div":
         return _finish(m, _fast_quotient)
     if mode == "rn" and m.opcode in _NEAREST:
@@ -95,7 +98,8 @@ def _arithmetic(m: Modifiers) -> Semantics:
         return _finish(m, rounding.single_fma)
     if mode == "rn" and dtype != F64:
         return _finish(m, lambda a, b, c: (a.astype(F64) * b.astype(F64) + c).astype(dtype))  # the product is exact
-    exact, on_fractions = _EXACT[m.opcode], _NEAREST.get(m.opcode, lambda a, b, c: a * b + c)
+    exact = _EXACT[m.opcode]
+    on_fractions = _NEAREST.get(m.opcode, lambda a, b, c: a * b + c)
 
     def compute(*operands: Any) -> Any:
         wide = [a.astype(F64) for a in operands]

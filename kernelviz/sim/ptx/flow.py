@@ -38,7 +38,9 @@ class Block:
 
 
 def reads_and_writes(instruction: Instruction) -> tuple[list[str], list[str]]:
-    opcode, operands, modifiers = instruction.opcode, instruction.operands, instruction.modifiers
+    opcode = instruction.opcode
+    operands = instruction.operands
+    modifiers = instruction.modifiers
     has_result = opcode not in _NO_RESULT and (opcode not in BARRIERS or "red" in modifiers)
     if opcode in ("call", "wmma"):
         has_result = isinstance(operands[0], list)
@@ -58,7 +60,8 @@ class Flow:
 
     def live_in(self, at_exit: list[str]) -> list[set[str]]:
         """For each block, the names whose values are still needed as it starts."""
-        needs, defines = [], []
+        needs = []
+        defines = []
         for block in self.blocks:
             needed: set[str] = set(at_exit) if block is self.exit else set()
             defined: set[str] = set()
@@ -106,7 +109,8 @@ class Flow:
     def controlled_by(self, branch: Block) -> tuple[Block, list[Block]]:
         """Where a branch's paths meet, and the blocks before that."""
         join = next(iter(self.post_dominators(branch)), self.exit)
-        seen, pending = {join: None}, list(branch.successors)
+        seen = {join: None}
+        pending = list(branch.successors)
         while pending:
             if (block := pending.pop()) not in seen:
                 seen[block] = None
@@ -115,7 +119,8 @@ class Flow:
 
     def can_reach(self, start: Block, goal: Block, avoiding: set[Block]) -> bool:
         """Whether some path leads from `start` to `goal` through none of `avoiding`."""
-        seen, pending = set(avoiding), [start]
+        seen = set(avoiding)
+        pending = [start]
         while pending:
             if (block := pending.pop()) is goal:
                 return True
@@ -153,7 +158,8 @@ def _split_into_blocks(body: Body, exit_block: Block) -> Block:
         current = block
 
     for instruction in body.instructions:
-        opcode, operands = instruction.opcode, instruction.operands
+        opcode = instruction.opcode
+        operands = instruction.operands
         if opcode == "label":
             if operands[0] in targets:  # the others only mark places for a debugger
                 continue_in(labelled.setdefault(str(operands[0]), Block()))
@@ -164,7 +170,8 @@ def _split_into_blocks(body: Body, exit_block: Block) -> Block:
         after = None
         if instruction.guard and opcode != "bra":  # a guarded instruction is a branch round it
             guard = instruction.guard[1:] if instruction.guard[0] == "!" else f"!{instruction.guard}"
-            current.end, after = Instruction("bra", (), [], instruction.line, guard), Block()
+            current.end = Instruction("bra", (), [], instruction.line, guard)
+            after = Block()
             current.successors.append(after)
             continue_in(Block(line=instruction.line))
         if opcode not in _ENDS_BLOCK:
@@ -191,7 +198,9 @@ def _split_into_blocks(body: Body, exit_block: Block) -> Block:
 
 
 def _reverse_postorder(entry: Block) -> list[Block]:
-    order, seen, stack = [], {entry}, [(entry, iter(entry.successors))]
+    order = []
+    seen = {entry}
+    stack = [(entry, iter(entry.successors))]
     while stack:
         successors = stack[-1][1]
         if (successor := next((s for s in successors if s not in seen), None)) is None:
@@ -215,7 +224,8 @@ def _in_meeting_order(entry: Block, exit_block: Block) -> list[Block]:
     for header in order:
         if not (tails := [block for block in predecessors[header] if rank[block] >= rank[header]]):
             continue
-        members, pending = {header}, list(tails)
+        members = {header}
+        pending = list(tails)
         while pending:
             if (block := pending.pop()) not in members and rank[block] > rank[header]:
                 members.add(block)

@@ -61,7 +61,8 @@ def divided(groups: list[Group], held: Mask) -> tuple[list[Group], list[Group]]:
     free: list[Group] = []
     kept: list[Group] = []
     for group in groups:
-        going, staying = group.mask & ~held, group.mask & held
+        going = group.mask & ~held
+        staying = group.mask & held
         if going.any() and staying.any():
             free.append(group.part(going))
             group.mask = staying

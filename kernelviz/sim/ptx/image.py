@@ -78,7 +78,8 @@ class Image:
 
     def _find_reachable(self, kernel: str) -> list[str]:
         """The functions and variables that a kernel can use."""
-        found, pending = {kernel: None}, [kernel]
+        found = {kernel: None}
+        pending = [kernel]
         while pending:
             name = pending.pop()
             function = self.module.functions.get(name)

@@ -43,7 +43,9 @@ def _high_product(a: Any, b: Any) -> Any:
     if dtype.itemsize < 8:
         wide = _twice_as_wide(dtype)
         return (a.astype(wide) * b.astype(wide) >> 8 * dtype.itemsize).astype(dtype)
-    x, y, low = a.view(U64), b.view(U64), 0xFFFFFFFF
+    x = a.view(U64)
+    y = b.view(U64)
+    low = 0xFFFFFFFF
     middle = (x >> 32) * (y & low) + ((x & low) * (y & low) >> 32)
     high = (x >> 32) * (y >> 32) + (middle >> 32) + (((middle & low) + (x & low) * (y >> 32)) >> 32)
     return high if dtype.kind == "u" else high.view(S64) - (a >> 63 & b) - (b >> 63 & a)
@@ -51,8 +53,10 @@ def _high_product(a: Any, b: Any) -> Any:
 
 def _with_carry(m: Modifiers, terms: Any, count: int, is_subtraction: bool = False) -> Semantics:
     """`add.cc`, `addc` and their kin. The carry is an extra last operand and a second result."""
-    dtype, bits = m.type, unsigned(m.type)
-    takes_carry, gives_carry = m.opcode.endswith("c"), m.take("cc")
+    dtype = m.type
+    bits = unsigned(m.type)
+    takes_carry = m.opcode.endswith("c")
+    gives_carry = m.take("cc")
 
     def add(*operands: Any) -> Any:
         a, b = (term.view(bits) for term in terms(*operands[:count]))
@@ -80,7 +84,8 @@ def _add(m: Modifiers) -> Semantics:
 
 @instruction("mul", "mad", "madc", "mul24", "mad24", on="integers")
 def _multiply(m: Modifiers) -> Semantics:
-    part, dtype = m.need("lo", "hi", "wide"), m.type
+    part = m.need("lo", "hi", "wide")
+    dtype = m.type
     source = result = signed(dtype) if part == "lo" else dtype
     product: Any = operator.mul if part == "lo" else _high_product
     if m.opcode.endswith("24"):
@@ -148,7 +153,8 @@ def _two_way_dot_product(m: Modifiers) -> Semantics:
 
     def dot(a: Any, b: Any, total: Any) -> Any:
         for part in (0, 1):
-            half, byte = a << 16 * (1 - part) >> 16, b << 8 * (3 - first_byte - part) >> 24
+            half = a << 16 * (1 - part) >> 16
+            byte = b << 8 * (3 - first_byte - part) >> 24
             total = total + half.view(S32) * byte.view(S32)
         return total
 
@@ -167,7 +173,8 @@ def _shift(m: Modifiers) -> Semantics:
 
 @instruction("shf", on="integers")
 def _funnel_shift(m: Modifiers) -> Semantics:
-    is_left, wraps = m.need("l", "r") == "l", m.need("wrap", "clamp") == "wrap"
+    is_left = m.need("l", "r") == "l"
+    wraps = m.need("wrap", "clamp") == "wrap"
 
     def shift(low: Any, high: Any, amount: Any) -> Any:
         places = (amount & 31 if wraps else np.minimum(amount, 32)).astype(U64)
@@ -192,7 +199,8 @@ def _count_bits(m: Modifiers) -> Semantics:
 
 @instruction("bfind", on="integers")
 def _find_highest_bit(m: Modifiers) -> Semantics:
-    bits, wants_shift = 8 * m.type.itemsize, m.take("shiftamt")
+    bits = 8 * m.type.itemsize
+    wants_shift = m.take("shiftamt")
 
     def find(a: Any) -> Any:
         length = _bit_length(where(a < 0, ~a, a).view(unsigned(m.type)))
@@ -219,10 +227,12 @@ def _field_mask(dtype: Type, length: Any) -> Any:
 
 @instruction("bfe", on="integers")
 def _extract_field(m: Modifiers) -> Semantics:
-    dtype, bits = m.type, unsigned(m.type)
+    dtype = m.type
+    bits = unsigned(m.type)
 
     def extract(a: Any, start: Any, length: Any) -> Any:
-        shifted, mask = (a >> (start & 0xFF).astype(dtype)).view(bits), _field_mask(bits, length)
+        shifted = (a >> (start & 0xFF).astype(dtype)).view(bits)
+        mask = _field_mask(bits, length)
         is_negative = (shifted & (mask ^ mask >> 1) != 0) & (dtype.kind == "i")
         return where(is_negative, shifted | ~mask, shifted & mask)
 
@@ -263,7 +273,8 @@ def _find_nth_set(m: Modifiers) -> Semantics:
 @instruction("prmt", on="integers")
 def _permute_bytes(m: Modifiers) -> Semantics:
     def permute(low: Any, high: Any, selectors: Any) -> Any:
-        joined, result = high.astype(U64) << 32 | low, np.uint32(0)
+        joined = high.astype(U64) << 32 | low
+        result = np.uint32(0)
         for position in range(4):
             selector = selectors >> 4 * position
             byte = (joined >> (8 * (selector & 7)).astype(U64)).astype(U32) & 0xFF

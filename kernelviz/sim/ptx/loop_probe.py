@@ -55,7 +55,8 @@ class LoopProbe:
 
     def run_block(self, group: Group) -> None:
         frame = group.frames[-1]
-        block, routine = frame.block, frame.routine
+        block = frame.block
+        routine = frame.routine
         self._visited.add(group.position)
         if block not in self._noted:
             self._note_block(routine, block)
@@ -95,7 +96,8 @@ class LoopProbe:
     def _is_same(self, new: Group, old: Group) -> bool:
         steering = self._all_steering()
         for frame, earlier in zip(new.frames, old.frames, strict=True):
-            routine, block = frame.routine, frame.block if frame is new.frames[-1] else frame.block.successors[0]
+            routine = frame.routine
+            block = frame.block if frame is new.frames[-1] else frame.block.successors[0]
             for name, slot in routine.registers.live_at(block.number):
                 if (routine, name) in steering and not is_same(
                     earlier.registers[slot], frame.registers[slot], new.mask
@@ -160,7 +162,8 @@ def has_no_way_out(routine: Routine, latch: int) -> bool:
 def recurses_for_ever(group: Group) -> bool:
     """Whether the running function cannot return without calling itself, or has done so with its own arguments."""
     frame = group.frames[-1]
-    routine, flow = frame.routine, frame.routine.flow
+    routine = frame.routine
+    flow = frame.routine.flow
     calls = {
         b for b in flow.blocks if b.end and b.end.opcode == "call" and routine.function.name in names_in(b.end.operands)
     }

@@ -25,7 +25,8 @@ class AddressSpace:
     """`ranges` maps each range number to its buffer, or to a function that makes it when it is first used."""
 
     def __init__(self, machine: Machine, ranges: dict[int, Any]) -> None:
-        self._machine, self.ranges = machine, ranges
+        self._machine = machine
+        self.ranges = ranges
 
     def load(
         self, address: Lanes, dtype: Type, count: int, mask: Mask, line: int, strength: Strength | None
@@ -99,7 +100,8 @@ class AddressSpace:
 
     def start_copy(self, to: Lanes, origin: Lanes, size: int, source_size: Lanes, mask: Mask, line: int) -> None:
         """Start to copy `source_size` bytes, and zeros up to `size`."""
-        machine, sources = self._machine, []
+        machine = self._machine
+        sources = []
 
         def report(threads: Mask, text: str) -> None:
             machine.reporter.add("out-of-bounds", line, machine.batch.first_of(threads), f"starts a copy {text}")
@@ -129,8 +131,10 @@ class AddressSpace:
 
     def peek(self, address: int, dtype: Type, place: tuple[int, int]) -> Any:
         """One thread's view of one value, unchecked and uncounted. Zero outside any buffer."""
-        number, batch = address >> addresses.RANGE_BITS, self._machine.batch
-        buffer, offset = self.buffer(number), address - int(addresses.start_of(number))
+        number = address >> addresses.RANGE_BITS
+        batch = self._machine.batch
+        buffer = self.buffer(number)
+        offset = address - int(addresses.start_of(number))
         if buffer is None or not 0 <= offset <= buffer.nbytes - dtype.itemsize:
             return dtype.type(0)
         if isinstance(buffer, LocalBuffer):

@@ -60,13 +60,16 @@ class MemoryStepWriter(CopyStepWriter):
         return self._registers[str(address.base)], [address.offset + n * dtype.itemsize for n in range(count)]
 
     def _op_cvta(self, m: Modifiers, _line: int) -> None:
-        is_to_space, is_shared = m.take("to"), m.need(*_SPACES).startswith("shared")
+        is_to_space = m.take("to")
+        is_shared = m.need(*_SPACES).startswith("shared")
         convert = (addresses.generic_to_shared if is_to_space else addresses.shared_to_generic) if is_shared else None
         source = self.source(m.operands[1], S64)
         self.steps.append(remembering_step(convert or (lambda a: a), self._registers[str(m.operands[0])], source, S64))
 
     def _op_isspacep(self, m: Modifiers, _line: int) -> None:
-        space, result, source = m.need(*_SPACES), self._registers[str(m.operands[0])], self.source(m.operands[1], S64)
+        space = m.need(*_SPACES)
+        result = self._registers[str(m.operands[0])]
+        source = self.source(m.operands[1], S64)
 
         def step(r: list[Any], engine: PtxEngine) -> None:
             numbers = engine.ranges_in(space.partition("::")[0])
@@ -89,7 +92,8 @@ class MemoryStepWriter(CopyStepWriter):
 
     def _memory_form(self, m: Modifiers) -> tuple[str | None, str | None, Scope]:
         """The state space, the memory order or "volatile", and the scope."""
-        space, order = m.take(*_SPACES), m.take("volatile", *_ORDERS)
+        space = m.take(*_SPACES)
+        order = m.take("volatile", *_ORDERS)
         scope = _SCOPES[m.take(*_SCOPES) or "gpu"]
         m.take("v2", "v4", "v8")
         m.left = [name for name in m.left if name not in _CACHE_HINTS and not name.startswith(("L1::", "L2::"))]
@@ -99,9 +103,11 @@ class MemoryStepWriter(CopyStepWriter):
 
     def _op_ld(self, m: Modifiers, line: int) -> None:
         space, order, scope = self._memory_form(m)
-        dtype, (target, address) = m.type, m.operands[:2]
+        dtype = m.type
+        (target, address) = m.operands[:2]
         names = target if isinstance(target, list) else [target]
-        results, count = [self._registers[str(name)] for name in names], len(names)
+        results = [self._registers[str(name)] for name in names]
+        count = len(names)
         assert isinstance(address, Address)
         loaded = signed(dtype)
         if self._is_parameter(address.base):
@@ -139,7 +145,8 @@ class MemoryStepWriter(CopyStepWriter):
 
     def _op_st(self, m: Modifiers, line: int) -> None:
         space, order, scope = self._memory_form(m)
-        dtype, (address, data) = signed(m.type), m.operands[:2]
+        dtype = signed(m.type)
+        (address, data) = m.operands[:2]
         sources = [self.source(operand, dtype) for operand in (data if isinstance(data, list) else [data])]
         assert isinstance(address, Address)
         if self._is_parameter(address.base):
@@ -165,10 +172,12 @@ class MemoryStepWriter(CopyStepWriter):
         if {"v2", "v4", "v8"} & set(m.left):
             raise Unsupported
         space, order, scope = self._memory_form(m)
-        dtype, name = m.type, m.need("cas", *atomics.COMBINERS)
+        dtype = m.type
+        name = m.need("cas", *atomics.COMBINERS)
         m.take("noftz")
         target, address, *operands = m.operands if m.opcode == "atom" else ["_", *m.operands]
-        result, pointer = self._registers[str(target)], self._address(address, space)
+        result = self._registers[str(target)]
+        pointer = self._address(address, space)
         sources = [self.source(operand, dtype) for operand in operands]
         combine = atomics.COMBINERS.get(name)
         if combine and m.type_name.endswith("x2"):

@@ -27,7 +27,9 @@ def packed_conversion(m: Modifiers) -> Semantics | None:
     if m.take("pack"):
         return _pack_integers(m)
     if m.take("tf32"):
-        mode, saturates, is_relu = m.need("rn", "rna", "rz"), bool(m.take("satfinite")), bool(m.take("relu"))
+        mode = m.need("rn", "rna", "rz")
+        saturates = bool(m.take("satfinite"))
+        is_relu = bool(m.take("relu"))
 
         def to_tf32(a: Any) -> Any:
             return TF32.encode(relu(a) if is_relu else a, mode, saturates=saturates).astype(U32) << _TF32_SPARE_BITS
@@ -49,9 +51,11 @@ def _layout(dtype: dtypes.DType) -> tuple[int, np.dtype[Any]]:
 
 
 def _to_pair(m: Modifiers, dtype: dtypes.DType) -> Semantics:
-    form, (shift, register) = FORMATS[dtype.numpy], _layout(dtype)
+    form = FORMATS[dtype.numpy]
+    (shift, register) = _layout(dtype)
     mode = m.need("rz", "rp") if form is E8M0 else m.need("rn", "rz")
-    saturates, is_relu = bool(m.take("satfinite")), bool(m.take("relu"))
+    saturates = bool(m.take("satfinite"))
+    is_relu = bool(m.take("relu"))
 
     def pair(*high_and_low: Any) -> Any:
         high, low = (form.encode(relu(a) if is_relu else a, mode, saturates=saturates) for a in high_and_low)
@@ -64,11 +68,13 @@ def _to_pair(m: Modifiers, dtype: dtypes.DType) -> Semantics:
 
 
 def _from_pair(m: Modifiers, dtype: dtypes.DType) -> Semantics:
-    (shift, register), half = _layout(dtype), TYPES[m.type_name.removesuffix("x2")]
+    (shift, register) = _layout(dtype)
+    half = TYPES[m.type_name.removesuffix("x2")]
     m.need("rn")
     values = np.arange(2**dtype.bits, dtype=np.uint8).view(dtype.numpy).astype(F32)
     codes = (relu(values) if m.take("relu") else values).astype(half).view(np.uint16)
-    table, mask = np.where(np.isnan(values), 0x7FFF, codes).astype(U32), 2**dtype.bits - 1
+    table = np.where(np.isnan(values), 0x7FFF, codes).astype(U32)
+    mask = 2**dtype.bits - 1
     return Semantics(lambda a: table[a >> shift & mask] << 16 | table[a & mask], (register,), U32)
 
 

@@ -154,7 +154,8 @@ def _variables(text: str) -> list[Variable]:
         for extent in re.findall(r"\[(\d*)\]", found["dimensions"]):
             count *= int(extent or 0)
         initial = tuple(item for item in re.split(r"[\s,{}]+", found["initial"] or "") if item)
-        is_extern, alignment = bool(found["extern"]), int(found["align"] or 1)
+        is_extern = bool(found["extern"])
+        alignment = int(found["align"] or 1)
         variables.append(Variable(found["name"], found["space"], found["type"], count, initial, is_extern, alignment))
     return variables
 
@@ -195,14 +196,16 @@ class _BodyReader:
     def _locate(self, text: str) -> None:
         found = _LOCATION.match(text)
         assert found
-        place, caller = found.groups()[:3], found.groups()[3:]
+        place = found.groups()[:3]
+        caller = found.groups()[3:]
         if place[0] != self._function.source_file:
             # Debug PTX does not say where a header's code was inlined: it is the line just before.
             self._line = (
                 self._user_lines.get(caller, self._line) if caller[0] != self._function.source_file else int(caller[1])
             )
         elif int(place[1]):
-            self._line, self._column = int(place[1]), int(place[2])
+            self._line = int(place[1])
+            self._column = int(place[2])
         self._user_lines[place] = self._line
         self._first_line = self._first_line or self._line
         if self._line >= self._first_line:
@@ -288,12 +291,15 @@ def names_in(operand: Operand) -> list[str]:
 def source_name(symbol: str) -> str:
     """`tile` from `_ZZ6matmulPfE4tile_0`: a mangled name ends with the variable's, after its length."""
     if symbol.startswith("_ZN"):  # in namespaces: `_ZN1q1wE` is q::w
-        name, rest = symbol, symbol[3:]
+        name = symbol
+        rest = symbol[3:]
         while length := re.match(r"L?(\d+)", rest):
-            name, rest = rest[length.end() :][: int(length[1])], rest[length.end() + int(length[1]) :]
+            name = rest[length.end() :][: int(length[1])]
+            rest = rest[length.end() + int(length[1]) :]
         return name
     for found in re.finditer(r"E(\d+)", symbol) if symbol.startswith("_Z") else ():
-        name, rest = symbol[found.end() :][: int(found[1])], symbol[found.end() + int(found[1]) :]
+        name = symbol[found.end() :][: int(found[1])]
+        rest = symbol[found.end() + int(found[1]) :]
         if len(name) == int(found[1]) and re.fullmatch(r"[_\d$]*", rest):
             return name
     return symbol

@@ -69,7 +69,8 @@ class Registers:
         last_use = {
             n: at for at, names in enumerate(uses) for n in names if n in self._names and n not in self._lasting
         }
-        free, placed = list(self._pool), set()
+        free = list(self._pool)
+        placed = set()
         for position, names in enumerate(uses):
             temporaries = [name for name in dict.fromkeys(names) if name in last_use]
             for name in temporaries:

@@ -32,7 +32,9 @@ def exact_product(a: Any, b: Any) -> tuple[Any, Any]:
         high = scaled - (scaled - x)
         return high, x - high
 
-    (a_high, a_low), (b_high, b_low), product = halves(a), halves(b), a * b
+    (a_high, a_low) = halves(a)
+    (b_high, b_low) = halves(b)
+    product = a * b
     lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
     return product, lost
 

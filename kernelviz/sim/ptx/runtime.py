@@ -15,7 +15,8 @@ from kernelviz.sim.ptx.memory import AddressSpace
 
 
 def _printf(machine: Machine, memory: AddressSpace, mask: Mask, _line: int, template: Lanes, packed: Lanes) -> Lanes:
-    batch, printed = machine.batch, machine.printed
+    batch = machine.batch
+    printed = machine.printed
     templates: dict[int, str] = {}
     for place in printing_threads(machine, mask):
         where, start = (int(batch.pick(plain(pointer), place)) for pointer in (template, packed))

@@ -45,7 +45,8 @@ class Modifiers:
     """An instruction's suffixes. Whoever decodes it takes those that it honours; any left over make it unsupported."""
 
     def __init__(self, instruction: Instruction) -> None:
-        self.opcode, self.operands = instruction.opcode, instruction.operands
+        self.opcode = instruction.opcode
+        self.operands = instruction.operands
         self.suffixes = instruction.modifiers
         self.type_names = [name for name in instruction.modifiers if name in TYPES]
         self.left = [name for name in instruction.modifiers if name not in TYPES]

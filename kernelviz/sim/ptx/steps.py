@@ -56,7 +56,9 @@ class StepWriter:
         self._uses = uses
         self.steps: list[Step] = []
         self.pointers: Pointers = {}
-        self._registers, self._layout, self._image = registers, layout, image
+        self._registers = registers
+        self._layout = layout
+        self._image = image
         self._scratch: list[int] = []
         self._scratch_used = 0
 
@@ -85,9 +87,11 @@ class StepWriter:
         if operand.startswith("!"):
             return self._derived(operator.invert, self.source(operand[1:], PRED), PRED)
         if operand in registers.types:
-            slot, size = registers[operand], type_bits(registers.types[operand]) // 8
+            slot = registers[operand]
+            size = type_bits(registers.types[operand]) // 8
         elif operand in SPECIAL_REGISTERS:
-            slot, size = registers.special(operand), 4
+            slot = registers.special(operand)
+            size = 4
         elif operand in self._image.range_of:
             return registers.constant(self._image.address_of(operand).astype(signed(unsigned(dtype))))
         else:
@@ -121,7 +125,8 @@ class StepWriter:
         """A load or a conversion into a wider register fills it by the sign of `dtype`."""
         size = type_bits(self._registers.types.get(str(operand), "b8")) // 8
         if size > dtype.itemsize:
-            slot, wide = self._registers[str(operand)], np.dtype(f"i{size}")
+            slot = self._registers[str(operand)]
+            wide = np.dtype(f"i{size}")
             extend = functools.partial(moved, lambda a: a.astype(wide))
             self.steps.append(pure_step(extend, slot, [slot], (dtype if dtype.kind == "i" else unsigned(dtype),)))
 
@@ -131,7 +136,8 @@ class StepWriter:
         return semantics_of(m)
 
     def _compute(self, m: Modifiers) -> None:
-        semantics, (target, *operands) = self._semantics_of(m), m.operands
+        semantics = self._semantics_of(m)
+        (target, *operands) = m.operands
         operands += [CARRY] * (m.opcode in ("addc", "subc", "madc"))
         if len(operands) != len(semantics.sources):
             raise Unsupported
@@ -168,20 +174,24 @@ class StepWriter:
         whole = unsigned(m.type) if m.type_name != "pred" else PRED
         if isinstance(source, list):
             part = np.dtype(f"u{whole.itemsize // len(source)}")
-            result, slots = self._registers[str(target)], [self.source(operand, part) for operand in source]
+            result = self._registers[str(target)]
+            slots = [self.source(operand, part) for operand in source]
             self.steps.append(lambda r, _: r.__setitem__(result, poison.joined([r[slot] for slot in slots])))
         elif isinstance(target, list):
-            part, slot = np.dtype(f"u{whole.itemsize // len(target)}"), self.source(source, whole)
+            part = np.dtype(f"u{whole.itemsize // len(target)}")
+            slot = self.source(source, whole)
             if len(target) == 2 and whole.itemsize == 8:
                 self._note_split(slot)
             for position, name in enumerate(target):
                 unpack = functools.partial(poison.part_of, number=position, part=part)
                 self.steps.append(pure_step(unpack, self._registers[str(name)], [slot], (whole,)))
         elif self._is_parameter(source):  # its address
-            result, cells = self._registers[str(target)], self._registers[str(source)]
+            result = self._registers[str(target)]
+            cells = self._registers[str(source)]
             self.steps.append(lambda r, engine: r.__setitem__(result, engine.calls.copy_to_local(r[cells])))
         else:
-            result, slot = self._registers[str(target)], self.source(source, signed(m.type))
+            result = self._registers[str(target)]
+            slot = self.source(source, signed(m.type))
 
             def move(r: list[Any], _: PtxEngine) -> None:
                 r[result] = r[slot]
@@ -189,7 +199,8 @@ class StepWriter:
             self.steps.append(move)
 
     def _op_selp(self, m: Modifiers, _line: int) -> None:
-        dtype, result = signed(m.type), self._registers[str(m.operands[0])]
+        dtype = signed(m.type)
+        result = self._registers[str(m.operands[0])]
         a, b, condition = (self.source(o, t) for o, t in zip(m.operands[1:], (dtype, dtype, PRED), strict=True))
         self.steps.append(
             lambda r, _: r.__setitem__(result, poison.select(r[condition], r[a], as_type(r[b], r[a].dtype)))
@@ -225,7 +236,8 @@ def remembering_step(function: Callable[[Any], Any], result: int, source: int, d
 def pure_step(function: Callable[..., Any], result: int, sources: list[int], dtypes: tuple[Type, ...]) -> Step:
     """One and two operands are written out: they are most of what runs."""
     if len(sources) == 1:
-        (first,), (first_type,) = sources, dtypes
+        (first,) = sources
+        (first_type,) = dtypes
 
         def step(r: list[Any], _: PtxEngine) -> None:
             a = r[first]
@@ -234,7 +246,8 @@ def pure_step(function: Callable[..., Any], result: int, sources: list[int], dty
             r[result] = poison.apply(function, a) if type(a) is Poisoned else function(a)
 
     elif len(sources) == 2:
-        (first, second), (first_type, second_type) = sources, dtypes
+        (first, second) = sources
+        (first_type, second_type) = dtypes
 
         def step(r: list[Any], _: PtxEngine) -> None:
             a, b = r[first], r[second]

@@ -17,13 +17,17 @@ class TeamBarriers:
     """Every live thread takes part in a cluster's. In the grid's, one thread stands for each block."""
 
     def __init__(self, machine: Machine, team: Team, alive: Callable[[], Mask]) -> None:
-        self._machine, self._batch, self._team, self._alive = machine, machine.batch, team, alive
+        self._machine = machine
+        self._batch = machine.batch
+        self._team = team
+        self._alive = alive
         self._arrivals = np.zeros(self._batch.shape, np.int32)
         self._waits = np.zeros(self._batch.shape, np.int32)  # that are over
         self.waiting: list[Group] = []
 
     def arrive(self, group: Group, *, releases: bool) -> list[Group]:
-        machine, arriving = self._machine, self._stands_for(group)
+        machine = self._machine
+        arriving = self._stands_for(group)
         self._arrivals += arriving
         if self._team == "cluster":
             machine.ordering.arrive(self._team, arriving, releases=releases)

@@ -51,13 +51,16 @@ class TensorStepWriter(MemoryStepWriter):
             self._move_fragment(words, space, instruction)
 
     def _load_matrices(self, words: list[str], space: str | None, instruction: Instruction) -> None:
-        results, is_transposed = self._results(instruction.operands[0]), "trans" in words
+        results = self._results(instruction.operands[0])
+        is_transposed = "trans" in words
         if set(words) - {"trans"} != {"m8n8", "b16", f"x{len(results)}"}:
             raise Unsupported
-        pointer, count = self._address(instruction.operands[1], space), len(results)
+        pointer = self._address(instruction.operands[1], space)
+        count = len(results)
 
         def step(r: list[Any], engine: PtxEngine) -> None:
-            machine, line = engine.machine, instruction.line or engine.frame.line
+            machine = engine.machine
+            line = instruction.line or engine.frame.line
             batch = machine.batch
             # Lanes that give no row may hold any address, so they take one from the lanes that do.
             giver = (batch.thread - batch.lane + batch.lane % (8 * count))[0]
@@ -92,7 +95,8 @@ class TensorStepWriter(MemoryStepWriter):
         results = self._results(target)
 
         def step(r: list[Any], engine: PtxEngine) -> None:
-            held, line = [[r[slot] for slot in own] for own in sources], instruction.line or engine.frame.line
+            held = [[r[slot] for slot in own] for own in sources]
+            line = instruction.line or engine.frame.line
             _assign(r, results, tensor_cores.multiply(engine.machine, what, held, engine.mask, line))
 
         self.steps.append(step)
@@ -101,7 +105,8 @@ class TensorStepWriter(MemoryStepWriter):
         action, role, *rest = words
         if rest[-1] not in ELEMENTS or len(rest) != 3:
             raise Unsupported
-        fragment, is_row_major = Fragment("wmma", _ROLES[role], _shape(rest), rest[-1]), "row" in rest
+        fragment = Fragment("wmma", _ROLES[role], _shape(rest), rest[-1])
+        is_row_major = "row" in rest
         if fragment.shape.k > 16:  # the accumulators of 1- and 4-bit inputs
             raise Unsupported
         first, second, *given = instruction.operands
@@ -111,7 +116,9 @@ class TensorStepWriter(MemoryStepWriter):
         slots = self._results(first) if action == "load" else self._sources(second, fragment)
 
         def step(r: list[Any], engine: PtxEngine) -> None:
-            machine, line, ldm = engine.machine, instruction.line or engine.frame.line, as_type(r[stride], S32)
+            machine = engine.machine
+            line = instruction.line or engine.frame.line
+            ldm = as_type(r[stride], S32)
 
             def load(region: Region, offset: Lanes, threads: Mask) -> list[Lanes]:
                 tile = Tile(region, offset, ldm, is_row_major)

@@ -69,7 +69,8 @@ def _barrier(m: Modifiers, writer: StepWriter, registers: Registers) -> Collecti
     m.take("cta")
     m.take("aligned")
     if team := m.take("cluster", "grid"):  # `team_barriers` knows these by name
-        half, order = m.need("arrive", "wait"), m.take("relaxed", "release", "acquire")
+        half = m.need("arrive", "wait")
+        order = m.take("relaxed", "release", "acquire")
         return Collective(f"{team}.{half}{'.relaxed' * (order == 'relaxed')}", lambda *_: (), None)
     is_reduction = m.need("sync", "red") == "red"
     if len(m.operands) != (3 if is_reduction else 1):  # a thread count makes it a barrier for part of the block
@@ -79,7 +80,8 @@ def _barrier(m: Modifiers, writer: StepWriter, registers: Registers) -> Collecti
     kind = m.need("popc", "and", "or")
 
     def run(machine: Machine, _members: None, mask: Mask, line: int, vote: Lanes) -> list[Lanes]:
-        batch, vote = machine.batch, machine.defined(vote, mask, "votes with", line)
+        batch = machine.batch
+        vote = machine.defined(vote, mask, "votes with", line)
         count = batch.spread(both(mask, ~vote if kind == "and" else vote)).sum(axis=1, keepdims=True, dtype=S32)
         return [count if kind == "popc" else count == 0 if kind == "and" else count > 0]
 

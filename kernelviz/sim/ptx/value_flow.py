@@ -43,7 +43,9 @@ class _Kernel:
     """What all the calls in one kernel share."""
 
     def __init__(self, graph: Graph, image: Image, known: Mapping[str, Node]) -> None:
-        self.graph, self.image, self.known = graph, image, known
+        self.graph = graph
+        self.image = image
+        self.known = known
         self.flow_of = functools.cache(lambda function: Flow(function.body))
         self.layout_of = functools.cache(lambda function: FrameLayout(function, image))
         self.live_in = functools.cache(lambda function: self.flow_of(function).live_in([]))
@@ -51,9 +53,13 @@ class _Kernel:
 
 class _Call:
     def __init__(self, kernel: _Kernel, function: Function, callers: tuple[Function, ...], line: int) -> None:
-        self._kernel, self._graph, self._function = kernel, kernel.graph, function
-        self._callers, self._caller_line = callers, line
-        self._flow, self._layout = kernel.flow_of(function), kernel.layout_of(function)
+        self._kernel = kernel
+        self._graph = kernel.graph
+        self._function = function
+        self._callers = callers
+        self._caller_line = line
+        self._flow = kernel.flow_of(function)
+        self._layout = kernel.layout_of(function)
         self._locals = [
             Memory(variable.name, (variable.nbytes // variable.element_size,), variable.element_size)
             for variable in self._layout.variables
@@ -79,7 +85,8 @@ class _Call:
 
     def _describe_branch(self, branch: Block, condition: Node) -> None:
         """A branch decides what is set inside it, unless that lives only there."""
-        graph, (join, blocks) = self._graph, self._flow.controlled_by(branch)
+        graph = self._graph
+        (join, blocks) = self._flow.controlled_by(branch)
         inside = [instruction for block in blocks for instruction in block.all_instructions]
         everywhere = _targets(self._function.body.instructions)
         outlives = {name for name, count in _targets(inside).items() if count < everywhere[name]}
@@ -113,7 +120,9 @@ class _Call:
         return self._register(name) if is_register else self._kernel.known.get(name, graph.unknown)
 
     def _describe(self, instruction: Instruction) -> None:
-        graph, opcode, operands = self._graph, instruction.opcode, instruction.operands
+        graph = self._graph
+        opcode = instruction.opcode
+        operands = instruction.operands
         line = instruction.line or self._caller_line
         if opcode in ("ld", "ldu", "st"):
             self._access(instruction, line)
@@ -145,7 +154,9 @@ class _Call:
         return self._graph.atomic(address, values, line)
 
     def _result(self, instruction: Instruction, line: int) -> Node:
-        graph, opcode, sources = self._graph, instruction.opcode, instruction.operands[1:]
+        graph = self._graph
+        opcode = instruction.opcode
+        sources = instruction.operands[1:]
         if place := self._layout.address_taken(instruction):
             return graph.pointer(self._locals[place[0]], place[1])
         if opcode == "atom":
@@ -170,7 +181,8 @@ class _Call:
         return graph.mix(*values, fold=FOLDS.get(_OPERATION_NAMES.get(opcode, "")))
 
     def _access(self, access: Instruction, line: int) -> None:
-        graph, is_store = self._graph, access.opcode == "st"
+        graph = self._graph
+        is_store = access.opcode == "st"
         address, data = access.operands[:2] if is_store else access.operands[1::-1]
         assert isinstance(address, Address)
         base = address.base or ""

@@ -106,7 +106,8 @@ class VectorTypes:
     @cached_property
     def _structs(self) -> dict[str, int | None]:
         """The declared alignment of each of the source's own structs: 1 if there is none, None if it is its size."""
-        code, structs = self._code, dict[str, int | None]()
+        code = self._code
+        structs = dict[str, int | None]()
         for found in _STRUCT.finditer(code):
             body_end = closing(code, found.end() - 1)
             tail = code[body_end : body_end + 200].partition(";")[0]
@@ -186,5 +187,6 @@ def _reached(words: Iterable[str], uses: dict[str, set[str]]) -> set[str]:
 
 def _substituted(body: str, text: str, name: str) -> str:
     """A macro's body, with the argument that `text` gives it if it has one parameter."""
-    head, call = re.match(r"\(\s*+(\w++)\s*+\)", body), re.search(rf"\b{name}\s*+({_BRACKETS})", text)
+    head = re.match(r"\(\s*+(\w++)\s*+\)", body)
+    call = re.search(rf"\b{name}\s*+({_BRACKETS})", text)
     return re.sub(rf"\b{head[1]}\b", lambda _: call[1], body[head.end() :]) if head and call else body

@@ -34,7 +34,8 @@ def _union(groups: list[Group]) -> Mask:
 class Waiting:
     def __init__(self, machine: Machine, source: str) -> None:
         self._source = source
-        self._machine, self._batch = machine, machine.batch
+        self._machine = machine
+        self._batch = machine.batch
         self.alive: Mask = None
         self.at_barrier: list[Group] = []
         self.in_warp_call: list[Group] = []
@@ -134,7 +135,8 @@ class Waiting:
 
     def _unready(self, groups: list[Group]) -> Mask:
         """The threads whose mask names a live lane that has not made this call with the same mask."""
-        members, mask = self._members(groups), _union(groups)
+        members = self._members(groups)
+        mask = _union(groups)
         if not members.ndim and members == FULL_MASK:
             return mask & (self._batch.ballot(self.alive) != self._batch.ballot(mask))
         return warp_calls.lanes_missing(self._batch, members, mask, self.alive) != 0
@@ -153,7 +155,8 @@ class Waiting:
         return released
 
     def _call(self, groups: list[Group]) -> list[Group]:
-        members, mask = self._members(groups), groups[0].mask if len(groups) == 1 else _union(groups)
+        members = self._members(groups)
+        mask = groups[0].mask if len(groups) == 1 else _union(groups)
         if self._machine.options.check:
             warp_calls.check_members(
                 self._machine, _collective(groups[0]).name, members, mask, self.alive, line_of(groups[0])

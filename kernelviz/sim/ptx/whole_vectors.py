@@ -81,7 +81,10 @@ def _is_plain_access(instruction: Instruction) -> bool:
 
 class _Joiner:
     def __init__(self, function: str, body: Body, debug: DebugInfo, types: VectorTypes) -> None:
-        self._function, self._body, self._debug, self._types = function, body, debug, types
+        self._function = function
+        self._body = body
+        self._debug = debug
+        self._types = types
         self._writers: dict[str, list[Instruction]] = defaultdict(list)
         self._readers: dict[str, list[Instruction]] = defaultdict(list)
         for instruction in body.instructions:
@@ -98,7 +101,8 @@ class _Joiner:
         """What stands for each element's instruction, by its id."""
         replaced: dict[int, Instruction | None] = {}
         for run in filter(self._is_one_copy, self._runs):
-            width, first = self._width(run), min(run.accesses)
+            width = self._width(run)
+            first = min(run.accesses)
             for start in range(first, first + run.nbytes, width) if width > 1 else ():
                 parts = [run.accesses[at] for at in range(start, start + width) if at in run.accesses]
                 if len(parts) > 1 and all(_size(part) * len(parts) == width for part in parts):
@@ -109,15 +113,19 @@ class _Joiner:
     # The shape of a copy.
 
     def _find_runs(self) -> Iterator[_Run]:
-        run, key, resumes = _Run({}), None, False
+        run = _Run({})
+        key = None
+        resumes = False
         for instruction in self._body.instructions:
             if _is_plain_access(instruction):
                 base, offset = self._resolved(_address(instruction))
                 own_key = instruction.opcode, base, instruction.line
                 if own_key != key or offset in run.accesses or (instruction.column and not resumes):
                     yield run
-                    run, key = _Run({}), own_key
-                run.accesses[offset], resumes = instruction, False
+                    run = _Run({})
+                    key = own_key
+                run.accesses[offset] = instruction
+                resumes = False
             elif key and instruction.line != key[-1] and self._may_be_inside_a_copy(instruction):
                 resumes = True  # a constant keeps the line that first used it
             elif instruction.column or not self._may_be_inside_a_copy(instruction):
@@ -196,7 +204,8 @@ class _Joiner:
         return writer if writer and "param" in writer.modifiers else None
 
     def _own_alignment(self, run: _Run) -> int | None:
-        places, nbytes = self._places_of(_address(run.first)), run.nbytes
+        places = self._places_of(_address(run.first))
+        nbytes = run.nbytes
         variables = {place.variable for place in places}
         casts = [cast for cast in self._types.casts_on(run.first.line) if cast.operand_words & variables]
         if alignment := self._named_alignment([word for cast in casts for word in cast.type_words], nbytes):
@@ -274,12 +283,15 @@ def _pointed_at(place: _Place) -> list[_Place]:
     """What the pointer that is stored at `place` points to."""
     variable, c_type, offset = place
     while c_type and (member := _member_at(c_type, offset := offset % c_type.dtype.itemsize)):
-        variable, c_type, offset = member.name, member.type, offset - member.offset
+        variable = member.name
+        c_type = member.type
+        offset = offset - member.offset
     return [_Place(variable, c_type.target, 0)] if c_type and c_type.target else []
 
 
 def _joined(parts: list[Instruction]) -> Instruction:
-    first, data = parts[0], [_data(part) for part in parts]
+    first = parts[0]
+    data = [_data(part) for part in parts]
     operands: list[Operand] = [data, _address(first)] if first.opcode == "ld" else [_address(first), data]
     is_one_type = all(part.modifiers == first.modifiers for part in parts)
     modifiers = first.modifiers if is_one_type else (*first.modifiers[:-1], f"b{8 * _size(first)}")

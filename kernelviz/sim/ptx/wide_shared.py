@@ -40,7 +40,8 @@ def _alignments(flow: Flow, shared_symbols: Container[str]) -> dict[str, int]:
         return known.get(operand, 1) if isinstance(operand, str) else 1
 
     def result(instruction: Instruction) -> int:
-        opcode, sources = instruction.opcode, instruction.operands[1:]
+        opcode = instruction.opcode
+        sources = instruction.operands[1:]
         if any(name[0] == "f" or name == "hi" for name in instruction.modifiers):
             return 1
         if opcode in ("mov", "cvt", "add", "sub", "neg", "or", "xor", "selp", "min", "max"):
@@ -91,7 +92,8 @@ def _runs(instructions: list[Instruction]) -> list[list[Instruction]]:
     stores: dict[_Key, list[Instruction]] = {}
     using: dict[str, list[tuple[_Key, list[Instruction]]]] = defaultdict(list)  # the runs that name each register
     for instruction in instructions:
-        opcode, modifiers = instruction.opcode, instruction.modifiers
+        opcode = instruction.opcode
+        modifiers = instruction.modifiers
         is_plain = opcode in ("ld", "st") and modifiers[0] == "shared" and modifiers[-1] in TYPES
         key = (opcode, _address(instruction).base, TYPES[modifiers[-1]].itemsize) if is_plain else None
         if _may_touch_shared(instruction):
@@ -117,11 +119,13 @@ def _merge_run(run: list[Instruction], alignments: dict[str, int], merged: dict[
     if len(at) < len(run):
         return
     order = {id(access): position for position, access in enumerate(run)}
-    base, type_name = _address(run[0]).base, run[0].modifiers[-1]
+    base = _address(run[0]).base
+    type_name = run[0].modifiers[-1]
     size = TYPES[type_name].itemsize
     for width in (16, 8):
         for start in sorted(at) if alignments.get(base or "", 1) >= width else ():
-            parts, end = [], start
+            parts = []
+            end = start
             while start % width == 0 and end in at and end < start + width:
                 parts.append(at[end])
                 end += size * len(_data(at[end]))

@@ -61,8 +61,11 @@ class WidenedStepWriter(TensorStepWriter):
         return replace(usual, function=function) if function else usual
 
     def _float_instruction(self, m: Modifiers, usual: Semantics) -> Function | None:
-        widening, name, dtype = self._widening, m.opcode, element_type(m)
-        is_packed, finish = m.type_name.endswith("x2"), _clamping(m)
+        widening = self._widening
+        name = m.opcode
+        dtype = element_type(m)
+        is_packed = m.type_name.endswith("x2")
+        finish = _clamping(m)
         if name in ("setp", "set") and not is_packed:
             return lambda a, b, *others: usual.function(*comparable(a, b), *others)
         if name in _EXACT and "NaN" not in m.suffixes:
@@ -89,7 +92,8 @@ class WidenedStepWriter(TensorStepWriter):
         return compute
 
     def _conversion(self, m: Modifiers, usual: Semantics) -> Function | None:
-        widening, finish = self._widening, _clamping(m)
+        widening = self._widening
+        finish = _clamping(m)
         if "tf32" in m.suffixes:
             return lambda a: widening.result(finish(exact_of(a)), F32, TF32_FRACTION_BITS)
         if (
@@ -121,8 +125,11 @@ class WidenedStepWriter(TensorStepWriter):
         space, _, scope = self._memory_form(m)
         m.left.clear()
         target, address, operand = m.operands if m.opcode == "atom" else ["_", *m.operands]
-        result, pointer, source = self._registers[str(target)], self._address(address, space), self.source(operand, U32)
-        dtype, update = element_type(m), atomics.combining(np.add)
+        result = self._registers[str(target)]
+        pointer = self._address(address, space)
+        source = self.source(operand, U32)
+        dtype = element_type(m)
+        update = atomics.combining(np.add)
 
         def step(r: list[Any], engine: PtxEngine) -> None:
             found = [

@@ -38,7 +38,8 @@ class CopyLog:
         self.waits += int(self._batch.active(mask)[0, 0])
 
     def add(self, what: Happening, access: Access, mask: Mask, group: Lanes = None) -> None:
-        batch, region = self._batch, access.region
+        batch = self._batch
+        region = access.region
         if self.waits > MAX_TURNS or not (active := batch.active(mask)[0]).any():
             return
         event = Event(self.waits, what, region, None if group is None else int(batch.spread(group)[0, active][0]))

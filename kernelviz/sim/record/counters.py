@@ -92,7 +92,8 @@ class Counters:
             index = index[:1]
         rows = rows_of(index)
         if rows > 1 and _blocks_cost_alike(index, access):
-            index, rows = index[:1].copy(), 1
+            index = index[:1].copy()
+            rows = 1
         key = (access.line, access.region, access.op, access.size, rows)
         waiting = self._waiting[key]
         waiting.append(index)
@@ -105,7 +106,8 @@ class Counters:
         self._waiting.clear()
 
     def _count(self, kind: _Kind, indices: list[Array]) -> None:
-        batch, site = self._batch, Site(kind.line, kind.region.name, kind.region.space, kind.op)
+        batch = self._batch
+        site = Site(kind.line, kind.region.name, kind.region.space, kind.op)
         lanes_type = np.int32 if kind.region.nbytes < 2**31 else np.int64  # the narrower sorts twice as fast
         addresses = np.full((len(indices), kind.rows, warps_in(batch.threads) * WARP_SIZE), -1, lanes_type)
         for position, index in enumerate(indices):

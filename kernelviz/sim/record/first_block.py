@@ -49,11 +49,13 @@ class FirstBlockLog:
     def start(self, batch: Batch) -> None:
         self._batch = batch
         self._follows_shuffle = False
-        self._wide, self._wide_at = None, 0
+        self._wide = None
+        self._wide_at = 0
         self._logs_shuffles = batch.first == 0 and not self.shuffles
         self._logs_accesses = batch.first == 0 and self._keep_accesses
         if self._logs_accesses:
-            self.accesses, self.tile_calls = AccessLog(), {}
+            self.accesses = AccessLog()
+            self.tile_calls = {}
         if self._logs_shuffles:
             self.shuffling_block = coordinates_text(int(batch.block_numbers[0]), batch.grid)
 
@@ -85,7 +87,8 @@ class FirstBlockLog:
     def _join_halves(self) -> None:
         if self._wide is None or len(self.shuffles) != self._wide_at + 2:
             return
-        whole, steps = self._first_row(self._wide), self.shuffles[-2:]
+        whole = self._first_row(self._wide)
+        steps = self.shuffles[-2:]
         dtype = whole.dtype if whole.dtype.kind == "f" else np.dtype(np.int64)
         for low, high in (steps, steps[::-1]):
             sent, received = (_joined(*pair, dtype) for pair in ((low.sent, high.sent), (low.received, high.received)))
@@ -112,8 +115,10 @@ class FirstBlockLog:
 
     def stored(self, access: Access, value: Lanes) -> None:
         if self._logs_shuffles and self._follows_shuffle:
-            step, region = self.shuffles[-1], access.region
-            elements, values = self._elements(access), self._first_row(value)
+            step = self.shuffles[-1]
+            region = access.region
+            elements = self._elements(access)
+            values = self._first_row(value)
             if values.dtype.itemsize == step.sent.dtype.itemsize == region.dtype.itemsize and region.dtype.kind != "V":
                 values = values.view(region.dtype)
             for thread in np.flatnonzero(self._batch.active(access.mask)[0] & step.active).tolist():

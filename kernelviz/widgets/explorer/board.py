@@ -32,7 +32,8 @@ from kernelviz.widgets.tabs.pinning import Pinning
 from kernelviz.widgets.tabs.tabs import Tab, Tabs
 from kernelviz.widgets.tabs.times import Times
 
-_SHORT_LINES, _STILL_LINES = 30, 100
+_SHORT_LINES = 30
+_STILL_LINES = 100
 _FOLLOW_THE_BLOCK = ("memory", "shared tiles", "lanes")
 
 
@@ -51,7 +52,8 @@ class Board:
         executor: Executor | None,
         results: str | os.PathLike[str] | None,
     ) -> None:
-        self.code, self.tabs = CodePane(on_pick), Tabs(on_pick)
+        self.code = CodePane(on_pick)
+        self.tabs = Tabs(on_pick)
         self.pictures = Pictures(worker, on_pick, on_change)
         self.times = Times(worker, executor, results, self.pictures.mark_findings, on_change)
         self.pinning = Pinning(worker, on_change, self.times.time_of)
@@ -71,7 +73,8 @@ class Board:
         self, kernel: Kernel, schedule: Schedule | None, python: str, device: Device | None, continues_edit: bool
     ) -> None:
         self.python = python
-        given, kernel = kernel._defaults, kernel._with_example_sizes()
+        given = kernel._defaults
+        kernel = kernel._with_example_sizes()
         examples = [f"{name} = {value}" for name, value in kernel._defaults.items() if name not in given]
         self._example_sizes = bool(examples) * f"with the example size{'s' * (len(examples) > 1)} {', '.join(examples)}"
         self.pictures.show(kernel, schedule, continues_edit)
@@ -81,7 +84,8 @@ class Board:
 
     def preview(self, kernel: Kernel, schedule: Schedule, python: str) -> dict[str, Any]:
         """Return what the code's view and the grid's would first hold if this kernel were shown next."""
-        old, kernel = self.views, kernel._with_example_sizes()
+        old = self.views
+        kernel = kernel._with_example_sizes()
         selection = carried_over(old, LinkedViews(kernel, Selection(), schedule=schedule))
         views = LinkedViews(kernel, selection, footprint(kernel, selection.launch, selection.block), schedule=schedule)
         sources = old.kernel.source, kernel.source
@@ -102,7 +106,8 @@ class Board:
         self.times.show()
 
     def draw(self, state: State, sweepable: Sequence[str], is_stale: bool) -> None:
-        pictures, waiting = self.pictures, "waiting" if self.pictures.is_waiting else "current"
+        pictures = self.pictures
+        waiting = "waiting" if self.pictures.is_waiting else "current"
         if (views := pictures.views) is None:
             return
         pictures.set_stale(is_stale)
@@ -125,7 +130,8 @@ class Board:
             for view, own in reversed(states.items()):
                 held.enter_context(view.hold_sync())
                 view.state = "stale" if is_stale and not (view is self.tabs.detail and is_open == "times") else own
-            listing, shown = pictures.listing(), (self.code.view.content, pictures.launch_view.content)
+            listing = pictures.listing()
+            shown = (self.code.view.content, pictures.launch_view.content)
             self.code.show(self._with_heading(listing), self.python)
             self.code.view.kernel = pictures.launch_view.kernel = _name_of(views.kernel)
             pictures.draw(shows_requests=is_open in ("memory", "shared tiles"))

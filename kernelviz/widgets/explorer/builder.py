@@ -41,14 +41,19 @@ class Builder:
         self.draft: Schedule | None = None
         self.error: str | None = None
         self.built: State | None = None  # the state of `kernel`
-        self._subject, self._toolbar, self._controls, self._board = subject, toolbar, controls, board
-        self._worker, self._on_compiled = worker, on_compiled
+        self._subject = subject
+        self._toolbar = toolbar
+        self._controls = controls
+        self._board = board
+        self._worker = worker
+        self._on_compiled = on_compiled
         self._awaited: State | None = None
         self._shows_outline = False
 
     def build(self, state: State, made: Schedule | Kernel | None = None) -> Kernel:
         """Touches no widget."""
-        made, device = made or self._make(state), self._toolbar.device_in(state.values)
+        made = made or self._make(state)
+        device = self._toolbar.device_in(state.values)
         if isinstance(made, Script) and device and optional_device(device) != made._program.device:
             return made.build(device)
         if isinstance(made, Kernel):
@@ -90,7 +95,9 @@ class Builder:
             outline = self._subject.outline(state, self._toolbar.device_in(state.values))
             self._controls.reflect(state, outline)
             self._board.show_outline(outline)
-            self._awaited, self._shows_outline, self.error = state, True, None
+            self._awaited = state
+            self._shows_outline = True
+            self.error = None
             self._worker.submit("compile", Job(lambda: self._compile(state), self._fail))
             return True
         return False
@@ -124,7 +131,10 @@ class Builder:
                 shuffle.disabled = not self.draft  # only a schedule's shuffles have two forms
             kernel = self.build(state, made)
             self._put_on_board(kernel, self.draft, state, continues_edit)
-            self.kernel, self.schedule, self.error, self.built = kernel, self.draft, None, state
+            self.kernel = kernel
+            self.schedule = self.draft
+            self.error = None
+            self.built = state
         except Exception as error:  # the user's function may fail in any way
             self._keep_last(error)
 

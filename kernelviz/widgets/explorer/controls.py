@@ -19,7 +19,9 @@ class Controls:
 
     def __init__(self, subject: Subject, toolbar: Toolbar, on_change: Callable[[str, Any, bool], None]) -> None:
         self.by_name: dict[str, Any] = {}
-        self._subject, self._toolbar, self._on_change = subject, toolbar, on_change
+        self._subject = subject
+        self._toolbar = toolbar
+        self._on_change = on_change
         self._observers: dict[Any, Callable[..., None]] = {}
         self._is_adjusting = False
 

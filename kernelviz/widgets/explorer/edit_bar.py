@@ -31,7 +31,8 @@ def offered(schedule: Schedule, loop: str | None) -> list[Edit]:
 
 def edited(schedule: Schedule, loop: str | None, name: str) -> Schedule:
     """Raises ScheduleError with the reason that the edit is refused."""
-    edits, wanted = offered(schedule, loop), " ".join(str(name).split()).replace("ectorize", "ectorise")
+    edits = offered(schedule, loop)
+    wanted = " ".join(str(name).split()).replace("ectorize", "ectorise")
     # An exact match comes first, since tensors `a` and `A` may both exist.
     matches = [e for e in edits if e.name == name] or [e for e in edits if e.name.casefold() == wanted.casefold()]
     if not matches:

@@ -63,7 +63,8 @@ class Explorer(NotebookWidget):
         executor: Executor | None,
         results: str | os.PathLike[str] | None,
     ) -> None:
-        self._subject, self._worker = subject, Worker()
+        self._subject = subject
+        self._worker = Worker()
         self._fault: str | None = None
         self._loop: str | None = None  # the chosen one, which the last kernel that built may lack
 
@@ -73,7 +74,9 @@ class Explorer(NotebookWidget):
         actions = {name: self._guarded(action) for name, action in {**actions, "Stop": self._stop}.items()}
         self._toolbar = Toolbar(actions, device, shuffle if subject.builds else None, subject.controls)
         self._board = board = Board(self._worker, pick, self._draw, executor, results)
-        self._edit_bar, self._refusal_view, self._error_view = EditBar(pick), View(), View()
+        self._edit_bar = EditBar(pick)
+        self._refusal_view = View()
+        self._error_view = View()
         self._python = PythonPane(pick)
         self._controls = Controls(subject, self._toolbar, self._guarded(self._on_change))
         self._builder = Builder(subject, self._toolbar, self._controls, board, self._worker, lambda: self._say(""))
@@ -168,7 +171,8 @@ class Explorer(NotebookWidget):
         with self._worker.lock:
             if self._builder.draft is None:
                 raise ScheduleError(f"Undo or mend the last change first. {self.error}")
-            before, state = self._builder.draft, self._history.current
+            before = self._builder.draft
+            state = self._history.current
             new = self._subject.state_of(after := edited(before, loop, name))
             new = new._replace(values={**new.values, **{key: state.values[key] for key in self._toolbar.controls}})
             if not self._builder.error:
@@ -315,7 +319,9 @@ class Explorer(NotebookWidget):
         self._draw()
 
     def _draw(self) -> None:
-        board, history, is_built = self._board, self._history, not self._builder.error
+        board = self._board
+        history = self._history
+        is_built = not self._builder.error
         sweepable = [name for name, control in self._subject.controls.items() if len(values_to_sweep(control)) > 1]
         board.draw(history.current, sweepable, is_stale=not is_built)
         self._python.show(board.pictures.views)

@@ -40,7 +40,9 @@ class History(Generic[State]):
         continues = dragged is not None and dragged == name and is_recent
         if not continues:
             self._past.append(self.current)
-        self.current, self._future, self._dragged = state, [], (dragged, monotonic())
+        self.current = state
+        self._future = []
+        self._dragged = (dragged, monotonic())
         return continues
 
     def grab(self) -> None:
@@ -55,7 +57,8 @@ class History(Generic[State]):
 
     def undo(self) -> State:
         self._future.append(self.current)
-        self.current, self._dragged = self._past.pop(), (None, 0)
+        self.current = self._past.pop()
+        self._dragged = (None, 0)
         return self.current
 
     def redo(self) -> State:

@@ -41,7 +41,9 @@ class Keeping:
         self, subject: Subject, first: State, own_controls: Mapping[str, Any], on_pick: Callable[[str, str], None]
     ) -> None:
         self.view = View("kv-earlier", on_pick)
-        self._subject, self._first, self._own_controls = subject, first, own_controls
+        self._subject = subject
+        self._first = first
+        self._own_controls = own_controls
         place = running_place()
         self._file = WorkFile(place, subject.outline_text) if place else None
         self._data: dict[int, tuple[State, Any]] = {}  # by a state's id, so that each is converted once
@@ -97,7 +99,8 @@ class Keeping:
 
     def _up_to_last_edit(self, states: Sequence[Any]) -> Sequence[Any]:
         """Without the last ones if they are what the cell opens on anyway, as after Reset."""
-        opening, end = self._to_data(self._first), len(states)
+        opening = self._to_data(self._first)
+        end = len(states)
         while end and states[end - 1] == opening:
             end -= 1
         return states[:end]

@@ -21,7 +21,9 @@ class LookAhead:
     """The stops hold for as long as only that slider moves. They go to the page through `view`."""
 
     def __init__(self, worker: Worker, view: View, preview: Preview) -> None:
-        self._worker, self._view, self._preview = worker, view, preview
+        self._worker = worker
+        self._view = view
+        self._preview = preview
         self._name: str | None = None
         self._slider_id = ""
         self._missing: set[int] = set()  # of the slider's indices
@@ -30,7 +32,8 @@ class LookAhead:
         """Start on this slider, for a page that has none of its stops."""
         if name != self._name:
             self.forget()
-        self._name, self._slider_id = name, slider.model_id
+        self._name = name
+        self._slider_id = slider.model_id
         self._missing = set(range(len(slider.options)))
         self._build_next(name, slider)
 

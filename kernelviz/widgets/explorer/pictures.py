@@ -47,9 +47,13 @@ class Pictures:
     """`on_change` is called when the views have more to show."""
 
     def __init__(self, worker: Worker, on_pick: Callable[[str, str], None], on_change: Callable[[], None]) -> None:
-        self._worker, self._on_change = worker, on_change
-        self.launch_view, self.tensor_view, self.note_view = View("", on_pick), View("", on_pick), View()
-        self._advice_view, self._output = View("kv-advice"), OutputPane(on_pick)
+        self._worker = worker
+        self._on_change = on_change
+        self.launch_view = View("", on_pick)
+        self.tensor_view = View("", on_pick)
+        self.note_view = View()
+        self._advice_view = View("kv-advice")
+        self._output = OutputPane(on_pick)
         self.side_views = [self._output.view, self._advice_view]  # under the notes
         self._values = ValueCheck(worker, self._take_verdict)
         self._note = _Note("")
@@ -77,7 +81,9 @@ class Pictures:
         self._worker.cancel("block")
         self._values.show(None)
         self._set_study(self._after_edit(kernel, None, continues_edit=False), None)
-        self.is_waiting, self._is_simulating, self.obstacle = True, False, "Compiling…"
+        self.is_waiting = True
+        self._is_simulating = False
+        self.obstacle = "Compiling…"
         self._say(_Note(self.obstacle))
 
     def set_stale(self, is_stale: bool) -> None:
@@ -93,12 +99,14 @@ class Pictures:
         # The old margins stay, dimmed, so that the lines do not jump when the new ones come.
         margins = self._old_margins if self.is_waiting or not old else old.listing().margins
         self._old_margins = moved_margins(margins, source, kernel.source)
-        self._run_findings, self._printed = (), {}
+        self._run_findings = ()
+        self._printed = {}
         return replace(new, selection=carried_over(old, new))
 
     def select(self, part: str, value: Any) -> None:
         assert self.views
-        was, now = self.views.selection, selected(self.views, part, value)
+        was = self.views.selection
+        now = selected(self.views, part, value)
         is_unstudied = part == "block" and not self.views.study
         if is_unstudied or (now.launch, now.block) != (was.launch, was.block):
             self._old_margins = {}
@@ -137,7 +145,8 @@ class Pictures:
         if self._drawn == (drawn := (self.views, shows_requests, self.is_waiting)):
             return
         self._drawn = drawn
-        names, chosen = [launch.name for launch in self.views.kernel.launches], self.views.selection.launch
+        names = [launch.name for launch in self.views.kernel.launches]
+        chosen = self.views.selection.launch
         launches = [Button(name, f"launch {position}", is_on=position == chosen) for position, name in enumerate(names)]
         self.launch_view.show(self.views.launch_panels(), [("launch", launches)] * (len(names) > 1))
         if not self.is_waiting:
@@ -162,7 +171,9 @@ class Pictures:
         return tabs
 
     def _visit(self, views: LinkedViews) -> None:
-        kernel, position, block = views.kernel, views.selection.launch, views.selection.block
+        kernel = views.kernel
+        position = views.selection.launch
+        block = views.selection.block
         self._set_study(replace(views, footprint=inspection.footprint(kernel, position, block)), None)
         self._worker.cancel("block")
         self.obstacle = inspection.obstacle(kernel)
@@ -171,8 +182,10 @@ class Pictures:
             return
         which = f"block {coordinates_text(block, views.launch.grid)}"
         which += f" of {views.launch.name}, after the launches before it" if position else ""
-        is_foreign, last = inspection.is_foreign(kernel), views.launch.blocks - 1
-        self.is_waiting, self._is_simulating = True, is_foreign
+        is_foreign = inspection.is_foreign(kernel)
+        last = views.launch.blocks - 1
+        self.is_waiting = True
+        self._is_simulating = is_foreign
         self._say(_Note(f"Simulating {which}…" if is_foreign else "", gives_way=self._values.is_settled))
         may_print = is_foreign and "printf" in kernel.source and position not in self._printed
 
@@ -237,7 +250,9 @@ class Pictures:
         self._say(_Note(note, tone, gives_way))
 
     def _say(self, note: _Note) -> None:
-        self._note, views, verdict = note, self.views, self._values.verdict
+        self._note = note
+        views = self.views
+        verdict = self._values.verdict
         said = _Note("") if self._is_stale else _with_verdict(note, verdict)
         self.note_view.show(message=said.text, tone=said.tone)
         if self._is_stale or not (views and inspection.is_foreign(views.kernel)):
@@ -270,7 +285,8 @@ def _memory_summary(study: BlockStudy) -> tuple[str, bool]:
 
 
 def _lane_page(views: LinkedViews) -> Page:
-    step, count = views.selection.step, len(views.warp_steps)
+    step = views.selection.step
+    count = len(views.warp_steps)
     player = [
         Button("Play", "play", "Go through the shuffles one at a time.", is_refused=not count),
         Button("Back", "step previous", is_refused=step == 0 or not count),

@@ -11,7 +11,8 @@ from kernelviz.widgets.jupyter.view import View, picked_line
 
 class PythonPane:
     def __init__(self, on_pick: Callable[[str, str], None]) -> None:
-        self.view, self._on_pick = View("kv-python", self._pick), on_pick
+        self.view = View("kv-python", self._pick)
+        self._on_pick = on_pick
         self._targets: dict[int, int] = {}  # from a row here to the line of its CUDA that has most to show
         self._faulty: dict[int, int] = {}  # from a row here to a line of CUDA that a finding names
         self._chosen: int | None = None
@@ -20,7 +21,8 @@ class PythonPane:
         if not (views and (script := views.script)):
             self.view.show()
             return
-        rows, chosen = script.rows, views.selection.line
+        rows = script.rows
+        chosen = views.selection.line
         requesting = {site.line for site in views.study.totals} if views.study else set()
 
         def interest(cuda: int) -> tuple[int, ...]:

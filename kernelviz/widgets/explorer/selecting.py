@@ -61,7 +61,8 @@ def carried_over(old: LinkedViews | None, new: LinkedViews) -> Selection:
         loop = old.selection.loop if old and new.schedule and old.selection.loop in new.schedule.loops else None
         position = busiest_launch(new.kernel)
         return Selection(launch_of_loop(new.schedule, loop) if loop and new.schedule else position, loop=loop)
-    was, launch = old.selection, launches[old.selection.launch]
+    was = old.selection
+    launch = launches[old.selection.launch]
     if not (launch.is_known and old.launch.is_known):
         return Selection(was.launch)
     before = zip(coordinates(was.block, old.launch.grid), old.launch.grid, launch.grid, strict=True)
@@ -108,7 +109,8 @@ def _with_element(views: LinkedViews, value: Any) -> Selection:
     """An element that one thread touches chooses that thread too."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise ArgumentError(f'An element is a tensor and an index, such as ("A", (3, 5)), not {value!r}.')
-    name, index = getattr(value[0], "name", value[0]), value[1]
+    name = getattr(value[0], "name", value[0])
+    index = value[1]
     shapes = {one.buffer: one.shape or (1,) for one in views.touches}
     if name not in shapes:
         raise ArgumentError(

@@ -34,7 +34,8 @@ class NotebookWidget(Recycled, ipywidgets.VBox):  # type: ignore[misc]
             own = [widget for widget in tree_of(self, self._borrowed) if isinstance(widget, Recycled)]
             if view := next((widget for widget in own if isinstance(widget, View)), None):  # none once its parts closed
                 view.retired = [widget.model_id for widget in own]
-            parts, self.children = parts_of(self), ()
+            parts = parts_of(self)
+            self.children = ()
             super().close()
             self._ipython_display_ = None  # so that IPython shows its text
             for part in parts:

@@ -72,7 +72,8 @@ def _close_last_run() -> _Run:
     shell = running_shell()
     if not (running := shell and shell.displayhook.exec_result):
         return _Run(None)
-    info, cell = running.info, getattr(running.info, "cell_id", None)
+    info = running.info
+    cell = getattr(running.info, "cell_id", None)
     earlier = _last_runs.get(cell)
     if earlier is None or earlier.info is not info:
         if earlier and (cell or _ran_just_before(earlier.info, info, shell)):

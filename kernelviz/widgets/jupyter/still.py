@@ -64,7 +64,8 @@ class StillOutput:
         data, metadata = still.bundle()
         parts = [_style(self._model_id), f"<p><b>{_NOTE}</b></p>"]
         if still.rows:
-            source, width = f"data:image/png;base64,{data['image/png']}", metadata["image/png"]["width"]
+            source = f"data:image/png;base64,{data['image/png']}"
+            width = metadata["image/png"]["width"]
             parts.append(f'<img src="{source}" width="{width}" alt="The code and the views of the explorer">')
         else:
             parts.append(f"<pre>{html.escape(still.text)}</pre>")
@@ -76,7 +77,8 @@ class StillOutput:
 
 def _style(model_id: str) -> str:
     """Show either the picture or the explorer, which is the next output and has only errors without its kernel."""
-    live, still = f".kv-live-{model_id}:not(.jupyter-widgets-disconnected)", f".kv-still-{model_id}"
+    live = f".kv-live-{model_id}:not(.jupyter-widgets-disconnected)"
+    still = f".kv-still-{model_id}"
     output = f".jp-OutputArea-child:has(> * > {still})"
     hidden = f"body:has({live}) :is({still}, {output}), {output} + .jp-OutputArea-child:not(:has({live}))"
     # An explorer takes a moment to appear, in which the picture should not flash up.

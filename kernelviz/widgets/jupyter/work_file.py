@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 from kernelviz.widgets.jupyter.cells import Place
 
 VERSION = 1
-MOST_STATES, MOST_RUNS, MOST_BYTES, MOST_FILES = 200, 50, 2**20, 500
+MOST_STATES = 200
+MOST_RUNS = 50
+MOST_BYTES = 2**20
+MOST_FILES = 500
 
 
 class Work(NamedTuple):
@@ -48,7 +51,8 @@ class WorkFile:
 
     def write(self, work: Work) -> None:
         """Replace the file in one step, so that a killed process leaves the old one whole. Raises OSError."""
-        states, runs = work.states[-MOST_STATES:], work.runs[-MOST_RUNS:]
+        states = work.states[-MOST_STATES:]
+        runs = work.runs[-MOST_RUNS:]
         while (
             len(text := json.dumps({"version": VERSION, "states": states, "pin": work.pin, "runs": runs})) > MOST_BYTES
         ):

@@ -74,7 +74,8 @@ class Worker:
                     self._changed.wait(0.1)  # wakes often, so that Ctrl-C gets through on Windows
             finally:
                 self._is_awaited = False
-            errors, self._errors = list(self._errors.values()), {}
+            errors = list(self._errors.values())
+            self._errors = {}
         if errors:
             raise errors[0]
 

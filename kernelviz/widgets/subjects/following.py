@@ -25,7 +25,8 @@ class Following:
 
     def __init__(self, kernel: Kernel, scalars: Mapping[str, Any], constants: Mapping[str, Any]) -> None:
         assert isinstance(kernel._program, ForeignProgram)
-        self._reference, self._launch = kernel._reference, kernel.launches[0]
+        self._reference = kernel._reference
+        self._launch = kernel.launches[0]
         self._first_values = {**constants, **scalars}
         _, _, grid, block, _, shared_bytes, *_ = kernel._program.read_from
         self._given = {"grid": grid, "block": block, "shared_bytes": shared_bytes}
@@ -44,7 +45,8 @@ class Following:
 
     def launch(self, values: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
         """Return the parts of the launch that differ from how it opened, but for those in `fixed`."""
-        links, found = self._links, dict[str, Any]()
+        links = self._links
+        found = dict[str, Any]()
         now = {name: max(values[name], 1) for name in links.values}
         if now == links.values:
             return found
@@ -73,7 +75,8 @@ class Following:
     def note(self, name: str, values: Mapping[str, Any], fixed: Mapping[str, Any]) -> Note:
         """Return what follows the integer `name`, and what does not and why."""
         links = self._links
-        arrays, is_changed = links.arrays_following(name), values[name] != self._first_values[name]
+        arrays = links.arrays_following(name)
+        is_changed = values[name] != self._first_values[name]
         parts = [part for part in self._parts_following(name) if part not in fixed]
         followers = [*arrays, *(links.per_block if "grid" in parts else ()), *(f"the {part}" for part in parts)]
         sentences = []
@@ -103,7 +106,8 @@ class Following:
         return [part for part, follows in (("block", in_block), ("grid", in_grid)) if follows]
 
     def _staying(self, name: str, fixed: Mapping[str, Any]) -> list[str]:
-        links, parts = self._links, self._parts_following(name)
+        links = self._links
+        parts = self._parts_following(name)
         found = [f"The {part} stays as you set it, until Reset." for part in parts if part in fixed]
         if name in links.doubts:
             found.append(f"The arrays keep their sizes: {links.doubts[name]}.")
@@ -126,7 +130,8 @@ class Following:
 
     def _indexed_by(self, name: str) -> list[str]:
         """The arrays that follow nothing, though `name` is in their index or bounds it."""
-        text, found = self._text, []
+        text = self._text
+        found = []
         for array, shape in self._links.arrays.items():
             indices = text.subscripts(array)
             if not names_of(*shape) and any(name in text.names_behind(i) | text.bounds_of(i) for i in indices):
@@ -135,7 +140,8 @@ class Following:
 
     @property
     def _shared_bytes_per_thread(self) -> int:
-        given, block = self._given["shared_bytes"], self._first["block"]
+        given = self._given["shared_bytes"]
+        block = self._first["block"]
         if not block or callable(given) or self._launch.shared_bytes % math.prod(block):
             return 0
         return self._launch.shared_bytes // math.prod(block)

@@ -78,7 +78,8 @@ class _Row:
         self.widget = recycling.HBox(cells).add_class("kv-loop")
 
     def _cells(self, name: str, form: ScheduleForm) -> list[Any]:
-        value, kind = form.values[name], name.partition(" ")[0]
+        value = form.values[name]
+        kind = name.partition(" ")[0]
         if name in form.extent_split_by:
             slider = self.controls[name] = FactorSlider(value, form.extent_split_by[name])
             number = self.numbers[slider] = recycling.IntText(value)
@@ -105,7 +106,9 @@ class LoopRows:
         lines = nest_lines(form.schedule._plan)
         # A factor whose loop was split again or fused has no place in the nest, so it comes first.
         spent = [NestLine(0, "", name) for name in form.extent_split_by if name not in form.schedule.loops]
-        old, self._rows, self._row_of = self._rows, {}, {}
+        old = self._rows
+        self._rows = {}
+        self._row_of = {}
         for line in (*spent, *lines):
             wanted = [line.name, f"bind {line.name}"]
             if line.stage and line.stage.cache and line.loop and line.loop.name == line.stage.loops[0].name:

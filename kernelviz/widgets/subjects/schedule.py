@@ -23,7 +23,8 @@ class ScheduleSubject(Subject):
         self._loops = LoopRows(lambda name: self.choose_loop(name))  # noqa: PLW0108 (the explorer sets it later)
         self._arranged: ScheduleForm | None = None
         self._made: Schedule | None = None
-        self.first, self.rows = self.state_of(schedule), [self._loops.widget]
+        self.first = self.state_of(schedule)
+        self.rows = [self._loops.widget]
 
     @staticmethod
     def state_of(schedule: Schedule) -> State:
@@ -62,7 +63,8 @@ class ScheduleSubject(Subject):
         self._made = None
         if state.form is not self._arranged:
             self._loops.arrange(state.form)
-            self._arranged, self.controls = state.form, self._loops.controls
+            self._arranged = state.form
+            self.controls = self._loops.controls
 
     def reflect(self, state: State, made: Schedule | Kernel) -> None:
         assert isinstance(made, Schedule)

@@ -35,7 +35,8 @@ class SourceSubject(Subject):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         assert isinstance(kernel._program, ForeignProgram)
-        self._program, self._sized = kernel._program, kernel._with_example_sizes()
+        self._program = kernel._program
+        self._sized = kernel._with_example_sizes()
         self._parts: dict[str, tuple[int, str, int]] = {}  # each launch control's launch, part and dimension
         self._launches = self._sized.launches
         for position in range(len(self._launches)):
@@ -97,7 +98,8 @@ class SourceSubject(Subject):
         return kernel
 
     def arrange(self, state: State) -> None:
-        values, by_hand = _chosen(self._integers, state.values), self._set_by_hand(state.values)[0]
+        values = _chosen(self._integers, state.values)
+        by_hand = self._set_by_hand(state.values)[0]
         for name, control in self._integers.items():
             if label := self._notes.get(control):
                 note = self._following.note(name, values, by_hand)

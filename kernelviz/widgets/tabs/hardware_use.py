@@ -24,12 +24,14 @@ _QUIET_SECONDS = 0.4  # NVRTC cannot be interrupted, so it waits for the end of 
 
 class HardwareUse:
     def __init__(self, worker: Worker, on_change: Callable[[], None]) -> None:
-        self._worker, self._on_change = worker, on_change
+        self._worker = worker
+        self._on_change = on_change
         self._device: Device | None = None
         self._usages: list[Usage] = []  # of each launch
 
     def show(self, kernel: Kernel, device: Device | None) -> None:
-        self._device, self._usages = device, []
+        self._device = device
+        self._usages = []
         self._worker.cancel("registers")
         if not all(launch.is_known for launch in kernel.launches):
             return
@@ -50,7 +52,8 @@ class HardwareUse:
     def tabs(self, views: LinkedViews) -> list[Tab]:
         if not self._usages:
             return []
-        usage, target = self._usages[views.selection.launch], estimating_device(self._device, views.kernel)
+        usage = self._usages[views.selection.launch]
+        target = estimating_device(self._device, views.kernel)
         summary = f"occupancy {occupancy_text(usage, target)} on {target.name}"
         if grid_occupancy_text(usage, target, views.launch.blocks):
             summary += ", too few blocks"

@@ -11,14 +11,16 @@ from kernelviz.scenes.listing import Listing
 from kernelviz.sim.machine.lanes import coordinates_text
 from kernelviz.widgets.jupyter.view import View, picked_line
 
-_MOST_LINES, _MOST_COLUMNS = 300, 400
+_MOST_LINES = 300
+_MOST_COLUMNS = 400
 
 _Line = list[PrintCall]  # the parts of the calls that make it up
 
 
 class OutputPane:
     def __init__(self, on_pick: Callable[[str, str], None]) -> None:
-        self.view, self._on_pick = View("kv-output", self._pick), on_pick
+        self.view = View("kv-output", self._pick)
+        self._on_pick = on_pick
         self._views: LinkedViews | None = None
         self._whole: Sequence[PrintCall] | None = None
         self._lines: list[_Line] = []
@@ -28,20 +30,25 @@ class OutputPane:
         """`whole` is the output of the launch's every block, where that is known."""
         if views is self._views and whole is self._whole:
             return
-        self._views, self._whole = views, whole
+        self._views = views
+        self._whole = whole
         self._draw()
 
     def forget(self) -> None:
-        self._views, self._whole, self._lines = None, None, []
+        self._views = None
+        self._whole = None
+        self._lines = []
 
     def _draw(self) -> None:
-        views, whole = self._views, self._whole
+        views = self._views
+        whole = self._whole
         own = views.study.printed if views and views.study else ()
         if not (views and (whole or own)):
             self._lines = []
             self.view.show()
             return
-        lines, who = _lines_of(whole or own), f"block {coordinates_text(views.selection.block, views.launch.grid)}"
+        lines = _lines_of(whole or own)
+        who = f"block {coordinates_text(views.selection.block, views.launch.grid)}"
         if views.launch.blocks == 1 or (whole and (len(lines) <= _MOST_LINES or not own)):
             who = counted(views.launch.blocks, "block")
         else:
@@ -64,7 +71,8 @@ class OutputPane:
         rows = range(1, len(self._lines) + 1)
         if not self._views or (row := picked_line(which, self._chosen, rows)) is None or row not in rows:
             return
-        call, selection = self._lines[row - 1][0], self._views.selection
+        call = self._lines[row - 1][0]
+        selection = self._views.selection
         if call.block is None:
             return
         if call.block != selection.block:

@@ -22,7 +22,9 @@ class Pinning:
     def __init__(
         self, worker: Worker, on_change: Callable[[], None], time_of: Callable[[Kernel], Timing | None]
     ) -> None:
-        self._worker, self._on_change, self._time_of = worker, on_change, time_of
+        self._worker = worker
+        self._on_change = on_change
+        self._time_of = time_of
         self.pinned: Kernel | None = None
         self._known: dict[tuple[Kernel, Device], Profile] = {}  # A's and B's, by kernel and device
         self._pair: list[tuple[Kernel, Device]] = []
@@ -32,7 +34,8 @@ class Pinning:
         self._worker.cancel("compare")
         target = estimating_device(device, kernel, self.pinned or kernel)
         self._pair = pair = [(one, target) for one in (self.pinned, kernel) if self.pinned and one]
-        self._known, self._problem = {key: self._known[key] for key in pair if key in self._known}, ""
+        self._known = {key: self._known[key] for key in pair if key in self._known}
+        self._problem = ""
         missing = dict.fromkeys(key for key in pair if key not in self._known)
 
         def work() -> Iterator[Result]:
@@ -51,7 +54,9 @@ class Pinning:
             self._problem = "Stopped. Press Pin, or change a control, to count again."
 
     def forget(self) -> None:
-        self.pinned, self._known, self._pair = None, {}, []
+        self.pinned = None
+        self._known = {}
+        self._pair = []
 
     def tabs(self) -> list[Tab]:
         return [Tab("compare", self._page, "with the pinned kernel" * bool(self.pinned))]

@@ -29,7 +29,8 @@ class Tab(NamedTuple):
 
 class Tabs:
     def __init__(self, on_pick: Callable[[str, str], None]) -> None:
-        self.bar, self.detail = View("kv-tabs", on_pick), View("kv-detail", on_pick)
+        self.bar = View("kv-tabs", on_pick)
+        self.detail = View("kv-detail", on_pick)
         self.wanted: str | None = None
         self.open = self._drawn = ""
 

@@ -62,8 +62,11 @@ class Times:
         on_findings: Callable[[Sequence[Finding]], None],
         on_change: Callable[[], None],
     ) -> None:
-        self._worker, self._executor, self._results = worker, executor, results
-        self._on_findings, self._on_change = on_findings, on_change
+        self._worker = worker
+        self._executor = executor
+        self._results = results
+        self._on_findings = on_findings
+        self._on_change = on_change
         self.status_view = View()
         self._said: dict[str, tuple[str, Tone]] = {}  # by the kind of job
         self._run_kernel: Kernel | None = None  # the one that Run last checked, until the next edit
@@ -113,14 +116,13 @@ class Times:
                 yield partial(self._timed, _key(kernel), Run(state, timing))
                 return
             try:
-                checked, why = kernel.check(), ""
+                checked = kernel.check()
+                why = ""
             except SimulationLimitError:
                 if kernel._program.is_legal_by_construction:
                     raise
-                checked, why = (
-                    kernel.check("sample"),
-                    "\nThe whole grid is past the simulator's limit. Use a smaller size.",
-                )
+                checked = kernel.check("sample")
+                why = "\nThe whole grid is past the simulator's limit. Use a smaller size."
             text = f"{checked}{why}\nNo GPU was found through CuPy, so nothing was timed."
             yield partial(self._finish, "run", text, "good" if checked else "unsure")
 
@@ -128,7 +130,8 @@ class Times:
             if monotonic() - started > _QUIET_SECONDS and self.status != (text := f"Checking… {share:.0%}"):
                 self._say("run", text)
 
-        started, self._run_kernel = monotonic(), kernel
+        started = monotonic()
+        self._run_kernel = kernel
         job = Job(work, partial(self._fail, kind="run"), is_long=True, on_progress=show_progress)
         self._start("run", job, "Checking…")
 
@@ -164,7 +167,8 @@ class Times:
         return [Tab("times", partial(self._page, state, sweepable), summary)]
 
     def _page(self, state: State, sweepable: Sequence[str]) -> Page:
-        swept, panels = self.swept, []
+        swept = self.swept
+        panels = []
         if swept:
             current = next((n for n, other in enumerate(swept.states) if other.is_like(state)), None)
             panels += sweep_panels(swept.name, list(map(str, swept.values)), swept.rows, current)

@@ -31,7 +31,8 @@ class ValueCheck:
     """`verdict` is None where there is no reference. It never uses a GPU, where a stray access costs a restart."""
 
     def __init__(self, worker: Worker, on_change: Callable[[], None]) -> None:
-        self._worker, self._on_change = worker, on_change
+        self._worker = worker
+        self._on_change = on_change
         self.verdict: Verdict | None = None
 
     @property

@@ -35,7 +35,8 @@ def from_bits(dtype: DType, bits: str, printer: ExpressionPrinter) -> str:
 
 @prints(Reinterpret)
 def _reinterpret(what: Reinterpret, call: Call, printer: ExpressionPrinter) -> str:
-    source, target = what.source, what.dtype
+    source = what.source
+    target = what.dtype
     c_type = printer.c_type(target)
     if target.itemsize == 1:
         bits = f"{printer.atom(call.args[0])}{'.__x' * source.is_float}"

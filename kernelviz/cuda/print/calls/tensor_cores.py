@@ -43,7 +43,8 @@ def _placeholders(*counts: int) -> list[str]:
 
 @prints(LoadMatrices)
 def _load_matrices(what: LoadMatrices, call: Call, printer: ExpressionPrinter) -> str:
-    count, form = what.count, f"x{what.count}" + ".trans" * what.is_transposed
+    count = what.count
+    form = f"x{what.count}" + ".trans" * what.is_transposed
     name = f"ldmatrix_{form.replace('.', '_')}"
     lines = (
         f"// Lane 8 * m + r points at row r of 8 x 8 matrix m. Each lane gets 4 bytes of its "
@@ -61,7 +62,8 @@ def _load_matrices(what: LoadMatrices, call: Call, printer: ExpressionPrinter) -
 
 @prints(PackRegister)
 def _pack_register(_what: PackRegister, call: Call, printer: ExpressionPrinter) -> str:
-    dtype, names = call.args[0].dtype, "abcd"[: len(call.args)]
+    dtype = call.args[0].dtype
+    names = "abcd"[: len(call.args)]
     bits = _BITS_OF.get(dtype.name, "(unsigned char){}")
     shifted = (f"(unsigned){bits.format(name)} << {8 * dtype.itemsize * n}" for n, name in enumerate(names) if n)
     parameters = ", ".join(f"{printer.c_type(dtype)} {name}" for name in names)
@@ -83,7 +85,8 @@ def _multiply(what: MultiplyFragments, call: Call, printer: ExpressionPrinter) -
 def _mma_function(name: str, what: Multiplication) -> str:
     in_a, in_b, in_c, _ = (fragment.registers for fragment in what.fragments)
     c, a, b = _placeholders(in_c, in_a, in_b)
-    (m, n, k), (total, constraint) = what.shape, ("float", "+f") if what.c == "f32" else ("int", "+r")
+    (m, n, k) = what.shape
+    (total, constraint) = ("float", "+f") if what.c == "f32" else ("int", "+r")
     lines = (
         f"// c ({m} x {n}) += a ({m} x {k}) * b ({k} x {n}). Each matrix is spread over the warp's registers.",
         f"__device__ __forceinline__ void {name}({total}* c, const unsigned* a, const unsigned* b) {{",
@@ -100,7 +103,8 @@ def _mma_function(name: str, what: Multiplication) -> str:
 def _declare(what: DeclareFragments, call: Call, printer: ExpressionPrinter) -> str:
     printer.headers.add("mma.h")
     printer.helpers["namespace wmma = nvcuda::wmma;"] = None
-    fragment, buffer = what.fragment, call.pointed_at("write")[0].buffer
+    fragment = what.fragment
+    buffer = call.pointed_at("write")[0].buffer
     parts = [f"wmma::{_ROLES[fragment.role]}", *map(str, fragment.shape), printer.c_type(buffer.dtype)]
     parts += [f"wmma::{'row' if what.is_row_major else 'col'}_major"] * (fragment.role != "c")
     size = f"[{buffer.size}]" if buffer.shape else ""

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 def _start(copy: StartCopy, call: Call, engine: IrEngine, line: int) -> Evaluate:
     target, source, condition = call.args
     assert isinstance(target, Load) and isinstance(source, Load)
-    machine, inside = engine.machine, engine.expr(condition, line)
+    machine = engine.machine
+    inside = engine.expr(condition, line)
     to, origin = (_byte_offset(pointer, engine, line) for pointer in (target, source))
 
     def run(mask: Mask) -> None:
@@ -42,7 +43,8 @@ def _wait(wait: WaitForCopies, _call: Call, engine: IrEngine, line: int) -> Eval
 
 
 def _byte_offset(pointer: Load, engine: IrEngine, line: int) -> Evaluate:
-    position, use = engine.position(pointer.buffer, pointer.indices, line), f"indexes {pointer.buffer.name} with"
+    position = engine.position(pointer.buffer, pointer.indices, line)
+    use = f"indexes {pointer.buffer.name} with"
 
     def run(mask: Mask) -> Lanes:
         return engine.machine.defined(position(mask), mask, use, line).astype(np.intp) * pointer.dtype.itemsize

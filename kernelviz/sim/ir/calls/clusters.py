@@ -23,7 +23,8 @@ def _place(what: ClusterPlace, call: Call, engine: IrEngine, _line: int) -> Eval
 
 @runs(TeamBarrier)
 def _barrier(what: TeamBarrier, _call: Call, engine: IrEngine, line: int) -> Evaluate:
-    machine, team = engine.machine, what.team
+    machine = engine.machine
+    team = what.team
 
     def run(mask: Mask) -> Lanes:
         present = machine.batch.active(mask)

@@ -28,13 +28,15 @@ def _pure(what: Intrinsic, call: Call, engine: IrEngine, line: int) -> Evaluate:
 @runs(Invoke)
 def _invoke(invoke: Invoke, call: Call, engine: IrEngine, line: int) -> Evaluate:
     arrays = [element.buffer for element in call.pointed_at("read", "write", "update")]
-    scalars, routine = [engine.expr(arg, line) for arg in call.args[len(arrays) :]], engine.routine(invoke.name)
+    scalars = [engine.expr(arg, line) for arg in call.args[len(arrays) :]]
+    routine = engine.routine(invoke.name)
     return lambda mask: routine([engine.buffers[array] for array in arrays], [scalar(mask) for scalar in scalars], mask)
 
 
 @runs(Printf)
 def _printf(printf: Printf, call: Call, engine: IrEngine, line: int) -> Evaluate:
-    machine, arguments = engine.machine, [engine.expr(arg, line) for arg in call.args]
+    machine = engine.machine
+    arguments = [engine.expr(arg, line) for arg in call.args]
 
     def run(mask: Mask) -> None:
         values = [poison.plain(argument(mask)) for argument in arguments]

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 @runs(CheckedPosition)
 def _position(what: CheckedPosition, call: Call, engine: IrEngine, line: int) -> Evaluate:
     """The position comes from the indices and not from its printed form, so that each is worked out once."""
-    machine, parts = engine.machine, parts_of(call)
+    machine = engine.machine
+    parts = parts_of(call)
     first, *indices = (engine.expr(index, line) for index in parts.indices)
     extents = [engine.expr(extent, line) for extent in parts.extents]
 

@@ -39,8 +39,12 @@ class _Registers:
         self, engine: IrEngine, first: Expr, count: int, dtype: np.dtype[Any], line: int, scale: int = 1
     ) -> None:
         assert isinstance(first, Load)
-        self._engine, self._buffer, self._dtype, self._line = engine, first.buffer, dtype, line
-        self._start, self._scale = engine.position(first.buffer, first.indices, line), scale
+        self._engine = engine
+        self._buffer = first.buffer
+        self._dtype = dtype
+        self._line = line
+        self._start = engine.position(first.buffer, first.indices, line)
+        self._scale = scale
         self._offsets = range(0, count * dtype.itemsize, dtype.itemsize)
 
     @classmethod
@@ -65,18 +69,21 @@ class _Registers:
 def _address(engine: IrEngine, element: Expr, line: int) -> Callable[[Mask], tuple[Region, Lanes]]:
     """The buffer, and the offset in bytes."""
     assert isinstance(element, Load)
-    index, size = engine.position(element.buffer, element.indices, line), element.dtype.itemsize
+    index = engine.position(element.buffer, element.indices, line)
+    size = element.dtype.itemsize
     return lambda mask: (engine.buffers[element.buffer], poison.apply(lambda i: i.astype(np.intp) * size, index(mask)))
 
 
 def _tile(engine: IrEngine, what: WmmaCall, first: Expr, stride: Expr, line: int) -> Callable[[Mask], Tile]:
-    address, step = _address(engine, first, line), engine.expr(stride, line)
+    address = _address(engine, first, line)
+    step = engine.expr(stride, line)
     return lambda mask: Tile(*address(mask), step(mask), what.is_row_major)
 
 
 @runs(LoadMatrices)
 def _load_matrices(what: LoadMatrices, call: Call, engine: IrEngine, line: int) -> Evaluate:
-    target, row = _Registers(engine, call.args[0], what.count, _WORD, line), _address(engine, call.args[1], line)
+    target = _Registers(engine, call.args[0], what.count, _WORD, line)
+    row = _address(engine, call.args[1], line)
     return lambda mask: target.write(
         tensor_cores.load_matrices(engine.machine, *row(mask), what.count, what.is_transposed, mask, line), mask
     )
@@ -90,7 +97,8 @@ def _pack_register(_what: PackRegister, call: Call, engine: IrEngine, line: int)
 
 @runs(MultiplyFragments)
 def _multiply(what: MultiplyFragments, call: Call, engine: IrEngine, line: int) -> Evaluate:
-    firsts, multiplication = (*call.args[1:], call.args[0]), what.multiplication
+    firsts = (*call.args[1:], call.args[0])
+    multiplication = what.multiplication
     held = [_Registers.of(engine, *pair, line) for pair in zip(firsts, multiplication.fragments, strict=False)]
     return lambda mask: held[-1].write(
         tensor_cores.multiply(engine.machine, multiplication, [own.read(mask) for own in held], mask, line), mask
@@ -117,7 +125,8 @@ def _clear(what: ClearFragment, call: Call, engine: IrEngine, line: int) -> Eval
 @runs(LoadFragment)
 def _load(what: LoadFragment, call: Call, engine: IrEngine, line: int) -> Evaluate:
     fragment, first, stride = call.args
-    target, tile = _Registers.of(engine, fragment, what.fragment, line), _tile(engine, what, first, stride, line)
+    target = _Registers.of(engine, fragment, what.fragment, line)
+    tile = _tile(engine, what, first, stride, line)
     return lambda mask: target.write(
         tensor_cores.load_fragment(engine.machine, what.fragment, tile(mask), mask, line), mask
     )
@@ -126,7 +135,8 @@ def _load(what: LoadFragment, call: Call, engine: IrEngine, line: int) -> Evalua
 @runs(StoreFragment)
 def _store(what: StoreFragment, call: Call, engine: IrEngine, line: int) -> Evaluate:
     first, fragment, stride = call.args
-    source, tile = _Registers.of(engine, fragment, what.fragment, line), _tile(engine, what, first, stride, line)
+    source = _Registers.of(engine, fragment, what.fragment, line)
+    tile = _tile(engine, what, first, stride, line)
     return lambda mask: tensor_cores.store_fragment(
         engine.machine, what.fragment, source.read(mask), tile(mask), mask, line
     )

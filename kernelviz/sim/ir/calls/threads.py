@@ -27,7 +27,8 @@ def _fence(_fence: Fence, _call: Call, engine: IrEngine, _line: int) -> Evaluate
 
 @runs(Vote)
 def _vote(vote: Vote, call: Call, engine: IrEngine, line: int) -> Evaluate:
-    members, condition = engine.members(f"__{vote.kind}_sync", call.args[0], line), engine.expr(call.args[1], line)
+    members = engine.members(f"__{vote.kind}_sync", call.args[0], line)
+    condition = engine.expr(call.args[1], line)
     return lambda mask: warp_calls.vote(engine.machine, vote.kind, members(mask), condition(mask), mask)
 
 
@@ -35,13 +36,15 @@ def _vote(vote: Vote, call: Call, engine: IrEngine, line: int) -> Evaluate:
 def _atomic(atomic: Atomic, call: Call, engine: IrEngine, line: int) -> Evaluate:
     (element,) = call.pointed_at("update")
     position = engine.position(element.buffer, element.indices, line)
-    operands, is_swap = [engine.expr(arg, line) for arg in call.args[1:]], atomic.operation == "cas"
+    operands = [engine.expr(arg, line) for arg in call.args[1:]]
+    is_swap = atomic.operation == "cas"
     update = atomics.compare_and_swap if is_swap else atomics.combining(atomics.COMBINERS[atomic.operation])
 
     is_used = not engine.discards(call)
 
     def run(mask: Mask) -> Lanes:
-        region, values = engine.buffers[element.buffer], [operand(mask) for operand in operands]
+        region = engine.buffers[element.buffer]
+        values = [operand(mask) for operand in operands]
         return engine.machine.atomic(region, position(mask), values, update, mask, line, is_result_used=is_used)
 
     return run
