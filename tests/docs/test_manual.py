@@ -12,7 +12,7 @@ from kernelviz.cli import main
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = {"docs/timing.md"}  # sweeps/test_timing_page.py runs it with and without a GPU
 NEED_NO_NVRTC = {"README.md", "docs/explorer.md", "docs/scheduling.md", "docs/tensor-cores.md", "docs/types.md"}
-NEED_NO_NVRTC |= {"docs/from-tvm.md", "docs/teaching.md"}
+NEED_NO_NVRTC |= {"docs/concepts.md", "docs/from-tvm.md", "docs/teaching.md"}
 WITH_CODE = [
     pytest.param(page, marks=() if page in NEED_NO_NVRTC else pytest.mark.nvrtc)
     for page in PAGES
