@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelviz.errors import SimulationLimitError
-from kernelviz.sim.machine.access import Access
 from kernelviz.sim.machine.lanes import Array, Batch
+from kernelviz.sim.machine.memory import Access
 from kernelviz.sim.machine.restart import Need, StartAgain
 
 _USUAL_LANES = 2**20

@@ -12,13 +12,23 @@ import numpy as np
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SimulationLimitError
 from kernelviz.sim.machine import poison
-from kernelviz.sim.machine.access import Access, Operation, Scope, Strength
-from kernelviz.sim.machine.async_copies import AsyncCopies
+from kernelviz.sim.machine.events import Broadcaster, Recorder
 from kernelviz.sim.machine.float_rules import NANS
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both, narrowed, rows_of
-from kernelviz.sim.machine.memory import UNWRITTEN, GlobalBuffer, Region, SharedBuffer
+from kernelviz.sim.machine.memory import (
+    UNWRITTEN,
+    Access,
+    GlobalBuffer,
+    Operation,
+    Region,
+    Scope,
+    SharedBuffer,
+    Strength,
+)
+from kernelviz.sim.machine.old_names import OldNames  # type: ignore[attr-defined]
 from kernelviz.sim.machine.ordering import Ordering
 from kernelviz.sim.machine.pace import MAX_LOST_ACCESSES, RACE_CHECK_STEPS, report_progress, work
+from kernelviz.sim.machine.pending_copies import PendingCopies
 from kernelviz.sim.machine.poison import ALREADY_REPORTED, Cause, Poisoned, plain
 from kernelviz.sim.machine.race_checker import RaceChecker
 from kernelviz.sim.machine.reporter import Reporter
@@ -26,8 +36,6 @@ from kernelviz.sim.machine.restart import Need
 from kernelviz.sim.machine.signals import Exchange
 from kernelviz.sim.machine.widened import exact_of, rounded_from
 from kernelviz.sim.machine.widening import Jitter, Widening
-from kernelviz.sim.record.counters import Counters
-from kernelviz.sim.record.first_block import FirstBlockLog
 
 
 class StopLaunch(Exception):
@@ -46,17 +54,13 @@ class Options:
     budget: int | None = None  # of work, after which the run ends early with no finding
 
 
-class Machine:
-    def __init__(self, options: Options) -> None:
+class Machine(OldNames):  # type: ignore[misc]
+    def __init__(self, options: Options, recorders: Sequence[Recorder] | None = None) -> None:
         self.options = options
         self.widening = Widening(options.jitter) if options.is_widened else None
         self.reporter = Reporter()
-        self.counters = Counters(first_block_only=options.log_accesses)
-        self.log = FirstBlockLog(keep_accesses=options.log_accesses)
+        self.events = Broadcaster(self._default_recorders(options) if recorders is None else recorders)
         self.variables: dict[str, GlobalBuffer] = {}  # `__device__` and `__constant__` ones, by symbol
-        self.printed: list[str] = []
-        self.printers: list[tuple[int, int]] = []  # the block and the thread of each call in `printed`
-        self.barriers = 0  # summed over blocks
         self.used_atomics = False  # or flags, in global memory: so one block's result may depend on another's
         self.is_cut_short = False
 
@@ -65,6 +69,7 @@ class Machine:
         self._blocks = blocks
         self.ordering = Ordering(launch.threads)
         self._races = RaceChecker(self.ordering, self.reporter, self.options.needs)
+        self.events.on_launch_start(launch)
 
     def start_batch(self, batch: Batch, expected_steps: int | None, step_limit: float) -> None:
         self._expected_steps = expected_steps
@@ -74,15 +79,14 @@ class Machine:
         self.steps = 0
         self._next_report = 0
         self._lost_accesses = 0  # out of bounds for every thread that made them
-        self.copies = AsyncCopies(self)
+        self.pending_copies = PendingCopies(batch, self.reporter)
         self.reporter.start(batch, self._blocks)
         self.ordering.start(batch)
-        self.counters.start(batch)
-        self.log.start(batch)
         self._races.start(batch)
+        self.events.on_batch_start(batch)
 
     def finish_batch(self) -> None:
-        self.counters.finish_batch()
+        self.events.on_batch_end()
         self._races.finish_batch()
 
     def spend(self, steps: int, mask: Mask, line: int) -> None:
@@ -154,9 +158,9 @@ class Machine:
         count: int = 1,
         *,
         strength: Strength | None = None,
-        is_counted: bool = True,
+        is_request: bool = True,
     ) -> list[Lanes]:
-        access = self._access(region, "load", index, dtype.itemsize, count, mask, line, is_counted)
+        access = self._access(region, "load", index, dtype.itemsize, count, mask, line, is_request)
         if access is None:
             return [self.from_faulty_load(dtype)] * count
         if strength and strength.kind != "volatile":
@@ -188,7 +192,7 @@ class Machine:
             strength = _strength_in(region, strength)
             may_collide = self._races.store(access, strength, strength and _bits_of(values[0]), changes)
         self._write_all(access, values, may_collide)
-        self.log.stored(access, values[0])
+        self.events.on_store(access, values)
 
     def begin_store(
         self, region: SharedBuffer, index: Lanes, values: Sequence[Lanes], mask: Mask, line: int
@@ -208,11 +212,11 @@ class Machine:
         access = replace(access, time=self.ordering.time)
         self._write_all(access, values, self.options.check and self._races.finish_store(access))
 
-    def count_load(self, region: Region, index: Lanes, size: int, mask: Mask, line: int) -> None:
+    def request_load(self, region: Region, index: Lanes, size: int, mask: Mask, line: int) -> None:
         """Count as one request what is loaded in uncounted parts."""
-        if self.options.count:
+        if "on_request" in self.events.heard:
             mask = both(mask, (index >= 0) & (index * size < region.nbytes))
-            self.counters.add(Access(region, "load", index, index, size, mask, line, self.ordering.time))
+            self.events.on_request(Access(region, "load", index, index, size, mask, line, self.ordering.time))
 
     def atomic(
         self,
@@ -289,7 +293,7 @@ class Machine:
         count: int,
         mask: Mask,
         line: int,
-        is_counted: bool = True,
+        is_request: bool = True,
     ) -> Access | None:
         """Check an access, leaving out the threads that fail. None if no thread is left."""
         index, mask = self.defined_index(index, mask, f"indexes {region.name} with", line)
@@ -327,11 +331,12 @@ class Machine:
                 return None
         region.refine(item)
         access = Access(region, op, index, region.slots(index, size), size, mask, line, self.ordering.time)
-        if self.options.count and region.space != "constant" and is_counted:
-            self.counters.add(access)
+        if is_request:
+            self.events.on_request(access)
         if region.is_copied_to:
-            self.copies.check(access)
-        self.log.accessed(access)
+            too_early = self.pending_copies.check(access)
+            self.events.on_copy_target_access(access, too_early)
+        self.events.on_access(access)
         return access
 
     def _read(self, access: Access, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
@@ -390,9 +395,8 @@ class Machine:
 
     def barrier(self, mask: Mask) -> None:
         """The blocks of the threads in `mask` have passed a `__syncthreads()`."""
-        self.log.barrier()
+        self.events.on_barrier(mask)
         blocks = None if rows_of(mask) == 1 else mask.any(axis=1)
-        self.barriers += self.batch.blocks if blocks is None else int(blocks.sum())
         self._races.barrier(None if blocks is None or blocks.all() else blocks)
 
 

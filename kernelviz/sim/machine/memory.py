@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,42 @@ _WORTH_SCANNING = 2**13  # cells
 _PAGE = 32  # elements
 _PAGED_FROM = 2**20
 
+Space = Literal["global", "shared", "constant"]
+Operation = Literal["load", "store", "atomic"]
+Scope = Literal["block", "cluster", "device"]
+
+
+class Strength(NamedTuple):
+    """What lets a load or a store signal between threads, which a plain one cannot do.
+
+    The kind is "atomic" for an access with a memory order, as those of `cuda::atomic` have. A volatile load is a
+    "volatile poll" if it decides whether a loop ends, a "volatile test" if it decides any other branch, and otherwise
+    just "volatile".
+    """
+
+    kind: Literal["atomic", "volatile", "volatile test", "volatile poll"]
+    scope: Scope = "device"
+
+
+@dataclass(frozen=True, eq=False)
+class RegionInfo:
+    """The description of a region without its contents, for a recorder to keep. Each region has exactly one."""
+
+    name: str
+    space: Space
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    nbytes: int
+
+    def element_text(self, element: int) -> str:
+        """Return a flat index as source text, such as "tile[3][5]". An index out of bounds stays flat."""
+        if not self.shape:
+            return self.name
+        if len(self.shape) == 1 or not 0 <= element < self.nbytes // self.dtype.itemsize:
+            return f"{self.name}[{element}]"
+        separator = "][" if self.space == "shared" else ", "
+        return f"{self.name}[{separator.join(map(str, np.unravel_index(element, self.shape)))}]"
+
 
 class Region:
     """A named range of memory.
@@ -28,7 +65,7 @@ class Region:
     Records are kept for each cell. A cell starts as one element, and shrinks if a narrower access arrives.
     """
 
-    space: Literal["global", "shared", "constant"]
+    space: Space
     is_dynamic = False  # whether the launch's shared bytes set its size
     is_copied_to = False  # whether it has a record of the asynchronous copies that are in flight
     is_distributed = False  # whether the other blocks of a cluster can reach it
@@ -43,6 +80,10 @@ class Region:
         self.nbytes = nbytes
         self.cell_bytes = min(dtype.itemsize & -dtype.itemsize, 8)
         self.records: dict[str, Array] = {}  # the last axis runs over cells
+
+    @functools.cached_property
+    def info(self) -> RegionInfo:
+        return RegionInfo(self.name, self.space, self.dtype, self.shape, self.nbytes)
 
     @property
     def cells(self) -> int:
@@ -86,14 +127,19 @@ class Region:
         words = (padding_bytes(self.dtype) * np.uint8(0xFF)).view(bits)
         return words[index % len(words)]
 
-    def element_text(self, element: int) -> str:
-        """'tile[3][5]' where the shape is known and the element is inside it."""
-        if not self.shape:
-            return self.name
-        if len(self.shape) == 1 or not 0 <= element < self.nbytes // self.dtype.itemsize:
-            return f"{self.name}[{element}]"
-        indices = [str(index) for index in np.unravel_index(element, self.shape)]
-        return f"{self.name}[{('][' if self.space == 'shared' else ', ').join(indices)}]"
+
+@dataclass(slots=True)
+class Access:
+    """One memory instruction, as a batch of threads executes it."""
+
+    region: Region
+    op: Operation
+    index: Lanes  # in units of `size`; in bounds, even for inactive threads
+    slots: Lanes  # where the region stores `index`
+    size: int  # bytes for each thread
+    mask: Mask
+    line: int
+    time: int
 
 
 class GlobalBuffer(Region):

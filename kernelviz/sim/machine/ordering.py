@@ -9,8 +9,8 @@ import numpy as np
 from kernelviz.errors import SimulationLimitError
 from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
 from kernelviz.ir.clusters import Team
-from kernelviz.sim.machine.access import Access, Scope
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, rows_of
+from kernelviz.sim.machine.memory import Access, Scope
 from kernelviz.sim.machine.signals import Covered, Exchange, Signals
 
 TIME_BITS = 20

@@ -4,32 +4,16 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from kernelviz.sim.machine.lanes import Mask
-from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.old_names import printing_threads as printing_threads  # type: ignore[attr-defined]
 
 _SPECIFIER = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXeEfFgGaAcsp%])")
 _MAX_FIELD = 1024
-MAX_PRINTF_CALLS = 10_000
-
-
-def printing_threads(machine: Machine, mask: Mask) -> Iterator[tuple[int, int]]:
-    """The place of each thread whose text there is still room for. The caller adds it to `machine.printed`."""
-    batch = machine.batch
-    printed = machine.printed
-    active = batch.spread(batch.active(mask), batch.blocks)
-    machine.log.printed(active)
-    for row, thread in np.argwhere(active)[: max(0, MAX_PRINTF_CALLS + 1 - len(printed))].tolist():
-        if len(printed) == MAX_PRINTF_CALLS:
-            printed.append(f"[printf calls after the first {MAX_PRINTF_CALLS:,} are left out]\n")
-        else:
-            machine.printers.append(machine.reporter.identify((row, thread)))
-            yield row, thread
 
 
 def format_text(template: str, read: Callable[[int, np.dtype[Any]], Any], read_text: Callable[[int], str]) -> str:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from kernelviz.sim.machine.access import Access, Operation, Scope, Strength
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both
-from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.memory import Access, Operation, Region, Scope, Strength
 from kernelviz.sim.machine.ordering import Ordering
 from kernelviz.sim.machine.race_advice import Intent
 from kernelviz.sim.machine.races import Changes, Race, RaceTracker, Role

@@ -14,10 +14,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kernelviz.sim.machine.access import Access, Operation
 from kernelviz.sim.machine.history import History, Layout
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, both, rows_of
-from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.memory import Access, Operation, Region
 from kernelviz.sim.machine.ordering import TIME_BITS, Ordering
 from kernelviz.sim.machine.restart import Need, StartAgain
 

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernelviz.errors import counted
-from kernelviz.sim.machine.access import Access
 from kernelviz.sim.machine.findings import Finding, Kind
 from kernelviz.sim.machine.follow_on import without_follow_ons
 from kernelviz.sim.machine.lanes import Batch, Lanes, Mask, both, coordinates_text, describe_thread
-from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.memory import Access, Region
 from kernelviz.sim.machine.poison import ALREADY_REPORTED, Origins, Poisoned
 from kernelviz.sim.machine.race_advice import Intent, advice_for
 from kernelviz.sim.machine.races import Race
@@ -79,7 +78,7 @@ class Reporter:
     def misaligned(self, region: Region, offset: Lanes, size: int, op: str, wrong: Mask, line: int) -> None:
         byte = int(self._batch.pick(offset, self._batch.first_of(wrong)))
         element = byte // region.dtype.itemsize
-        where = f"{region.element_text(element)}, which is byte {byte}"
+        where = f"{region.info.element_text(element)}, which is byte {byte}"
         self.misaligned_at(region.name, element, where, size, op, wrong, line)
 
     def misaligned_at(self, name: str, element: int, where: str, size: int, op: str, wrong: Mask, line: int) -> None:
@@ -156,7 +155,7 @@ class Reporter:
                     "The copy may land at once: put __syncthreads() before it, so that all are done with that stage."
                 )
         text = (
-            f"{verb} {region.element_text(element)} at line {access.line}, and "
+            f"{verb} {region.info.element_text(element)} at line {access.line}, and "
             f"{describe_thread(*other, batch.grid, batch.block)} {other_verb} it at line "
             f"{race.other_line}, with nothing to order the two. {advice}"
         )
@@ -189,7 +188,7 @@ class Reporter:
         else:
             advice = f"No wait has covered its group: add one that leaves at most {copy.newer_groups} pending"
         text = (
-            f"{self._verb(access.op, access.line, region)} {region.element_text(element)} before the wait for the "
+            f"{self._verb(access.op, access.line, region)} {region.info.element_text(element)} before the wait for the "
             f"asynchronous copy that {owner} started there at line {copy.line}. {advice}"
             + ("." if is_own else f". Put {barrier} after the wait: a barrier alone completes no copy.")
         )
@@ -207,7 +206,7 @@ class Reporter:
 
     def changed_source(self, region: Region, element: int, place: tuple[int, int], copy_line: int, line: int) -> None:
         text = (
-            f"waits here for its asynchronous copy from line {copy_line}, but {region.element_text(element)} was "
+            f"waits here for its asynchronous copy from line {copy_line}, but {region.info.element_text(element)} was "
             "overwritten meanwhile. The copy may have read either value: write to its source only after the wait."
         )
         self.add("unfinished-copy", line, place, text, other_line=copy_line, buffer=region.name, element=element)

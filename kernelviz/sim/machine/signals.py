@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelviz.sim.machine.access import Access, Scope
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes
+from kernelviz.sim.machine.memory import Access, Scope
 from kernelviz.sim.machine.order_graph import ACCESSES, ACQUIRE, RELEASE, WHOLE_GPU, OrderGraph
 
 _SCOPES: tuple[Scope, ...] = ("block", "cluster", "device")

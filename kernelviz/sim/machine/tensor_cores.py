@@ -17,7 +17,6 @@ from kernelviz.sim.machine.memory import Region
 from kernelviz.sim.machine.poison import Poisoned, origin_of, plain
 from kernelviz.sim.machine.widened import has_residual, residual_between, residual_of, sum_of, with_residual
 from kernelviz.sim.machine.widening import TF32_FRACTION_BITS, Widening
-from kernelviz.sim.record.tile_log import LdmatrixCall, MultiplyCall
 
 _WORD = np.dtype(np.uint32)
 _TF32_BITS = np.uint32(0xFFFFE000)
@@ -55,9 +54,7 @@ def multiply(
     total = a @ b + c
     total = total.astype(np.int64) if result.dtype.kind == "i" else total
     elements = _dealt(total.astype(result.dtype), result)
-    if machine.log.wants_tile_call(key := (line, what), mask):
-        kept = tuple(own[0].reshape(-1, own.shape[-1]) for own in (*held[:2], elements))
-        machine.log.tile_calls[key] = MultiplyCall(line, batch.active(mask)[0], what, kept)
+    machine.events.on_multiply(what, (*held[:2], elements), mask, line)
     origins = None
     if any(type(register) is Poisoned for own in registers for register in own):
         a, b, c = (_as_matrix(_origins(batch, own, f), f) for own, f in zip(registers, inputs, strict=True))
@@ -97,9 +94,7 @@ def load_matrices(
         )
         machine.reporter.add("tensor-core", line, batch.first_of(mask), text, buffer=region.name)
         return [_WORD.type(0)] * count
-    if machine.log.wants_tile_call(key := (line, region, count, is_transposed), mask):
-        first = np.array(batch.spread(offset)[0])
-        machine.log.tile_calls[key] = LdmatrixCall(line, batch.active(mask)[0], count, is_transposed, region, first)
+    machine.events.on_ldmatrix(region, offset, count, is_transposed, mask, line)
     giving = narrowed(mask, batch.lane < 8 * count)
     if (wrong := both(giving, offset % ROW_BYTES != 0)).any():
         place = batch.first_of(wrong)

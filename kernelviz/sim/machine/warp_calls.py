@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelviz.hardware.warp import FULL_MASK, SHUFFLE_WIDTHS, WARP_SIZE, ShuffleMode, shuffle_source
 from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.events import Shuffle
 from kernelviz.sim.machine.lanes import Batch, Lanes, Mask, both, rows_of
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import take_by_row
@@ -85,7 +86,8 @@ def shuffle(
             if type(value) is Poisoned and value.bits is not None:
                 defined = ~take_by_row(batch.spread(poison.undefined_bits(value)), source)
                 result = poison.without_bits(result, defined * (present & (poison.origin_of(operand) == 0)))
-    machine.log.shuffle(line, mode, mask, members, operand, width, lane, value, result)
+    if "on_shuffle" in machine.events.heard:
+        machine.events.on_shuffle(Shuffle(line, mode, mask, members, operand, width, lane, value, result))
     return result, in_range
 
 

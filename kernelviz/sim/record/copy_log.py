@@ -1,48 +1,84 @@
-"""When the first block's asynchronous copies start, land and are read, for a picture of its pipeline."""
+"""Record when the first simulated block's asynchronous copies start, complete and are read: its pipeline."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernelviz.sim.machine.access import Access
+from kernelviz.cuda.launch import Launch
+from kernelviz.sim.machine.events import Recorder
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask
-from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.memory import Access, RegionInfo
 
-MAX_TURNS = 12
+MAX_ITERATIONS = 12
+MAX_TURNS = MAX_ITERATIONS
 
-Happening: TypeAlias = Literal["start", "land", "read", "early read"]
+CopyEventKind: TypeAlias = Literal["start", "land", "read", "early read"]
 
 
-class Event(NamedTuple):
-    turn: int  # the number of waits before it
-    what: Happening
-    region: Region
+class CopyEvent(NamedTuple):
+    """Something that happened to a copy's target in one iteration of the pipeline."""
+
+    iteration: int  # the number of waits that thread 0 made before it
+    what: CopyEventKind
+    region: RegionInfo
     group: int | None  # None for a read
 
+    @property
+    def turn(self) -> int:
+        return self.iteration
 
+
+@dataclass(eq=False)
 class CopyLog:
-    """`events` has the bytes that each reaches, in the order that they first happened. Thread 0's waits make turns."""
+    """The events of one block's pipeline, in the order that they first happened."""
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
-        self.events: dict[Event, Array] = {}
-        self.waits = 0
+    events: dict[CopyEvent, Array] = field(default_factory=dict)  # each with a mask of the target's bytes
+    waits: int = 0  # made by thread 0
 
     @property
     def has_early_read(self) -> bool:
+        """Whether a thread read bytes that a copy had yet to write."""
         return any(event.what == "early read" for event in self.events)
 
-    def wait(self, mask: Mask) -> None:
-        self.waits += int(self._batch.active(mask)[0, 0])
 
-    def add(self, what: Happening, access: Access, mask: Mask, group: Lanes = None) -> None:
-        batch = self._batch
-        region = access.region
-        if self.waits > MAX_TURNS or not (active := batch.active(mask)[0]).any():
+class CopyRecorder(Recorder):
+    """A recorder whose `log` has the first `MAX_ITERATIONS` of the first block's pipeline, in the last launch."""
+
+    def on_launch_start(self, launch: Launch) -> None:
+        self.log = CopyLog()
+
+    def on_batch_start(self, batch: Batch) -> None:
+        self._batch = batch
+
+    def on_copy_start(self, access: Access, group: Lanes) -> None:
+        self._add("start", access, access.mask, group)
+
+    def on_copy_wait(self, mask: Mask) -> None:
+        if self._batch.first == 0 and self._batch.active(mask)[0, 0]:
+            self.log.waits += 1
+
+    def on_copy_end(self, access: Access, group: Lanes) -> None:
+        self._add("land", access, access.mask, group)
+
+    def on_copy_target_access(self, access: Access, too_early: Mask) -> None:
+        if access.op != "load":
             return
-        event = Event(self.waits, what, region, None if group is None else int(batch.spread(group)[0, active][0]))
-        if event not in self.events:
-            self.events[event] = np.zeros(region.nbytes, bool)
-        self.events[event][batch.spread(access.index)[0, active, None] * access.size + np.arange(access.size)] = True
+        if too_early is False:
+            self._add("read", access, access.mask)
+        else:
+            self._add("early read", access, too_early)
+
+    def _add(self, what: CopyEventKind, access: Access, mask: Mask, group: Lanes = None) -> None:
+        batch = self._batch
+        active = batch.active(mask)[0]
+        if batch.first != 0 or self.log.waits > MAX_ITERATIONS or not active.any():
+            return
+        number = None if group is None else int(batch.spread(group)[0, active][0])
+        event = CopyEvent(self.log.waits, what, access.region.info, number)
+        if event not in self.log.events:
+            self.log.events[event] = np.zeros(access.region.nbytes, bool)
+        starts = batch.spread(access.index)[0, active, None] * access.size
+        self.log.events[event][starts + np.arange(access.size)] = True

@@ -17,9 +17,9 @@ from kernelviz.hardware.warp import (
     count_wavefronts,
     warps_in,
 )
-from kernelviz.sim.machine.access import Access, Operation
-from kernelviz.sim.machine.lanes import Array, Batch, rows_of
-from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.events import Recorder
+from kernelviz.sim.machine.lanes import Array, Batch, Mask, rows_of
+from kernelviz.sim.machine.memory import Access, Operation, Region
 
 _COUNT_EVERY = 2**16  # threads: counting many requests at once is much cheaper
 
@@ -76,17 +76,32 @@ class _Kind(NamedTuple):
     rows: int
 
 
-class Counters:
+class BarrierCounter(Recorder):
+    """A recorder whose `count` is the number of barriers that blocks have passed, summed over the blocks."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def on_batch_start(self, batch: Batch) -> None:
+        self._blocks = batch.blocks
+
+    def on_barrier(self, mask: Mask) -> None:
+        self.count += self._blocks if rows_of(mask) == 1 else int(mask.any(axis=1).sum())
+
+
+class Counters(Recorder):
     def __init__(self, first_block_only: bool = False) -> None:
         """A picture is of one block, even where others must run beside it."""
         self._first_block_only = first_block_only
         self.totals: dict[Site, Totals] = defaultdict(Totals)
         self._waiting: dict[tuple[int, Region, Operation, int, int], list[Array]] = defaultdict(list)
 
-    def start(self, batch: Batch) -> None:
+    def on_batch_start(self, batch: Batch) -> None:
         self._batch = batch
 
-    def add(self, access: Access) -> None:
+    def on_request(self, access: Access) -> None:
+        if access.region.space == "constant":
+            return
         index = access.index if access.mask is None else np.where(access.mask, access.index, -1)
         if self._first_block_only and index.ndim:
             index = index[:1]
@@ -100,7 +115,7 @@ class Counters:
         if len(waiting) * rows * max(self._batch.threads, 256) >= _COUNT_EVERY:
             self._count(_Kind(*key), self._waiting.pop(key))
 
-    def finish_batch(self) -> None:
+    def on_batch_end(self) -> None:
         for key, waiting in self._waiting.items():
             self._count(_Kind(*key), waiting)
         self._waiting.clear()
