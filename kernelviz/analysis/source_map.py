@@ -16,7 +16,7 @@ from kernelviz.schedule.plan import Loop, Stage
 
 
 def launch_of_loop(schedule: Schedule, name: str) -> int:
-    plan = schedule._plan
+    plan = schedule.plan
     return [stage for stage in plan.stages if not stage.attachment].index(plan.root_of(plan.find(name)[0]))
 
 
@@ -40,7 +40,7 @@ def lines_of_loop(schedule: Schedule, kernel: Kernel, name: str) -> list[int]:
     """Those that declare the loop or use its index. A serial loop of one turn has none."""
     module = kernel._program.module
     assert module
-    stage, loop = schedule._plan.find(name)
+    stage, loop = schedule.plan.find(name)
     function = module.functions[launch_of_loop(schedule, name)]
     if loop.binding:
         found = [stmt for stmt in statements(function.body) if loop.binding in _launch_axes(stmt)]

@@ -21,8 +21,8 @@ from kernelviz.program.built import BuiltProgram
 from kernelviz.program.row_checks import print_lowered
 from kernelviz.schedule.loops import launch_axis, split_factors
 from kernelviz.schedule.outline import outline
-from kernelviz.schedule.plan import Plan
-from kernelviz.schedule.steps import Step
+from kernelviz.schedule.plan import Plan, Step
+from kernelviz.schedule.steps import replay, then
 from kernelviz.schedule.storage import cache_scope
 from kernelviz.schedule.tensor_cores import instruction_family
 
@@ -42,13 +42,18 @@ class Schedule:
         if not computed:
             raise ScheduleError("Schedule needs at least one tensor from kv.compute.")
         placeholders = None if inputs is None else _buffers(inputs, "inputs=", is_computed=False)
-        self._plan = Plan.unscheduled(collect_algorithm(computed, placeholders))
-        self._steps: tuple[Step, ...] = ()
+        self.plan = Plan.unscheduled(collect_algorithm(computed, placeholders))
+
+    @classmethod
+    def from_plan(cls, plan: Plan) -> Schedule:
+        schedule = object.__new__(cls)
+        schedule.plan = plan
+        return schedule
 
     @property
     def loops(self) -> list[str]:
         """The names of all loops, outermost first, stage by stage."""
-        return list(self._plan.loops)
+        return list(self.plan.loops)
 
     def split(self, loop: LoopName, factors: int | Sequence[int | None]) -> Schedule:
         """Divide a loop into `loop_0`, `loop_1`, ... An int is the inner extent; None is worked out.
@@ -201,17 +206,17 @@ class Schedule:
         form = str(shuffle).strip().lower()
         if form not in ("width", "warp"):
             raise ScheduleError(f'shuffle= is "width" or "warp", not {shuffle!r}.')
-        return Kernel(_program(self._plan, self._steps, target, form == "width"))
+        return Kernel(_program(self.plan, target, form == "width"))
 
     def to_python(self) -> str:
         """Source that rebuilds this schedule, algorithm included, as the variable `schedule`."""
-        algorithm = self._plan.algorithm
+        algorithm = self.plan.algorithm
         lines, names = algorithm_source(algorithm)
         outputs, inputs = (", ".join(names[b] for b in buffers) for buffers in (algorithm.outputs, algorithm.inputs))
         arguments = outputs if len(algorithm.outputs) == 1 else f"[{outputs}]"
         if placeholders_read(algorithm.computed) != list(algorithm.inputs):
             arguments += f", inputs=[{inputs}]"
-        chain = [f"    kv.Schedule({arguments})", *(f"    .{step}" for step in self._steps)]
+        chain = [f"    kv.Schedule({arguments})", *(f"    .{step}" for step in self.plan.steps)]
         return "\n".join([*lines, "", "schedule = (", *chain, ")", ""])
 
     def _tensor_name(self, tensor: TensorName) -> str:
@@ -219,7 +224,7 @@ class Schedule:
             return tensor
         if not isinstance(tensor, Tensor):
             raise ScheduleError(f"A tensor is given by its name or as itself, not as {type(tensor).__name__}.")
-        if (named := self._plan.algorithm.named.get(tensor._buffer)) is None:
+        if (named := self.plan.algorithm.named.get(tensor._buffer)) is None:
             raise ScheduleError(f"The tensor {tensor.name!r} is not part of this algorithm. Was its cell run again?")
         return named.name
 
@@ -227,19 +232,18 @@ class Schedule:
         return {} if stage is None else {"stage": self._tensor_name(stage)}
 
     def _then(self, method: str, *args: Any, **options: Any) -> Schedule:
-        return self._replay(self._plan, self._steps, [Step(method, args, tuple(options.items()))])
+        return self.from_plan(then(self.plan, method, *args, **options))
+
+    @property
+    def _plan(self) -> Plan:
+        return self.plan
+
+    @property
+    def _steps(self) -> tuple[Step, ...]:
+        return self.plan.steps
 
     def _with_steps(self, steps: Iterable[Step]) -> Schedule:
-        return self._replay(Plan.unscheduled(self._plan.algorithm), (), steps)
-
-    def _replay(self, plan: Plan, done: tuple[Step, ...], steps: Iterable[Step]) -> Schedule:
-        result = object.__new__(type(self))
-        result._plan = plan
-        result._steps = done
-        for step in steps:
-            result._plan = step.apply(result._plan)
-            result._steps = (*result._steps, step)
-        return result
+        return self.from_plan(replay(self.plan.algorithm, steps))
 
     if not TYPE_CHECKING:  # or every misspelling would pass mypy
 
@@ -248,7 +252,7 @@ class Schedule:
             raise AttributeError(f"A Schedule has no {name!r}.{way}", name=name, obj=self)
 
     def __repr__(self) -> str:
-        return outline(self._plan)
+        return outline(self.plan)
 
     def _repr_html_(self) -> str:
         from kernelviz.scenes.code import code_html
@@ -271,19 +275,16 @@ def _names(loops: tuple[Any, ...]) -> list[str]:
     return [_name(loop) for loop in (loops[0] if len(loops) == 1 and isinstance(loops[0], list | tuple) else loops)]
 
 
-def _program(plan: Plan, steps: tuple[Step, ...], device: Device | None, narrow_shuffles: bool) -> BuiltProgram:
+def _program(plan: Plan, device: Device | None, narrow_shuffles: bool) -> BuiltProgram:
     own = user_functions(definition_of(buffer).body for buffer in plan.algorithm.computed)
     module = print_lowered(lower(plan, device, narrow_shuffles), own)
-    return BuiltProgram(plan.algorithm, module, device, partial(_rebuilt, steps, device, narrow_shuffles))
+    return BuiltProgram(plan.algorithm, module, device, partial(_rebuilt, plan.steps, device, narrow_shuffles))
 
 
 def _rebuilt(
     steps: tuple[Step, ...], device: Device | None, narrow_shuffles: bool, algorithm: Algorithm
 ) -> BuiltProgram:
-    plan = Plan.unscheduled(algorithm)
-    for step in steps:
-        plan = step.apply(plan)
-    return _program(plan, steps, device, narrow_shuffles)
+    return _program(replay(algorithm, steps), device, narrow_shuffles)
 
 
 def _buffers(tensors: Any, who: str, *, is_computed: bool) -> list[Buffer]:

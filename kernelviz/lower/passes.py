@@ -17,7 +17,7 @@ from kernelviz.lower.shared_memory import fit_shared_memory
 from kernelviz.lower.tensorize import prepare_wmma_tiles
 from kernelviz.lower.tidy import drop_unused_indices, simplify_statements
 from kernelviz.lower.vectorize import vectorize
-from kernelviz.schedule.attributes import check_are_launched
+from kernelviz.schedule.loops import check_attributes_have_launches
 from kernelviz.schedule.plan import Plan
 from kernelviz.schedule.tensor_cores import is_tensorized
 
@@ -44,7 +44,7 @@ SCRIPT_PASSES = (
 
 def lower(plan: Plan, device: Device | None, narrow_shuffles: bool = True) -> tuple[Function, ...]:
     """One function for each stage that is not attached to another, checked against the device's limits."""
-    check_are_launched(plan)
+    check_attributes_have_launches(plan)
     functions = []
     for stage in plan.stages:
         if not stage.attachment:

@@ -13,7 +13,7 @@ from kernelviz.schedule.plan import Loop, Plan, Stage
 
 
 class NestLine(NamedTuple):
-    """A loop, or the formula inside a stage's loops."""
+    """One line of a loop nest: a loop, or the formula inside a stage's loops."""
 
     depth: int
     text: str
@@ -23,8 +23,9 @@ class NestLine(NamedTuple):
 
 
 def nest_lines(plan: Plan) -> list[NestLine]:
+    """Return a line for each loop and each formula of `plan`, in the order that they nest."""
     lines = []
-    for depth, stage, loop in (place for root in plan.stages if not root.attachment for place in walk_nest(plan, root)):
+    for depth, stage, loop in (place for root in plan.launched_stages for place in walk_nest(plan, root)):
         if loop:
             name = plan.loop_name(stage, loop.name)
             lines.append(NestLine(depth, f"for {name} in range({extent_text(loop.extent)}):", name, stage, loop))
@@ -34,12 +35,19 @@ def nest_lines(plan: Plan) -> list[NestLine]:
 
 
 def nest_listing(schedule: Schedule, chosen: str | None = None, lit: Collection[str] = ()) -> Listing:
-    lines = nest_lines(schedule._plan)
+    """Return the loop nest as a listing, with the `chosen` loop marked and the loops in `lit` highlighted."""
+    lines = nest_lines(schedule.plan)
     texts = [" " * line.depth + " ".join(line.text.splitlines()) + _comment(line.loop) for line in lines]
     numbers = {line.name: number for number, line in enumerate(lines, 1) if line.name}
     return Listing("\n".join([*texts, ""]), "Loops", "python", numbers.get(chosen or ""), [numbers[n] for n in lit])
 
 
 def _comment(loop: Loop | None) -> str:
-    notes = (loop.binding, "unrolled" * (loop.unroll not in (None, 1)), "vectorised" * loop.is_vector) if loop else ()
-    return f"  # {', '.join(filter(None, notes))}" * any(notes)
+    if loop is None:
+        return ""
+    notes = [loop.binding] if loop.binding else []
+    if loop.unroll not in (None, 1):
+        notes.append("unrolled")
+    if loop.is_vector:
+        notes.append("vectorised")
+    return f"  # {', '.join(notes)}" if notes else ""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from kernelviz.errors import ScheduleError, is_sequence, suggest, whole_number
+from kernelviz.hardware.attributes import LaunchAttributes, LaunchBounds
 from kernelviz.hardware.limits import AXES, BLOCK_AXES, axis_called
 from kernelviz.ir.dtypes import INT64
 from kernelviz.ir.extents import c_text, is_constant, sizes_in
@@ -135,6 +137,32 @@ def require_threads(plan: Plan, low: int, high: int) -> Plan:
             f"require_threads takes the least and then the most threads in a block; it got {low}, {high}."
         )
     return replace(plan, thread_range=(low, high))
+
+
+def launch_bounds(plan: Plan, stage: str | None = None, **bounds: int) -> Plan:
+    return _with_attributes(plan, stage, bounds=LaunchBounds(**bounds))
+
+
+def cluster(plan: Plan, x: int, y: int = 1, z: int = 1, stage: str | None = None) -> Plan:
+    return _with_attributes(plan, stage, cluster=(x, y, z))
+
+
+def check_attributes_have_launches(plan: Plan) -> None:
+    """Raise ScheduleError if a stage has launch attributes but no launch, as after a later `compute_at`."""
+    launched = [stage.name for stage in plan.launched_stages]
+    if lost := [name for name in plan.attributes if name not in launched]:
+        raise ScheduleError(
+            f"{lost[0]} has no launch of its own, so it can have no launch bounds or cluster. "
+            f"The stages that have one are: {', '.join(launched)}."
+        )
+
+
+def _with_attributes(plan: Plan, stage: str | None, **changes: Any) -> Plan:
+    name = (plan.algorithm.outputs[-1] if stage is None else plan.find_tensor(stage)).name
+    changed = replace(plan.attributes.get(name, LaunchAttributes()), **changes)
+    plan = replace(plan, attributes={**plan.attributes, name: changed})
+    check_attributes_have_launches(plan)
+    return plan
 
 
 def _find_free(plan: Plan, name: str) -> tuple[Stage, Loop]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from kernelviz.errors import ScheduleError, suggest
 from kernelviz.hardware.attributes import LaunchAttributes
 from kernelviz.ir.algorithm import Algorithm, definition_of
 from kernelviz.ir.expr import Buffer, Definition, Extent, Size, loads
 from kernelviz.ir.extents import ceil_div, is_constant, product
+from kernelviz.lang.python_text import literal
 
 # The extent of an attached stage's loops is what its readers need, which only lowering knows.
 AS_NEEDED = Size.named("needed")
@@ -159,12 +160,31 @@ class Stage:
         return replace(self, roots=roots, loops=loops, relations=tuple(relations))
 
 
+@dataclass(frozen=True)
+class Step:
+    """A call of a `Schedule` method, with its arguments checked and normalised. It prints as that call."""
+
+    method: str
+    args: tuple[Any, ...]
+    options: tuple[tuple[str, Any], ...] = ()
+
+    def __str__(self) -> str:
+        args = self.args
+        if self.method == "split" and len(args[1]) == 2 and args[1][0] is None:
+            args = (args[0], args[1][1])
+        parts = [*map(literal, args), *(f"{name}={literal(value)}" for name, value in self.options)]
+        return f"{self.method}({', '.join(parts)})"
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """An algorithm, the steps that have been applied to it, and the stages that result."""
+
     algorithm: Algorithm
     stages: tuple[Stage, ...]  # producers before their readers
     thread_range: tuple[int, int] | None = None
     attributes: Mapping[str, LaunchAttributes] = field(default_factory=dict)  # by the name of a launch's stage
+    steps: tuple[Step, ...] = ()
 
     @classmethod
     def unscheduled(cls, algorithm: Algorithm) -> Plan:
@@ -173,6 +193,16 @@ class Plan:
     def loop_name(self, stage: Stage, name: str) -> str:
         """What users call a loop: a bare name for the last output's, "stage.loop" for any other."""
         return name if stage.output is self.algorithm.outputs[-1] else f"{stage.name}.{name}"
+
+    def full_name(self, name: str) -> str:
+        """Return the spelling that `Schedule.loops` has for the loop that a user called `name`."""
+        stage, loop = self.find(name)
+        return self.loop_name(stage, loop.name)
+
+    @property
+    def launched_stages(self) -> list[Stage]:
+        """The stages that are not attached to another, each of which becomes a kernel launch."""
+        return [stage for stage in self.stages if not stage.attachment]
 
     @property
     def loops(self) -> dict[str, tuple[Stage, Loop]]:
@@ -197,6 +227,10 @@ class Plan:
     def attached_to(self, parent: Stage) -> list[Stage]:
         return [stage for stage in self.stages if stage.attachment and stage.attachment.parent is parent.output]
 
+    def attached_at(self, parent: Stage, loop: Loop) -> list[Stage]:
+        """Return the stages that are computed directly under one loop of `parent`."""
+        return [stage for stage in self.attached_to(parent) if stage.attachment and stage.attachment.loop == loop.name]
+
     def find(self, name: object) -> tuple[Stage, Loop]:
         if not isinstance(name, str):
             raise ScheduleError(
@@ -217,7 +251,7 @@ class Plan:
 
     def with_stage(self, stage: Stage) -> Plan:
         stages = tuple(stage if old.output is stage.output else old for old in self.stages)
-        return Plan(self.algorithm, stages, self.thread_range, self.attributes)
+        return Plan(self.algorithm, stages, self.thread_range, self.attributes, self.steps)
 
     def _names(self, name: str, stage: Stage, loop: Loop) -> bool:
         name = name.strip()

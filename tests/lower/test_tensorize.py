@@ -163,7 +163,7 @@ def test_the_tolerance_allows_for_truncation_only_on_tensor_cores():
     a = np.random.default_rng(0).uniform(0.5, 1, count).astype("float16")
     A, k = kv.placeholder(count, "float16", name="A"), kv.reduce_axis(count, name="k")
     total = kv.compute(1, lambda i: kv.sum(A[k].astype("float32") * A[k], axis=k), name="total")
-    output, terms = kv.Schedule(total)._plan.algorithm.outputs[0], a.astype("f8") ** 2
+    output, terms = kv.Schedule(total).plan.algorithm.outputs[0], a.astype("f8") ** 2
     truncated = 0.0
     for term in terms:  # each is cut to the last place of the sum so far
         place = float(np.spacing(np.float32(max(truncated, term))))

@@ -76,7 +76,7 @@ def test_fuse_vectorise_and_their_undoing(explore):
 def test_a_switch_turns_off_again(explore, edit):
     explorer = explore(transpose())
     press(explorer, "j_1", edit)
-    assert len(explorer.schedule._steps) == len(transpose()._steps) + 1
+    assert len(explorer.schedule.plan.steps) == len(transpose().plan.steps) + 1
     press(explorer, "j_1", edit)
     assert explorer.schedule.to_python() == transpose().to_python()
 
@@ -138,7 +138,7 @@ def test_an_edit_that_would_not_build_is_refused(explore):
     explorer = explore(product(512))
     press(explorer, "i", "cache B in shared")
     assert "1,048,576 bytes of shared memory" in messages(explorer)[0]
-    assert explorer.error is None and not explorer.schedule._steps
+    assert explorer.error is None and not explorer.schedule.plan.steps
 
 
 def test_edits_that_do_not_exist(explore):

@@ -15,10 +15,10 @@ from kernelviz.errors import ScheduleError, whole_number
 from kernelviz.hardware.limits import AXES
 from kernelviz.ir.extents import is_constant
 from kernelviz.scenes.nest import NestLine, nest_lines
+from kernelviz.schedule.form import SERIAL, ScheduleForm
 from kernelviz.schedule.outline import extent_text
 from kernelviz.widgets.jupyter import recycling
 from kernelviz.widgets.jupyter.plumbing import close_tree, set_class, text_label
-from kernelviz.widgets.schedule_form import SERIAL, ScheduleForm
 
 _MAX_INDENT = 8
 _OPTIONS = {"pad": (0, 1, 2, 4, 8), "vector": (1, 2, 4, 8, 16), "stages": (1, 2, 3, 4, 5, 6)}
@@ -26,10 +26,10 @@ _STOPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 16, 20, 24, 32, 48, 64, 96, 100, 1
 
 
 class FactorSlider(recycling.Recycled, ipywidgets.SelectionSlider):  # type: ignore[misc]
-    """Stops at the factors worth trying, so that 16 is as easy to reach as 512.
+    """A slider that stops at the split factors worth trying, so that 16 is as easy to reach as 512.
 
-    Any other can be typed or set, and the handle rests at the nearest stop. Adding a stop would not do: a slider
-    on the page keeps its first length. The three handlers replace those of the same name in ipywidgets.
+    Any other factor can be typed or set, and the handle then rests at the nearest stop. A stop cannot be added for it,
+    because a slider on the page keeps its first length. The three handlers override those in ipywidgets.
     """
 
     value: Any
@@ -38,7 +38,7 @@ class FactorSlider(recycling.Recycled, ipywidgets.SelectionSlider):  # type: ign
     def __init__(self, value: int, loop_extent: int, **options: Any) -> None:
         self._stops = sorted({value, *(stop for stop in _STOPS if stop < 2 * max(loop_extent, 32))})
         super().__init__(options=self._stops, value=value, readout=False, **options)
-        self.add_class(f"kv-slider-{self.model_id}")  # by this the page names it
+        self.add_class(f"kv-slider-{self.model_id}")  # the page identifies the slider by this class
 
     @traitlets.validate("value")
     def _validate_value(self, proposal: Any) -> int:
@@ -58,7 +58,7 @@ class FactorSlider(recycling.Recycled, ipywidgets.SelectionSlider):  # type: ign
 
 
 class _Row:
-    """`names` are those of its controls. A row is kept for as long as the nest has one like it."""
+    """The widgets for one line of the loop nest, with a control for each of the form's values in `names`."""
 
     def __init__(self, line: NestLine, names: tuple[str, ...], form: ScheduleForm, choose: Callable[[], None]) -> None:
         self.controls: dict[str, Any] = {}
@@ -85,12 +85,17 @@ class _Row:
             number = self.numbers[slider] = recycling.IntText(value)
             traitlets.dlink((number, "value"), (slider, "value"))
             return [slider.add_class("kv-factor"), number.add_class("kv-number")]
-        options = [*AXES, SERIAL] if kind == "bind" else [(f"{kind} {n}", n) for n in sorted({*_OPTIONS[kind], value})]
+        if kind == "bind":
+            self.controls[name] = recycling.Dropdown(options=[*AXES, SERIAL], value=value)
+            return [self.controls[name].add_class("kv-binding")]
+        options = [(f"{kind} {number}", number) for number in sorted({*_OPTIONS[kind], value})]
         self.controls[name] = recycling.Dropdown(options=options, value=value)
-        return [self.controls[name].add_class("kv-binding" if kind == "bind" else "kv-option")]
+        return [self.controls[name].add_class("kv-option")]
 
 
 class LoopRows:
+    """The rows of a loop nest. A row's widgets are reused for as long as the nest has a line like it."""
+
     def __init__(self, choose: Callable[[str], None]) -> None:
         self._choose = choose
         self._rows: dict[object, _Row] = {}
@@ -103,13 +108,13 @@ class LoopRows:
 
     def arrange(self, form: ScheduleForm) -> None:
         """Make the rows match the form's loops. The controls' values are left to the caller."""
-        lines = nest_lines(form.schedule._plan)
+        lines = nest_lines(form.plan)
         # A factor whose loop was split again or fused has no place in the nest, so it comes first.
-        spent = [NestLine(0, "", name) for name in form.extent_split_by if name not in form.schedule.loops]
+        replaced = [NestLine(0, "", name) for name in form.extent_split_by if name not in form.plan.loops]
         old = self._rows
         self._rows = {}
         self._row_of = {}
-        for line in (*spent, *lines):
+        for line in (*replaced, *lines):
             wanted = [line.name, f"bind {line.name}"]
             if line.stage and line.stage.cache and line.loop and line.loop.name == line.stage.loops[0].name:
                 wanted += [f"{option} {line.stage.name}" for option in _OPTIONS]
@@ -119,20 +124,24 @@ class LoopRows:
             self._rows[key] = row
             if line.name and line.loop:
                 self._row_of[line.name] = row
-            row.widget._dom_classes = ("kv-loop", f"kv-depth-{min(line.depth, _MAX_INDENT)}", *_tags(line))
+            row.widget._dom_classes = ("kv-loop", f"kv-depth-{min(line.depth, _MAX_INDENT)}", *_css_classes(line))
         self.widget.children = [self._heading, *(row.widget for row in self._rows.values())]
         self.controls = {name: control for row in self._rows.values() for name, control in row.controls.items()}
         for row in old.values():
             close_tree(row.widget)
 
     def show_numbers(self, schedule: Schedule | None) -> None:
-        for slider, number in (pair for row in self._rows.values() for pair in row.numbers.items()):
-            number.value = slider.value
-        for name, text in extent_texts(schedule).items() if schedule else ():
-            if label := self._row_of[name].extent:
-                label.value = html.escape(text)
+        """Show each slider's factor in its box, and each loop's extent in `schedule` if there is one."""
+        for row in self._rows.values():
+            for slider, number in row.numbers.items():
+                number.value = slider.value
+        if schedule:
+            for name, text in extent_texts(schedule).items():
+                if label := self._row_of[name].extent:
+                    label.value = html.escape(text)
 
     def mark(self, chosen: str | None, lit: Collection[str]) -> None:
+        """Mark the row of the chosen loop, and highlight the rows of the loops in `lit`."""
         for name, row in self._row_of.items():
             set_class(row.widget, "kv-chosen-loop", name == chosen)
             set_class(row.widget, "kv-lit-loop", name in lit)
@@ -140,17 +149,17 @@ class LoopRows:
 
 def extent_texts(schedule: Schedule) -> dict[str, str]:
     """Return each loop's extent as its row shows it."""
-    extents = {name: loop.extent for name, (_, loop) in schedule._plan.loops.items()}
+    extents = {name: loop.extent for name, (_, loop) in schedule.plan.loops.items()}
     return {name: f"{extent:,}" if is_constant(extent) else extent_text(extent) for name, extent in extents.items()}
 
 
-def _tags(line: NestLine) -> list[str]:
+def _css_classes(line: NestLine) -> list[str]:
     loop = line.loop
-    tags = {
+    classes = {
         "kv-reduce": loop and loop.is_reduction,
         "kv-unrolled": loop and loop.unroll not in (None, 1),
         "kv-vector": loop and loop.is_vector,
         "kv-tensor": loop and loop.tensor_core,
         "kv-spent": line.name and not loop,
     }
-    return [tag for tag, applies in tags.items() if applies]
+    return [name for name, applies in classes.items() if applies]

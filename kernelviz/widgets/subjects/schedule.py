@@ -9,13 +9,16 @@ from typing import Any
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ScheduleError
+from kernelviz.schedule.form import ScheduleForm
+from kernelviz.schedule.plan import Plan
 from kernelviz.schedule.steps import PRIMITIVES
-from kernelviz.widgets.schedule_form import ScheduleForm
 from kernelviz.widgets.subjects.loop_rows import LoopRows
 from kernelviz.widgets.subjects.subject import State, Subject
 
 
 class ScheduleSubject(Subject):
+    """A schedule whose loops are the explorer's controls. Each of its states is a `ScheduleForm` with values."""
+
     builds = True
 
     def __init__(self, schedule: Schedule) -> None:
@@ -23,28 +26,29 @@ class ScheduleSubject(Subject):
         self._loops = LoopRows(lambda name: self.choose_loop(name))  # noqa: PLW0108 (the explorer sets it later)
         self._arranged: ScheduleForm | None = None
         self._made: Schedule | None = None
+        self._unscheduled = schedule.from_plan(Plan.unscheduled(schedule.plan.algorithm))
         self.first = self.state_of(schedule)
         self.rows = [self._loops.widget]
 
     @staticmethod
     def state_of(schedule: Schedule) -> State:
-        form = ScheduleForm(schedule)
+        form = ScheduleForm(schedule.plan)
         return State(form.values, form)
 
     @property
     def outline_text(self) -> str:
-        return repr(self.first.form.schedule._with_steps(()).loops)
+        return repr(self._unscheduled.loops)
 
     @property
     def lasting_controls(self) -> Mapping[str, Any]:
         return {}
 
     def steps_data(self, state: State) -> Any:
-        return json.loads(json.dumps([[s.method, s.args, dict(s.options)] for s in state.form.schedule._steps]))
+        return json.loads(json.dumps([[s.method, s.args, dict(s.options)] for s in state.form.plan.steps]))
 
     def state_after(self, steps: Any) -> State:
-        """The steps go through the schedule's own methods, which check their arguments."""
-        schedule = self.first.form.schedule._with_steps(())
+        """Return the state that stored steps lead to. They go through `Schedule`'s methods, which check them."""
+        schedule = self._unscheduled
         for method, args, options in steps:
             if method not in PRIMITIVES:
                 raise ScheduleError(f"{method!r} is not a step of a schedule.")
@@ -53,11 +57,10 @@ class ScheduleSubject(Subject):
 
     def changed(self, state: State, name: str, value: Any) -> State:
         values = {**state.values, name: value}
-        return state._replace(values=values | state.form.followers(values, name, state.values[name]))
+        return state._replace(values=values | state.form.linked_changes(values, name, state.values[name]))
 
     def make(self, state: State, device: str | None) -> Schedule:
-        form: ScheduleForm = state.form
-        return form.filled(state.values)
+        return self._unscheduled.from_plan(state.form.filled(state.values))
 
     def arrange(self, state: State) -> None:
         self._made = None
@@ -71,5 +74,6 @@ class ScheduleSubject(Subject):
         self._made = made
 
     def mark_loops(self, chosen: str | None, lit: Collection[str]) -> None:
-        self._loops.show_numbers(self._made)  # only now, so that the page paints no frame for them before the code
+        # The numbers wait until now, so that the page does not spend a frame on them before it shows the code.
+        self._loops.show_numbers(self._made)
         self._loops.mark(chosen, lit)
