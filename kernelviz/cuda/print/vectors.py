@@ -1,16 +1,12 @@
-"""Print vectors: their types, their lanes, and 16-bit arithmetic on two lanes at once."""
+"""Print vectors: their types, their elements, and 16-bit arithmetic on two elements at once."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from kernelviz.cuda.c_types import WORDS
+from kernelviz.cuda.print.context import ATOM, PrintContext
 from kernelviz.ir import dtypes
 from kernelviz.ir.dtypes import BFLOAT16, FLOAT16, INT32, DType
 from kernelviz.ir.expr import Buffer, Const, Expr, Load, Op
-
-if TYPE_CHECKING:
-    from kernelviz.cuda.print.expressions import ExpressionPrinter
 
 _BUILT_IN = {
     **{dtype: word for dtype, word in WORDS.items() if dtype not in (FLOAT16, BFLOAT16)},
@@ -35,30 +31,31 @@ __device__ inline Vector<{0}, 2 * N> from_pairs(const {0}2 (&pairs)[N]) {{
   return vector;
 }}"""
 _PAIRED_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "neg": 3}
-_ATOM = 4
 
 
-def type_name(dtype: DType, lanes: int, printer: ExpressionPrinter) -> str:
+def type_name(dtype: DType, lanes: int, printer: PrintContext) -> str:
     if _is_built_in(dtype, lanes):
         return f"{_BUILT_IN[dtype]}{lanes}"
-    printer.helpers[_VECTOR] = None
+    printer.define(_VECTOR)
     return f"Vector<{printer.c_type(dtype)}, {lanes}>"
 
 
 def member(vector: Buffer, lane: int) -> str:
+    """Return the name of the struct member that holds element `lane` of `vector`."""
     return "xyzw"[lane] if _is_built_in(vector.dtype, vector.size) else f"at[{lane}]"
 
 
-def of_values(values: tuple[Expr, ...], printer: ExpressionPrinter) -> str:
+def of_values(values: tuple[Expr, ...], printer: PrintContext) -> str:
+    """Return the C++ that builds a vector from `values`."""
     first = values[0]
-    dtype = values[0].dtype
+    dtype = first.dtype
     if isinstance(first, Load) and first.buffer in printer.vectors and values == _lanes_of(first.buffer):
         return printer.names[first.buffer]
     kind = type_name(dtype, len(values), printer)
     pairs = list(zip(values[0::2], values[1::2], strict=True))
     if dtype in (FLOAT16, BFLOAT16) and all(_is_one_operation(*pair) for pair in pairs):
         listed = ", ".join(_paired(*pair, printer) for pair in pairs)
-        printer.helpers[_FROM_PAIRS.format(printer.c_type(dtype))] = None
+        printer.define(_FROM_PAIRS.format(printer.c_type(dtype)))
         return f"from_pairs({{{listed}}})"
     listed = ", ".join(printer.text(value, unsigned_ok=False) for value in values)
     return f"make_{kind}({listed})" if _is_built_in(dtype, len(values)) else f"{kind}{{{{{listed}}}}}"
@@ -76,13 +73,13 @@ def _is_one_operation(low: Expr, high: Expr) -> bool:
     return isinstance(low, Op) and isinstance(high, Op) and low.name == high.name and low.name in _PAIRED_PRECEDENCE
 
 
-def _paired(low: Expr, high: Expr, printer: ExpressionPrinter, least: int = 0) -> str:
-    """Two lanes as one `__half2` or `__nv_bfloat162`. Each half rounds as it would alone."""
+def _paired(low: Expr, high: Expr, printer: PrintContext, least: int = 0) -> str:
+    """Return two elements as one `__half2` or `__nv_bfloat162`. Each half rounds as it would alone."""
     c_type = printer.c_type(low.dtype)
     if isinstance(low, Op) and isinstance(high, Op) and _is_one_operation(low, high):
         precedence = _PAIRED_PRECEDENCE[low.name]
         if low.name == "neg":
-            text = f"-{_paired(low.args[0], high.args[0], printer, _ATOM)}"
+            text = f"-{_paired(low.args[0], high.args[0], printer, ATOM)}"
         else:
             left, right = (_paired(low.args[side], high.args[side], printer, precedence + side) for side in (0, 1))
             text = f"{left} {low.name} {right}"
@@ -90,9 +87,8 @@ def _paired(low: Expr, high: Expr, printer: ExpressionPrinter, least: int = 0) -
     if low == high:
         return f"__{WORDS[low.dtype]}2{WORDS[low.dtype]}2({printer.text(low)})"
     match low:
-        case Load(vector, (Const(lane),)) if vector in printer.vectors and high == Load(
-            vector, (Const(lane + 1, INT32),)
-        ):
-            printer.helpers[_PAIRS.format(c_type)] = None
-            return f"pair_at({printer.names[vector]}, {lane})"
+        case Load(vector, (Const(lane),)) if vector in printer.vectors:
+            if high == Load(vector, (Const(lane + 1, INT32),)):
+                printer.define(_PAIRS.format(c_type))
+                return f"pair_at({printer.names[vector]}, {lane})"
     return f"{c_type}2({printer.text(low)}, {printer.text(high)})"
