@@ -14,7 +14,7 @@ import numpy.typing as npt
 from kernelviz.cuda.launch import Launch
 from kernelviz.gpu.device import Gpu, cuda_errors, multiprocessors
 from kernelviz.gpu.exclusive import exclusively
-from kernelviz.hardware.residency import Residency
+from kernelviz.hardware.occupancy import Residency
 
 
 def _is_numpys_own(dtype: np.dtype[Any]) -> bool:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelviz.errors import LaunchError, counted, is_sequence, whole_number
-from kernelviz.hardware.devices import LARGEST_DEVICES, Device
-from kernelviz.hardware.features import Feature
+from kernelviz.hardware.devices import LARGEST_DEVICES, Device, Feature
 from kernelviz.hardware.limits import BLOCK_AXES, MAX_THREADS_PER_BLOCK, Dim3, as_dim3
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import difflib
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kernelviz.errors import ArgumentError
+from kernelviz.errors import ArgumentError, LaunchError
 from kernelviz.hardware.names import Name, as_text, read_capability, read_name, read_words
 from kernelviz.hardware.table import CAPABILITIES, PRODUCTS, Product
 
@@ -167,3 +167,19 @@ def _guess(text: str) -> str:
     typed = re.sub(r"nvidia|geforce|tesla", "", text.lower()).strip()
     close = difflib.get_close_matches(typed, by_lowercase, n=3, cutoff=0.5)
     return f"Did you mean {' or '.join(repr(by_lowercase[name]) for name in close)}? " if close else ""
+
+
+class Feature(NamedTuple):
+    name: str  # as a message says it: "cp.async"
+    capability: int  # the oldest that has it
+
+
+def require_features(features: Iterable[Feature], capability: int, device: str) -> None:
+    if lacking := sorted((feature for feature in features if feature.capability > capability), key=lambda f: f[::-1]):
+        name, needed = lacking[-1]
+        newer = well_known_device(lambda other: other.capability >= needed)
+        example = f', such as device="{newer.name}"' if newer else ""
+        raise LaunchError(
+            f"The kernel uses {name}, which needs compute capability {needed / 10}, "
+            f"but {device} has {capability / 10}. Choose a newer GPU{example}."
+        )

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from kernelviz.hardware.features import Feature
+from kernelviz.hardware.devices import Feature
 from kernelviz.hardware.warp import WARP_SIZE
 
 Family = Literal["mma", "wmma"]

@@ -6,7 +6,7 @@ import re
 
 from kernelviz.cuda.read.scanner import KernelText, blanked, closing, split_list, without_comments
 from kernelviz.hardware.attributes import CLUSTER_BOUND, CLUSTERS
-from kernelviz.hardware.features import Feature
+from kernelviz.hardware.devices import Feature
 from kernelviz.hardware.fragments import LDMATRIX
 from kernelviz.ir.async_copies import CP_ASYNC
 
