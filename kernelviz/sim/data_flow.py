@@ -1,7 +1,12 @@
-"""Which arrays' values reach each address and divisor of a kernel, worked out without running it.
+"""Find which input arrays' values reach each address, divisor and condition of a kernel, without running it.
 
-A front end describes the kernel as a graph, in which a variable stands for every value that it is ever given.
-Addresses count bytes.
+Arrays that a call leaves out are filled with seeded random values. If a kernel reads `table[ids[t]]`, those of `ids`
+must be valid indices of `table`. This analysis finds that the address is `table + 4 * (an element of ids)`, from which
+the valid range can be computed.
+
+Each front end describes its kernel to a `Graph`, in its `value_flow.py`. The graph then propagates a `Form` to every
+node until nothing changes. The order of statements is ignored: a variable stands for every value that it is ever
+assigned. Addresses count bytes.
 """
 
 from __future__ import annotations
@@ -9,7 +14,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -21,8 +26,8 @@ from kernelviz.sim.machine.sources import ArraySource, SeededRandom
 Node = int
 Action = Literal["load", "store", "atomic", "divide", "repeat", "assert"]
 
-# The operations that sizes commonly go through, for `Graph.mix`.
-FOLDS: dict[str, Callable[..., int]] = {
+# The non-linear operations that are evaluated on constants, because kernels commonly compute sizes with them.
+_FOLDS: dict[str, Callable[..., int]] = {
     **dict.fromkeys(("//", "quotient"), lambda a, b: a // b if b else 0),
     **dict.fromkeys(("%", "remainder"), lambda a, b: a % b if b else 0),
     ">>": operator.rshift,
@@ -30,18 +35,20 @@ FOLDS: dict[str, Callable[..., int]] = {
     "min": min,
     "max": max,
 }
-_MAX_TERMS = 8  # in a form; a loop that multiplies would add them without end
+_MAX_TERMS = 8  # in one form. Without a limit, a loop that multiplies would add terms for ever
 
 
 @dataclass(frozen=True, eq=False)
 class Memory:
+    """An array that a pointer can point into: an argument, or a shared or local variable."""
+
     name: str
     shape: tuple[int, ...]
     element_size: int
 
 
 class Term(NamedTuple):
-    """An element of an integer array, times a number."""
+    """An element of a seeded integer array, multiplied by a constant factor."""
 
     array: str
     factor: int
@@ -49,9 +56,10 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Form:
-    """A pointer into one of `memories`, plus `constant`, plus `terms`, plus unknown multiples of `strides`.
+    """What is known of a value: it is `constant`, plus `terms`, plus unknown multiples of `strides`.
 
-    The arrays in `mixed` go into it in some other way than as terms. Those in `deciding` choose which value it is.
+    A pointer is such an offset into one of `memories`. The value depends non-linearly on the seeded arrays in `mixed`,
+    and through a condition or an index on those in `deciding`.
     """
 
     constant: int = 0
@@ -63,7 +71,7 @@ class Form:
 
     @property
     def arrays(self) -> frozenset[str]:
-        """Every seeded array that it depends on."""
+        """The names of all the seeded arrays that the value depends on."""
         return self.mixed | self.deciding | {term.array for term in self.terms}
 
     @property
@@ -79,7 +87,7 @@ _UNKNOWN = Form(strides=frozenset({1}))
 
 
 class Use(NamedTuple):
-    """An access and its address, a division and its divisor, or a loop or an `assert` and its condition."""
+    """One use of a value on a line: as an address, as a divisor, or as the condition of a loop or an `assert`."""
 
     action: Action
     line: int
@@ -91,15 +99,18 @@ class Use(NamedTuple):
 
 
 @dataclass
-class _Cells:
-    """What a memory holds: at constant offsets, and anywhere."""
+class _MemoryContents:
+    """The values that have been stored in one array: at constant offsets, and at offsets that vary."""
 
     at: dict[int, Form] = field(default_factory=dict)
     anywhere: Form | None = None
 
 
 class Graph:
-    """`arguments` has a `ArraySource` for each array and a number for each scalar."""
+    """The data-flow graph of a kernel. Most methods add a node for a value and return it, and `uses` solves the graph.
+
+    `arguments` has an `ArraySource` for each array and a number for each scalar.
+    """
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self._arguments = arguments
@@ -107,9 +118,9 @@ class Graph:
         self._rules: list[Callable[[], None]] = []
         self._variables: dict[Hashable, Node] = {}
         self._arrays: dict[str, Node] = {}
-        self._cells: dict[Memory, _Cells] = defaultdict(_Cells)
+        self._contents: dict[Memory, _MemoryContents] = defaultdict(_MemoryContents)
         self._uses: list[tuple[Action, int, Node]] = []
-        self._waiting: list[tuple[Node, Callable[[], None]]] = []
+        self._deferred_branches: list[tuple[Node, Callable[[], None]]] = []
         self._has_changed = False
         self._unset: Form | None = None  # what a node counts as before any value reaches it
         self.unknown = self._node(_UNKNOWN)
@@ -120,36 +131,41 @@ class Graph:
     # Values.
 
     def number(self, value: Any) -> Node:
+        """Return the node for a constant. Only integers are tracked."""
         return self._node(Form(int(value))) if isinstance(value, int | np.integer) else self.unknown
 
     def argument(self, name: str) -> Node:
-        """A scalar's value, or a pointer to an array."""
-        if not isinstance(source := self._arguments.get(name), ArraySource):
+        """Return the node for an argument: a scalar's value, or a pointer to an array."""
+        source = self._arguments.get(name)
+        if not isinstance(source, ArraySource):
             return self.number(source)
         if name not in self._arrays:
             memory = Memory(name, source.shape, source.dtype.itemsize)
             self._arrays[name] = self.pointer(memory)
-            self._cells[memory].anywhere = _contents(name, source)
+            self._contents[memory].anywhere = _initial_contents(name, source)
         return self._arrays[name]
 
     def pointer(self, memory: Memory, offset: int = 0) -> Node:
         return self._node(Form(offset, memories=frozenset({memory})))
 
     def variable(self, key: Hashable) -> Node:
+        """Return the node for the variable that `key` identifies, adding it on first use."""
         if key not in self._variables:
             self._variables[key] = self._node(None)
         return self._variables[key]
 
     def assign(self, variable: Node, value: Node) -> None:
+        """Record that `value` is one of the values of `variable`."""
+
         def rule() -> None:
             if form := self._form(value):
-                self._set(variable, _either(self._forms[variable], form))
+                self._set(variable, _join(self._forms[variable], form))
 
         self._rules.append(rule)
 
     def decide(self, variable: Node, condition: Node) -> None:
-        """Note that `condition` chooses among the values of `variable`."""
-        self.assign(variable, self._derived(_decided, variable, condition))
+        """Record that `condition` chooses among the values of `variable`."""
+        self.assign(variable, self._derived(_controlled_by, variable, condition))
 
     def add(self, a: Node, b: Node) -> Node:
         return self._derived(_sum, a, b)
@@ -157,18 +173,26 @@ class Graph:
     def multiply(self, a: Node, b: Node) -> Node:
         return self._derived(_product, a, b)
 
-    def subtract(self, a: Node, b: Node) -> Node:
-        return self.add(a, self.multiply(b, self.number(-1)))
-
-    def shift_left(self, value: Node, places: Node) -> Node:
-        return self.multiply(value, self.mix(places, fold=lambda count: 1 << min(count, 64)))
+    def operation(self, name: str, operands: Sequence[Node]) -> Node:
+        """Return the result of an integer operation, which is named as in the IR: "+", "<<" or "min", for example."""
+        match name, operands:
+            case "+", [a, b]:
+                return self.add(a, b)
+            case "-", [a, b]:
+                return self.add(a, self.multiply(b, self.number(-1)))
+            case "*", [a, b]:
+                return self.multiply(a, b)
+            case "<<", [value, places]:
+                return self.multiply(value, self.mix(places, fold=lambda count: 1 << min(count, 64)))
+        return self.mix(*operands, fold=_FOLDS.get(name))
 
     def choose(self, condition: Node, a: Node, b: Node) -> Node:
-        return self._derived(lambda c, x, y: _decided(_either(x, y), c), condition, a, b)
+        """Return the node for `a if condition else b`."""
+        return self._derived(lambda c, x, y: _controlled_by(_join(x, y), c), condition, a, b)
 
     def mix(self, *operands: Node, fold: Callable[..., int] | None = None) -> Node:
-        """Any other operation. `fold` works it out for numbers that are not negative."""
-        return self._derived(functools.partial(_mixture, fold=fold), *operands)
+        """Return the result of a non-linear operation. `fold` evaluates it on non-negative constants."""
+        return self._derived(functools.partial(_non_linear, fold=fold), *operands)
 
     # Memory, divisions and branches.
 
@@ -178,7 +202,7 @@ class Graph:
 
         def rule() -> None:
             if (place := self._form(address)) and (value := self._read(place)):
-                self._set(result, _decided(value, place))
+                self._set(result, _controlled_by(value, place))
 
         self._rules.append(rule)
         return result
@@ -193,22 +217,27 @@ class Graph:
         return found
 
     def decide_contents(self, address: Node, condition: Node) -> None:
-        """Note that `condition` chooses whether the memory at `address` is written."""
+        """Record that `condition` chooses whether the memory at `address` is written."""
         held = self._node(None)
-        self._rules.append(lambda: self._set(held, (place := self._form(address)) and self._read(place)))
-        self._write(address, self._derived(_decided, held, condition))
+
+        def rule() -> None:
+            place = self._form(address)
+            self._set(held, place and self._read(place))
+
+        self._rules.append(rule)
+        self._write(address, self._derived(_controlled_by, held, condition))
 
     def use(self, action: Action, value: Node, line: int) -> None:
-        """Note a divisor or a condition."""
+        """Record that `value` is a divisor or a condition on `line`."""
         self._uses.append((action, line, value))
 
     def if_dependent(self, condition: Node, describe: Callable[[], None]) -> None:
-        """Call `describe` to add what a branch decides, but only if seeded values turn out to reach its condition."""
-        self._waiting.append((condition, describe))
+        """Defer `describe`, which records what a branch controls, until a seeded array reaches `condition`."""
+        self._deferred_branches.append((condition, describe))
 
     def uses(self) -> list[Use]:
-        """Solve the graph."""
-        for unset in (None, _UNKNOWN):
+        """Solve the graph, and return every recorded use with the form of its value."""
+        for unset in (None, _UNKNOWN):  # in the second pass, a node that no value has reached may have any value
             self._unset = unset
             self._has_changed = True
             while self._has_changed:
@@ -219,14 +248,14 @@ class Graph:
         return [Use(action, line, self._form(node) or _UNKNOWN) for action, line, node in self._uses]
 
     def _describe_branches(self) -> None:
-        waiting = self._waiting
-        self._waiting = []
-        for condition, describe in waiting:
+        deferred = self._deferred_branches
+        self._deferred_branches = []
+        for condition, describe in deferred:
             if (form := self._forms[condition]) and form.arrays:
                 describe()
                 self._has_changed = True
             else:
-                self._waiting.append((condition, describe))
+                self._deferred_branches.append((condition, describe))
 
     def _node(self, form: Form | None) -> Node:
         self._forms.append(form)
@@ -241,10 +270,12 @@ class Graph:
             self._has_changed = True
 
     def _derived(self, function: Callable[..., Form], *operands: Node) -> Node:
+        """Return a node whose form is `function` of the forms of `operands`."""
         result = self._node(None)
 
         def rule() -> None:
-            if all(forms := [self._form(operand) for operand in operands]):
+            forms = [self._form(operand) for operand in operands]
+            if all(forms):
                 self._set(result, function(*forms))
 
         self._rules.append(rule)
@@ -252,31 +283,35 @@ class Graph:
 
     def _read(self, place: Form) -> Form | None:
         def held() -> Iterator[Form | None]:
-            for cells in map(self._cells.__getitem__, place.memories):
-                yield cells.anywhere
-                yield from [cells.at.get(place.constant)] if place.has_one_offset else cells.at.values()
+            for contents in map(self._contents.__getitem__, place.memories):
+                yield contents.anywhere
+                yield from [contents.at.get(place.constant)] if place.has_one_offset else contents.at.values()
 
         found = [form for form in held() if form]
-        return functools.reduce(_either, found) if found else self._unset
+        return functools.reduce(_join, found) if found else self._unset
 
     def _write(self, address: Node, value: Node) -> None:
         def rule() -> None:
-            if not ((place := self._form(address)) and (form := self._form(value))):
+            place = self._form(address)
+            form = self._form(value)
+            if not (place and form):
                 return
-            for cells in map(self._cells.__getitem__, place.memories):
-                old = cells.at.get(place.constant) if place.has_one_offset else cells.anywhere
-                if (new := _either(old, _decided(form, place))) == old:
+            for contents in map(self._contents.__getitem__, place.memories):
+                old = contents.at.get(place.constant) if place.has_one_offset else contents.anywhere
+                new = _join(old, _controlled_by(form, place))
+                if new == old:
                     continue
                 self._has_changed = True
                 if place.has_one_offset:
-                    cells.at[place.constant] = new
+                    contents.at[place.constant] = new
                 else:
-                    cells.anywhere = new
+                    contents.anywhere = new
 
         self._rules.append(rule)
 
 
-def _contents(name: str, source: ArraySource) -> Form:
+def _initial_contents(name: str, source: ArraySource) -> Form:
+    """Return the form of any element of an array argument."""
     if not isinstance(source, SeededRandom):
         return _UNKNOWN
     if source.dtype.kind in "iu" and not packed_type(source.dtype):
@@ -284,7 +319,8 @@ def _contents(name: str, source: ArraySource) -> Form:
     return replace(_UNKNOWN, mixed=frozenset({name}))
 
 
-def _mixture(*forms: Form, fold: Callable[..., int] | None = None) -> Form:
+def _non_linear(*forms: Form, fold: Callable[..., int] | None = None) -> Form:
+    """Return the form of a value that is computed from `forms` by a non-linear operation."""
     deciding = frozenset[str]().union(*(form.deciding for form in forms))
     if fold and all(form.is_number and form.constant >= 0 for form in forms):
         return Form(fold(*(form.constant for form in forms)), deciding=deciding)
@@ -293,8 +329,10 @@ def _mixture(*forms: Form, fold: Callable[..., int] | None = None) -> Form:
     return Form(0, _UNKNOWN.strides, frozenset(), memories, mixed, deciding)
 
 
-def _decided(form: Form, condition: Form) -> Form:
-    return form if (arrays := condition.arrays) <= form.deciding else replace(form, deciding=form.deciding | arrays)
+def _controlled_by(form: Form, condition: Form) -> Form:
+    """Return `form`, with the arrays that `condition` depends on added to its deciding arrays."""
+    arrays = condition.arrays
+    return form if arrays <= form.deciding else replace(form, deciding=form.deciding | arrays)
 
 
 def _combined(a: Form, b: Form, constant: int) -> Form:
@@ -304,31 +342,31 @@ def _combined(a: Form, b: Form, constant: int) -> Form:
 
 def _sum(a: Form, b: Form) -> Form:
     total = _combined(a, b, a.constant + b.constant)
-    # Two elements with one factor would look like one, whose range is half theirs.
+    # In `A[i] + A[j]`, the two equal terms would look like one, with half the range of their sum.
     return replace(total, mixed=total.mixed | {term.array for term in a.terms & b.terms})
 
 
 def _product(a: Form, b: Form) -> Form:
     if not b.is_number:
-        return _product(b, a) if a.is_number else _mixture(a, b)
+        return _product(b, a) if a.is_number else _non_linear(a, b)
     factor = b.constant
     if not factor or (factor < 0 and a.terms):
-        return _mixture(a, b, fold=lambda *_: 0)
+        return _non_linear(a, b, fold=lambda *_: 0)
     strides = frozenset(stride * abs(factor) for stride in a.strides)
     terms = frozenset(Term(term.array, term.factor * factor) for term in a.terms)
     return Form(a.constant * factor, strides, terms, a.memories, a.mixed, a.deciding | b.deciding)
 
 
-def _either(old: Form | None, new: Form) -> Form:
-    """A form that covers both. Repeating this with ever other `new` forms comes to an end."""
+def _join(old: Form | None, new: Form) -> Form:
+    """Return a form that covers both `old` and `new`. It is widened, so that repeated joins reach a fixed point."""
     if old is None or old == new:
         return new
     both = _combined(old, new, new.constant if new.terms and not old.terms else old.constant)
     if old.constant != new.constant and bool(old.terms) == bool(new.terms):
-        # A counter that starts at an element, as a row pointer's does, may go anywhere. One within a row stays there.
+        # A counter that starts at `starts[i]` may go anywhere. One that steps within row `rows[i]` stays in that row.
         step = abs(new.constant - old.constant)
-        passed = {term.array for term in both.terms if step >= term.factor}
-        both = replace(both, strides=both.strides | _UNKNOWN.strides, mixed=both.mixed | passed)
+        unbounded = {term.array for term in both.terms if step >= term.factor}
+        both = replace(both, strides=both.strides | _UNKNOWN.strides, mixed=both.mixed | unbounded)
     if len(both.strides) > max(_MAX_TERMS, len(old.strides)):
         both = replace(both, strides=old.strides | _UNKNOWN.strides)
     if len(both.terms) > max(_MAX_TERMS, len(old.terms)):

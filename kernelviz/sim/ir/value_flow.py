@@ -1,9 +1,9 @@
-"""Describe a lowered function to the graph of `data_flow.py`."""
+"""Describe a lowered function to the data-flow graph of `sim/data_flow.py`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from kernelviz.ir.async_copies import StartCopy
 from kernelviz.ir.calls import Atomic, Invoke
@@ -24,31 +24,36 @@ from kernelviz.ir.stmt import (
     While,
 )
 from kernelviz.ir.subscripts import CheckedPosition
-from kernelviz.sim.data_flow import FOLDS, Graph, Memory, Node
+from kernelviz.sim.data_flow import Graph, Memory, Node
 from kernelviz.sim.machine.index_checks import may_divide_by_zero
 
 
 def describe_function(graph: Graph, function: Function, line_of: Mapping[Stmt, int]) -> None:
+    """Add a kernel's statements to `graph`, with those of every function that it calls."""
     arrays = [graph.argument(buffer.name) for buffer in function.parameters]
     scalars = [graph.argument(var.name) for var in (*function.scalars, *function.sizes)]
-    _Call(graph, {routine.name: routine for routine in function.routines}, line_of).run(function, arrays, scalars)
+    routines = {routine.name: routine for routine in function.routines}
+    _IrCall(graph, routines, line_of, []).describe(function, arrays, scalars)
 
 
-class _Call:
-    """One call of a function. `_conditions` are those of the branches and loops round the current statement."""
+class _IrCall:
+    """One call of a lowered function, as it is added to the graph. Each call has variables of its own."""
 
-    def __init__(self, graph: Graph, routines: Mapping[str, Function], line_of: Mapping[Stmt, int]) -> None:
+    def __init__(
+        self, graph: Graph, routines: Mapping[str, Function], line_of: Mapping[Stmt, int], conditions: list[Node]
+    ) -> None:
         self._graph = graph
         self._routines = routines
         self._line_of = line_of
         self._nodes: dict[Var | Buffer, Node] = {}  # a variable's value, or a buffer's address
-        self._depths: dict[Buffer, int] = {}  # how many conditions are round a local buffer's declaration
-        self._conditions: list[Node] = []
-        self._loops: list[int] = []  # the positions in `_conditions` of those that end loops
+        self._depths: dict[Buffer, int] = {}  # how many conditions are around a local buffer's declaration
+        self._conditions = conditions  # of the branches and loops around the current statement
+        self._loops: list[int] = []  # the position in `_conditions` of each enclosing loop's condition
         self._result = graph.variable(self)
         self._line = 0
 
-    def run(self, function: Function, arrays: Sequence[Node], scalars: Sequence[Node]) -> Node:
+    def describe(self, function: Function, arrays: Sequence[Node], scalars: Sequence[Node]) -> Node:
+        """Add the function's body to the graph, and return the node for its result."""
         self._nodes.update(zip(function.parameters, arrays, strict=True))
         self._nodes.update(zip((*function.scalars, *function.sizes), scalars, strict=True))
         self._body(function.body)
@@ -100,7 +105,7 @@ class _Call:
             self._depths[buffer] = len(self._conditions)
 
     def _loop(self, loop: Stmt, bound: Node, body: Body) -> Node:
-        """Describe the body, and return a node that depends on all that ends the loop."""
+        """Add a loop's body to the graph, and return a node that depends on everything that can end the loop."""
         ending = self._graph.variable((self, loop, "ending"))
         self._graph.assign(ending, self._graph.mix(bound))
         self._graph.use("repeat", ending, self._line)
@@ -126,10 +131,12 @@ class _Call:
         return graph.add(self._nodes.get(element.buffer, graph.unknown), offset)
 
     def _store(self, element: Load, value: Node, lane: int = 0) -> None:
-        self._graph.store(address := self._address(element, lane), value, self._line)
+        address = self._address(element, lane)
+        self._graph.store(address, value, self._line)
         self._note_conditions(element.buffer, address)
 
     def _note_conditions(self, buffer: Buffer, address: Node) -> None:
+        """Record that the conditions around a store control it, except those around the buffer's declaration too."""
         for condition in self._conditions[self._depths.get(buffer, 0) :]:
             self._graph.if_dependent(condition, functools.partial(self._graph.decide_contents, address, condition))
 
@@ -160,14 +167,7 @@ class _Call:
             graph.use("divide", operands[1], self._line)
         if not (expr.dtype.is_integer and expr.args[0].dtype.is_integer):
             return graph.mix(*operands)
-        linear: dict[str, Callable[..., Node]] = {
-            "cast": lambda value: value,
-            "+": graph.add,
-            "-": graph.subtract,
-            "*": graph.multiply,
-            "<<": graph.shift_left,
-        }
-        return linear[expr.name](*operands) if expr.name in linear else graph.mix(*operands, fold=FOLDS.get(expr.name))
+        return operands[0] if expr.name == "cast" else graph.operation(expr.name, operands)
 
     def _call(self, call: Call) -> Node:
         graph = self._graph
@@ -177,11 +177,11 @@ class _Call:
         elements = [arg for n, arg in enumerate(call.args) if n in what.pointers and isinstance(arg, Load)]
         values = [self._value(arg) for n, arg in enumerate(call.args) if n not in what.pointers]
         if isinstance(what, Invoke):
-            callee = _Call(graph, self._routines, self._line_of)
-            callee._conditions = list(self._conditions)
-            return callee.run(self._routines[what.name], [self._address(element) for element in elements], values)
+            callee = _IrCall(graph, self._routines, self._line_of, self._conditions)
+            return callee.describe(self._routines[what.name], list(map(self._address, elements)), values)
         if isinstance(what, Atomic):
-            found = graph.atomic(address := self._address(elements[0]), values, self._line)
+            address = self._address(elements[0])
+            found = graph.atomic(address, values, self._line)
             self._note_conditions(elements[0].buffer, address)
             return found
         read = [self._value(element) for element in call.pointed_at("read", "update")]

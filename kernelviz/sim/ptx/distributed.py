@@ -1,6 +1,7 @@
-"""Distributed shared memory: a block reaches the shared arrays of the others in its cluster, through `mapa`.
+"""Distributed shared memory, through which a block accesses the shared memory of other blocks in its cluster.
 
-A mapped address is the block's own with the other's rank + 1 in some bits of the offset that no array fills.
+`mapa` turns an address in the block's own shared memory into the same address in another block. It does so by setting
+a tag, the other block's rank plus 1, in four bits of the offset that no array is large enough to need.
 """
 
 from __future__ import annotations
@@ -19,12 +20,12 @@ from kernelviz.sim.ptx.memory import AddressSpace
 from kernelviz.sim.ptx.semantics import S64, U32, Modifiers, Semantics, instruction, signed
 
 _TAG_SHIFT = 19
-_MOST_TAG = 15
+_MAX_TAG = 15
 
 
 def _tag(address: Any) -> Any:
-    """Rounded, so that an index a little below zero stays an overrun of the same array."""
-    return (address + (1 << _TAG_SHIFT - 1)) >> _TAG_SHIFT & _MOST_TAG
+    """Return an address's tag. The offset is rounded, so that a small negative index does not change the tag."""
+    return (address + (1 << _TAG_SHIFT - 1)) >> _TAG_SHIFT & _MAX_TAG
 
 
 @instruction("mapa", on="integers")
@@ -33,20 +34,20 @@ def _map_address(m: Modifiers) -> Semantics:
     dtype = signed(m.type)
 
     def mapped(address: Any, rank: Any) -> Any:
-        return address + ((np.minimum(rank, _MOST_TAG - 1).astype(dtype) + 1 - _tag(address)) << _TAG_SHIFT)
+        return address + ((np.minimum(rank, _MAX_TAG - 1).astype(dtype) + 1 - _tag(address)) << _TAG_SHIFT)
 
     return Semantics(mapped, (dtype, U32), dtype)
 
 
 class DistributedBuffer(SharedBuffer):
-    """The blocks' copies lie one after another, so a slot past the end of a block's own is in a neighbour's."""
+    """A shared array that other blocks can access. The blocks' copies are stored one after another."""
 
     is_distributed = True
 
     def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int, batch: Batch) -> None:
         super().__init__(name, dtype, shape, nbytes, batch)
         self.records["undefined"] = np.repeat(self.records["undefined"], batch.blocks, axis=0)
-        self.rows_away: Array = np.zeros_like(batch.rows)  # for each thread, in the access that is being made
+        self.rows_away: Array = np.zeros_like(batch.rows)  # from each thread's block to the one it is accessing
 
     def slots(self, index: Lanes, size: int) -> Lanes:
         return index + self.rows_away * (self.cells * self.cell_bytes // size)
@@ -57,24 +58,26 @@ class DistributedBuffer(SharedBuffer):
 
 
 class ClusterAddressSpace(AddressSpace):
+    """The address space of a kernel with clusters, which also resolves the addresses that `mapa` returns."""
+
     def __init__(self, machine: Machine, ranges: dict[int, Any]) -> None:
         super().__init__(machine, ranges)
         batch = machine.batch
         first_rows = np.arange(0, batch.blocks, batch.cluster_blocks)[:, None]
         self._row_of_rank = first_rows + batch.cluster_ranks.reshape(-1, batch.cluster_blocks).argsort(axis=1)
-        # For each array and line, each thread's last access to another block: its time or -1, and that block's row.
-        self._visits: dict[tuple[str, int], tuple[Array, Array]] = {}
+        # By array and line: the time of each thread's last access to another block (or -1), and that block's row.
+        self._remote_accesses: dict[tuple[str, int], tuple[Array, Array]] = {}
 
     def check_owners_stayed(self) -> None:
-        """Every block has ended by now. Only a cluster barrier can have kept one until its visitors were done."""
-        machine = self._machine
-        for (name, line), (time, row) in self._visits.items():
-            if (unsafe := time >= machine.ordering.taken_up.get("cluster", 0)).any():
-                self._report_no_owner(name, line, unsafe, row, "may have exited by then", "before the kernel's end")
+        """Report each access to another block that no cluster barrier follows, since that block may exit first."""
+        for (name, line), (time, row) in self._remote_accesses.items():
+            unsafe = time >= self._machine.ordering.taken_up.get("cluster", 0)
+            if unsafe.any():
+                self._report_absent_block(name, line, unsafe, row, "may have exited by then", "before the kernel's end")
 
     def targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
         machine = self._machine
-        batch = self._machine.batch
+        batch = machine.batch
         address, mask = machine.defined_index(address, mask, "forms an address from", line)
         if mask is False:
             return
@@ -84,37 +87,41 @@ class ClusterAddressSpace(AddressSpace):
         if not both(mask, tag != 0).any():
             yield from super().targets(address, size, op, mask, line)
             return
-        if (outside := both(mask, tag > batch.cluster_blocks)).any():
+        outside = both(mask, tag > batch.cluster_blocks)
+        if outside.any():
             text = (
                 "uses the shared memory of a block that its cluster does not have: the cluster has "
                 f"{counted(batch.cluster_blocks, 'block')}. Check the rank, and __cluster_dims__."
             )
             machine.reporter.add("out-of-bounds", line, batch.first_of(outside), text)
-            if not (mask := both(mask, batch.spread(~outside))).any():
+            mask = both(mask, batch.spread(~outside))
+            if not mask.any():
                 return
         rank = np.clip(tag - 1, 0, batch.cluster_blocks - 1)
         row = np.where(tag == 0, batch.rows, self._row_of_rank[batch.rows // batch.cluster_blocks, rank])
         for buffer, offset, threads in super().targets(address - (tag << _TAG_SHIFT), size, op, mask, line):
             if isinstance(buffer, DistributedBuffer):
-                self._note_visit(buffer.name, line, both(threads, row != batch.rows), row)
+                self._note_remote_access(buffer.name, line, both(threads, row != batch.rows), row)
                 buffer.rows_away = row - batch.rows
             yield buffer, offset, threads
             if isinstance(buffer, DistributedBuffer):
                 buffer.rows_away = np.zeros_like(batch.rows)
 
-    def _note_visit(self, name: str, line: int, visitors: Mask, row: Array) -> None:
+    def _note_remote_access(self, name: str, line: int, threads: Mask, row: Array) -> None:
+        """Record an access to the blocks in `row`, and report it if no cluster barrier has come before it."""
         ordering = self._machine.ordering
         if not self._machine.options.check:
             return
-        if (early := visitors & ~ordering.has_met).any():
-            self._report_no_owner(name, line, early, row, "may not have started yet", "before it")
-        times, rows = self._visits.get((name, line), (-1, 0))
-        self._visits[name, line] = np.where(visitors, ordering.time, times), np.where(visitors, row, rows)
+        early = threads & ~ordering.has_met
+        if early.any():
+            self._report_absent_block(name, line, early, row, "may not have started yet", "before it")
+        times, rows = self._remote_accesses.get((name, line), (-1, 0))
+        self._remote_accesses[name, line] = np.where(threads, ordering.time, times), np.where(threads, row, rows)
 
-    def _report_no_owner(self, name: str, line: int, visitors: Mask, row: Array, why: str, where: str) -> None:
+    def _report_absent_block(self, name: str, line: int, threads: Mask, row: Array, why: str, where: str) -> None:
         batch = self._machine.batch
         reporter = self._machine.reporter
-        place = batch.first_of(visitors)
+        place = batch.first_of(threads)
         owner = int(batch.pick(row, place))
         text = (
             f"uses {name} of the block of rank {batch.cluster_ranks[owner, 0]} in its cluster, which {why}. "

@@ -1,4 +1,4 @@
-"""Float instructions. The hardware's approximate ones are computed to full precision."""
+"""PTX's floating-point instructions. Those that a GPU only approximates are computed to full precision."""
 
 from __future__ import annotations
 
@@ -43,46 +43,56 @@ _APPROXIMATE: dict[str, Any] = {
 
 
 def element_type(m: Modifiers) -> Type:
+    """Return the instruction's type, or the type of each half if it is packed."""
     return TYPES[m.type_name.removesuffix("x2")]
 
 
 def saturate(a: Any) -> Any:
-    """Return `a` clamped to the range from +0 to 1. NaN gives +0."""
+    """Return `a` clamped to the range from +0 to 1. NaN becomes +0."""
     return where(a > 0, np.minimum(a, a.dtype.type(1)), a.dtype.type(0))
 
 
+def half_at(packed: Any, shift: int, dtype: Type) -> Any:
+    """Return the 16-bit float that starts at bit `shift` of a 32-bit register."""
+    return (packed >> shift).astype(np.uint16).view(dtype)
+
+
+def pack_halves(high: Any, low: Any) -> Any:
+    return high.view(np.uint16).astype(U32) << 16 | low.view(np.uint16)
+
+
 def on_both_halves(function: Callable[..., Any], dtype: Type) -> Callable[..., Any]:
-    """`function` for two 16-bit floats that are packed in one register."""
+    """Return a function that applies `function` to each of the two 16-bit floats in packed operands."""
 
     def packed(*operands: Any) -> Any:
-        low, high = (function(*((a >> shift).astype(np.uint16).view(dtype) for a in operands)) for shift in (0, 16))
-        return high.view(np.uint16).astype(U32) << 16 | low.view(np.uint16)
+        low, high = (function(*(half_at(a, shift, dtype) for a in operands)) for shift in (0, 16))
+        return pack_halves(high, low)
 
     return packed
 
 
-def _finish(m: Modifiers, function: Callable[..., Any]) -> Semantics:
-    """Give NaNs a GPU's bits, and add what `.ftz`, `.sat`, `.relu` and a packed type ask for."""
+def _with_modifiers(m: Modifiers, function: Callable[..., Any]) -> Semantics:
+    """Return the semantics of `function`, with a GPU's NaNs and with `.ftz`, `.sat`, `.relu` or packing applied."""
     flushes = m.take("ftz")
     saturates = m.take("sat")
     is_relu = m.take("relu")
-    if m.opcode not in ("copysign", "min", "max"):  # the first only moves a bit, and the others see to their own
+    if m.opcode not in ("copysign", "min", "max"):  # copysign only moves a bit, and `extreme` handles NaNs itself
         function = with_gpu_nans(function)
 
-    def decorated(*operands: Any) -> Any:
+    def modified(*operands: Any) -> Any:
         result = flush_subnormal(function(*map(flush_subnormal, operands))) if flushes else function(*operands)
         if is_relu:
             return extreme("max", result, result.dtype.type(0), keeps_nan=True)
         return saturate(result) if saturates else result
 
-    whole = decorated if flushes or saturates or is_relu else function
-    if m.type_name.endswith("x2"):
+    whole = modified if flushes or saturates or is_relu else function
+    if m.is_packed:
         whole = on_both_halves(whole, element_type(m))
     return Semantics(whole, (m.type,) * (len(m.operands) - 1), m.type)
 
 
 def _fast_quotient(a: Any, b: Any) -> Any:
-    """`__fdividef` multiplies by 1 / b, which is flushed to zero where b is past 2 ** 126."""
+    """Return `a / b` as `div.approx` does: it multiplies by 1 / b, which is flushed to zero if |b| > 2 ** 126."""
     return where(np.abs(b) > 2.0**126, a * np.copysign(F32.type(0), b), a / b)
 
 
@@ -91,13 +101,14 @@ def _arithmetic(m: Modifiers) -> Semantics:
     dtype = element_type(m)
     mode = m.take(*rounding.MODES) or "rn"
     if m.take("approx", "full") == "approx" and m.opcode == "div":
-        return _finish(m, _fast_quotient)
+        return _with_modifiers(m, _fast_quotient)
     if mode == "rn" and m.opcode in _NEAREST:
-        return _finish(m, _NEAREST[m.opcode])
+        return _with_modifiers(m, _NEAREST[m.opcode])
     if mode == "rn" and dtype == F32:
-        return _finish(m, rounding.single_fma)
+        return _with_modifiers(m, rounding.single_fma)
     if mode == "rn" and dtype != F64:
-        return _finish(m, lambda a, b, c: (a.astype(F64) * b.astype(F64) + c).astype(dtype))  # the product is exact
+        # The product of two 16-bit floats is exact in float64.
+        return _with_modifiers(m, lambda a, b, c: (a.astype(F64) * b.astype(F64) + c).astype(dtype))
     exact = _EXACT[m.opcode]
     on_fractions = _NEAREST.get(m.opcode, lambda a, b, c: a * b + c)
 
@@ -105,30 +116,30 @@ def _arithmetic(m: Modifiers) -> Semantics:
         wide = [a.astype(F64) for a in operands]
         result = exact(*wide)
         if dtype == F64 and m.opcode != "sqrt":
-            result = rounding.mend_overflow(on_fractions, wide, *result)
+            result = rounding.fix_overflow(on_fractions, wide, *result)
         return rounding.round_to(dtype, mode, *result)
 
-    return _finish(m, compute)
+    return _with_modifiers(m, compute)
 
 
 @instruction(*_APPROXIMATE, on="floats")
 def _approximate(m: Modifiers) -> Semantics:
     m.need("approx")
-    return _finish(m, lambda a: _APPROXIMATE[m.opcode](a.astype(F64)).astype(a.dtype))
+    return _with_modifiers(m, lambda a: _APPROXIMATE[m.opcode](a.astype(F64)).astype(a.dtype))
 
 
 @instruction("neg", "abs", "copysign", on="floats")
 def _sign(m: Modifiers) -> Semantics:
     functions: dict[str, Any] = {"neg": operator.neg, "abs": operator.abs, "copysign": lambda a, b: np.copysign(b, a)}
-    return _finish(m, functions[m.opcode])
+    return _with_modifiers(m, functions[m.opcode])
 
 
 @instruction("min", "max", on="floats")
-def _extreme(m: Modifiers) -> Semantics:
+def _min_or_max(m: Modifiers) -> Semantics:
     function = functools.partial(extreme, m.opcode, keeps_nan=bool(m.take("NaN")))
     if len(m.operands) == 4:
-        return _finish(m, lambda a, b, c: function(function(a, b), c))
-    return _finish(m, function)
+        return _with_modifiers(m, lambda a, b, c: function(function(a, b), c))
+    return _with_modifiers(m, function)
 
 
 @instruction("testp", on="floats")

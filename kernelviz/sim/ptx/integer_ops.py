@@ -1,4 +1,4 @@
-"""Integer and bit instructions. They wrap as the hardware does."""
+"""PTX's integer arithmetic, logic and shift instructions. Results wrap around on overflow, as they do on a GPU."""
 
 from __future__ import annotations
 
@@ -25,12 +25,13 @@ from kernelviz.sim.ptx.semantics import (
     unsigned,
 )
 
-_SIGNLESS: dict[str, Any] = {
+_BITWISE_OR_SIGN: dict[str, Any] = {
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
     "not": operator.invert,
     "neg": operator.neg,
+    "abs": OPERATIONS["abs"],
 }
 
 
@@ -39,6 +40,7 @@ def _twice_as_wide(dtype: Type) -> Type:
 
 
 def _high_product(a: Any, b: Any) -> Any:
+    """Return the high half of the full product of `a` and `b`."""
     dtype = a.dtype
     if dtype.itemsize < 8:
         wide = _twice_as_wide(dtype)
@@ -52,11 +54,14 @@ def _high_product(a: Any, b: Any) -> Any:
 
 
 def _with_carry(m: Modifiers, terms: Any, count: int, is_subtraction: bool = False) -> Semantics:
-    """`add.cc`, `addc` and their kin. The carry is an extra last operand and a second result."""
-    dtype = m.type
+    """Return an extended-precision sum or difference, such as `add.cc` or `addc`.
+
+    `terms` turns the first `count` operands into the two numbers to add. The carry flag is read as an extra last
+    operand, and written as a second result.
+    """
     bits = unsigned(m.type)
     takes_carry = m.opcode.endswith("c")
-    gives_carry = m.take("cc")
+    sets_carry = m.take("cc")
 
     def add(*operands: Any) -> Any:
         a, b = (term.view(bits) for term in terms(*operands[:count]))
@@ -64,9 +69,10 @@ def _with_carry(m: Modifiers, terms: Any, count: int, is_subtraction: bool = Fal
         partial = a - b if is_subtraction else a + b
         total = partial - carry if is_subtraction else partial + carry
         carried = (a < b) | (partial < carry) if is_subtraction else (partial < a) | (total < partial)
-        return (total, carried) if gives_carry else total
+        return (total, carried) if sets_carry else total
 
-    return Semantics(add, (dtype,) * count + (PRED,) * takes_carry, bits, PRED if gives_carry else None)
+    sources = (m.type,) * count + ((PRED,) if takes_carry else ())
+    return Semantics(add, sources, bits, PRED if sets_carry else None)
 
 
 @instruction("add", "sub", "addc", "subc", on="integers")
@@ -108,9 +114,9 @@ def _multiply(m: Modifiers) -> Semantics:
 
 
 @instruction("div", "rem", "min", "max", on="integers")
-def _two_of_a_kind(m: Modifiers) -> Semantics:
+def _divide_or_compare(m: Modifiers) -> Semantics:
     functions: dict[str, Any] = {
-        "div": lambda a, b: (a - np.fmod(a, b)) // b,  # C truncates
+        "div": lambda a, b: (a - np.fmod(a, b)) // b,  # PTX rounds towards zero
         "rem": np.fmod,
         "min": np.minimum,
         "max": np.maximum,
@@ -120,10 +126,10 @@ def _two_of_a_kind(m: Modifiers) -> Semantics:
     return Semantics(functions[m.opcode], (m.type, m.type), m.type)
 
 
-@instruction(*_SIGNLESS, "abs", on="integers")
-def _signless(m: Modifiers) -> Semantics:
+@instruction(*_BITWISE_OR_SIGN, on="integers")
+def _bitwise_or_sign(m: Modifiers) -> Semantics:
     dtype = signed(m.type)
-    return Semantics(_SIGNLESS.get(m.opcode, OPERATIONS["abs"]), (dtype,) * (len(m.operands) - 1), dtype)
+    return Semantics(_BITWISE_OR_SIGN[m.opcode], (dtype,) * (len(m.operands) - 1), dtype)
 
 
 @instruction("cnot", on="integers")
@@ -136,26 +142,17 @@ def _absolute_difference(m: Modifiers) -> Semantics:
     return Semantics(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, (m.type,) * 3, m.type)
 
 
-@instruction("dp4a", on="integers")
+@instruction("dp4a", "dp2a", on="integers")
 def _dot_product(m: Modifiers) -> Semantics:
-    def dot(a: Any, b: Any, total: Any) -> Any:
-        for shift in (24, 16, 8, 0):
-            total = total + (a << shift >> 24).view(S32) * (b << shift >> 24).view(S32)
-        return total
-
-    return Semantics(dot, (*(TYPES[name] for name in m.type_names), S32), S32)
-
-
-@instruction("dp2a", on="integers")
-def _two_way_dot_product(m: Modifiers) -> Semantics:
-    """The two halves of the first operand, times the low or the high two bytes of the second."""
-    first_byte = 0 if m.need("lo", "hi") == "lo" else 2
+    """Return the dot product of the first operand's four bytes, or two halves, with as many bytes of the second."""
+    width = 8 if m.opcode == "dp4a" else 16
+    first_byte = 2 if m.opcode == "dp2a" and m.need("lo", "hi") == "hi" else 0
 
     def dot(a: Any, b: Any, total: Any) -> Any:
-        for part in (0, 1):
-            half = a << 16 * (1 - part) >> 16
-            byte = b << 8 * (3 - first_byte - part) >> 24
-            total = total + half.view(S32) * byte.view(S32)
+        for n in range(32 // width):
+            part = a << 32 - width * (n + 1) >> 32 - width
+            byte = b << 24 - 8 * (first_byte + n) >> 24
+            total = total + part.view(S32) * byte.view(S32)
         return total
 
     return Semantics(dot, (*(TYPES[name] for name in m.type_names), S32), S32)
@@ -165,7 +162,8 @@ def _two_way_dot_product(m: Modifiers) -> Semantics:
 def _shift(m: Modifiers) -> Semantics:
     # Like PTX, NumPy shifts everything out when the amount reaches the width.
     dtype, shift = (signed(m.type), operator.lshift) if m.opcode == "shl" else (m.type, operator.rshift)
-    if (amount := m.literal(2)) is not None:
+    amount = m.literal(2)
+    if amount is not None:
         places = dtype.type(min(amount % 2**32, 64))
         return Semantics(lambda a, _: shift(a, places), (dtype, U32), dtype)
     return Semantics(lambda a, b: shift(a, np.minimum(b, 64).astype(dtype)), (dtype, U32), dtype)
@@ -222,6 +220,7 @@ def _reverse_bits(m: Modifiers) -> Semantics:
 
 
 def _field_mask(dtype: Type, length: Any) -> Any:
+    """Return a mask of the lowest `length` bits."""
     return ~(~dtype.type(0) << (length & 0xFF).astype(dtype))
 
 
@@ -263,8 +262,10 @@ def _bit_mask(m: Modifiers) -> Semantics:
 @instruction("fns", on="integers")
 def _find_nth_set(m: Modifiers) -> Semantics:
     def find(mask: int, base: int, offset: int) -> int:
-        places = range(base, 32) if offset > 0 else range(base, -1, -1) if offset < 0 else [base]
-        found = [place for place in places if mask >> place & 1][max(abs(offset), 1) - 1 :]
+        if offset == 0:
+            return base if mask >> base & 1 else -1
+        places = range(base, 32) if offset > 0 else range(base, -1, -1)
+        found = [place for place in places if mask >> place & 1][abs(offset) - 1 :]
         return found[0] if found else -1
 
     return Semantics(lambda a, b, c: np.vectorize(find, otypes=[S32])(a, b & 31, c)[()], (U32, U32, S32), S32)
@@ -286,7 +287,8 @@ def _permute_bytes(m: Modifiers) -> Semantics:
 
 @instruction("lop3", on="integers")
 def _truth_table(m: Modifiers) -> Semantics:
-    if (table := m.literal(4)) is None:
+    table = m.literal(4)
+    if table is None:
         raise Unsupported
 
     def combine(a: Any, b: Any, c: Any, _: Any) -> Any:

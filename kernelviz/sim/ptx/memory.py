@@ -1,4 +1,4 @@
-"""Loads, stores and atomics by address: find the buffer, then hand the access to the machine."""
+"""Run loads, stores, atomics and copies by address: find the buffer that is addressed, then call the machine."""
 
 from __future__ import annotations
 
@@ -18,11 +18,14 @@ from kernelviz.sim.machine.memory import GlobalBuffer, SharedBuffer
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.semantics import S64, Type
 
-_MAX_TEXT = 4096
+_MAX_STRING_BYTES = 4096
 
 
 class AddressSpace:
-    """`ranges` maps each range number to its buffer, or to a function that makes it when it is first used."""
+    """The buffers that one batch of blocks can reach through generic addresses.
+
+    `ranges` maps each range number to its buffer, or to a function that makes the buffer when it is first used.
+    """
 
     def __init__(self, machine: Machine, ranges: dict[int, Any]) -> None:
         self._machine = machine
@@ -31,17 +34,18 @@ class AddressSpace:
     def load(
         self, address: Lanes, dtype: Type, count: int, mask: Mask, line: int, strength: Strength | None
     ) -> list[Lanes]:
-        if count == 1 and (place := self._one_local_place(address, dtype.itemsize)):
+        """Return `count` consecutive elements for each thread. They are undefined where the address is invalid."""
+        if count == 1 and (place := self._uniform_local_address(address, dtype.itemsize)):
             return [place[0].load_at(place[1], dtype, mask, line)]
         result = None
-        for buffer, offset, asking in self.targets(address, dtype.itemsize, "load", mask, line):
-            threads = asking
+        for buffer, offset, addressing in self.targets(address, dtype.itemsize, "load", mask, line):
+            threads = addressing
             if isinstance(buffer, LocalBuffer):
-                if (threads := buffer.aligned(offset, dtype.itemsize * count, "load", asking, line)) is False:
+                if (threads := buffer.aligned(offset, dtype.itemsize * count, "load", addressing, line)) is False:
                     continue
                 values = [buffer.load(offset + n * dtype.itemsize, dtype, threads, line) for n in range(count)]
             else:
-                # Newer PTX loads floats as bits. The buffer's own type lets the table of shuffles show numbers.
+                # Newer PTX loads floats as untyped bits. With the buffer's type, the log of shuffles shows numbers.
                 is_float = buffer.dtype.kind == "f" and buffer.dtype.itemsize == dtype.itemsize
                 values = self._machine.load(
                     buffer, offset, buffer.dtype if is_float else dtype, threads, line, count, strength=strength
@@ -64,7 +68,8 @@ class AddressSpace:
         strength: Strength | None,
         is_alone: bool,
     ) -> None:
-        if len(values) == 1 and (place := self._one_local_place(address, values[0].dtype.itemsize)):
+        """Store consecutive elements for each thread. `is_alone` says that no other threads are still running."""
+        if len(values) == 1 and (place := self._uniform_local_address(address, values[0].dtype.itemsize)):
             place[0].store_at(place[1], values[0], mask, line, is_everyone=is_alone)
             return
         size = values[0].dtype.itemsize
@@ -85,11 +90,12 @@ class AddressSpace:
         scope: Scope,
         is_result_used: bool,
     ) -> Lanes:
+        """Apply an atomic update for each thread, and return the values that were in memory before it."""
         machine = self._machine
         result = machine.from_faulty_load(operands[0].dtype)
         for buffer, offset, threads in self.targets(address, result.dtype.itemsize, "atomic", mask, line):
             if isinstance(buffer, LocalBuffer):
-                text = "uses an atomic on its own local variable. Atomics work only on global and shared memory."
+                text = "uses an atomic on a local variable. Atomics work only on global and shared memory."
                 machine.reporter.add("out-of-bounds", line, machine.batch.first_of(threads), text)
                 continue
             found = machine.atomic(
@@ -99,7 +105,7 @@ class AddressSpace:
         return result
 
     def start_copy(self, to: Lanes, origin: Lanes, size: int, source_size: Lanes, mask: Mask, line: int) -> None:
-        """Start to copy `source_size` bytes, and zeros up to `size`."""
+        """Start a `cp.async` of `source_size` bytes, which fills the rest of its `size` bytes with zeros."""
         machine = self._machine
         sources = []
 
@@ -109,32 +115,32 @@ class AddressSpace:
         nbytes = machine.defined(source_size, mask, "decides what to copy with", line)
         if (too_many := narrowed(mask, nbytes > size)) is not False:
             asked = machine.batch.pick(nbytes, machine.batch.first_of(too_many))
-            report(too_many, f"of {size} bytes with a source size of {asked}. Keep that from 0 to {size}.")
+            report(too_many, f"of {size} bytes with a source size of {asked}. The source size must be 0 to {size}.")
         if (reading := narrowed(mask, nbytes > 0)) is not False:
             for buffer, offset, threads in self.targets(origin, 1, "load", reading, line):
                 if isinstance(buffer, GlobalBuffer):
                     sources.append(Source(buffer, offset, threads, np.minimum(nbytes, size)))
                 else:
-                    report(threads, "whose source is not in global memory. cp.async copies only global to shared.")
+                    report(threads, "whose source is not in global memory. cp.async copies global to shared memory.")
         for buffer, offset, threads in self.targets(to, 1, "store", mask, line):
             if isinstance(buffer, SharedBuffer):
-                own = [s._replace(mask=part) for s in sources if (part := _common(s.mask, threads)) is not False]
+                parts = (source._replace(mask=_intersection(source.mask, threads)) for source in sources)
+                own = [part for part in parts if part.mask is not False]
                 machine.copies.start(buffer, offset, own, size, threads, line)
             else:
-                report(threads, "whose target is not in shared memory. cp.async copies only global to shared.")
+                report(threads, "whose target is not in shared memory. cp.async copies global to shared memory.")
 
     def own_buffers(self, pointer: Lanes, mask: Mask) -> list[LocalBuffer]:
-        """The local variables that `pointer` points into, or none if any thread's points elsewhere."""
+        """Return the local variables that `pointer` points into, or an empty list if any thread points elsewhere."""
         places = addresses.by_range(poison.plain(pointer).astype(S64), mask, self._machine.batch)
         buffers: list[Any] = [self.ranges.get(number) for number, _, _ in places]
         return buffers if all(isinstance(buffer, LocalBuffer) for buffer in buffers) else []
 
     def peek(self, address: int, dtype: Type, place: tuple[int, int]) -> Any:
-        """One thread's view of one value, unchecked and uncounted. Zero outside any buffer."""
-        number = address >> addresses.RANGE_BITS
+        """Return the value that the thread at `place` sees at an address, with no checks. It is 0 outside a buffer."""
         batch = self._machine.batch
+        number, offset = addresses.split(address)
         buffer = self.buffer(number)
-        offset = address - int(addresses.start_of(number))
         if buffer is None or not 0 <= offset <= buffer.nbytes - dtype.itemsize:
             return dtype.type(0)
         if isinstance(buffer, LocalBuffer):
@@ -142,19 +148,21 @@ class AddressSpace:
         return batch.pick(buffer.read(buffer.slots(np.intp(offset // dtype.itemsize), dtype.itemsize), dtype), place)
 
     def peek_text(self, address: int, place: tuple[int, int]) -> str:
+        """Return the null-terminated string that the thread at `place` sees at an address."""
         text = bytearray()
-        while len(text) < _MAX_TEXT and (byte := self.peek(address + len(text), np.dtype(np.uint8), place)):
+        while len(text) < _MAX_STRING_BYTES and (byte := self.peek(address + len(text), np.dtype(np.uint8), place)):
             text.append(byte)
         return text.decode(errors="replace")
 
     def buffer(self, number: int) -> Any:
+        """Return the buffer in range `number`, or None if the range is empty."""
         buffer = self.ranges.get(number)
         if callable(buffer):
             buffer = self.ranges[number] = buffer()
         return buffer
 
-    def _one_local_place(self, address: Lanes, size: int) -> tuple[LocalBuffer, int] | None:
-        """The local variable and the offset, if every thread has that address. Most accesses in `-G` code do."""
+    def _uniform_local_address(self, address: Lanes, size: int) -> tuple[LocalBuffer, int] | None:
+        """Return the local variable and the offset if all threads share that address, as most `-G` accesses do."""
         if type(address) is np.int64:
             number, offset = addresses.split(int(address))
             if type(buffer := self.ranges.get(number)) is LocalBuffer and buffer.is_aligned(offset, size):
@@ -162,13 +170,17 @@ class AddressSpace:
         return None
 
     def targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
-        """Each buffer that is addressed, the position in it (bytes if local, else elements), and the threads."""
+        """Yield each buffer that is addressed, with the offsets into it and the threads that address it.
+
+        Offsets count bytes in a local variable, and elements of `size` bytes elsewhere. Threads whose addresses are
+        undefined, misaligned or in no buffer are reported and left out.
+        """
         machine = self._machine
         address, mask = machine.defined_index(address, mask, "forms an address from", line)
         if mask is False:
             return
         address = address if address.dtype is S64 else address.view(S64)
-        # Nearly always every thread, active or not, is aligned and in one buffer's range. One test shows that.
+        # The fast path: every thread's address, active or not, is aligned and in the range of one buffer.
         number = address.item(0) >> addresses.RANGE_BITS
         offset = address - addresses.start_of(number)
         if not np.count_nonzero(offset & (addresses.PAST_ANY_BUFFER | size - 1)) and (buffer := self.buffer(number)):
@@ -186,13 +198,13 @@ class AddressSpace:
                 machine.reporter.add("out-of-bounds", line, place, text)
             else:
                 aligned = threads
-                if (stray := offset & size - 1).any() and (wrong := both(threads, stray != 0)).any():
+                if (remainder := offset & size - 1).any() and (wrong := both(threads, remainder != 0)).any():
                     machine.reporter.misaligned(buffer, offset, size, op, wrong, line)
                     aligned = both(threads, machine.batch.spread(~wrong))
                 if aligned is threads or aligned.any():
                     yield buffer, offset >> size.bit_length() - 1, aligned
 
 
-def _common(mask: Mask, other: Mask) -> Mask:
-    """The threads that are in both, or False."""
+def _intersection(mask: Mask, other: Mask) -> Mask:
+    """Return the threads that are in both masks, or False if there are none."""
     return mask if other is None else narrowed(mask, other)

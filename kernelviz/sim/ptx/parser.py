@@ -1,4 +1,4 @@
-"""Read PTX text into functions, instructions and variables."""
+"""Parse PTX text into a module of functions, instructions and variables."""
 
 from __future__ import annotations
 
@@ -12,42 +12,75 @@ from kernelviz.errors import SourceError
 
 
 class Literal(NamedTuple):
+    """An immediate operand, as it is written in the PTX."""
+
     text: str
 
 
 class Address(NamedTuple):
+    """An address operand, `[base + offset]`. The base names a register or a variable, and the offset is in bytes."""
+
     base: str | None
     offset: int
 
 
 class Pair(NamedTuple):
-    """Two results, written `a|b`."""
+    """Two destination operands, written `a|b`."""
 
     first: str
     second: str
 
 
-# A string is a register, a symbol or a label; "!" before it negates it. A list is `{a, b}` or `(a, b)`.
+# A string names a register, a symbol or a label, and a leading "!" negates a predicate.
+# A list is a vector, `{a, b}`, or a call's parameters, `(a, b)`.
 Operand: TypeAlias = "str | Literal | Address | Pair | list[Operand]"
 
 
 @dataclass(slots=True)
 class Instruction:
-    opcode: str  # also "label", and "param" for a declaration
+    """One PTX instruction, written `@guard opcode.modifiers operands;`. The destination operand comes first."""
+
+    opcode: str  # "label" for a label, and "param" for the declaration of a parameter
     modifiers: tuple[str, ...]
     operands: list[Operand]
-    line: int  # in the user's source, or 0 where the caller's line stands for it
-    guard: str | None = None
-    column: int = 0  # set only on the first instruction of a statement
-    padding: int = 0  # of a load that copies a struct: bit k is set if its byte k is not data
+    line: int  # in the user's source, or 0 if the calling line is to be reported
+    guard: str | None = None  # the guard predicate
+    column: int = 0  # set only on the first instruction of a source statement
+    padding: int = 0  # for a load that copies a struct, bit k is set if byte k is padding
 
     @property
     def name(self) -> str:
+        """The opcode with its modifiers, such as `ld.global.f32`."""
         return ".".join((self.opcode, *self.modifiers))
+
+    @property
+    def address(self) -> Address:
+        """The address operand of a load or a store."""
+        address = self.operands[0 if self.opcode == "st" else 1]
+        assert isinstance(address, Address)
+        return address
+
+    @property
+    def data(self) -> Operand:
+        """The destination operand of a load, or the source operand of a store."""
+        return self.operands[1 if self.opcode == "st" else 0]
+
+    @property
+    def elements(self) -> list[Operand]:
+        """The elements that a load or a store moves. Only a vector access has more than one."""
+        data = self.data
+        return data if isinstance(data, list) else [data]
+
+    @property
+    def element_bytes(self) -> int:
+        """The size of each element that a load or a store moves."""
+        return type_bits(self.modifiers[-1]) // 8
 
 
 @dataclass(frozen=True)
 class Variable:
+    """A declared variable: `count` elements of a PTX type, in a state space such as "shared"."""
+
     name: str
     space: str
     type: str
@@ -63,20 +96,24 @@ class Variable:
 
 @dataclass
 class Body:
+    """The instructions and declarations of one function."""
+
     instructions: list[Instruction] = field(default_factory=list)
     register_types: dict[str, str] = field(default_factory=dict)
-    variables: dict[str, Variable] = field(default_factory=dict)  # local and param
-    jump_tables: dict[str, list[str]] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)  # in the .local and .param state spaces
+    jump_tables: dict[str, list[str]] = field(default_factory=dict)  # the labels of each `.branchtargets`
 
 
 @dataclass(eq=False)
 class Function:
+    """A kernel (`.entry`) or a device function (`.func`). Its body is parsed when it is first needed."""
+
     name: str
     parameters: list[Variable]
     results: list[Variable]
     text: str
     source_file: str  # the `.file` number of the user's source
-    finish: Callable[[Body], None] | None = None  # changes the body once it has been read
+    finish: Callable[[Body], None] | None = None  # rewrites the body once it has been parsed
 
     @cached_property
     def body(self) -> Body:
@@ -88,11 +125,14 @@ class Function:
 
 @dataclass(eq=False)
 class PtxModule:
+    """Everything that one PTX text defines, by name."""
+
     functions: dict[str, Function]
-    variables: dict[str, Variable]  # global, const and shared
-    sections: dict[str, str]
+    variables: dict[str, Variable]  # in the .global, .const and .shared state spaces
+    sections: dict[str, str]  # the text of each debugging section
 
 
+_IGNORED = re.compile(r'//[^\n]*|\.file\s[^\n]*|\.pragma\s(?!"used_bytes_mask)[^;]*;')
 _DECLARATION = re.compile(
     r"(?P<extern>\.extern\s+)?(?:\.(?:visible|weak|common)\s+)?\.(?P<space>global|const|shared|local|param)\s+"
     r"(?:\.attribute\([^)]*\)\s*|\.align\s+(?P<align>\d+)\s+)*(?:\.v(?P<vector>\d)\s+)?\.(?P<type>\w+)\s+"
@@ -106,21 +146,23 @@ _FUNCTION_HEAD = re.compile(
 _STATEMENT = re.compile(r"\s*(?:(?P<brace>[{}])|(?P<label>[\w$]+)\s*:(?!:)|\.loc\s(?P<loc>[^\n]*)|(?P<rest>[^;]*);)")
 _OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
 _LOCATION = re.compile(r"\s*(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
-# Only inline PTX reaches these, so they sit in small functions. The line that calls one says more than its own.
+# These need inline PTX, so users wrap them in small functions. The line that calls the wrapper is the one to report.
 _WRAPPED = ("ldmatrix", "mma")
 
 
 def type_bits(name: str) -> int:
+    """Return the width in bits of a PTX type, such as "f32" or "f16x2"."""
     found = re.fullmatch(r"[a-z]+(\d+)(x2)?", name)
-    return int(found[1]) * (2 if found[2] else 1) if found else 8
+    if not found:
+        return 8  # a predicate is kept in a byte
+    return int(found[1]) * (2 if found[2] else 1)
 
 
 def parse_ptx(text: str, file_name: str) -> PtxModule:
+    """Return the module that `text` defines. Instructions get their line numbers from the source file `file_name`."""
     files = re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', text)
     source_file = next((number for number, path in files if re.split(r"[/\\]", path)[-1] == file_name), "1")
-    code, *sections = re.split(
-        r"\.section\s+", re.sub(r'//[^\n]*|\.file\s[^\n]*|\.pragma\s(?!"used_bytes_mask)[^;]*;', "", text)
-    )
+    code, *sections = re.split(r"\.section\s+", _IGNORED.sub("", text))
     functions = {}
     for head in _FUNCTION_HEAD.finditer(code):
         if head["end"] == "{":
@@ -139,15 +181,17 @@ def parse_ptx(text: str, file_name: str) -> PtxModule:
 
 
 def _closing_brace(code: str, start: int) -> int:
+    """Return the position of the brace that closes the block whose contents begin at `start`."""
     depth = 1
     for brace in re.compile(r"[{}]").finditer(code, start):
         depth += 1 if brace[0] == "{" else -1
         if not depth:
             return brace.start()
-    raise SourceError("The PTX ends inside a function. Save it again.")
+    raise SourceError("The PTX is cut off in the middle of a function. Save the kernel again.")
 
 
 def _variables(text: str) -> list[Variable]:
+    """Return the variables that are declared in `text`."""
     variables = []
     for found in _DECLARATION.finditer(text):
         count = int(found["vector"] or 1)
@@ -161,19 +205,19 @@ def _variables(text: str) -> list[Variable]:
 
 
 class _BodyReader:
-    """Braces open a scope, so names that are declared inside one get a suffix that makes them unique."""
+    """A parser of one function's body. A name that is declared in a nested `{ }` gets a suffix to make it unique."""
 
     def __init__(self, function: Function) -> None:
         self._function = function
         self._body = Body(variables={v.name: v for v in (*function.parameters, *function.results)})
-        self._scopes: list[tuple[str, dict[str, str]]] = [("", {})]
+        self._scopes: list[tuple[str, dict[str, str]]] = [("", {})]  # each one's suffix and register types
         self._scopes_opened = 0
         self._labels: set[str] = set()
-        self._jumps: list[tuple[Instruction, list[str]]] = []
+        self._jumps: list[tuple[Instruction, list[str]]] = []  # each with the suffixes of the scopes around it
         self._line = self._column = 0
-        self._first_line = self._own_line = 0  # of this function itself, and not of one that is inlined in it
-        self._used_bytes: int | None = None  # of the next load
-        self._user_lines: dict[tuple[str, ...], int] = {}
+        self._first_line = self._own_line = 0  # in this function itself, not in one that is inlined into it
+        self._used_bytes: int | None = None  # a mask of the next load's bytes that are not padding
+        self._user_lines: dict[tuple[str, ...], int] = {}  # the line to report for each `.loc` so far
 
     def read(self) -> Body:
         for found in _STATEMENT.finditer(self._function.text):
@@ -183,29 +227,33 @@ class _BodyReader:
             elif found["brace"]:
                 self._scopes.pop()
             elif found["label"]:
-                self._labels.add(label := found["label"] + self._scopes[-1][0])
+                label = found["label"] + self._scopes[-1][0]
+                self._labels.add(label)
                 self._add("label", (), [label])
             elif found["loc"]:
-                self._locate(found["loc"])
+                self._set_location(found["loc"])
             elif statement := found["rest"].strip():
                 self._statement(statement)
         for jump, suffixes in self._jumps:
-            jump.operands[0] = next(name for s in suffixes if (name := f"{jump.operands[0]}{s}") in self._labels)
+            candidates = (f"{jump.operands[0]}{suffix}" for suffix in suffixes)
+            jump.operands[0] = next(label for label in candidates if label in self._labels)
         return self._body
 
-    def _locate(self, text: str) -> None:
+    def _set_location(self, text: str) -> None:
+        """Update the current line and column from a `.loc` directive: a file number, a line and a column."""
         found = _LOCATION.match(text)
         assert found
         place = found.groups()[:3]
         caller = found.groups()[3:]
-        if place[0] != self._function.source_file:
-            # Debug PTX does not say where a header's code was inlined: it is the line just before.
-            self._line = (
-                self._user_lines.get(caller, self._line) if caller[0] != self._function.source_file else int(caller[1])
-            )
-        elif int(place[1]):
-            self._line = int(place[1])
-            self._column = int(place[2])
+        if place[0] == self._function.source_file:
+            if int(place[1]):
+                self._line = int(place[1])
+                self._column = int(place[2])
+        elif caller[0] == self._function.source_file:
+            self._line = int(caller[1])
+        else:
+            # Debug PTX does not say where a header's code was inlined, so the line just before it is kept.
+            self._line = self._user_lines.get(caller, self._line)
         self._user_lines[place] = self._line
         self._first_line = self._first_line or self._line
         if self._line >= self._first_line:
@@ -241,11 +289,11 @@ class _BodyReader:
         if not found:
             raise SourceError(f"Line {self._line} has inline PTX that cannot be read: {text}")
         opcode, *modifiers = found[2].split(".")
-        guard = found[1] and self._name(found[1])
+        guard = found[1] and self._scoped_name(found[1])
         self._add(opcode, tuple(modifiers), self._operands(found[3]), guard)
         if opcode == "ld" and self._used_bytes is not None:
             load = self._body.instructions[-1]
-            nbytes = len(names_in(load.operands[0])) * type_bits(modifiers[-1]) // 8
+            nbytes = len(names_in(load.data)) * load.element_bytes
             load.padding = ~self._used_bytes & (1 << nbytes) - 1
             self._used_bytes = None
         if opcode == "bra":
@@ -260,13 +308,17 @@ class _BodyReader:
         if text[0] == "[":
             base, *offsets = re.sub(r"\s", "", text[1:-1]).replace("+-", "-").replace("-", "+-").split("+")
             if not re.match(r"[A-Za-z_%$]", base):
-                base, offsets = "", [base, *offsets]
-            return Address(self._name(base) if base else None, sum(int(offset, 0) for offset in offsets if offset))
+                offsets.append(base)
+                base = ""
+            return Address(
+                self._scoped_name(base) if base else None, sum(int(offset, 0) for offset in offsets if offset)
+            )
         if "|" in text:
-            return Pair(*(self._name(part.strip()) for part in text.split("|")))
-        return Literal(text) if text[0] in "-+.0123456789" else self._name(text)
+            return Pair(*(self._scoped_name(part.strip()) for part in text.split("|")))
+        return Literal(text) if text[0] in "-+.0123456789" else self._scoped_name(text)
 
-    def _name(self, text: str) -> str:
+    def _scoped_name(self, text: str) -> str:
+        """Return a name with the suffix of the scope that declares it, and record its type if it is a register."""
         name = text.lstrip("!")
         numbered = name.rstrip("0123456789") + "<>"
         for suffix, declared in reversed(self._scopes):
@@ -278,6 +330,7 @@ class _BodyReader:
 
 
 def names_in(operand: Operand) -> list[str]:
+    """Return the registers, symbols and labels that an operand mentions."""
     match operand:
         case Literal():
             return []
@@ -289,7 +342,7 @@ def names_in(operand: Operand) -> list[str]:
 
 
 def source_name(symbol: str) -> str:
-    """`tile` from `_ZZ6matmulPfE4tile_0`: a mangled name ends with the variable's, after its length."""
+    """Return a variable's name in the source, given its mangled name: `tile` for `_ZZ6matmulPfE4tile_0`."""
     if symbol.startswith("_ZN"):  # in namespaces: `_ZN1q1wE` is q::w
         name = symbol
         rest = symbol[3:]
@@ -297,7 +350,9 @@ def source_name(symbol: str) -> str:
             name = rest[length.end() :][: int(length[1])]
             rest = rest[length.end() + int(length[1]) :]
         return name
-    for found in re.finditer(r"E(\d+)", symbol) if symbol.startswith("_Z") else ():
+    if not symbol.startswith("_Z"):
+        return symbol
+    for found in re.finditer(r"E(\d+)", symbol):  # the variable's name comes last, after its length
         name = symbol[found.end() :][: int(found[1])]
         rest = symbol[found.end() + int(found[1]) :]
         if len(name) == int(found[1]) and re.fullmatch(r"[_\d$]*", rest):

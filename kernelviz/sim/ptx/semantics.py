@@ -1,4 +1,12 @@
-"""The table of instructions that only compute. To add one, write a function under `@instruction("name")`."""
+"""PTX's types and literals, and the table of instructions that only compute a value from their operands.
+
+To add an instruction, write a function under `@instruction("opcode")`. It is called once, when the instruction is
+decoded. It takes the modifiers that it implements, and returns the NumPy function that computes the result:
+
+    @instruction("cnot", on="integers")
+    def _logical_not(m: Modifiers) -> Semantics:
+        return Semantics(lambda a: (a == 0).astype(m.type), (m.type,), m.type)
+"""
 
 from __future__ import annotations
 
@@ -28,12 +36,15 @@ TYPES: dict[str, Type] = {
 
 
 class Unsupported(Exception):
-    """The engine lacks this form of an instruction."""
+    """Raised when decoding meets an instruction, a modifier or an operand that the simulator does not implement."""
 
 
 @dataclass(frozen=True)
 class Semantics:
-    """`function` takes the operands after the first, as `sources`. With `second`, it gives two results."""
+    """What an instruction computes: a function of its source operands, their types, and the result's type.
+
+    If `second` is set, the function returns a pair, and `second` is the type of the second result.
+    """
 
     function: Callable[..., Any]
     sources: tuple[Type, ...]
@@ -42,7 +53,7 @@ class Semantics:
 
 
 class Modifiers:
-    """An instruction's suffixes. Whoever decodes it takes those that it honours; any left over make it unsupported."""
+    """An instruction's modifiers. Its decoder takes each one that it implements, and none may be left over."""
 
     def __init__(self, instruction: Instruction) -> None:
         self.opcode = instruction.opcode
@@ -53,6 +64,7 @@ class Modifiers:
 
     @property
     def type_name(self) -> str:
+        """The instruction's last type modifier, such as "f32". For `cvt`, it is the source type."""
         if not self.type_names:
             raise Unsupported
         return self.type_names[-1]
@@ -65,31 +77,43 @@ class Modifiers:
     def is_float(self) -> bool:
         return self.type_name.startswith(("f", "bf"))
 
+    @property
+    def is_packed(self) -> bool:
+        """Whether the instruction's type holds two 16-bit floats in one register."""
+        return self.type_name.endswith("x2")
+
     def take(self, *options: str) -> str | None:
+        """Remove and return the first modifier that is among `options`, or return None if there is none."""
         found = next((name for name in self.left if name in options), None)
         if found:
             self.left.remove(found)
         return found
 
     def need(self, *options: str) -> str:
-        if not (found := self.take(*options)):
+        """Remove and return the first modifier that is among `options`, or raise Unsupported if there is none."""
+        found = self.take(*options)
+        if not found:
             raise Unsupported
         return found
 
     def literal(self, position: int) -> int | None:
+        """Return the value of the operand at `position` if it is an integer literal, and otherwise None."""
         operand = self.operands[position]
         return integer_literal(operand.text) if isinstance(operand, Literal) else None
 
     def finish(self) -> None:
+        """Raise Unsupported if any modifier has not been taken."""
         if self.left:
             raise Unsupported
 
 
 Builder = Callable[[Modifiers], Semantics]
-_TABLE: dict[tuple[str, bool], Builder] = {}
+_TABLE: dict[tuple[str, bool], Builder] = {}  # by the opcode, and whether the instruction's type is a float
 
 
 def instruction(*opcodes: str, on: str = "integers floats") -> Callable[[Builder], Builder]:
+    """Return a decorator that registers a function for `opcodes`, on integer types, float types or both."""
+
     def register(builder: Builder) -> Builder:
         _TABLE.update({(opcode, kind == "floats"): builder for opcode in opcodes for kind in on.split()})
         return builder
@@ -98,13 +122,15 @@ def instruction(*opcodes: str, on: str = "integers floats") -> Callable[[Builder
 
 
 def semantics_of(modifiers: Modifiers) -> Semantics:
-    if (builder := _TABLE.get((modifiers.opcode, modifiers.is_float))) is None:
+    """Return what an instruction computes, or raise Unsupported if it is not in the table."""
+    builder = _TABLE.get((modifiers.opcode, modifiers.is_float))
+    if builder is None:
         raise Unsupported
     return builder(modifiers)
 
 
 def signed(dtype: Type) -> Type:
-    """Where the sign makes no difference we use signed types, which saves converting between the two."""
+    """Return the signed type of the same size. Using it wherever the sign does not matter saves conversions."""
     return np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
 
 
@@ -114,11 +140,13 @@ def unsigned(dtype: Type) -> Type:
 
 def integer_literal(text: str) -> int:
     digits = text.rstrip("uU")
-    return int(digits, 8) if len(digits) > 1 and digits[0] == "0" and digits.isdigit() else int(digits, 0)
+    is_octal = len(digits) > 1 and digits[0] == "0" and digits.isdigit()
+    return int(digits, 8 if is_octal else 0)
 
 
 def literal_value(text: str, dtype: Type) -> Any:
-    if text[:2].lower() in ("0f", "0d"):
+    """Return a PTX literal as a NumPy scalar of type `dtype`."""
+    if text[:2].lower() in ("0f", "0d"):  # the bits of a float32 or a float64, in hexadecimal
         written = F32 if text[1] in "fF" else F64
         number = unsigned(written).type(int(text[2:], 16)).view(written)
         return number.view(dtype) if dtype.itemsize == written.itemsize else number.astype(dtype)

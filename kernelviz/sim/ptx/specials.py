@@ -1,4 +1,4 @@
-"""The special registers that a kernel can read. Clocks are left out: only a GPU can tell a time."""
+"""PTX's special registers, such as `%tid.x`. The clock registers are left out, because the simulator keeps no time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from kernelviz.sim.ptx import addresses
 _Read = Callable[[Batch, Launch], Any]
 
 
-def _along(axis: int) -> dict[str, _Read]:
+def _registers_of_axis(axis: int) -> dict[str, _Read]:
     name = "xyz"[axis]
     return {
         f"%tid.{name}": lambda batch, _: batch.axes[f"threadIdx.{name}"],
@@ -31,9 +31,9 @@ def _along(axis: int) -> dict[str, _Read]:
 
 
 SPECIAL_REGISTERS: dict[str, _Read] = {
-    **_along(0),
-    **_along(1),
-    **_along(2),
+    **_registers_of_axis(0),
+    **_registers_of_axis(1),
+    **_registers_of_axis(2),
     "WARP_SZ": lambda *_: WARP_SIZE,
     "%laneid": lambda batch, _: batch.lane,
     "%warpid": lambda batch, _: batch.thread // WARP_SIZE,
@@ -47,7 +47,7 @@ SPECIAL_REGISTERS: dict[str, _Read] = {
     "%cluster_ctarank": lambda batch, _: batch.cluster_ranks,
     "%cluster_nctarank": lambda batch, _: batch.cluster_blocks,
     "%is_explicit_cluster": lambda _, launch: launch.cluster != ONE_BLOCK,
-    # The halves of a pointer to a cooperative launch's counter. `grid_sync` leaves nothing that follows it.
+    # These are the halves of a pointer to the grid barrier's counter. It is tested for null, but never dereferenced.
     "%envreg1": lambda *_: 0,
     "%envreg2": lambda _, launch: launch.cooperative,
 }

@@ -1,4 +1,8 @@
-"""What becomes of a value within one function: whether it is used at all, and whether it decides a branch."""
+"""Find out how a function uses its values, without running it.
+
+The simulator needs this to tell a bug from a harmless pattern. For example, a volatile load whose value ends a loop
+is polling a flag, and an atomic whose result is never read does not depend on the order of the threads.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelviz.sim.ptx.flow import Block, Flow, reads_and_writes
-from kernelviz.sim.ptx.parser import Address, Function, Instruction, Literal, type_bits
+from kernelviz.sim.ptx.parser import Function, Instruction, Literal, Operand, names_in
 from kernelviz.sim.ptx.semantics import integer_literal
 
 Fate = typing.Literal["unused", "returned", "used"]
@@ -18,15 +22,34 @@ _ACCESSES = ("ld", "ldu", "st", "atom", "red", "cp")
 
 
 class Deciding(NamedTuple):
-    """What a value decides within its function, and whether its caller gets it too."""
+    """The effect of a value on the control flow of its function, and whether the caller receives it too."""
 
-    ends_loop: bool
-    branches: bool
+    ends_loop: bool  # it reaches a branch that leaves a loop around the instruction that produced it
+    branches: bool  # it reaches the condition of any branch
     is_returned: bool
 
 
+class DefUse:
+    """An index of the instructions that write each register, and of those that read it."""
+
+    def __init__(self, instructions: Iterable[Instruction]) -> None:
+        self.readers: dict[str, list[Instruction]] = defaultdict(list)
+        self.writers: dict[str, list[Instruction]] = defaultdict(list)
+        for instruction in instructions:
+            reads, writes = reads_and_writes(instruction)
+            for name in reads:
+                self.readers[name].append(instruction)
+            for name in writes:
+                self.writers[name].append(instruction)
+
+    def only_writer(self, register: str | None) -> Instruction | None:
+        """Return the instruction that writes a register, or None unless exactly one does."""
+        writers = self.writers.get(register or "", ())
+        return writers[0] if len(writers) == 1 else None
+
+
 class Uses:
-    """Follows registers forwards, without regard to the order of instructions."""
+    """An analysis that traces a function's values forwards to their uses. It ignores the order of instructions."""
 
     def __init__(self, function: Function, flow: Flow) -> None:
         self._results = {variable.name for variable in function.results}
@@ -35,102 +58,128 @@ class Uses:
         self._deciding: dict[tuple[tuple[str, ...], int], Deciding] = {}
 
     def fate_of(self, names: Iterable[str]) -> Fate:
-        """Whether anything but a copy reads these registers, or whether they are only handed to the caller."""
-        if (key := tuple(names)) not in self._fates:
+        """Return whether the values in these registers are used, only returned, or neither. A copy is not a use."""
+        key = tuple(names)
+        if key not in self._fates:
             fate: Fate = "unused"
-            for _, user in self._users(key):
+            for user in self._users(key):
                 if user.opcode not in ("mov", "cvt") and not _moves_parameter(user):
                     fate = "used"
                     break
-                if self._results.intersection(reads_and_writes(user)[1]):
+                if self._sets_result(user):
                     fate = "returned"
             self._fates[key] = fate
         return self._fates[key]
 
     def deciding(self, names: Iterable[str], block: int) -> Deciding:
-        """What the values decide that this block puts in these registers."""
-        if (key := (tuple(names), block)) not in self._deciding:
+        """Return the effect on control flow of the values that basic block `block` puts in these registers."""
+        key = tuple(names), block
+        if key not in self._deciding:
             loops = [loop for loop in self._flow.loops if block in loop]
             users = list(self._users(key[0]))
-            branches = [block for block, user in users if user.opcode in ("bra", "brx")]
+            branches = [self._block_of[id(user)] for user in users if user.opcode in ("bra", "brx")]
             edges = [(branch.number, successor.number) for branch in branches for successor in branch.successors]
             self._deciding[key] = Deciding(
-                any(start in loop and end not in loop for start, end in edges for loop in loops),
-                bool(branches),
-                any(self._results.intersection(reads_and_writes(user)[1]) for _, user in users),
+                ends_loop=any(start in loop and end not in loop for start, end in edges for loop in loops),
+                branches=bool(branches),
+                is_returned=any(map(self._sets_result, users)),
             )
         return self._deciding[key]
 
     def deciding_of(self, load: Instruction) -> Deciding:
-        return self.deciding(reads_and_writes(load)[1], self._block_of[id(load)])
+        """Return the effect on control flow of the values that a load reads."""
+        return self.deciding(reads_and_writes(load)[1], self._block_of[id(load)].number)
 
-    def _users(self, names: Iterable[str]) -> Iterator[tuple[Block, Instruction]]:
-        """The instructions that read these registers, or what is computed from them.
+    def _sets_result(self, instruction: Instruction) -> bool:
+        return not self._results.isdisjoint(reads_and_writes(instruction)[1])
 
-        The trail goes on through a local or shared variable, and ends at any other memory.
+    def _users(self, names: Iterable[str]) -> Iterator[Instruction]:
+        """Yield the instructions that read these registers, or any value that is computed from them.
+
+        A value is traced through a store and a load at a constant offset in a variable, but not through other memory.
         """
         pending = list(names)
         seen = set(pending)
         while pending:
-            for block, user in self._readers.get(pending.pop(), ()):
-                yield block, user
+            for user in self._def_use.readers.get(pending.pop(), ()):
+                yield user
                 computes = user.opcode not in _ACCESSES or _moves_parameter(user)
-                for taker in [user] if computes else self._loads_after(user):
-                    fresh = set(reads_and_writes(taker)[1]) - seen
+                for receiver in [user] if computes else self._loads_after(user):
+                    fresh = set(reads_and_writes(receiver)[1]) - seen
                     seen |= fresh
                     pending += sorted(fresh)
 
     def _loads_after(self, store: Instruction) -> list[Instruction]:
+        """Return the loads that may read what a store writes."""
         places = self._bytes_of(store) if store.opcode == "st" else []
         return [load for place in places for load in self._loads.get(place, ())]
 
     def _bytes_of(self, access: Instruction) -> list[tuple[str, int]]:
-        """The variable and the offset of each byte that a load or a store uses, unless an index chooses them."""
-        address, data = access.operands[:2] if access.opcode == "st" else access.operands[1::-1]
-        assert isinstance(address, Address)
-        base, offset = address
-        while base != "%SP" and len(writers := self._writers.get(base or "", [])) == 1:
-            match writers[0]:
+        """Return the variable and offset of each byte of a load or a store, or nothing unless they are constant."""
+        base, offset = access.address
+        while base != "%SP" and (writer := self._def_use.only_writer(base)):
+            match writer:
                 case Instruction("mov" | "cvt" | "cvta", _, [_, str(base)]):
                     pass
                 case Instruction("add", _, [_, str(base), Literal(text)]):
                     offset += integer_literal(text)
                 case _:
                     return []
-        if not base or (base != "%SP" and base in self._writers):
+        if not base or (base != "%SP" and self._def_use.writers.get(base)):
             return []
-        size = type_bits(access.modifiers[-1]) // 8 * (len(data) if isinstance(data, list) else 1)
-        return [(base, offset + byte) for byte in range(size)]
+        return [(base, offset + byte) for byte in range(access.element_bytes * len(access.elements))]
 
     @cached_property
     def _loads(self) -> dict[tuple[str, int], list[Instruction]]:
         loads = defaultdict(list)
-        for load in (one for block in self._flow.blocks for one in block.instructions if one.opcode == "ld"):
-            for place in () if _moves_parameter(load) else self._bytes_of(load):
-                loads[place].append(load)
+        for block in self._flow.blocks:
+            for instruction in block.instructions:
+                if instruction.opcode == "ld" and not _moves_parameter(instruction):
+                    for place in self._bytes_of(instruction):
+                        loads[place].append(instruction)
         return loads
 
     @cached_property
-    def _writers(self) -> dict[str, list[Instruction]]:
-        writers = defaultdict(list)
-        for instruction in (one for block in self._flow.blocks for one in block.all_instructions):
-            for name in reads_and_writes(instruction)[1]:
-                writers[name].append(instruction)
-        return writers
+    def _def_use(self) -> DefUse:
+        return DefUse(instruction for block in self._flow.blocks for instruction in block.all_instructions)
 
     @cached_property
-    def _block_of(self) -> dict[int, int]:
-        return {id(instruction): block.number for block in self._flow.blocks for instruction in block.instructions}
-
-    @cached_property
-    def _readers(self) -> dict[str, list[tuple[Block, Instruction]]]:
-        readers = defaultdict(list)
-        for block in self._flow.blocks:
-            for instruction in block.all_instructions:
-                for name in reads_and_writes(instruction)[0]:
-                    readers[name].append((block, instruction))
-        return readers
+    def _block_of(self) -> dict[int, Block]:
+        return {id(instruction): block for block in self._flow.blocks for instruction in block.all_instructions}
 
 
 def _moves_parameter(instruction: Instruction) -> bool:
     return instruction.opcode in ("ld", "st") and any(name.startswith("param") for name in instruction.modifiers)
+
+
+def bit_field_clears(instructions: list[Instruction]) -> set[int]:
+    """Return the ids of the `and` instructions that clear a bit field before it is assigned.
+
+    A bit field is assigned by `ld`, `and`, `or` and `st`. That is no bug even if the word is uninitialised.
+    """
+    found: set[int] = set()
+    loaded: dict[str, tuple[Operand, int | None]] = {}  # by register: its address, and the id of any `and`
+    for instruction in instructions:
+        match instruction.opcode, instruction.operands:
+            case "ld", [str(target), address]:
+                loaded[target] = address, None
+            case "and", [str(target), str(source), Literal()] if source in loaded:
+                loaded[target] = loaded[source][0], id(instruction)
+            case "or", [str(target), str(source), _] if source in loaded:
+                loaded[target] = loaded[source]
+            case "st", [address, str(source)] if source in loaded and loaded[source][0] == address:
+                found.add(loaded[source][1] or 0)
+    return found
+
+
+def outer_pointer(store: Instruction, region: list[Instruction]) -> str | None:
+    """Return the register that a generic store's address is an offset from, if `region` does not write it."""
+    if store.opcode != "st" or any(name.startswith(("global", "shared")) for name in store.modifiers):
+        return None
+    name = next(iter(names_in(store.operands[0])), None)
+    for instruction in reversed(region):
+        if name in reads_and_writes(instruction)[1]:
+            if instruction.opcode not in ("add", "mov", "check"):
+                return None
+            name = str(instruction.operands[1])
+    return None if any(name in reads_and_writes(instruction)[1] for instruction in region) else name

@@ -1,4 +1,13 @@
-"""Which struct types are aligned as vectors, and where the source casts to one. Debug information has neither."""
+"""Read from CUDA source how its struct types are aligned, and where it casts a pointer to one.
+
+`whole_vectors.py` needs both facts, and the debugging information has neither. In
+
+    struct __align__(8) Pair { float a, b; };
+    ((Pair*)y)[t] = ((const Pair*)x)[t];
+
+`x` and `y` may be declared as `float*`, yet each is accessed 8 bytes at a time. The source is searched with regular
+expressions and not parsed, so a type is represented by the set of identifiers ("words") in it.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +35,12 @@ _BUILT_IN_BYTES = {
     **dict.fromkeys(("cuComplex", "cuFloatComplex"), 8),
     "cuDoubleComplex": 16,
 }
-_BRACKETS = r"\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
-_ATTRIBUTE = rf"(?:__align__|alignas|__attribute__|__declspec)\s*+{_BRACKETS}"
+_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
+_ATTRIBUTE = rf"(?:__align__|alignas|__attribute__|__declspec)\s*+{_PARENTHESES}"
 _STRUCT = re.compile(
-    rf"\b(?:struct|class|union)\b((?:\s*+(?:{_ATTRIBUTE}|\w++(?:\s*+{_BRACKETS})?)){{0,4}})[^;{{}}()]{{0,200}}+\{{"
+    rf"\b(?:struct|class|union)\b((?:\s*+(?:{_ATTRIBUTE}|\w++(?:\s*+{_PARENTHESES})?)){{0,4}})[^;{{}}()]{{0,200}}+\{{"
 )
-_ALIGNMENT = re.compile(rf"\b(?:__align__|alignas|aligned|align)\s*+({_BRACKETS})")
+_ALIGNMENT = re.compile(rf"\b(?:__align__|alignas|aligned|align)\s*+({_PARENTHESES})")
 _TYPE = r"([\w:\s]{1,200}+(?:<[^;{}=]{0,200}?>[\w:\s]{0,200}+)?)"
 _CAST = re.compile(rf"(?:\(|_cast\s*+<){_TYPE}[*&](?:\s|const|__restrict__)*+[)>](?=([^;=\[{{}}]{{0,200}}+))")
 _ALIAS = re.compile(r"\btypedef\s([^;{}]{1,300}?)\b(\w++)\s*+;|\busing\s++(\w++)\s*+=([^;]{1,300}+);")
@@ -40,25 +49,27 @@ _WORD = re.compile(r"[A-Za-z_]\w*+")
 
 
 class Cast(NamedTuple):
+    """A cast to a pointer or a reference: the identifiers in the type, and those in the expression that is cast."""
+
     type_words: frozenset[str]
     operand_words: frozenset[str]
 
 
 @dataclass(frozen=True)
 class VectorTypes:
-    """What `text`, a source with its headers after it, says about vectors. It is read only when asked."""
+    """The alignments and casts in `text`, which is CUDA source followed by its headers. It is searched lazily."""
 
     text: str = ""
     defines: tuple[tuple[str, str], ...] = ()
 
     def alignment(self, words: Iterable[str], nbytes: int, template_arguments: Iterable[str] = ()) -> int | None:
-        """The alignment of the struct that `words` name, for a copy of `nbytes`. None if they name no such struct.
+        """Return the alignment of the struct that `words` name, for a copy of `nbytes`, or None if they name none.
 
-        It is 1 for a struct that is aligned only as its members are. Where several fit, it is the least.
+        The result is 1 for a struct that declares no alignment. If `words` name several structs, it is the least.
         """
-        names = _reached(words, self._aliases)
+        names = _closure(words, self._aliases)
         if names & self._template_parameters:
-            names |= _reached(template_arguments, self._aliases)
+            names |= _closure(template_arguments, self._aliases)
         found = [self._structs[name] or nbytes & -nbytes for name in names & self._structs.keys()]
         built_in = (_BUILT_IN_BYTES[name] for name in names & _BUILT_IN_BYTES.keys() - self._structs.keys())
         found += [size for size in built_in if nbytes % size == 0]
@@ -67,7 +78,7 @@ class VectorTypes:
         return min(*found, WIDEST_BYTES) if found else None
 
     def casts_on(self, line: int) -> list[Cast]:
-        """The casts to pointers and references in the statements on a line. Line 0 stands for any header."""
+        """Return the casts in the statements on a line. Line 0 means code in a header, and has every cast."""
         return self._casts.get(line, [])
 
     def words_on(self, line: int) -> set[str]:
@@ -77,7 +88,7 @@ class VectorTypes:
         return "".join(self._lines[line - 1 : line])
 
     def shared_type(self, name: str) -> set[str]:
-        """The words in the type of the `__shared__` arrays of this name."""
+        """Return the identifiers in the type of each `__shared__` array that is called `name`."""
         return self._shared_types.get(name, set())
 
     @cached_property
@@ -98,6 +109,7 @@ class VectorTypes:
 
     @cached_property
     def _aliases(self) -> dict[str, set[str]]:
+        """The identifiers that each macro, `typedef` and `using` stands for."""
         aliases = defaultdict(set, {name: _type_words(body) for name, body in self._macros.items() if body[:1] != "("})
         for found in _ALIAS.finditer(self._code):
             aliases[found[2] or found[3]] |= _type_words(found[1] or found[4])
@@ -105,15 +117,14 @@ class VectorTypes:
 
     @cached_property
     def _structs(self) -> dict[str, int | None]:
-        """The declared alignment of each of the source's own structs: 1 if there is none, None if it is its size."""
+        """The declared alignment of each struct in the source: 1 if it declares none, and None if it is its size."""
         code = self._code
         structs = dict[str, int | None]()
         for found in _STRUCT.finditer(code):
             body_end = closing(code, found.end() - 1)
             tail = code[body_end : body_end + 200].partition(";")[0]
-            body = code[found.end() : body_end]
-            first_member = body.partition(";")[0] if "{" not in body.partition(";")[0] else ""
-            attributes = " ".join((found[1], tail, first_member))
+            first_member = code[found.end() : body_end].partition(";")[0]
+            attributes = " ".join((found[1], tail, "" if "{" in first_member else first_member))
             attributes += " ".join(
                 _substituted(self._macros[word], attributes, word)
                 for word in _WORD.findall(attributes)
@@ -121,17 +132,20 @@ class VectorTypes:
             )
             declared = _ALIGNMENT.findall(attributes)
             is_typedef = re.search(r"\btypedef\s*+$", code[max(found.start() - 40, 0) : found.start()])
-            names = _WORD.findall(re.sub(_BRACKETS, " ", found[1]))[-1:]
-            names += _WORD.findall(re.sub(_BRACKETS, " ", tail))[-1:] if is_typedef else []
+            names = _WORD.findall(re.sub(_PARENTHESES, " ", found[1]))[-1:]
+            if is_typedef:
+                names += _WORD.findall(re.sub(_PARENTHESES, " ", tail))[-1:]
             for name in names:
                 structs[name] = self._declared_alignment(declared[-1]) if declared else structs.get(name, 1)
         return structs
 
     def _declared_alignment(self, text: str) -> int | None:
+        """Return the value of the argument of `__align__` or `alignas`, or None if it is taken as the struct's size."""
         with contextlib.suppress(ValueError, KeyError, ZeroDivisionError):
             macros = {**integer_macros(self.text), **dict(self.defines)}
             return c_arithmetic.evaluate(c_arithmetic.expand_macros(text, macros), {}) or 1
-        if not (one_type := re.fullmatch(r"\(\s*+(?:(?:sizeof|alignof)\s*+\()?\s*+(\w++)[\s)]*+", text)):
+        one_type = re.fullmatch(r"\(\s*+(?:(?:sizeof|alignof)\s*+\()?\s*+(\w++)[\s)]*+", text)
+        if not one_type:
             return None  # such as `sizeof(T) * N`
         if one_type[1] in self._template_parameters or one_type[1] in _ELEMENT_BYTES:
             return _ELEMENT_BYTES.get(one_type[1], 1)
@@ -147,11 +161,13 @@ class VectorTypes:
             found = list(_casts_in(statement))
             for word in (word for word in _WORD.finditer(statement) if word[0] in uses):
                 arguments = frozenset(_WORD.findall(re.split(r"[=\[]", statement[word.end() :][:200])[0]))
-                inner = (cast for name in _reached([word[0]], uses) for cast in in_macros.get(name, ()))
+                inner = (cast for name in _closure([word[0]], uses) for cast in in_macros.get(name, ()))
                 found += [Cast(cast.type_words | arguments, cast.operand_words | arguments) for cast in inner]
             last = line + statement.count("\n")
-            for number in (0, *range(last - statement.lstrip().count("\n"), last + 1)) if found else ():
-                casts[number] += found
+            if found:
+                first = last - statement.lstrip().count("\n")
+                for number in (0, *range(first, last + 1)):
+                    casts[number] += found
             line = last
         return casts
 
@@ -171,11 +187,12 @@ def _casts_in(code: str) -> Iterator[Cast]:
 
 
 def _type_words(text: str) -> set[str]:
-    """The words of a type, without those of its template arguments."""
+    """Return the identifiers in a type, without those in its template arguments."""
     return set(_WORD.findall(re.sub(r"<.*>", " ", text, flags=re.S)))
 
 
-def _reached(words: Iterable[str], uses: dict[str, set[str]]) -> set[str]:
+def _closure(words: Iterable[str], uses: dict[str, set[str]]) -> set[str]:
+    """Return `words` and every word that they lead to through `uses`, directly or indirectly."""
     found = set(words)
     pending = list(found)
     while pending:
@@ -186,7 +203,7 @@ def _reached(words: Iterable[str], uses: dict[str, set[str]]) -> set[str]:
 
 
 def _substituted(body: str, text: str, name: str) -> str:
-    """A macro's body, with the argument that `text` gives it if it has one parameter."""
+    """Return the body of macro `name`. If it has one parameter, the argument that `text` passes is substituted."""
     head = re.match(r"\(\s*+(\w++)\s*+\)", body)
-    call = re.search(rf"\b{name}\s*+({_BRACKETS})", text)
+    call = re.search(rf"\b{name}\s*+({_PARENTHESES})", text)
     return re.sub(rf"\b{head[1]}\b", lambda _: call[1], body[head.end() :]) if head and call else body

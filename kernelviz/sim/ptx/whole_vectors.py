@@ -1,7 +1,14 @@
-"""Join the loads and stores into which `-G` splits one copy of a vector, such as a `float2` or eight halves.
+"""Join the scalar loads or stores into which `-G` splits one vector access.
 
-Such a copy is a run of adjacent loads, or of stores, mostly from the last element down. A struct of two floats
-looks the same, so the type decides: only what it aligns to 8 bytes, say, is one access of 8 bytes.
+Debug PTX copies a `float2` one element at a time, where a GPU's optimised code makes one access of 8 bytes. The
+counters and the alignment check need that one access:
+
+    ld.f32 %f2, [%rd1+4];      ->    ld.f32 {%f1, %f2}, [%rd1];
+    ld.f32 %f1, [%rd1];
+
+Two questions decide it. Does a run of adjacent accesses copy one object, or does the source name the members one by
+one? And how is the object's type aligned? A plain struct of two floats has the same PTX as a `float2`, but is aligned
+to only 4 bytes, so it stays two accesses. The type comes from the debugging information and from `vector_types.py`.
 """
 
 from __future__ import annotations
@@ -9,23 +16,22 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kernelviz.sim.ptx.debug_info import CType, DebugInfo, Field
-from kernelviz.sim.ptx.flow import reads_and_writes
-from kernelviz.sim.ptx.parser import Address, Body, Instruction, Literal, Operand, names_in, source_name, type_bits
+from kernelviz.sim.ptx.parser import Address, Body, Instruction, Literal, Operand, names_in, source_name
 from kernelviz.sim.ptx.semantics import integer_literal
+from kernelviz.sim.ptx.uses import DefUse
 from kernelviz.sim.ptx.vector_types import VectorTypes
 
 _SPACES = ("global", "shared", "local", "const")
 _MEMBER_ASSIGNMENT = re.compile(r"(?:\.|->)\s*+[xyzw]\s*+=(?!=)")
 
 
-class _Place(NamedTuple):
-    """An address, as an offset into what a variable is or points to. A shared array has a name and no type."""
+class _Pointee(NamedTuple):
+    """What an address points to: a byte offset into a variable, or into a pointer's target. The type may be unknown."""
 
     variable: str
     type: CType | None
@@ -33,8 +39,8 @@ class _Place(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Run:
-    """Adjacent loads or stores of one statement, by their offsets from one base."""
+class _AccessRun:
+    """Consecutive loads, or stores, of one source statement, by their byte offsets from one base register."""
 
     accesses: dict[int, Instruction]
 
@@ -44,10 +50,11 @@ class _Run:
 
     @property
     def nbytes(self) -> int:
-        return max(self.accesses) + _size(self.accesses[max(self.accesses)]) - min(self.accesses)
+        return max(self.accesses) + self.accesses[max(self.accesses)].element_bytes - min(self.accesses)
 
     @property
     def is_descending(self) -> bool:
+        """Whether any access is at a lower offset than the one before. Copies mostly go from the last element down."""
         return any(earlier > later for earlier, later in itertools.pairwise(self.accesses))
 
 
@@ -55,181 +62,166 @@ def join_vectors(function: str, body: Body, debug: DebugInfo, types: VectorTypes
     """Replace the elements of each vector access in `body` by one instruction, whose operand lists them."""
     if sum(map(_is_plain_access, body.instructions)) < 2:
         return
-    replaced = _Joiner(function, body, debug, types).replacements()
-    body.instructions = [kept for i in body.instructions if (kept := replaced.get(id(i), i))]
-
-
-def _address(access: Instruction) -> Address:
-    address = access.operands[access.opcode == "ld"]
-    assert isinstance(address, Address)
-    return address
-
-
-def _data(access: Instruction) -> Operand:
-    return access.operands[access.opcode == "st"]
-
-
-def _size(access: Instruction) -> int:
-    return type_bits(access.modifiers[-1]) // 8
+    replaced = _VectorJoiner(function, body, debug, types).replacements()
+    kept = (replaced.get(id(instruction), instruction) for instruction in body.instructions)
+    body.instructions = [instruction for instruction in kept if instruction]
 
 
 def _is_plain_access(instruction: Instruction) -> bool:
+    """Return whether an instruction is an unguarded load or store, with only a state space and a type."""
     if instruction.opcode not in ("ld", "st") or instruction.guard:
         return False
     return all(name in _SPACES for name in instruction.modifiers[:-1])
 
 
-class _Joiner:
+class _VectorJoiner:
+    """The analysis of one function that finds its vector accesses."""
+
     def __init__(self, function: str, body: Body, debug: DebugInfo, types: VectorTypes) -> None:
         self._function = function
         self._body = body
         self._debug = debug
         self._types = types
-        self._writers: dict[str, list[Instruction]] = defaultdict(list)
-        self._readers: dict[str, list[Instruction]] = defaultdict(list)
-        for instruction in body.instructions:
-            reads, writes = reads_and_writes(instruction)
-            for name in reads:
-                self._readers[name].append(instruction)
-            for name in writes if instruction.opcode != "label" else ():
-                self._writers[name].append(instruction)
+        self._def_use = DefUse(body.instructions)
         self._runs = [run for run in self._find_runs() if len(run.accesses) > 1]
         self._run_of = {id(access): run for run in self._runs for access in run.accesses.values()}
-        self._places = functools.cache(self._find_places)
+        self._pointees = functools.cache(self._find_pointees)
 
     def replacements(self) -> dict[int, Instruction | None]:
-        """What stands for each element's instruction, by its id."""
+        """Return what replaces each element's instruction, by its id: a vector access, or None to delete it."""
         replaced: dict[int, Instruction | None] = {}
         for run in filter(self._is_one_copy, self._runs):
-            width = self._width(run)
+            width = self._access_bytes(run)
             first = min(run.accesses)
-            for start in range(first, first + run.nbytes, width) if width > 1 else ():
+            for start in range(first, first + run.nbytes, width):
                 parts = [run.accesses[at] for at in range(start, start + width) if at in run.accesses]
-                if len(parts) > 1 and all(_size(part) * len(parts) == width for part in parts):
+                if len(parts) > 1 and all(part.element_bytes * len(parts) == width for part in parts):
                     replaced |= dict.fromkeys(map(id, parts))
                     replaced[id(parts[0])] = _joined(parts)
         return replaced
 
-    # The shape of a copy.
+    # Which runs copy a whole object.
 
-    def _find_runs(self) -> Iterator[_Run]:
-        run = _Run({})
+    def _find_runs(self) -> Iterator[_AccessRun]:
+        run = _AccessRun({})
         key = None
         resumes = False
         for instruction in self._body.instructions:
             if _is_plain_access(instruction):
-                base, offset = self._resolved(_address(instruction))
+                base, offset = self._resolved(instruction.address)
                 own_key = instruction.opcode, base, instruction.line
                 if own_key != key or offset in run.accesses or (instruction.column and not resumes):
                     yield run
-                    run = _Run({})
+                    run = _AccessRun({})
                     key = own_key
                 run.accesses[offset] = instruction
                 resumes = False
             elif key and instruction.line != key[-1] and self._may_be_inside_a_copy(instruction):
-                resumes = True  # a constant keeps the line that first used it
+                resumes = True  # a constant has the line that first used it, so it does not end the statement
             elif instruction.column or not self._may_be_inside_a_copy(instruction):
                 key = None
         yield run
 
     def _may_be_inside_a_copy(self, instruction: Instruction) -> bool:
-        """Whether it is a debugger's label, or only prepares an element's address or a constant to store."""
+        """Return whether an instruction is a debugging label, or only prepares an address or a constant to store."""
         if instruction.opcode == "label":
             return str(instruction.operands[0]).startswith("$L__tmp")
         return instruction.opcode in ("add", "mov") and isinstance(instruction.operands[-1], Literal)
 
-    def _only_writer(self, register: str | None) -> Instruction | None:
-        writers = self._writers.get(register or "", [])
-        return writers[0] if len(writers) == 1 else None
-
     def _resolved(self, address: Address) -> Address:
-        """The same address, from the register that it is a constant distance from."""
-        match self._only_writer(address.base):
-            case Instruction("add", _, [_, str(base), Literal(text)]) if self._only_writer(base):
+        """Return an address with the constant additions that produced its base folded into its offset."""
+        match self._def_use.only_writer(address.base):
+            case Instruction("add", _, [_, str(base), Literal(text)]) if self._def_use.only_writer(base):
                 return self._resolved(Address(base, address.offset + integer_literal(text)))
         return address
 
-    def _is_one_copy(self, run: _Run) -> bool:
-        """Whether the run moves a whole object, and not members that the source names one by one."""
+    def _is_one_copy(self, run: _AccessRun) -> bool:
+        """Return whether a run moves a whole object, and not members that the source names one by one."""
         line = run.first.line
         if run.first.opcode == "st":
             names_members = len(_MEMBER_ASSIGNMENT.findall(self._types.line_text(line))) >= len(run.accesses)
-            return self._stores_at_once(run) and (bool(self._other_ends(run)) or not names_members)
-        loaded = [str(_data(load)) for load in run.accesses.values()]
+            return self._stores_whole_object(run) and (bool(self._other_ends(run)) or not names_members)
+        loaded = [str(load.data) for load in run.accesses.values()]
         return not any(name in self._variables for name in loaded) and all(
-            self._takes_whole(reader) for name in loaded for reader in self._readers[name]
+            self._only_passes_on(reader) for name in loaded for reader in self._def_use.readers[name]
         )
 
-    def _takes_whole(self, reader: Instruction) -> bool:
+    def _only_passes_on(self, reader: Instruction) -> bool:
+        """Return whether an instruction only passes a loaded element on, as a part of the whole object."""
         if reader.opcode != "st" or "param" in reader.modifiers:
             return reader.opcode in ("st", "mov", "prmt", "cvt") and not _converts_a_number(reader)
-        return id(reader) in self._run_of and self._stores_at_once(self._run_of[id(reader)])
+        return id(reader) in self._run_of and self._stores_whole_object(self._run_of[id(reader)])
 
-    def _stores_at_once(self, run: _Run) -> bool:
-        """Stores to a constant offset may go in any order. Then it tells that their values arrived together."""
-        sources = {self._source_of(str(_data(store))) for store in run.accesses.values()}
+    def _stores_whole_object(self, run: _AccessRun) -> bool:
+        """Return whether a run of stores is in descending order, or stores values that were all loaded together."""
+        sources = {self._source_of(str(store.data)) for store in run.accesses.values()}
         may_be_memcpy = not run.first.line or "memcpy" in self._types.line_text(run.first.line)
         return run.is_descending or (len(sources) == 1 and None not in sources and not may_be_memcpy)
 
     def _source_of(self, register: str) -> int | None:
-        """The id of the run of loads, or of the one load of a parameter, that fills an unnamed register."""
-        source = self._run_of.get(id(self._only_writer(register))) or self._parameter_load(register)
+        """Return the id of the run of loads, or of the parameter load, that fills a temporary register."""
+        source = self._run_of.get(id(self._def_use.only_writer(register))) or self._parameter_load(register)
         return id(source) if source and register not in self._variables else None
 
-    def _other_ends(self, run: _Run) -> list[_Run]:
-        """The runs that store what this one loads, or that load what it stores."""
-        neighbours = self._readers if run.first.opcode == "ld" else self._writers
-        found = (other for name in names_in(_data(run.first)) for other in neighbours[name])
+    def _other_ends(self, run: _AccessRun) -> list[_AccessRun]:
+        """Return the runs that store what `run` loads, or that load what it stores."""
+        neighbours = self._def_use.readers if run.first.opcode == "ld" else self._def_use.writers
+        found = (other for name in names_in(run.first.data) for other in neighbours[name])
         return [self._run_of[id(other)] for other in found if id(other) in self._run_of]
 
-    # The type of a copy.
+    # How the copied type is aligned.
 
-    def _width(self, run: _Run) -> int:
-        """The bytes in one access. Both ends of a copy have one type, so either can tell."""
+    def _access_bytes(self, run: _AccessRun) -> int:
+        """Return the size of each vector access in a run. Both ends of a copy have one type, so either can tell."""
         for end in (run, *self._other_ends(run)):
             if alignment := self._own_alignment(end):
                 return alignment
         line = run.first.line
-        made = [word.removeprefix("make_") for word in self._types.words_on(line) if word.startswith("make_")]
-        is_known = self._places_of(_address(run.first))
-        cast = [] if is_known else [word for cast in self._types.casts_on(line) for word in cast.type_words]
-        is_result = run.first.opcode == "st" and self._parameter_load(_data(run.first))
-        return self._named_alignment([*cast, *(made if is_result else ())], run.nbytes) or 1
+        words: list[str] = []
+        if not self._pointees_at(run.first.address):
+            words += [word for cast in self._types.casts_on(line) for word in cast.type_words]
+        if run.first.opcode == "st" and self._parameter_load(run.first.data):  # the result of `make_float2`, perhaps
+            words += [word.removeprefix("make_") for word in self._types.words_on(line) if word.startswith("make_")]
+        return self._named_alignment(words, run.nbytes) or 1
 
     def _parameter_load(self, data: Operand) -> Instruction | None:
-        """The instruction that takes `data` from a call's result or from a parameter, if it comes from one."""
-        writer = self._only_writer(str(data))
+        """Return the instruction that loads `data` from a parameter or from a call's result, if there is one."""
+        writer = self._def_use.only_writer(str(data))
         if writer and writer.opcode in ("mov", "cvt", "prmt"):
             return self._parameter_load(writer.operands[1])
         return writer if writer and "param" in writer.modifiers else None
 
-    def _own_alignment(self, run: _Run) -> int | None:
-        places = self._places_of(_address(run.first))
+    def _own_alignment(self, run: _AccessRun) -> int | None:
+        """Return the alignment of the type that a run's pointer is cast to or declared with, if that is known."""
+        pointees = self._pointees_at(run.first.address)
         nbytes = run.nbytes
-        variables = {place.variable for place in places}
+        variables = {pointee.variable for pointee in pointees}
         casts = [cast for cast in self._types.casts_on(run.first.line) if cast.operand_words & variables]
         if alignment := self._named_alignment([word for cast in casts for word in cast.type_words], nbytes):
             return alignment
         found = [
-            self._struct_alignment(place.type, place.offset, nbytes)
-            if place.type
-            else self._named_alignment(list(self._types.shared_type(place.variable)), nbytes)
-            for place in places
+            self._struct_alignment(pointee.type, pointee.offset, nbytes)
+            if pointee.type
+            else self._named_alignment(list(self._types.shared_type(pointee.variable)), nbytes)
+            for pointee in pointees
         ]
         return min(filter(None, found), default=None)
 
     def _named_alignment(self, words: list[str], nbytes: int) -> int | None:
+        """Return the alignment of the struct that `words` name, given this function's template arguments."""
         arguments = re.findall(r"\w+", self._debug.function_name(self._function).partition("<")[2])
         return self._types.alignment(words, nbytes, arguments) if words else None
 
     def _struct_alignment(self, outer: CType, offset: int, nbytes: int) -> int | None:
-        """The alignment of the largest struct that starts `offset` bytes into `outer` and that the copy covers."""
+        """Return the alignment of the largest struct that starts `offset` bytes into `outer` and is copied whole."""
         if not outer.fields:
             return None
         size = outer.dtype.itemsize
         offset %= size
-        if offset == 0 and size - (alignment := self._alignment_of(outer)) < nbytes:
-            return alignment
+        if offset == 0:
+            alignment = self._alignment_of(outer)
+            if size - alignment < nbytes:  # a copy may leave out the padding at the end
+                return alignment
         member = _member_at(outer, offset)
         return member and self._struct_alignment(member.type, offset - member.offset, nbytes)
 
@@ -243,35 +235,36 @@ class _Joiner:
     def _variables(self) -> dict[str, list[Field]]:
         return self._debug.register_variables(self._function)
 
-    def _places_of(self, address: Address) -> list[_Place]:
+    def _pointees_at(self, address: Address) -> list[_Pointee]:
         if address.base == "%SP":
             depot = next(name for name in self._body.variables if name.startswith("__local_depot"))
             return [
-                _Place(field.name, field.type, address.offset - field.offset)
+                _Pointee(field.name, field.type, address.offset - field.offset)
                 for field in self._debug.variables_in(depot)
                 if 0 <= address.offset - field.offset < field.type.nbytes
             ]
-        return [place._replace(offset=place.offset + address.offset) for place in self._places(address.base or "")]
+        pointees = self._pointees(address.base or "")
+        return [pointee._replace(offset=pointee.offset + address.offset) for pointee in pointees]
 
-    def _find_places(self, name: str) -> list[_Place]:
-        """What a register or a symbol points into. An index is taken to be 0, since every element is alike."""
+    def _find_pointees(self, name: str) -> list[_Pointee]:
+        """Return what a register or a symbol points into. An index counts as 0, since all elements have one type."""
         if pointers := [field for field in self._variables.get(name, ()) if field.type.target]:
-            return [_Place(field.name, field.type.target, 0) for field in pointers]
+            return [_Pointee(field.name, field.type.target, 0) for field in pointers]
         if name not in self._body.register_types:
-            declared = [_Place(source_name(field.name), field.type, 0) for field in self._debug.variables_in(name)]
-            return declared or ([_Place(source_name(name), None, 0)] if re.match(r"[A-Za-z_]", name) else [])
-        match self._only_writer(name):
+            declared = [_Pointee(source_name(field.name), field.type, 0) for field in self._debug.variables_in(name)]
+            return declared or ([_Pointee(source_name(name), None, 0)] if re.match(r"[A-Za-z_]", name) else [])
+        match self._def_use.only_writer(name):
             case Instruction("add", _, [_, str(base), Literal(text)]):
-                return self._places_of(Address(base, integer_literal(text)))
+                return self._pointees_at(Address(base, integer_literal(text)))
             case Instruction("add" | "mov" | "cvt" | "cvta", _, [_, str(base), *_]):
-                return self._places(base)
+                return self._pointees(base)
             case Instruction("ld", modifiers, [_, Address() as address]) if "param" not in modifiers:
-                return [found for place in self._places_of(address) for found in _pointed_at(place)]
+                return [found for pointee in self._pointees_at(address) for found in _dereference(pointee)]
         return []
 
 
 def _converts_a_number(instruction: Instruction) -> bool:
-    """Narrow elements are widened, as bits, on their way into a parameter. Any other conversion is arithmetic."""
+    """Return whether an instruction converts a value. An unsigned `cvt` only widens bits to fill a parameter."""
     return instruction.opcode == "cvt" and any(name[0] != "u" for name in instruction.modifiers)
 
 
@@ -279,22 +272,23 @@ def _member_at(struct: CType, offset: int) -> Field | None:
     return next((field for field in struct.fields if 0 <= offset - field.offset < field.type.nbytes), None)
 
 
-def _pointed_at(place: _Place) -> list[_Place]:
-    """What the pointer that is stored at `place` points to."""
-    variable, c_type, offset = place
-    while c_type and (member := _member_at(c_type, offset := offset % c_type.dtype.itemsize)):
+def _dereference(pointee: _Pointee) -> list[_Pointee]:
+    """Return the target of the pointer that is stored at `pointee`, or an empty list if no pointer is there."""
+    variable, c_type, offset = pointee
+    while c_type and (member := _member_at(c_type, offset % c_type.dtype.itemsize)):
         variable = member.name
+        offset = offset % c_type.dtype.itemsize - member.offset
         c_type = member.type
-        offset = offset - member.offset
-    return [_Place(variable, c_type.target, 0)] if c_type and c_type.target else []
+    return [_Pointee(variable, c_type.target, 0)] if c_type and c_type.target else []
 
 
 def _joined(parts: list[Instruction]) -> Instruction:
+    """Return the one vector access that does the work of the scalar accesses in `parts`."""
     first = parts[0]
-    data = [_data(part) for part in parts]
-    operands: list[Operand] = [data, _address(first)] if first.opcode == "ld" else [_address(first), data]
+    data = [part.data for part in parts]
+    operands: list[Operand] = [data, first.address] if first.opcode == "ld" else [first.address, data]
     is_one_type = all(part.modifiers == first.modifiers for part in parts)
-    modifiers = first.modifiers if is_one_type else (*first.modifiers[:-1], f"b{8 * _size(first)}")
+    modifiers = first.modifiers if is_one_type else (*first.modifiers[:-1], f"b{8 * first.element_bytes}")
     column = max(part.column for part in parts)
-    padding = sum(part.padding << number * _size(first) for number, part in enumerate(parts))
+    padding = sum(part.padding << number * first.element_bytes for number, part in enumerate(parts))
     return replace(first, modifiers=modifiers, operands=operands, column=column, padding=padding)

@@ -1,3 +1,5 @@
+"""Each kernel of the corpus computes what NumPy does, from debug PTX, from optimised PTX and on a GPU."""
+
 import numpy as np
 import pytest
 from corpus import CASES
@@ -6,7 +8,7 @@ import kernelviz as kv
 
 pytestmark = pytest.mark.nvrtc
 
-# Newer targets have other instructions for these, and other forms of the old ones.
+# For newer GPUs, these kernels compile to new instructions, or to new forms of old ones.
 FOR_NEWER_TARGETS = [
     *("atomics_float", "bfloat16_axpy", "half_pairs", "half_scalar", "math_float", "matmul_registers"),
     *("reduce_tiles", "narrow_integers", "struct_particles", "atomic_ref", "pixels", "switch_cases"),

@@ -1,4 +1,4 @@
-"""Single PTX instructions against their definitions, in Python's exact integers and fractions."""
+"""Check single PTX instructions against their definitions, which are computed in Python's exact arithmetic."""
 
 import itertools
 import math
@@ -16,10 +16,11 @@ C_TYPES = {"u4": ("unsigned", "r"), "u8": ("unsigned long long", "l"), "f4": ("f
 
 
 def execute(text, result_type, *columns):
-    """Run `text`, in which %0 is the result, once for each row of `columns`."""
+    """Run the PTX in `text` once for each row of `columns`, and return the values that it writes to %0."""
     types = [C_TYPES[dtype] for dtype in (result_type, *(column.dtype.str[1:] for column in columns))]
     parameters = ", ".join(f"{ctype}* p{n}" for n, (ctype, _) in enumerate(types))
-    result, *inputs = (f'"{"=" * (n == 0)}{letter}"(p{n}[blockIdx.x])' for n, (_, letter) in enumerate(types))
+    result = f'"={types[0][1]}"(p0[blockIdx.x])'
+    inputs = (f'"{letter}"(p{n}[blockIdx.x])' for n, (_, letter) in enumerate(types[1:], 1))
     source = f'__global__ void one({parameters}) {{ asm("{{ {text}; }}" : {result} : {", ".join(inputs)}); }}'
     out = np.zeros(len(columns[0]), result_type)
     kv.from_cuda(source, grid=len(out), block=1).simulate(out, *columns)
@@ -51,7 +52,9 @@ def permute(a, b, selectors):
     return sum((255 * (byte >> 7) if is_sign else byte) << 8 * n for n, (byte, is_sign) in enumerate(picked))
 
 
-W, L, P = ("u4", integers(32)), ("u8", integers(64)), ("u4", [0, 1, 5, 24, 31, 32, 33, 63, 64, 200, 255])
+W = ("u4", integers(32))  # words
+L = ("u8", integers(64))  # long words
+P = ("u4", [0, 1, 5, 24, 31, 32, 33, 63, 64, 200, 255])  # bit positions and lengths
 INTEGER = [
     ("mul.hi.s32 %0, %1, %2", "u4", [W, W], lambda a, b: signed(a) * signed(b) >> 32),
     ("mul.hi.u32 %0, %1, %2", "u4", [W, W], lambda a, b: a * b >> 32),
@@ -97,6 +100,7 @@ def test_integers(text, result, operands, define):
 
 
 def rounded(exact, dtype, mode):
+    """Return the fraction `exact`, rounded to the float type `dtype` in a PTX rounding mode."""
     info = np.finfo(dtype)
     exponent = exact.numerator.bit_length() - exact.denominator.bit_length() + 1
     exponent -= Fraction(2) ** (exponent - 1) > abs(exact)
@@ -117,7 +121,8 @@ every_mode = pytest.mark.parametrize("mode", TO_WHOLE)
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("name", ARITHMETIC)
 def test_rounding(name, dtype, mode):
-    info, count = np.finfo(dtype), 3 if name == "fma" else 2
+    info = np.finfo(dtype)
+    count = 3 if name == "fma" else 2
     values = [1, -1, 3, 0.1, -1 / 3, 1 + info.eps, 1 - info.eps, info.eps / 2, 1 + 2**-12, 1e-30, -1e30, info.max]
     columns = [np.array(column, dtype) for column in zip(*itertools.product(values, repeat=count), strict=True)]
     operands = ", ".join(f"%{n}" for n in range(count + 1))

@@ -1,4 +1,4 @@
-"""Tensor-core instructions in CUDA source. The layouts here are written out from the PTX manual's formulas."""
+"""Tensor-core instructions in CUDA source. The expected fragment layouts come from the formulas in the PTX ISA."""
 
 import ml_dtypes
 import numpy as np
@@ -41,7 +41,7 @@ def whole_numbers(shape, element, seed):
 
 
 def documented(m, k, size):
-    """The (rows, columns) that each lane holds of A, B and C, for inputs of `size` bytes."""
+    """Return the rows and columns of A, B and C that each lane holds, for input elements of `size` bytes."""
     a, b, c = np.arange(m * k // 32), np.arange(k // 4), np.arange(m // 4)
     of_c = GROUP + 8 * (c >> 1), 2 * MEMBER + (c & 1)
     if size == 2:

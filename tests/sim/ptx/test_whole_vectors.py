@@ -1,4 +1,4 @@
-"""A vector access is one access on every engine and build, and what the source moves by members is not."""
+"""A vector copy counts as one access in every engine and build, and a copy member by member counts as several."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ __device__ float add(float a, float b) { return a + b; }
 template <typename T> __device__ void copy(const float* x, float* y, int t) { ((T*)y)[t] = ((const T*)x)[t]; }
 """
 
-# The type that x and y point to, a statement, and the loads of x and the stores to y that it makes.
+# Each case has the type that x and y point to, a statement, and how many loads of x and stores to y it makes.
 CASES = [
     ("float2", "y[t] = x[t];", 1, 1),
     ("int2", "int2 v = x[t]; y[t] = make_int2(v.y, v.x);", 1, 1),

@@ -1,4 +1,4 @@
-"""Merging the optimised build's adjacent shared accesses."""
+"""Adjacent accesses to shared memory in optimised PTX are merged into vector accesses."""
 
 import numpy as np
 import pytest
@@ -34,7 +34,8 @@ def test_what_ends_a_run(between, expected):
 
 
 def test_the_work_grows_as_the_code_does(monkeypatch):
-    calls, names_in = [], wide_shared.names_in
+    calls = []
+    names_in = wide_shared.names_in
     monkeypatch.setattr(wide_shared, "names_in", lambda operand: calls.append(1) or names_in(operand))
     assert merged(loads(2000)) == ["ld.shared.v4.b32"] * 500
     assert len(calls) < 10 * 2000
@@ -51,5 +52,6 @@ def test_dp2a_which_the_optimiser_makes_of_some_indices():
     a, b = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 32), "int32")
     y = kv.from_cuda(source, grid=1, block=32).simulate(a, b, np.zeros((3, 32), "int32")).arrays["y"]
     for row, (kind, first) in enumerate([("i", 0), ("i", 2), ("u", 2)]):
-        halves, four = a.view(f"{kind}2").reshape(32, 2).astype(int), b.view(f"{kind}1").reshape(32, 4)
+        halves = a.view(f"{kind}2").reshape(32, 2).astype(int)
+        four = b.view(f"{kind}1").reshape(32, 4)
         assert (y[row] == 5 + (halves * four[:, first : first + 2]).sum(axis=1)).all()
