@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from kernelviz.sim.machine import poison
-from kernelviz.sim.machine.access import Scope, Strength
-from kernelviz.sim.machine.async_copies import Source
+from kernelviz.sim.machine.async_copies import CopySource, start_copy
 from kernelviz.sim.machine.atomics import Update
 from kernelviz.sim.machine.lanes import Lanes, Mask, both, narrowed
 from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine
-from kernelviz.sim.machine.memory import GlobalBuffer, SharedBuffer
+from kernelviz.sim.machine.memory import GlobalBuffer, Scope, SharedBuffer, Strength
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.semantics import S64, Type
 
@@ -119,14 +118,14 @@ class AddressSpace:
         if (reading := narrowed(mask, nbytes > 0)) is not False:
             for buffer, offset, threads in self.targets(origin, 1, "load", reading, line):
                 if isinstance(buffer, GlobalBuffer):
-                    sources.append(Source(buffer, offset, threads, np.minimum(nbytes, size)))
+                    sources.append(CopySource(buffer, offset, threads, np.minimum(nbytes, size)))
                 else:
                     report(threads, "whose source is not in global memory. cp.async copies global to shared memory.")
         for buffer, offset, threads in self.targets(to, 1, "store", mask, line):
             if isinstance(buffer, SharedBuffer):
                 parts = (source._replace(mask=_intersection(source.mask, threads)) for source in sources)
                 own = [part for part in parts if part.mask is not False]
-                machine.copies.start(buffer, offset, own, size, threads, line)
+                start_copy(machine, buffer, offset, own, size, threads, line)
             else:
                 report(threads, "whose target is not in shared memory. cp.async copies global to shared memory.")
 

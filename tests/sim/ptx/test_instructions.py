@@ -47,6 +47,10 @@ def insert(field, into, start, length):
     return into & ~mask | field << start & mask
 
 
+def dot_signed_with_unsigned(a, b, total):
+    return total + sum(signed(a >> shift, 8) * (b >> shift & 255) for shift in (0, 8, 16, 24))
+
+
 def permute(a, b, selectors):
     picked = [((b << 32 | a) >> 8 * (selectors >> 4 * n & 7) & 255, selectors >> 4 * n & 8) for n in range(4)]
     return sum((255 * (byte >> 7) if is_sign else byte) << 8 * n for n, (byte, is_sign) in enumerate(picked))
@@ -64,6 +68,8 @@ INTEGER = [
     ("mul.wide.u32 %0, %1, %2", "u8", [W, W], operator.mul),
     ("mul24.hi.s32 %0, %1, %2", "u4", [W, W], lambda a, b: signed(a, 24) * signed(b, 24) >> 16),
     ("div.s32 %0, %1, %2", "u4", [W, ("u4", W[1][1:])], lambda a, b: int(Fraction(signed(a), signed(b)))),
+    ("dp4a.s32.u32 %0, %1, %2, %3", "u4", [W, W, W], dot_signed_with_unsigned),
+    ("fns.b32 %0, %1, %2, 0", "u4", [W, ("u4", [0, 2, 31])], lambda a, b: b if a >> b & 1 else -1),
     ("bfe.u32 %0, %1, %2, %3", "u4", [W, P, P], lambda *a: extract(*a, 32, False)),
     ("bfe.s32 %0, %1, %2, %3", "u4", [W, P, P], lambda *a: extract(*a, 32, True)),
     ("bfe.s64 %0, %1, %2, %3", "u8", [L, P, P], lambda *a: extract(*a, 64, True)),
