@@ -158,6 +158,12 @@ def type_bits(name: str) -> int:
     return int(found[1]) * (2 if found[2] else 1)
 
 
+def integer_literal(text: str) -> int:
+    digits = text.rstrip("uU")
+    is_octal = len(digits) > 1 and digits[0] == "0" and digits.isdigit()
+    return int(digits, 8 if is_octal else 0)
+
+
 def parse_ptx(text: str, file_name: str) -> PtxModule:
     """Return the module that `text` defines. Instructions get their line numbers from the source file `file_name`."""
     files = re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', text)

@@ -18,6 +18,7 @@ import ml_dtypes
 import numpy as np
 
 from kernelviz.sim.ptx.parser import Instruction, Literal
+from kernelviz.sim.ptx.parser import integer_literal as integer_literal
 
 Type = np.dtype[Any]
 
@@ -136,12 +137,6 @@ def signed(dtype: Type) -> Type:
 
 def unsigned(dtype: Type) -> Type:
     return np.dtype(f"u{dtype.itemsize}")
-
-
-def integer_literal(text: str) -> int:
-    digits = text.rstrip("uU")
-    is_octal = len(digits) > 1 and digits[0] == "0" and digits.isdigit()
-    return int(digits, 8 if is_octal else 0)
 
 
 def literal_value(text: str, dtype: Type) -> Any:

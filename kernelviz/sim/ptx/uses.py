@@ -13,8 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelviz.sim.ptx.flow import Block, Flow, reads_and_writes
-from kernelviz.sim.ptx.parser import Function, Instruction, Literal, Operand, names_in
-from kernelviz.sim.ptx.semantics import integer_literal
+from kernelviz.sim.ptx.parser import Function, Instruction, Literal, Operand, integer_literal, names_in
 
 Fate = typing.Literal["unused", "returned", "used"]
 

@@ -12,8 +12,7 @@ from kernelviz.sim.data_flow import Graph, Memory, Node
 from kernelviz.sim.ptx.flow import Block, Flow, reads_and_writes
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
-from kernelviz.sim.ptx.parser import Address, Function, Instruction, Literal, Operand, names_in
-from kernelviz.sim.ptx.semantics import integer_literal
+from kernelviz.sim.ptx.parser import Address, Function, Instruction, Literal, Operand, integer_literal, names_in
 
 Fields = dict[int, Node]  # a parameter's values, by byte offset
 

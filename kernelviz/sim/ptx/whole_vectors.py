@@ -21,8 +21,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kernelviz.sim.ptx.debug_info import CType, DebugInfo, Field
-from kernelviz.sim.ptx.parser import Address, Body, Instruction, Literal, Operand, names_in, source_name
-from kernelviz.sim.ptx.semantics import integer_literal
+from kernelviz.sim.ptx.parser import (
+    Address,
+    Body,
+    Instruction,
+    Literal,
+    Operand,
+    integer_literal,
+    names_in,
+    source_name,
+)
 from kernelviz.sim.ptx.uses import DefUse
 from kernelviz.sim.ptx.vector_types import VectorTypes
 

@@ -16,8 +16,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from kernelviz.sim.ptx.flow import Flow, reads_and_writes
-from kernelviz.sim.ptx.parser import Address, Instruction, Literal, Operand, names_in
-from kernelviz.sim.ptx.semantics import TYPES, integer_literal
+from kernelviz.sim.ptx.parser import Address, Instruction, Literal, Operand, integer_literal, names_in
 from kernelviz.sim.ptx.uses import DefUse
 
 _WIDEST_BYTES = 16
@@ -92,8 +91,7 @@ def _runs(instructions: list[Instruction]) -> list[list[Instruction]]:
     using: dict[str, list[tuple[_RunKey, list[Instruction]]]] = defaultdict(list)  # the runs that use each register
     for instruction in instructions:
         opcode = instruction.opcode
-        modifiers = instruction.modifiers
-        is_plain = opcode in ("ld", "st") and modifiers[0] == "shared" and modifiers[-1] in TYPES
+        is_plain = opcode in ("ld", "st") and instruction.modifiers[0] == "shared"
         key = (opcode, instruction.address.base, instruction.element_bytes) if is_plain else None
         if _may_touch_shared(instruction):
             stores = {key: stores[key]} if key in stores else {}
