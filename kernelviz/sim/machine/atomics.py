@@ -12,7 +12,7 @@ from kernelviz.sim.machine.float_rules import NANS, flush_subnormal, gpu_nans
 from kernelviz.sim.machine.lanes import Array
 
 # Takes the active threads' addresses, what those hold, the operands, and the memory `space` by name.
-# Gives what each thread finds and what it leaves.
+# Returns the old value that each thread finds, and the new value that it leaves.
 Update = Callable[..., tuple[Array, Array]]
 
 COMBINERS: dict[str, Any] = {
@@ -33,21 +33,21 @@ def combining(combine: Callable[[Any, Any], Any]) -> Update:
 
     def update(addresses: Array, current: Array, operand: Array, *, space: str) -> tuple[Array, Array]:
         if combine is np.add and current.dtype in NANS:
-            run = functools.partial(_add_floats_in_turn, space == "global" and current.dtype == np.float32)
+            run = functools.partial(_add_floats_in_order, space == "global" and current.dtype == np.float32)
         else:
-            run = functools.partial(_combine_in_turn, combine)
+            run = functools.partial(_combine_in_order, combine)
         return _by_address(run, addresses, current, operand)
 
     return update
 
 
 def compare_and_swap(addresses: Array, current: Array, *operands: Array, space: str) -> tuple[Array, Array]:
-    """The atomic that leaves its second operand where it finds its first. It is the same in every `space`."""
-    return _by_address(_swap_in_turn, addresses, current, *operands)
+    """Return the old and new values of `atomicCAS`, which acts the same in every `space`."""
+    return _by_address(_swap_in_order, addresses, current, *operands)
 
 
 def _by_address(run: Callable[..., Array], addresses: Array, current: Array, *operands: Array) -> tuple[Array, Array]:
-    """What each thread finds and leaves. `run` gets the threads sorted by address, and gives what each leaves."""
+    """Return each thread's old and new value. `run` returns the new values of the threads, sorted by address."""
     order = np.argsort(addresses, kind="stable")
     starts = np.flatnonzero(np.diff(addresses[order], prepend=-1))
     stops = np.append(starts[1:], len(order))
@@ -62,34 +62,34 @@ def _by_address(run: Callable[..., Array], addresses: Array, current: Array, *op
     return found, left
 
 
-def _combine_in_turn(combine: Any, starts: Array, stops: Array, values: Array, operand: Array) -> Array:
+def _combine_in_order(combine: Any, starts: Array, stops: Array, values: Array, operand: Array) -> Array:
     after = np.empty_like(operand)
-    turns = int((stops - starts).max())
-    if isinstance(combine, np.ufunc) and len(starts) < turns:
+    longest = int((stops - starts).max())
+    if isinstance(combine, np.ufunc) and len(starts) < longest:
         for start, stop, value in zip(starts, stops, values, strict=True):
             after[start:stop] = combine.accumulate(np.append(value, operand[start:stop]), dtype=operand.dtype)[1:]
         return after
-    for turn in range(turns):
-        remaining = starts + turn < stops
+    for position in range(longest):
+        remaining = starts + position < stops
         starts = starts[remaining]
         stops = stops[remaining]
-        values = after[starts + turn] = combine(values[remaining], operand[starts + turn])
+        values = after[starts + position] = combine(values[remaining], operand[starts + position])
     return after
 
 
-def _add_floats_in_turn(flushes: bool, starts: Array, stops: Array, values: Array, operand: Array) -> Array:
+def _add_floats_in_order(flushes: bool, starts: Array, stops: Array, values: Array, operand: Array) -> Array:
     """Add as a GPU does. In global memory, float32 atomics flush subnormal operands and sums to zero."""
     if flushes:
         values = flush_subnormal(values)
         operand = flush_subnormal(operand)
-    after = _combine_in_turn(np.add, starts, stops, values, operand)
+    after = _combine_in_order(np.add, starts, stops, values, operand)
     if flushes and (np.abs(flush_subnormal(after)) < np.abs(after)).any():  # rare, and much slower
-        after = _combine_in_turn(lambda a, b: flush_subnormal(a + b), starts, stops, values, operand)
+        after = _combine_in_order(lambda a, b: flush_subnormal(a + b), starts, stops, values, operand)
     return gpu_nans(after, after)  # type: ignore[no-any-return]
 
 
-def _swap_in_turn(starts: Array, stops: Array, values: Array, expected: Array, new: Array) -> Array:
-    """One round for each swap that succeeds at the busiest address."""
+def _swap_in_order(starts: Array, stops: Array, values: Array, expected: Array, new: Array) -> Array:
+    """Return each thread's new value, with one iteration for each swap that succeeds at the busiest address."""
     group = np.repeat(np.arange(len(starts)), stops - starts)
     after = values[group]
     thread = np.arange(len(group))

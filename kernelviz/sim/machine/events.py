@@ -18,7 +18,7 @@ from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask
 from kernelviz.sim.machine.memory import Access, Region
 
 
-class Shuffle(NamedTuple):
+class ShuffleEvent(NamedTuple):
     """One shuffle instruction, as a batch of threads executed it."""
 
     line: int
@@ -62,7 +62,7 @@ class Recorder:
     def on_barrier(self, mask: Mask) -> None:
         """The blocks of the threads in `mask` have passed a block, cluster or grid barrier."""
 
-    def on_shuffle(self, shuffle: Shuffle) -> None:
+    def on_shuffle(self, shuffle: ShuffleEvent) -> None:
         """The lanes of some warps have exchanged values."""
 
     def on_split(self, value: Lanes) -> None:

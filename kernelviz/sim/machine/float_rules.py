@@ -32,9 +32,9 @@ def has_nan(values: Any) -> bool:
 
 
 def gpu_nans(result: Any, *operands: Any) -> Any:
-    """Return `result`, which was computed from `operands`, with the bits that a GPU gives its NaNs.
+    """Return `result`, which was computed from `operands`, with a GPU's bits in its NaNs.
 
-    A double keeps the bits of an operand that was NaN. Every other NaN becomes its type's one in `NANS`.
+    A double keeps the bits of an operand that was NaN. Every other NaN becomes its type's entry in `NANS`.
     """
     if not has_nan(result):
         return result

@@ -1,4 +1,4 @@
-"""Every thread's accesses to one buffer, for the few questions that the lowest and highest thread cannot answer."""
+"""Every thread's accesses to one buffer, for the few race checks that the lowest and highest thread cannot decide."""
 
 from __future__ import annotations
 
@@ -11,28 +11,28 @@ import numpy as np
 from kernelviz.errors import SimulationLimitError
 from kernelviz.sim.machine.lanes import Array, Batch
 from kernelviz.sim.machine.memory import Access
-from kernelviz.sim.machine.restart import Need, StartAgain
+from kernelviz.sim.machine.pace import Need, StartAgain
 
 _USUAL_LANES = 2**20
 _MOST_LANES = 2**26
 _PAIRS_AT_ONCE = 2**20
 _THREAD_BITS = 26
 
-# Takes an access and its batch. Gives the position, the thread and the record of each cell that a thread touched.
+# Takes an access and its batch. Returns the position, the thread and the record of each cell that a thread touched.
 Flatten = Callable[[Access, Batch], tuple[Array, Array, Array]]
 
 
-class Layout(NamedTuple):
-    """How accesses map to positions in a table of records. `key` changes whenever that does."""
+class RecordLayout(NamedTuple):
+    """The mapping from accesses to positions in a table of records. `key` changes whenever the mapping does."""
 
     key: Hashable
     flatten: Flatten
 
 
-class History:
-    """Keeps accesses as they came, and sorts them by cell only when it is asked something.
+class AccessHistory:
+    """The accesses to one buffer, in order of arrival, and sorted by cell only when they are queried.
 
-    A long history is given up. If that one is asked after all, the simulation starts again and keeps it.
+    A long history is discarded. If it is queried after all, the simulation restarts and keeps it.
     """
 
     def __init__(self, name: str, keeps_all: bool) -> None:
@@ -44,7 +44,7 @@ class History:
         self._accesses: dict[str, list[tuple[Access, Batch]]] = defaultdict(list)
         self._lanes = 0
         self._layout_key: Hashable = None
-        # By role: how many accesses are sorted, then the latest record for each cell and thread, after their keys.
+        # By role: the number of accesses sorted so far, their keys, and their records.
         self._sorted: dict[str, tuple[int, Array, Array]] = {}
 
     def add(self, role: str, access: Access, batch: Batch) -> None:
@@ -55,8 +55,8 @@ class History:
             self._accesses.clear()
             self._sorted.clear()
 
-    def own_records(self, role: str, layout: Layout, positions: Array, threads: Array) -> Array:
-        """Each thread's latest record at its position, or 0."""
+    def own_records(self, role: str, layout: RecordLayout, positions: Array, threads: Array) -> Array:
+        """Return each thread's latest record at its position, or 0 if it has none."""
         keys, records = self._index(role, layout)
         wanted = positions << _THREAD_BITS | threads
         if not len(keys):
@@ -64,8 +64,8 @@ class History:
         found = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
         return np.where(keys[found] == wanted, records[found], 0)
 
-    def all_records(self, role: str, layout: Layout, positions: Array) -> Iterator[tuple[Array, Array]]:
-        """Every thread's latest record at these positions, in pieces, each beside its index into `positions`."""
+    def all_records(self, role: str, layout: RecordLayout, positions: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield every thread's latest record at `positions`, in chunks of (indices into `positions`, records)."""
         keys, records = self._index(role, layout)
         starts = np.searchsorted(keys, positions << _THREAD_BITS)
         counts = np.searchsorted(keys, positions + 1 << _THREAD_BITS) - starts
@@ -76,12 +76,13 @@ class History:
             yield entry, records[starts[entry] + pair - (ends - counts)[entry]]
 
     def drop(self, role: str, positions: Array) -> None:
-        """Forget the records that `all_records` has just given for these positions."""
+        """Discard the records that `all_records` has just yielded for `positions`."""
         done, keys, records = self._sorted[role]
         kept = ~np.isin(keys >> _THREAD_BITS, positions)
         self._sorted[role] = done, keys[kept], records[kept]
 
-    def _index(self, role: str, layout: Layout) -> tuple[Array, Array]:
+    def _index(self, role: str, layout: RecordLayout) -> tuple[Array, Array]:
+        """Return the sorted (position, thread) keys of the accesses of `role`, and the latest record for each."""
         if self._lanes > _MOST_LANES:
             raise SimulationLimitError(
                 f"Checking {self._name} for races would need more than {_MOST_LANES:,} accesses kept. "

@@ -1,9 +1,9 @@
-"""What both engines check in integer arithmetic: that an index stays on its axis, and that a divisor is not zero."""
+"""Checks of integer arithmetic that both front ends make: an index is within its axis, and a divisor is not zero."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,17 +11,17 @@ from kernelviz.ir.expr import Const, Expr, Op
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.lanes import Lanes, Mask, both
 from kernelviz.sim.machine.local import LocalBuffer
+from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.memory import Region
 from kernelviz.sim.machine.poison import Poisoned, plain
 
-if TYPE_CHECKING:
-    from kernelviz.sim.machine.machine import Machine
-    from kernelviz.sim.machine.memory import Region
-
-# An access whose index is reported is sent this far before its buffer, so that it is dropped. It stays aligned.
+# An access with a reported index is moved this far before its buffer, so that it is skipped but stays aligned.
 BEFORE_THE_BUFFER = 1024
 
 
 class Subscript(NamedTuple):
+    """An index along one axis of an array, with that axis's extent."""
+
     index: Lanes
     extent: Lanes
     axis: int
@@ -29,9 +29,9 @@ class Subscript(NamedTuple):
 
 
 def outside_axis(index: Lanes, extent: Lanes, mask: Mask) -> Mask:
-    """The threads in `mask` whose int64 index is not from 0 to `extent - 1`, or None if there are none.
+    """Return the threads in `mask` whose int64 index is not in `range(extent)`, or None if there are none.
 
-    An undefined index is left to the access, which reports it as that.
+    An undefined index is skipped here, because the access reports it.
     """
     if type(index) is Poisoned:
         return outside_axis(index.value, extent, both(mask, index.origin == 0))
@@ -59,25 +59,24 @@ def report_subscript(
 
 
 def names_an_axis(finding: Finding) -> bool:
-    """Whether the finding came from `report_subscript`, and not from an address that left the whole array."""
+    """Return whether `finding` is about an index outside one axis, not an address outside the whole array."""
     return finding.kind == "out-of-bounds" and " on axis " in finding.message
 
 
 def check_divisor(machine: Machine, divisor: Lanes, mask: Mask, line: int) -> None:
     """Report an integer divisor that is 0 for a thread in `mask`. An undefined one only makes the result undefined."""
     if type(divisor) is Poisoned:
-        divisor, mask = divisor.value, both(mask, divisor.origin == 0)
+        mask = both(mask, divisor.origin == 0)
+        divisor = divisor.value
     if (np.count_nonzero(divisor) == divisor.size) if divisor.ndim else divisor:
         return
     if (by_zero := both(mask, divisor == 0)).any():
-        text = (
-            "divides an integer by zero. A GPU does not stop there, but gives an unspecified value: guard the division."
-        )
+        text = "divides an integer by zero. A GPU continues with an unspecified value: guard the division."
         machine.reporter.add("division-by-zero", line, machine.batch.first_of(by_zero), text)
 
 
 def may_divide_by_zero(expr: Expr) -> bool:
-    """Whether `expr` is an integer quotient or remainder whose divisor is not a constant other than 0."""
+    """Return whether `expr` is an integer quotient or remainder whose divisor is not a nonzero constant."""
     if type(expr) is not Op or expr.name not in ("//", "%", "quotient", "remainder") or expr.dtype.is_float:
         return False
     divisor = expr.args[1]
@@ -85,10 +84,11 @@ def may_divide_by_zero(expr: Expr) -> bool:
 
 
 def as_divisor(machine: Machine, value: Callable[[Mask], Lanes], line: int) -> Callable[[Mask], Lanes]:
-    """`value`, checked against zero each time that it is worked out."""
+    """Return a function that computes `value` and checks the result against zero."""
 
     def run(mask: Mask) -> Lanes:
-        check_divisor(machine, divisor := value(mask), mask, line)
+        divisor = value(mask)
+        check_divisor(machine, divisor, mask, line)
         return divisor
 
     return run

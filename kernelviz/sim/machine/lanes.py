@@ -1,8 +1,8 @@
-"""A batch of blocks that run together, and the shape of the values that they hold.
+"""A batch of blocks that are simulated together, and the shape of the values that their threads hold.
 
-A value is a NumPy scalar, or an array that broadcasts to (blocks, threads). What all blocks share
-keeps one row, and what all threads share keeps one column, so it is computed and checked only once.
-A mask is such a value of bools, or None for every thread.
+A value (`Lanes`) is a NumPy scalar, or an array that broadcasts to (blocks, threads). A value that all blocks share has
+one row, and one that all threads share has one column, so it is computed and checked only once. A `Mask` of active
+threads is such a value of bools, or None for every thread. A place is a (row, thread) of the batch.
 """
 
 from __future__ import annotations
@@ -24,18 +24,18 @@ Mask: TypeAlias = Any
 
 
 def coordinates(number: Any, extents: Dim3) -> tuple[Any, Any, Any]:
-    """The (x, y, z) of a linear block or thread number."""
+    """Return the (x, y, z) of a linear block or thread number."""
     return number % extents[0], number // extents[0] % extents[1], number // (extents[0] * extents[1])
 
 
 def coordinates_text(number: int, extents: Dim3) -> str:
-    """'5' in one dimension, '(5, 1)' in two."""
+    """Return a block or thread number as text: "5" in one dimension, or "(5, 1)" in two."""
     used = max((axis + 1 for axis, extent in enumerate(extents) if extent > 1), default=1)
     return str(number) if used == 1 else str(coordinates(number, extents)[:used])
 
 
 def place_in_cluster(block_number: Any, grid: Dim3, cluster: Dim3) -> tuple[Any, Any]:
-    """The linear number of a block's cluster, and the block's rank there."""
+    """Return the linear number of a block's cluster, and the block's rank in that cluster."""
     number = rank = 0
     for at, extent, size in zip(coordinates(block_number, grid)[::-1], grid[::-1], cluster[::-1], strict=True):
         number = number * (extent // size) + at // size
@@ -44,16 +44,19 @@ def place_in_cluster(block_number: Any, grid: Dim3, cluster: Dim3) -> tuple[Any,
 
 
 def both(mask: Mask, condition: Mask) -> Mask:
-    return condition if mask is None else mask if condition is None else mask & condition
+    """Return the mask of the threads that are in both masks."""
+    if mask is None:
+        return condition
+    return mask if condition is None else mask & condition
 
 
 def where(condition: Lanes, a: Lanes, b: Lanes) -> Any:
-    """`np.where` that keeps scalars scalar."""
+    """Return `np.where(condition, a, b)`, as a scalar if all three are scalars."""
     return np.asarray(np.where(condition, a, b))[()]
 
 
 def narrowed(mask: Mask, condition: Lanes) -> Mask:
-    """The threads of `mask` that meet `condition`: `mask` itself if all do, and False if none does."""
+    """Return the threads of `mask` that meet `condition`: `mask` itself if all do, and False if none does."""
     if not condition.ndim:
         return mask if condition else False
     if np.count_nonzero(condition) == condition.size:
@@ -63,6 +66,7 @@ def narrowed(mask: Mask, condition: Lanes) -> Mask:
 
 
 def rows_of(*values: Lanes) -> int:
+    """Return the number of rows that `values` broadcast to, which is 1 if all blocks share them."""
     rows = 1
     for value in values:
         if value is not None and value.ndim and len(value) > rows:
@@ -71,9 +75,9 @@ def rows_of(*values: Lanes) -> int:
 
 
 class Batch:
-    """Some of the blocks that are simulated. `first` counts those before them.
+    """Some blocks of a launch that are simulated together, after `first` others.
 
-    It holds whole clusters, and each one's blocks are next to each other, in any order.
+    It holds whole clusters. Each cluster's blocks are next to each other, in any order.
     """
 
     def __init__(
@@ -94,7 +98,7 @@ class Batch:
 
     @cached_property
     def axes(self) -> dict[str, Lanes]:
-        """The value of `threadIdx.x` and the other five."""
+        """The value of each component of `blockIdx` and `threadIdx`, by name."""
         values = (*coordinates(self.block_numbers[:, None], self.grid), *coordinates(self.thread, self.block))
         return {
             axis: value.flat[0] if (value == value.flat[0]).all() else value
@@ -108,42 +112,44 @@ class Batch:
 
     @cached_property
     def serial_numbers(self) -> Array:
-        """A number for each thread, unique among all that are simulated."""
+        """A number for each thread, unique among all the simulated threads of the launch."""
         return (self.rows + self.first) * self.threads + self.thread
 
     def spread(self, value: Lanes, rows: int | None = None) -> Array:
-        """`value` with a column for every thread."""
+        """Return `value` broadcast to a column for every thread, and to `rows` rows if that is given."""
         shape = (rows or rows_of(value), self.threads)
         return value if value.shape == shape else np.broadcast_to(value, shape)
 
     def active(self, mask: Mask) -> Array:
+        """Return `mask` as an array of bools with a column for every thread."""
         return self.spread(np.True_ if mask is None else mask)
 
     def positions(self, mask: Mask) -> Array:
-        """The threads in `mask`, counted through the whole batch."""
+        """Return the flat positions in the batch of the threads in `mask`."""
         return np.flatnonzero(self.spread(self.active(mask), self.blocks))
 
     def by_warp(self, value: Lanes, absent: Any) -> Array:
-        """`value` as (rows, warps, 32), with `absent` in the lanes that a partial warp lacks."""
+        """Return `value` with the shape (rows, warps, 32), and with `absent` in the lanes that a partial warp lacks."""
         full = self.spread(value)
         if missing := -self.threads % WARP_SIZE:
             full = np.concatenate([full, np.full((len(full), missing), absent, full.dtype)], axis=1)
         return full.reshape(len(full), warps_in(self.threads), WARP_SIZE)
 
     def by_thread(self, per_warp: Array) -> Array:
-        """One value for each warp, given to each of its threads."""
+        """Return each warp's value repeated for each of its threads."""
         return per_warp[:, self.thread[0] // WARP_SIZE]
 
     def ballot(self, mask: Mask) -> Array:
-        """For each thread, the bits of its warp's lanes that are in `mask`."""
+        """Return, for each thread, a bit for each lane of its warp that is in `mask`."""
         bits = np.packbits(self.by_warp(self.active(mask), False), axis=2, bitorder="little")
         return self.by_thread(np.ascontiguousarray(bits).view("<u4")[:, :, 0])
 
     def first_of(self, mask: Mask) -> tuple[int, int]:
-        """The (row, thread) of the first thread in `mask`."""
+        """Return the (row, thread) of the first thread in `mask`."""
         return divmod(int(self.active(mask).argmax()), self.threads)
 
     def pick(self, value: Lanes, place: tuple[int, int]) -> Any:
+        """Return the value of the one thread at `place`."""
         return self.spread(value, self.blocks)[place]
 
     def describe(self, place: tuple[int, int]) -> str:

@@ -17,12 +17,15 @@ _BYTE = np.dtype(np.uint8)
 
 
 class LocalBuffer:
-    """Keeps each stored value as it came, by byte offset, so that what threads share stays shared."""
+    """A variable or an array that each thread has its own copy of.
+
+    It keeps each stored value unchanged, by byte offset, so that a value that threads share is not broadcast. Alignment
+    is counted from `phase` bytes before its start, and `padding` marks the bytes that may stay unset.
+    """
 
     def __init__(
         self, machine: Machine, name: str, nbytes: int, element_size: int, phase: int = 0, padding: Array | None = None
     ) -> None:
-        """Alignment counts from `phase` bytes before its start. `padding` marks the bytes that may stay unset."""
         self._phase = phase
         self._padding = padding
         self._machine = machine
@@ -44,7 +47,10 @@ class LocalBuffer:
         return poison.poisoned(result, offset.origin) if type(offset) is Poisoned else result
 
     def store(self, offset: Lanes, value: Lanes, mask: Mask, line: int, *, is_everyone: bool = False) -> None:
-        """`is_everyone` says that no thread outside `mask` can see the buffer, so none needs the old value."""
+        """Store `value` at each thread's byte `offset`.
+
+        `is_everyone` says that no thread outside `mask` can see the buffer, so that none needs the old value.
+        """
         if isinstance(offset, np.integer):
             self.store_at(int(offset), value, mask, line, is_everyone=is_everyone)
             return
@@ -52,7 +58,7 @@ class LocalBuffer:
             self.store_at(start, value, threads, line, is_everyone=is_everyone and threads is mask)
 
     def load_at(self, start: int, dtype: np.dtype[Any], mask: Mask, line: int) -> Lanes:
-        """As `load`, where all the threads have one offset."""
+        """Return the value at byte `start`, an offset that all the threads share."""
         value = self._cells.get(start)
         if value is None or value.dtype is not dtype:
             if not self._is_inside(start, dtype.itemsize, "load", mask, line):
@@ -61,7 +67,7 @@ class LocalBuffer:
         return value.value if type(value) is Poisoned and not both(mask, value.origin != 0).any() else value
 
     def store_at(self, start: int, value: Lanes, mask: Mask, line: int, *, is_everyone: bool = False) -> None:
-        """As `store`, where all the threads have one offset."""
+        """Store `value` at byte `start`, an offset that all the threads share."""
         size = value.dtype.itemsize
         if not self._is_inside(start, size, "store", mask, line):
             return
@@ -73,7 +79,7 @@ class LocalBuffer:
         self._cells[start] = value
 
     def aligned(self, offset: Lanes, size: int, op: str, mask: Mask, line: int) -> Mask:
-        """The threads of `mask` whose access of `size` bytes is aligned, or False. The others are a finding."""
+        """Return the threads of `mask` whose access of `size` bytes is aligned, or False. Report the others."""
         is_aligned = (poison.plain(offset) + self._phase) % size == 0
         if (wrong := narrowed(mask, ~is_aligned)) is False:
             return mask
@@ -88,15 +94,15 @@ class LocalBuffer:
         return not (start + self._phase) % size
 
     def contents(self) -> dict[int, Lanes]:
-        """What it holds now, by byte offset."""
+        """Return the stored values, by byte offset."""
         return dict(self._cells)
 
     def taint(self, origin: Lanes) -> None:
-        """An undefined value decided what was stored here."""
+        """Mark the contents as undefined where `origin` is not 0, because they depend on an undefined value."""
         self._cells = {start: poison.poisoned(value, origin) for start, value in self._cells.items()}
 
     def _starts(self, offset: Lanes, mask: Mask, line: int) -> Iterator[tuple[int, Mask]]:
-        """Each distinct offset, with the threads that use it."""
+        """Return each distinct offset, with the threads that use it."""
         machine = self._machine
         offset, mask = machine.defined_index(offset, mask, f"indexes {self.name} with", line)
         if mask is False:
@@ -118,7 +124,8 @@ class LocalBuffer:
         def unset(position: int, dtype: np.dtype[Any]) -> Lanes:
             cause = Cause("uninitialized", line, self.name, self.nbytes > self.element_size)
             value = self._machine.unwritten(dtype, cause, position // self.element_size)
-            if self._padding is None or not (padding := self._padding[position : position + dtype.itemsize]).any():
+            padding = None if self._padding is None else self._padding[position : position + dtype.itemsize]
+            if padding is None or not padding.any():
                 return value
             bits = int.from_bytes((padding * np.uint8(0xFF)).tobytes(), "little")
             return poison.without_bits(value, np.dtype(f"u{dtype.itemsize}").type(bits))
@@ -127,7 +134,7 @@ class LocalBuffer:
         return value if value.dtype == dtype else value.view(dtype)
 
     def _make_room(self, start: int, size: int) -> None:
-        """Remove the values that a store covers, keeping as bytes the parts that it does not."""
+        """Remove the values that a store overlaps, and keep as single bytes the parts that it does not cover."""
         for at in _overlapping(self._cells, start, size):
             covered = range(at, at + self._cells[at].dtype.itemsize)
             left = {p: poison.part_of(self._cells[at], p - at, _BYTE) for p in covered if not start <= p < start + size}
@@ -142,7 +149,7 @@ def _zero(_position: int, dtype: np.dtype[Any]) -> Lanes:
 def read_cells(
     cells: Mapping[int, Lanes], start: int, dtype: np.dtype[Any], unset: Callable[[int, np.dtype[Any]], Lanes] = _zero
 ) -> Lanes:
-    """A value of the size of `dtype` from values kept by byte offset. `unset` gives what none of them reaches."""
+    """Return the value at byte `start` of `cells`, which are keyed by offset. `unset` supplies missing bytes."""
     value = cells.get(start)
     if value is not None and value.dtype.itemsize == dtype.itemsize:
         return value

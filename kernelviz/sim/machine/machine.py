@@ -1,9 +1,9 @@
-"""The machine that both engines run on: memory and barriers, checked and counted."""
+"""The machine that both front ends run on. It performs and checks memory accesses and barriers, and emits events."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SimulationLimitError
 from kernelviz.sim.machine import poison
+from kernelviz.sim.machine.atomics import Update
 from kernelviz.sim.machine.events import Broadcaster, Recorder
 from kernelviz.sim.machine.float_rules import NANS
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both, narrowed, rows_of
@@ -27,24 +28,25 @@ from kernelviz.sim.machine.memory import (
 )
 from kernelviz.sim.machine.old_names import OldNames  # type: ignore[attr-defined]
 from kernelviz.sim.machine.ordering import Ordering
-from kernelviz.sim.machine.pace import MAX_LOST_ACCESSES, RACE_CHECK_STEPS, report_progress, work
+from kernelviz.sim.machine.pace import MAX_LOST_ACCESSES, RACE_CHECK_STEPS, Need, report_progress, work
 from kernelviz.sim.machine.pending_copies import PendingCopies
 from kernelviz.sim.machine.poison import ALREADY_REPORTED, Cause, Poisoned, plain
 from kernelviz.sim.machine.race_checker import RaceChecker
 from kernelviz.sim.machine.reporter import Reporter
-from kernelviz.sim.machine.restart import Need
 from kernelviz.sim.machine.signals import Exchange
 from kernelviz.sim.machine.widened import exact_of, rounded_from
 from kernelviz.sim.machine.widening import Jitter, Widening
 
 
 class StopLaunch(Exception):
-    """A finding ends the launch, as it would on a GPU."""
+    """Raised to end a launch early, after a finding that would stop a GPU or when the budget is spent."""
 
 
 @dataclass(frozen=True)
 class Options:
-    check: bool = True  # races and undefined values; bounds are always checked
+    """The settings of one simulation."""
+
+    check: bool = True  # for races and undefined values; bounds are always checked
     count: bool = True
     max_steps: int | None = None
     needs: Collection[Need] = ()
@@ -55,14 +57,16 @@ class Options:
 
 
 class Machine(OldNames):  # type: ignore[misc]
+    """The state of one simulation, which runs each launch a batch of blocks at a time."""
+
     def __init__(self, options: Options, recorders: Sequence[Recorder] | None = None) -> None:
         self.options = options
         self.widening = Widening(options.jitter) if options.is_widened else None
         self.reporter = Reporter()
         self.events = Broadcaster(self._default_recorders(options) if recorders is None else recorders)
         self.variables: dict[str, GlobalBuffer] = {}  # `__device__` and `__constant__` ones, by symbol
-        self.used_atomics = False  # or flags, in global memory: so one block's result may depend on another's
-        self.is_cut_short = False
+        self.used_atomics = False  # or flags, in global memory; if so, one block's result may depend on another's
+        self.is_cut_short = False  # whether the budget ran out
 
     def start_launch(self, launch: Launch, blocks: Sequence[int]) -> None:
         self.launch = launch
@@ -74,7 +78,7 @@ class Machine(OldNames):  # type: ignore[misc]
     def start_batch(self, batch: Batch, expected_steps: int | None, step_limit: float) -> None:
         self._expected_steps = expected_steps
         self._step_limit = step_limit
-        self.counts_changes = False  # whether a loop that may be endless needs to know if memory changes
+        self.counts_changes = False  # set while a loop that may be endless is watched for changes to memory
         self.batch = batch
         self.steps = 0
         self._next_report = 0
@@ -90,7 +94,7 @@ class Machine(OldNames):  # type: ignore[misc]
         self._races.finish_batch()
 
     def spend(self, steps: int, mask: Mask, line: int) -> None:
-        """Count work. Engines call this once for each iteration of a loop."""
+        """Count `steps` of work, report progress and enforce the limits. Call it once for each loop iteration."""
         self.steps += steps
         if self.steps < self._next_report:
             return
@@ -104,13 +108,13 @@ class Machine(OldNames):  # type: ignore[misc]
             self.is_cut_short = True
             raise StopLaunch
         if self._lost_accesses > MAX_LOST_ACCESSES and not self.options.max_steps:
-            raise StopLaunch  # a loop has run off its array, which has its finding
+            raise StopLaunch  # a loop has run past the end of its array, which is already reported
         if self.steps < limit:
             return
         if not self.options.max_steps:
             raise SimulationLimitError(
                 f"The loop at line {line} of {self.launch.name} is still running after {self.steps:,} steps, which is "
-                "the simulator's limit. If it does end, use a smaller size, or give simulate() a larger max_steps=."
+                "the simulator's limit. If it does end, use a smaller size, or pass simulate() a larger max_steps=."
             )
         text = (
             f"is still in this loop after {self.steps:,} steps. If the loop does end, pass a larger max_steps= "
@@ -120,31 +124,29 @@ class Machine(OldNames):  # type: ignore[misc]
         raise StopLaunch
 
     def defined(self, value: Lanes, mask: Mask, use: str, line: int) -> Lanes:
-        """`value`, which must not be undefined here."""
+        """Return `value` as plain data, and report it if it is undefined for a thread in `mask`."""
         if type(value) is not Poisoned:
             return value
         self.reporter.undefined(value, mask, use, line)
         return value.value
 
     def defined_index(self, index: Lanes, mask: Mask, use: str, line: int) -> tuple[Lanes, Mask]:
-        """As `defined`, with the threads for which it is, or False. Where the others would land says nothing."""
+        """Return `index` as plain data, and the threads for which it is defined (or False). Report the others."""
         if type(index) is not Poisoned:
             return index, mask
         return self.defined(index, mask, use, line), narrowed(mask, index.origin == 0)
 
     def from_faulty_load(self, dtype: np.dtype[Any]) -> Lanes:
-        """What a thread gets from a load that was reported and dropped."""
+        """Return the value that a thread receives from a load that was reported and skipped."""
         zero = np.zeros((), dtype)[()]
         return Poisoned(zero, ALREADY_REPORTED) if self.options.check else zero
 
     def unwritten(self, dtype: np.dtype[Any], cause: Cause, element: Lanes) -> Lanes:
-        """What a thread gets from a variable that it has not set."""
+        """Return the value that a thread reads from a variable that it has not set."""
         zero = np.zeros((), dtype)[()]
-        return (
-            Poisoned(zero, self.reporter.origins.pack(cause, element, self.batch.thread))
-            if self.options.check
-            else zero
-        )
+        if not self.options.check:
+            return zero
+        return Poisoned(zero, self.reporter.origins.pack(cause, element, self.batch.thread))
 
     # Memory. An index counts elements of the accessed type; `count` of them make one vector.
 
@@ -160,6 +162,7 @@ class Machine(OldNames):  # type: ignore[misc]
         strength: Strength | None = None,
         is_request: bool = True,
     ) -> list[Lanes]:
+        """Return the `count` consecutive elements that each thread in `mask` reads at `index`."""
         access = self._access(region, "load", index, dtype.itemsize, count, mask, line, is_request)
         if access is None:
             return [self.from_faulty_load(dtype)] * count
@@ -180,6 +183,7 @@ class Machine(OldNames):  # type: ignore[misc]
         *,
         strength: Strength | None = None,
     ) -> None:
+        """Write `values` to consecutive elements from `index`, for each thread in `mask`."""
         dtype = values[0].dtype
         count = len(values)
         access = self._access(region, "store", index, dtype.itemsize, count, mask, line)
@@ -197,13 +201,13 @@ class Machine(OldNames):  # type: ignore[misc]
     def begin_store(
         self, region: SharedBuffer, index: Lanes, values: Sequence[Lanes], mask: Mask, line: int
     ) -> Access | None:
-        """Check and count the store of an asynchronous copy, which `finish_store` makes."""
+        """Check the store of an asynchronous copy without writing. Return its access, for `finish_store`."""
         self.reporter.copy_sites.add((line, region.name))
         access = self._access(region, "store", index, values[0].dtype.itemsize, len(values), mask, line)
         if access and self.options.check:
             self.steps += 4 * RACE_CHECK_STEPS
             self._races.begin_store(access, lambda: _differs(access, values))
-            # A read that comes too early has a finding of its own, and needs no second one for an undefined value.
+            # A read that comes too early has its own finding, so it must not be reported as uninitialised too.
             for part, value in enumerate(values):
                 region.define(access.slots * len(values) + part, value, access.mask)
         return access
@@ -213,7 +217,7 @@ class Machine(OldNames):  # type: ignore[misc]
         self._write_all(access, values, self.options.check and self._races.finish_store(access))
 
     def request_load(self, region: Region, index: Lanes, size: int, mask: Mask, line: int) -> None:
-        """Count as one request what is loaded in uncounted parts."""
+        """Emit one request for a load that is made in parts, each with `is_request=False`."""
         if "on_request" in self.events.heard:
             mask = both(mask, (index >= 0) & (index * size < region.nbytes))
             self.events.on_request(Access(region, "load", index, index, size, mask, line, self.ordering.time))
@@ -223,17 +227,14 @@ class Machine(OldNames):  # type: ignore[misc]
         region: Region,
         index: Lanes,
         operands: Sequence[Lanes],
-        update: Callable[..., tuple[Array, Array]],
+        update: Update,
         mask: Mask,
         line: int,
         *,
         scope: Scope = "device",
         is_result_used: bool = True,
     ) -> Lanes:
-        """Apply an atomic in thread order, and return what each thread found.
-
-        `update(addresses, current, *operands)` takes the active threads, and gives what each finds and leaves.
-        """
+        """Apply an atomic in thread order, and return the old value that each thread found."""
         dtype = operands[0].dtype
         access = self._access(region, "atomic", index, dtype.itemsize, 1, mask, line)
         if access is None:
@@ -247,14 +248,14 @@ class Machine(OldNames):  # type: ignore[misc]
             self.steps += 3 * RACE_CHECK_STEPS
             threads = self.batch.positions(access.mask)
             before, after = (_bits_of(values).reshape(-1)[threads] for values in (found, left))
-            took = before != after if len(operands) == 2 else None
-            self._races.atomic(access, scope, Exchange(threads, before, after, is_result_used, took))
+            swapped = before != after if len(operands) == 2 else None
+            self._races.atomic(access, scope, Exchange(threads, before, after, is_result_used, swapped))
         # Threads are written in order, so the last one's value stays.
         self._write(access, access.slots, poison.apply(lambda *_: left, current, *operands))
         return self._unless_dropped(poison.poisoned(found, poison.origin_of(current)), access, mask)
 
-    def _in_thread_order(self, access: Access, update: Callable[..., Any], *values: Lanes) -> tuple[Array, Array]:
-        """What each thread finds and leaves, where memory holds the first of `values` and the rest are operands."""
+    def _in_thread_order(self, access: Access, update: Update, *values: Lanes) -> tuple[Array, Array]:
+        """Return each thread's old and new value. `values` are the contents of memory, then the operands."""
         batch = self.batch
         active = batch.spread(batch.active(access.mask), batch.blocks)
         found = np.zeros(batch.shape, values[0].dtype)
@@ -264,7 +265,7 @@ class Machine(OldNames):  # type: ignore[misc]
         return found, left
 
     def _widened_atomic(
-        self, widening: Widening, access: Access, current: Lanes, operands: Sequence[Lanes], update: Callable[..., Any]
+        self, widening: Widening, access: Access, current: Lanes, operands: Sequence[Lanes], update: Update
     ) -> Lanes:
         dtype = current.dtype
         new = operands[-1]
@@ -295,7 +296,7 @@ class Machine(OldNames):  # type: ignore[misc]
         line: int,
         is_request: bool = True,
     ) -> Access | None:
-        """Check an access, leaving out the threads that fail. None if no thread is left."""
+        """Check an access, and return it without the threads that fail. Return None if no thread is left."""
         index, mask = self.defined_index(index, mask, f"indexes {region.name} with", line)
         if mask is False:
             return None
@@ -307,14 +308,16 @@ class Machine(OldNames):  # type: ignore[misc]
         if mask is not None and index.ndim and _is_outside(index, region.nbytes // item):
             index = np.where(mask, index, 0)
         if count > 1:
-            if (wrong := both(mask, index % count != 0)).any():
+            wrong = both(mask, index % count != 0)
+            if wrong.any():
                 self.reporter.misaligned(region, index * item, size, op, wrong, line)
-                if not (mask := both(mask, ~wrong)).any():
+                mask = both(mask, ~wrong)
+                if not mask.any():
                     return None
             index = index // count
         # The optimiser widens a load into the padding after an aligned shared array, and drops the spare values.
-        may_overhang = op == "load" and region.space == "shared" and not self.options.check
-        room = -(-region.nbytes // size) if may_overhang else region.nbytes // size
+        may_read_padding = op == "load" and region.space == "shared" and not self.options.check
+        room = -(-region.nbytes // size) if may_read_padding else region.nbytes // size
         if _is_outside(index, room):
             inside = (index >= 0) & (index < room)
             if (outside := both(mask, ~inside)).any():
@@ -344,7 +347,8 @@ class Machine(OldNames):  # type: ignore[misc]
         value = region.read(slots, dtype)
         if self.widening:
             return self.widening.read(region, slots, value)
-        if not self.options.check or (records := region.undefined(slots, dtype.itemsize)) is None:
+        records = region.undefined(slots, dtype.itemsize) if self.options.check else None
+        if records is None:
             return value
         cause = Cause("uninitialized", access.line, region.name, bool(region.shape))
         size = dtype.itemsize // len(records)
@@ -360,7 +364,7 @@ class Machine(OldNames):  # type: ignore[misc]
         return poison.partly_poisoned(value, origin, poison.joined(unset), access.mask)
 
     def _unless_dropped(self, value: Lanes, access: Access, asked: Mask) -> Lanes:
-        """`value`, for the threads of `asked` whose access was made."""
+        """Return `value`, made undefined for the threads of `asked` that were dropped from `access`."""
         if access.mask is asked or not both(asked, ~access.mask).any():
             return value
         return poison.select(access.mask, value, self.from_faulty_load(value.dtype))
@@ -388,13 +392,13 @@ class Machine(OldNames):  # type: ignore[misc]
         region.write(slots, plain(value), access.mask)
 
     def _address(self, access: Access) -> Lanes:
-        """Equal for two threads of the batch only if they access the same bytes."""
+        """Return a number for each thread, equal for two threads only if they access the same bytes."""
         region = access.region
         per_block = region.cells * region.cell_bytes // access.size if region.space == "shared" else 0
         return access.slots + self.batch.rows * per_block
 
     def barrier(self, mask: Mask) -> None:
-        """The blocks of the threads in `mask` have passed a `__syncthreads()`."""
+        """Record that the blocks of the threads in `mask` have passed a `__syncthreads()`."""
         self.events.on_barrier(mask)
         blocks = None if rows_of(mask) == 1 else mask.any(axis=1)
         self._races.barrier(None if blocks is None or blocks.all() else blocks)
@@ -409,7 +413,7 @@ def _bits_of(value: Lanes) -> Lanes:
 
 
 def _differs(access: Access, values: Sequence[Lanes]) -> Lanes:
-    """For each thread, whether memory holds something other than its `values`."""
+    """Return, for each thread, whether memory holds something other than its `values`."""
     region = access.region
     count = len(values)
     bits = np.dtype(f"u{values[0].dtype.itemsize}")

@@ -1,4 +1,4 @@
-"""Global and shared buffers: their bytes, and the records kept beside them."""
+"""Global and shared buffers, the records that the checks keep beside their bytes, and the accesses made to them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ UNWRITTEN = -1
 
 _WORTH_SCANNING = 2**13  # cells
 _PAGE = 32  # elements
-_PAGED_FROM = 2**20
+_PAGED_FROM = 2**20  # elements
 
 Space = Literal["global", "shared", "constant"]
 Operation = Literal["load", "store", "atomic"]
@@ -62,16 +62,17 @@ class RegionInfo:
 class Region:
     """A named range of memory.
 
-    Records are kept for each cell. A cell starts as one element, and shrinks if a narrower access arrives.
+    The checks keep records for each cell. A cell starts as one element, and shrinks at the first narrower access. A
+    slot is the position at which an access's element is stored, which differs from its index in a sparse buffer.
     """
 
     space: Space
     is_dynamic = False  # whether the launch's shared bytes set its size
     is_copied_to = False  # whether it has a record of the asynchronous copies that are in flight
     is_distributed = False  # whether the other blocks of a cluster can reach it
-    changes = 0  # how many stores have changed it, while the machine counted them
+    changes = 0  # how many stores changed it while `Machine.counts_changes` was set
     is_read_only = False  # whether it is `__constant__`
-    is_reserved = False  # whether it is CUDA's own, which starts as zeros and only carries signals
+    is_reserved = False  # whether CUDA reserves it for synchronisation; it then starts as zeros
 
     def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int) -> None:
         self.name = name
@@ -97,12 +98,12 @@ class Region:
             self.records = {key: np.repeat(record, ratio, axis=-1) for key, record in self.records.items()}
 
     def cells_of(self, slots: Lanes, size: int) -> list[Lanes]:
-        """The cells under accesses of `size` bytes, one array for each."""
+        """Return the cells that accesses of `size` bytes cover, as one array for each cell of an access."""
         ratio = size // self.cell_bytes
         return [slots] if ratio == 1 else [slots * ratio + part for part in range(ratio)]
 
     def slots(self, index: Lanes, size: int) -> Lanes:
-        """Where element `index`, of `size` bytes, is kept."""
+        """Return the slot that stores element `index`, where elements have `size` bytes."""
         return index
 
     def read(self, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
@@ -112,15 +113,15 @@ class Region:
         raise NotImplementedError
 
     def undefined(self, slots: Lanes, size: int) -> list[Lanes] | None:
-        """For each cell under these accesses: 0, UNWRITTEN, or the origin of an undefined value. None if all are 0."""
+        """Return 0, UNWRITTEN or an undefined value's origin for each cell accessed, or None if all are 0."""
         raise NotImplementedError
 
     def twin(self, earlier: Region | None) -> Region:
-        """A region of zeros with the same slots, for values kept beside these. It carries on from `earlier`."""
+        """Return a region with the same slots, to store a second value for each. It has zeros, or `earlier`'s data."""
         raise NotImplementedError
 
     def padding(self, index: Lanes, size: int) -> Lanes:
-        """The bits of accesses of `size` bytes that are a struct's padding."""
+        """Return a mask of the bits that are a struct's padding, for accesses of `size` bytes at `index`."""
         bits = np.dtype(f"u{size}")
         if not self.dtype.fields or self.dtype.itemsize % size:
             return bits.type(0)
@@ -143,9 +144,10 @@ class Access:
 
 
 class GlobalBuffer(Region):
-    """A kernel's working copy of an array. With `sparse`, a large one holds only the pages that are touched.
+    """A kernel's working copy of an array in global memory.
 
-    With `starts_undefined`, what a thread reads before any has written it is an undefined value.
+    With `sparse`, a large one stores only the pages that are accessed. With `starts_undefined`, an element is an
+    undefined value until a thread writes it.
     """
 
     def __init__(self, name: str, source: ArraySource, *, sparse: bool = False, starts_undefined: bool = False) -> None:
@@ -161,11 +163,11 @@ class GlobalBuffer(Region):
                 f"{name} has {self.nbytes:,} bytes, above the {MAX_ARRAY_BYTES:,} that can be simulated whole. "
                 "Choose some blocks with blocks=, such as blocks=[0, -1]."
             )
-        self._hold(np.empty(0, self.dtype) if self._is_paged else source.whole())
+        self._set_data(np.empty(0, self.dtype) if self._is_paged else source.whole())
 
     @property
     def cells(self) -> int:
-        return self._data.nbytes // self.cell_bytes
+        return self.data.nbytes // self.cell_bytes
 
     def slots(self, index: Lanes, size: int) -> Lanes:
         if not self._is_paged:
@@ -183,7 +185,7 @@ class GlobalBuffer(Region):
 
     def write(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
         if not self.is_written:
-            self._hold(self._data.copy())
+            self._set_data(self.data.copy())
             self.is_written = True
         if mask is None:
             slots, value = (np.ravel(part) for part in np.broadcast_arrays(slots, value))
@@ -206,80 +208,84 @@ class GlobalBuffer(Region):
         return None if all(part.all() for part in written) else [np.where(part, 0, UNWRITTEN)[()] for part in written]
 
     def twin(self, earlier: Region | None) -> Region:
-        if earlier is not None and earlier.nbytes == self._data.nbytes:
+        if earlier is not None and earlier.nbytes == self.data.nbytes:
             return earlier
-        data = np.zeros(len(self._data), self.dtype)
-        if isinstance(earlier, GlobalBuffer):  # more pages have come in
-            data.view(np.uint8)[: earlier.nbytes] = earlier._data.view(np.uint8)
+        data = np.zeros(len(self.data), self.dtype)
+        if isinstance(earlier, GlobalBuffer):  # more pages have been fetched since
+            data.view(np.uint8)[: earlier.nbytes] = earlier.data.view(np.uint8)
         twin = GlobalBuffer(self.name, GivenArray.of(data))
-        twin.is_written = True  # so that it makes no copy
+        twin.is_written = True  # so that the first write does not copy it
         return twin
 
     def end_launch(self) -> None:
-        """A launch is ordered before the next, so its race records can go."""
+        """Discard the race records, because a launch is ordered before the next."""
         self.records = {key: record for key, record in self.records.items() if key == "written"}
 
     def written(self, *, completely: bool = False) -> tuple[Array, Array]:
-        """The row-major positions of the elements that were written, and their values.
+        """Return the row-major positions of the elements that were written, and their values.
 
-        With `completely`, only those whose every byte was, padding apart.
+        With `completely`, an element counts only if all its bytes were written, apart from padding.
         """
         if "written" not in self.records:
             return np.empty(0, np.intp), np.empty(0, self.dtype)
-        cells = self.records["written"].reshape(len(self._data), -1)
+        cells = self.records["written"].reshape(len(self.data), -1)
         if completely:
             cells = cells | padding_bytes(self.dtype).reshape(cells.shape[1], -1).all(axis=1)
         slots = np.flatnonzero(cells.all(axis=1) if completely else cells.any(axis=1))
         positions = self._pages.pages[slots // _PAGE] * _PAGE + slots % _PAGE if self._is_paged else slots
-        return positions, self._data[slots]
+        return positions, self.data[slots]
 
     def to_array(self) -> Array:
-        """A new array with the current contents."""
+        """Return a new array with the current contents."""
         if not self._is_paged:
-            return self._data.reshape(self.shape).copy()
+            return self.data.reshape(self.shape).copy()
         # Zeros need no copy, and the system makes their pages only when they are touched.
         array = self.source.whole() if type(self.source) is ArraySource else self.source.whole().copy()
         positions, values = self.written()
         array[positions] = values
         return array.reshape(self.shape)
 
-    def _hold(self, data: Array) -> None:
-        self._data = data
+    def _set_data(self, data: Array) -> None:
+        self.data = data
         self._views: dict[np.dtype[Any], Array] = {self.dtype: data}
 
     def _view(self, dtype: np.dtype[Any]) -> Array:
         if dtype not in self._views:
-            raw = self._data.view(np.uint8)
+            raw = self.data.view(np.uint8)
             self._views[dtype] = raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
         return self._views[dtype]
 
     def _fetch(self, pages: Array) -> None:
-        start, stop = len(self._pages) * _PAGE, (len(self._pages) + len(pages)) * _PAGE
+        start = len(self._pages) * _PAGE
+        stop = start + len(pages) * _PAGE
         if stop * self.dtype.itemsize > MAX_ARRAY_BYTES // 4:
             raise SimulationLimitError(
                 f"The chosen blocks touch more than {MAX_ARRAY_BYTES // 4:,} bytes of {self.name}. "
                 "Choose fewer, or use a smaller size."
             )
-        if stop > len(self._data):
-            self._hold(np.concatenate([self._data, np.zeros(stop, self.dtype)]))
+        if stop > len(self.data):
+            self._set_data(np.concatenate([self.data, np.zeros(stop, self.dtype)]))
             for key, record in self.records.items():
                 self.records[key] = np.zeros((*record.shape[:-1], self.cells), record.dtype)
                 self.records[key][..., : record.shape[-1]] = record
         positions = (pages[:, None] * _PAGE + np.arange(_PAGE)).ravel()
-        self._data[start:stop] = self.source.read(np.minimum(positions, self.source.size - 1))
+        self.data[start:stop] = self.source.read(np.minimum(positions, self.source.size - 1))
         self._pages.add(pages)
 
 
 class SharedBuffer(Region):
-    """One copy for each block of a batch. Its records keep one row for as long as every block acts alike."""
+    """An array in shared memory, with a copy for each block of a batch.
+
+    Its records have a single row for as long as every block makes the same accesses.
+    """
 
     space = "shared"
 
     def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int, batch: Batch) -> None:
         super().__init__(name, dtype, shape, nbytes)
         self._batch = batch
-        # A row for each cell and a column for each block. Where blocks act alike, an access moves whole rows.
         padded = nbytes - nbytes % -16 or 16
+        # A row for each cell and a column for each block, so that an index that all blocks share selects a row.
         self._data = np.zeros((padded // self.cell_bytes, batch.blocks), f"u{self.cell_bytes}")
         self._is_all_defined = False
         # 0 where defined, UNWRITTEN, or the origin of an undefined value that was stored.
@@ -317,13 +323,13 @@ class SharedBuffer(Region):
         return earlier or type(self)(self.name, self.dtype, self.shape, self.nbytes, self._batch)
 
     def _read_cells(self, cells: Lanes) -> Lanes:
-        """What the threads find there, with a row for each thread and a column for each block."""
+        """Return the contents of `cells`, with a row for each thread and a column for each block."""
         if rows_of(cells) == 1:
             return self._data.take(cells.reshape(-1), axis=0)
         return self._data.take(self._places(cells)).T
 
     def _places(self, cells: Lanes) -> Lanes:
-        """The flat position of each block's own copy of these cells."""
+        """Return the flat position of each block's own copy of `cells`."""
         return cells * self._batch.blocks + self._batch.rows
 
     def undefined(self, slots: Lanes, size: int) -> list[Lanes] | None:
@@ -333,7 +339,7 @@ class SharedBuffer(Region):
         return parts if any(map(np.count_nonzero, parts)) else None
 
     def define(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
-        """Note that `value`, which may itself be undefined, was stored."""
+        """Record that `value`, which may itself be undefined, was stored in `slots`."""
         if self._is_all_defined and type(value) is not Poisoned:
             return
         origins = [origin_of(value)] * (value.dtype.itemsize // self.cell_bytes)
@@ -349,16 +355,17 @@ class SharedBuffer(Region):
         self._is_all_defined = record.size <= _WORTH_SCANNING and not np.count_nonzero(record)
 
     def mark_in_flight(self, slots: Lanes, size: int, mark: Lanes, mask: Mask) -> None:
-        """Note which asynchronous copy is on its way to these slots, or with 0, that none is."""
+        """Label `slots` with the `mark` of the asynchronous copy that will write them, or with 0 for none."""
         if not self.is_copied_to:
-            self.is_copied_to, self.records["in flight"] = True, np.zeros((1, self.cells), np.int64)
+            self.is_copied_to = True
+            self.records["in flight"] = np.zeros((1, self.cells), np.int64)
         if len(self.records["in flight"]) < rows_of(slots, mask):
             self.records["in flight"] = np.repeat(self.records["in flight"], self._batch.blocks, axis=0)
         for cells in self.cells_of(slots, size):
             self._put(self.records["in flight"], cells, mark, mask)
 
     def in_flight(self, slots: Lanes, size: int) -> list[Lanes]:
-        """Those marks, for each cell under these accesses."""
+        """Return the marks of the asynchronous copies that have yet to write each cell accessed."""
         return [take_by_row(self.records["in flight"], cells) for cells in self.cells_of(slots, size)]
 
     def _put(self, table: Array, slots: Lanes, value: Lanes, mask: Mask) -> None:
@@ -374,19 +381,20 @@ class SharedBuffer(Region):
 
 @functools.cache
 def padding_bytes(dtype: np.dtype[Any]) -> Array:
-    """Which bytes of a C type may stay unset: those between a struct's members, and past a union's smallest."""
-    members = []
-    for member, offset, *_ in dtype.fields.values() if dtype.fields else ():
-        members.append(np.ones(dtype.itemsize, bool))
-        members[-1][offset : offset + member.itemsize] = np.tile(padding_bytes(member.base), math.prod(member.shape))
+    """Return a mask of a C type's bytes that may stay unset: between members, or past a union's smallest member."""
     if not dtype.fields:
         return np.zeros(dtype.itemsize, bool)
+    members = []
+    for member, offset, *_ in dtype.fields.values():
+        unused = np.ones(dtype.itemsize, bool)
+        unused[offset : offset + member.itemsize] = np.tile(padding_bytes(member.base), math.prod(member.shape))
+        members.append(unused)
     is_union = all(offset == 0 for _, offset, *_ in dtype.fields.values())
     return np.asarray(np.any(members, axis=0) if is_union else np.all(members, axis=0))
 
 
 def take_by_row(table: Array, columns: Lanes) -> Lanes:
-    """Each block's entries of a table that has one row for each block, or one for all."""
+    """Return each block's entries at `columns`, from a table with one row for each block or one row for all."""
     if len(table) == 1:
         return table[0].take(columns)
     if not columns.ndim or len(columns) == 1:

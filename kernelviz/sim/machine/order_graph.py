@@ -1,7 +1,7 @@
-"""What threads have learned of each other's accesses through fences and atomics, as a graph that only grows.
+"""The happens-before order that fences and atomics create, as a graph that only grows.
 
-A node stands for a set of accesses: some of its own, and all those of its two parents. Node 0 is the empty set.
-Adding nodes is done for many threads at once. Only a possible race makes anyone search the graph.
+A node stands for a set of accesses: some of its own, and all those of its two parents. Node 0 is the empty set. Nodes
+are added for many threads at once, and the graph is searched only when there is a possible race.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _Visit = tuple[int, int, int]  # a node, with the first thread of the block that
 
 
 class OrderGraph:
-    """The graph of one launch. Threads are known by their serial numbers."""
+    """The order graph of one launch. It identifies threads by their serial numbers."""
 
     def __init__(self, block_threads: int) -> None:
         self._nodes = np.zeros((64, 7), np.int32)
@@ -39,9 +39,9 @@ class OrderGraph:
         self._search_from = functools.lru_cache(maxsize=8)(self._start_search)
         self._shared_search = functools.lru_cache(maxsize=8)(self._start_search)
         self._latest_acquire = functools.lru_cache(maxsize=8)(self._find_latest_acquire)
-        # For an access that was far to seek, the last node found to hold it. A lock's next holder soon reaches that.
-        self._known_holders: dict[tuple[int, int, bool], int] = {}
-        self.visits = 0  # nodes searched so far, which is work
+        # For an access that took a long search, the last node found to contain it. Later searches stop at that node.
+        self._known_containers: dict[tuple[int, int, bool], int] = {}
+        self.visits = 0  # nodes searched so far, which count towards the limit on work
 
     def add(
         self,
@@ -64,7 +64,7 @@ class OrderGraph:
         rows = rows[is_new]
         if (count := self._count + len(rows)) > _MAX_NODES:
             raise SimulationLimitError(
-                f"The threads make more than {_MAX_NODES:,} fences and atomics that follow one, too many to check. "
+                f"The threads make more than {_MAX_NODES:,} fences and atomics after fences, too many to check. "
                 "Use a smaller size."
             )
         if count > len(self._nodes):
@@ -75,7 +75,7 @@ class OrderGraph:
         return np.asarray(numbers)
 
     def chain(self, kind: int, groups: Array, heads: Lanes, right: Array, **own: Lanes) -> Array:
-        """Add nodes that each follow the one before in their group, or else `heads`. `groups` is sorted."""
+        """Add a linked list of nodes for each of the sorted `groups`, starting from its node in `heads`."""
         previous = np.arange(self._count - 1, self._count - 1 + len(groups))
         is_first = np.diff(groups, prepend=-1) != 0
         left = np.where(is_first, heads, previous)
@@ -83,12 +83,12 @@ class OrderGraph:
         return self.add(kind, left, right, **own, since=-np.arange(len(groups)))
 
     def contains(self, node: int, thread: int, time: int, is_release: bool) -> bool:
-        """Whether the access that `thread` made at `time` is in the set. It may be a release itself."""
+        """Return whether the set of `node` has the access, or the release, that `thread` made at `time`."""
         question = thread, time, is_release
         search = self._search_from((node, 0, WHOLE_GPU))
-        holder = self._known_holders.get(question)
+        container = self._known_containers.get(question)
         budget = _FIRST_BUDGET
-        while not (search.has(*question) or (holder and search.has_reached(holder))):
+        while not (search.has(*question) or (container and search.has_reached(container))):
             if not search.pending:
                 return False
             if search.visits >= _FIRST_BUDGET:
@@ -98,12 +98,12 @@ class OrderGraph:
                 self.visits += shared.advance(self._nodes, budget)
             self.visits += search.advance(self._nodes, budget)
             budget *= 2
-        if holder or budget > 4 * _FIRST_BUDGET:
-            self._known_holders[question] = node
+        if container or budget > 4 * _FIRST_BUDGET:
+            self._known_containers[question] = node
         return True
 
     def _find_latest_acquire(self, node: int) -> _Visit:
-        """A part of the node's set. At a grid barrier it is the same for every block, so one search serves them all."""
+        """Return the latest acquire under `node`. All blocks share it after a grid barrier, and so share a search."""
         while True:
             kind, left, right, thread, width, _, _ = self._nodes[node].tolist()
             if kind == ACQUIRE or not node:
@@ -114,13 +114,13 @@ class OrderGraph:
         return _Search(start, self._block_threads, self._acquired)
 
     def _acquired(self, releases: int, reader: int, scope: int) -> _Visit:
-        """Who reads a chain of releases matters only where some scope is narrow."""
+        """Return the visit for a chain of releases. The reader's block matters only if some scope is narrow."""
         is_narrow = self._has_narrow_releases or scope < WHOLE_GPU
         return releases, reader - reader % self._block_threads if is_narrow else 0, scope
 
 
 class _Search:
-    """The part of a node's set that has been listed so far, nearest nodes first."""
+    """A resumable breadth-first search that lists the accesses in a node's set."""
 
     def __init__(self, start: _Visit, block_threads: int, acquired: Callable[[int, int, int], _Visit]) -> None:
         self._block_threads = block_threads
@@ -150,7 +150,7 @@ class _Search:
         )
 
     def advance(self, nodes: Array, budget: int) -> int:
-        """List up to `budget` more nodes, and return how many there were."""
+        """Visit up to `budget` more nodes, and return how many were visited."""
         for visited in range(budget):
             if not self.pending:
                 return visited

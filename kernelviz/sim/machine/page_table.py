@@ -1,4 +1,4 @@
-"""Where each page of a sparse buffer is kept: a hash table that looks up many pages at once."""
+"""The page table of a sparse buffer: a hash table that looks up many pages at once."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ ABSENT = -1
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it scatters evenly spaced numbers
 _FIRST_BITS = 12
-_BUCKETS_PER_PAGE = 8  # a lookup takes as many rounds as its unluckiest lane, so collisions must be rare
+_BUCKETS_PER_PAGE = 8  # a lookup takes as many probes as its slowest lane, so collisions must be rare
 
 
 class PageTable:
-    """Gives pages the places 0, 1, 2... in the order that they are added. Its cost does not grow with their number."""
+    """A map from pages to the places 0, 1, 2... in the order that they are added, with constant-time lookups."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -41,8 +41,9 @@ class PageTable:
         return np.asarray(places.astype(np.intp).reshape(np.shape(pages)))
 
     def add(self, pages: Array) -> None:
-        """Give the next places to these pages, which are distinct and absent."""
-        start, stop = self._count, self._count + len(pages)
+        """Assign the next places to `pages`, which must be distinct and not yet in the table."""
+        start = self._count
+        stop = start + len(pages)
         if stop > len(self._pages):
             self._resize((stop * _BUCKETS_PER_PAGE).bit_length(), self.pages)
             start = 0

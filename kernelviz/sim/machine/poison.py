@@ -1,4 +1,4 @@
-"""Undefined values. They spread through arithmetic, and are a finding only when they come to matter."""
+"""Undefined values. They spread through arithmetic, and become a finding only when a kernel's result depends on one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from kernelviz.sim.machine.widened import Widened, moved
 _THREAD_BITS = 10
 _ELEMENT_BITS = 32
 
-# The origin of what a faulty load gave. The load has its finding, so nothing that follows from its value needs one.
+# The origin of a value from a load that has a finding. Nothing computed from that value needs another.
 ALREADY_REPORTED = np.int64(1)
 
 
@@ -25,7 +25,7 @@ ALREADY_REPORTED = np.int64(1)
 class Poisoned:
     """A value that is undefined in the lanes whose `origin` is not 0.
 
-    Where only some bytes of a word were set, `bits` has those of the others. None stands for all of them.
+    If only some bytes of a word are undefined, `bits` is a mask of them. None means that the whole word is.
     """
 
     value: Lanes
@@ -45,7 +45,7 @@ class Poisoned:
 
 @dataclass(frozen=True)
 class Cause:
-    """A place that gives undefined values."""
+    """A line of the kernel that produces undefined values."""
 
     kind: Kind
     line: int
@@ -54,7 +54,7 @@ class Cause:
 
 
 class Origins:
-    """Packs a cause, an element and a thread into one integer, so that a lane can carry them along."""
+    """The numbering of causes. An origin packs a cause, an element and a thread into one integer for a lane."""
 
     def __init__(self) -> None:
         self._numbers: dict[Cause, int] = {}
@@ -70,15 +70,17 @@ class Origins:
 
 
 def plain(value: Lanes) -> Lanes:
+    """Return the data of `value`, ignoring whether it is undefined."""
     return value.value if type(value) is Poisoned else value
 
 
 def origin_of(value: Lanes) -> Lanes:
+    """Return the origin of `value` in each lane, which is 0 where it is defined."""
     return value.origin if type(value) is Poisoned else np.int64(0)
 
 
 def undefined_bits(value: Lanes) -> Lanes:
-    """The bits of `value` that are undefined in each lane, as unsigned integers of its size."""
+    """Return the bits of `value` that are undefined in each lane, as unsigned integers of its size."""
     none = np.dtype(f"u{value.dtype.itemsize}").type(0)
     if type(value) is not Poisoned:
         return none
@@ -86,7 +88,7 @@ def undefined_bits(value: Lanes) -> Lanes:
 
 
 def poisoned(value: Lanes, origin: Lanes, mask: Mask = None) -> Lanes:
-    """`value`, undefined where `origin` says so. It stays plain if no thread in `mask` is affected."""
+    """Return `value`, made undefined where `origin` is not 0. It stays plain if no thread in `mask` is affected."""
     bits = None
     if type(value) is Poisoned and value.bits is not None:
         bits = np.where(origin != 0, ~value.bits.dtype.type(0), value.bits)[()]
@@ -95,7 +97,7 @@ def poisoned(value: Lanes, origin: Lanes, mask: Mask = None) -> Lanes:
 
 
 def partly_poisoned(value: Lanes, origin: Lanes, bits: Lanes, mask: Mask = None) -> Lanes:
-    """The plain `value`, with only these `bits` undefined."""
+    """Return the plain `value` with only `bits` made undefined."""
     origin = np.where(bits != 0, origin, 0)[()]
     if not both(mask, origin != 0).any():
         return value
@@ -103,14 +105,14 @@ def partly_poisoned(value: Lanes, origin: Lanes, bits: Lanes, mask: Mask = None)
 
 
 def without_bits(value: Lanes, defined: Lanes) -> Lanes:
-    """`value`, with the bits of `defined` no longer undefined."""
+    """Return `value` with the bits in `defined` no longer undefined."""
     if type(value) is not Poisoned:
         return value
     return partly_poisoned(value.value, value.origin, undefined_bits(value) & ~defined)
 
 
 def apply(function: Callable[..., Lanes], *args: Lanes) -> Lanes:
-    """`function(*args)`, undefined wherever an argument is and can change the result."""
+    """Return `function(*args)`, undefined in each lane where an undefined argument can change the result."""
     undefined = [arg for arg in args if type(arg) is Poisoned]
     if not undefined:
         return function(*args)
@@ -119,15 +121,15 @@ def apply(function: Callable[..., Lanes], *args: Lanes) -> Lanes:
     if any(arg.bits is not None for arg in undefined):
         return _apply_to_parts(function, args, result, origin)
     if function is operator.and_ or (function is operator.or_ and result.dtype.kind == "b"):
-        for arg in args:  # a defined False settles an `and`, and a defined True an `or`
-            settles = plain(arg) == (function is operator.or_)
-            origin = np.where(settles & (origin_of(arg) == 0), 0, origin)[()]
+        for arg in args:  # a defined False decides an `and`, and a defined True decides an `or`
+            decides = plain(arg) == (function is operator.or_)
+            origin = np.where(decides & (origin_of(arg) == 0), 0, origin)[()]
         return poisoned(result, origin)
     return Poisoned(result, origin)
 
 
 def _apply_to_parts(function: Callable[..., Lanes], args: tuple[Lanes, ...], result: Lanes, origin: Lanes) -> Lanes:
-    """Fill the unset bytes in a few ways. The bytes of the result that change are undefined."""
+    """Return `result`, undefined in the bytes that change when the undefined bytes of `args` are varied."""
     unsigned = np.dtype(f"u{result.dtype.itemsize}")
     unset = [undefined_bits(arg) for arg in args]
     changed = unsigned.type(0)
@@ -147,7 +149,7 @@ def _apply_to_parts(function: Callable[..., Lanes], args: tuple[Lanes, ...], res
 
 
 def joined(parts: Sequence[Lanes]) -> Lanes:
-    """One unsigned word from equal parts, lowest first. Only the bytes of undefined parts are undefined."""
+    """Return one unsigned word made of equal parts, lowest first. Only the bytes of undefined parts are undefined."""
     size = parts[0].dtype.itemsize
     part_type = np.dtype(f"u{size}")
     word = np.dtype(f"u{size * len(parts)}")
@@ -165,13 +167,13 @@ def joined(parts: Sequence[Lanes]) -> Lanes:
 
 
 def part_of(word: Lanes, number: int, part: np.dtype[Any]) -> Lanes:
-    """One of the equal parts of a word, counted from the lowest. `part` is an unsigned type."""
+    """Return part `number` of a word, counted from the lowest. `part` is the unsigned type of each part."""
     take = functools.partial(moved, lambda bits: (bits >> 8 * part.itemsize * number).astype(part))
     return apply(take, word.view(f"u{word.dtype.itemsize}"))
 
 
 def select(condition: Lanes, if_true: Lanes, if_false: Lanes) -> Lanes:
-    """`np.where`, undefined only where the condition or the chosen side is."""
+    """Return `np.where` of the arguments, undefined only where the condition or the chosen side is undefined."""
     chosen = plain(condition)
     if not chosen.ndim:
         result = if_true if chosen else if_false

@@ -1,4 +1,4 @@
-"""Format a device `printf`, by C's rules. Where C leaves a choice, it is the one that Linux makes."""
+"""Format a device `printf` by C's rules. Where C leaves a choice to the implementation, this matches Linux."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ _MAX_FIELD = 1024
 
 
 def format_text(template: str, read: Callable[[int, np.dtype[Any]], Any], read_text: Callable[[int], str]) -> str:
-    """`read(offset, dtype)` gives an argument from the packed list, where each is aligned to its size."""
+    """Return the text that `printf` prints for `template`.
+
+    `read(offset, dtype)` returns an argument from the packed list, where each is aligned to its size.
+    `read_text(address)` returns the string at an address.
+    """
     offset = 0
 
     def take(type_name: str) -> Any:
@@ -90,7 +94,8 @@ def _integer_parts(value: int, kind: str, flags: str, precision: int | None) -> 
 
 def _float_parts(number: float, kind: str, flags: str, precision: int | None) -> tuple[str, str]:
     """Return a float's prefix and its digits. A NaN has a sign too."""
-    prefix, keeps_point = _sign(math.copysign(1, number) < 0, flags), "#" in flags
+    prefix = _sign(math.copysign(1, number) < 0, flags)
+    keeps_point = "#" in flags
     if not math.isfinite(number):
         digits = str(abs(number))
     elif kind in "aA":

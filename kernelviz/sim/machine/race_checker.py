@@ -1,4 +1,4 @@
-"""Check each access of a launch for races, and tell the ordering of those that signal between threads."""
+"""Check each access of a launch for races, and pass those that signal between threads to the `Ordering`."""
 
 from __future__ import annotations
 
@@ -7,19 +7,18 @@ from collections.abc import Collection
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both
 from kernelviz.sim.machine.memory import Access, Operation, Region, Scope, Strength
 from kernelviz.sim.machine.ordering import Ordering
-from kernelviz.sim.machine.race_advice import Intent
 from kernelviz.sim.machine.races import Changes, Race, RaceTracker, Role
-from kernelviz.sim.machine.reporter import Reporter
+from kernelviz.sim.machine.reporter import Intent, Reporter
 from kernelviz.sim.machine.signals import Exchange
 
 _ATOMIC_ROLES: dict[str, Role] = {"block": "block atomic", "cluster": "cluster atomic", "device": "device atomic"}
 
 
 class RaceChecker:
-    """Has a `RaceTracker` for each buffer.
+    """The race checks of one launch, with a `RaceTracker` for each buffer.
 
-    Once a race has shown where a barrier is missing, the rest of the launch is checked as if it were there.
-    So one missing barrier is one finding, however many arrays and lines it affects.
+    Once a race has shown where a barrier is missing, the rest of the launch is checked as if the barrier were there. So
+    one missing barrier is one finding, however many arrays and lines it affects.
     """
 
     def __init__(self, ordering: Ordering, reporter: Reporter, needs: Collection[object]) -> None:
@@ -27,9 +26,9 @@ class RaceChecker:
         self._reporter = reporter
         self._needs = needs
         self._trackers: dict[Region, RaceTracker] = {}
-        self._missing_barriers: set[tuple[int, str, Operation]] = set()  # the accesses that they belong before
+        self._missing_barriers: set[tuple[int, str, Operation]] = set()  # each as the access that needs it
         self._reads_flags = False  # whether a thread has used what an atomic or a volatile load found in global memory
-        self._badly_signalled: Region | None = None  # where a race first showed that a flag or a lock does not work
+        self._first_broken_signal: Region | None = None  # where a race first showed a broken flag or lock
 
     def start(self, batch: Batch) -> None:
         self._batch = batch
@@ -43,7 +42,7 @@ class RaceChecker:
                 tracker.finish_batch()
 
     def take_work(self) -> int:
-        """How many pairs of accesses and nodes of the order have been looked at one by one since the last call."""
+        """Return the steps spent on searching pairs of accesses and the order graph since the last call."""
         graph = self._ordering.signals.graph
         work = graph.visits + sum(tracker.pairs_examined for tracker in self._trackers.values()) // 16
         graph.visits = 0
@@ -52,32 +51,36 @@ class RaceChecker:
         return work
 
     def barrier(self, blocks: Mask) -> None:
-        """A `__syncthreads()` in some blocks, or (None) in all."""
+        """Record a `__syncthreads()` in `blocks`, or in all blocks if that is None."""
         self._ordering.barrier(blocks)
-        for region, tracker in self._trackers.items() if blocks is None else ():
+        if blocks is not None:
+            return
+        for region, tracker in self._trackers.items():
             if region.space == "shared" and not region.is_distributed:
                 tracker.forget()
 
     def load(self, access: Access, strength: Strength | None) -> bool:
-        """Check a load. Returns whether there were writes to check it against."""
+        """Check a load. Return whether there were writes to check it against."""
         tracker = self._tracker(access.region)
         if not strength and tracker.repeats_own_store(access):
             return True
         role: Role = "load"
         if strength:
-            is_poll = strength.kind in ("atomic", "volatile poll") or tracker.is_polled(access)
-            role = "poll" if is_poll else "test" if strength.kind == "volatile test" else "load"
+            if strength.kind in ("atomic", "volatile poll") or tracker.is_polled(access):
+                role = "poll"
+            elif strength.kind == "volatile test":
+                role = "test"
             self._reads_flags |= role != "load" and access.region.space == "global"
         if tracker.has_writes or self._missing_barriers:
             self._check(access, role)
-        tracker.note(access, role)
+        tracker.remember(access, role)
         if strength and "signals" in access.region.records:
             threads = self._batch.positions(access.mask)
             self._ordering.exchange(access, strength.scope, Exchange(threads, reads=True))
         return tracker.has_writes
 
     def store(self, access: Access, strength: Strength | None, bits: Lanes, changes: Changes) -> bool:
-        """Check a store, whose first value has these `bits`. Returns whether two threads may share an address."""
+        """Check a store whose first value has these `bits`. Return whether two threads may share an address."""
         if strength is None:
             if self._tracker(access.region).repeats_own_store(access):
                 return False
@@ -88,32 +91,32 @@ class RaceChecker:
         if strength.kind != "atomic":
             role = "signal" if self._ordering.signals.has_fenced(threads) else "volatile store"
         self._check(access, role, changes)
-        may_collide = self._tracker(access.region).note(access, role)
+        may_collide = self._tracker(access.region).remember(access, role)
         left: Array = self._batch.spread(bits, self._batch.blocks).reshape(-1)[threads]
         self._ordering.exchange(access, strength.scope, Exchange(threads, left=left))
         return may_collide
 
     def begin_store(self, access: Access, changes: Changes) -> None:
-        """Check a plain store against what came before."""
+        """Check a plain store against earlier accesses."""
         self._check(access, "store", changes)
 
     def finish_store(self, access: Access) -> bool:
-        """Keep it for what comes after."""
-        return self._tracker(access.region).note(access, "store")
+        """Record a plain store for later checks. Return whether two threads may share an address."""
+        return self._tracker(access.region).remember(access, "store")
 
     def atomic(self, access: Access, scope: Scope, exchange: Exchange) -> None:
         tracker = self._tracker(access.region)
         self._reads_flags |= exchange.reads and access.region.space == "global"
-        if exchange.took is not None:
+        if exchange.swapped is not None:
             tracker.starts_swap_loop(access)
         self._check(access, _ATOMIC_ROLES[scope])
-        tracker.note(access, _ATOMIC_ROLES[scope])
+        tracker.remember(access, _ATOMIC_ROLES[scope])
         if scope != "device":  # its own threads may lie outside each other's scope
             self._check(access, _ATOMIC_ROLES[scope])
         self._ordering.exchange(access, scope, exchange)
 
     def collision(self, access: Access, address: Lanes, lost: Mask) -> None:
-        """Report that the threads in `lost` stored other values than another thread of that instruction did."""
+        """Report that another thread of the same instruction overwrote the stores of the threads in `lost`."""
         batch = self._batch
         place = batch.first_of(lost)
         rivals = both(access.mask, address == batch.pick(address, place)) & ~lost
@@ -130,25 +133,26 @@ class RaceChecker:
             intent = self._intent(race)
             is_signalled = intent == "lock" or (intent and not race.needs_barrier(self._batch))
             if is_signalled or race.narrow_scope:
-                self._badly_signalled = self._badly_signalled or access.region
-            # Whatever else that flag or lock fails to order only follows from the first finding.
-            if race.narrow_scope or not is_signalled or self._badly_signalled is access.region:
+                self._first_broken_signal = self._first_broken_signal or access.region
+            # Races in other buffers that a broken flag or lock fails to protect are the same bug.
+            if race.narrow_scope or not is_signalled or self._first_broken_signal is access.region:
                 self._reporter.race(race, intent)
             if race.needs_barrier(self._batch):
                 self._missing_barriers.add(site)
                 self._assume_barrier_before(access)
 
     def _intent(self, race: Race) -> Intent:
+        """Return how the kernel seems to try to order the two threads of `race`."""
         signals = self._ordering.signals
         batch = self._batch
         row, thread = race.place
         is_half_atomic = [race.access.op, race.other_op].count("atomic") == 1
         if is_half_atomic and "signals" in race.access.region.records and not race.needs_barrier(batch):
             return "plain flag"
-        # Within a block, a lock that these two never took is not what they lack.
+        # Within a block, blame a lock only if both threads have taken one.
         other = race.other_thread - batch.first * batch.threads
         threads = [row * batch.threads + thread, other] if other // batch.threads == row else []
-        if signals.has_locks and signals.have_taken(threads):
+        if signals.has_locks and signals.have_locked(threads):
             return "lock"
         return "flag" if self._reads_flags or signals.is_used else None
 

@@ -1,7 +1,7 @@
-"""Find accesses to one address that nothing orders. Lockstep execution would hide them.
+"""Find data races: accesses to one address that nothing orders, which lockstep execution would hide.
 
-For each cell and each role of access we keep the lowest and the highest thread that is still unordered.
-If any thread lies outside a warp or a block, one of those two does. Where something finer orders those two, such as
+For each cell and each role of access, a tracker keeps the lowest and the highest thread that is still unordered. If any
+such thread is outside a given warp or block, then one of those two is. Where something finer orders those two, such as
 a flag or a `__syncwarp` of some lanes, the threads between them are looked up in the buffer's history.
 """
 
@@ -14,17 +14,17 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kernelviz.sim.machine.history import History, Layout
+from kernelviz.sim.machine.history import AccessHistory, RecordLayout
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, both, rows_of
 from kernelviz.sim.machine.memory import Access, Operation, Region
 from kernelviz.sim.machine.ordering import TIME_BITS, Ordering
-from kernelviz.sim.machine.restart import Need, StartAgain
+from kernelviz.sim.machine.pace import Need, StartAgain
 
 # A record is one integer: thread + 1, time, line. Zero is empty.
 LINE_BITS = 17
 _THREAD_SHIFT = TIME_BITS + LINE_BITS
 MAX_THREADS = 2 ** (63 - _THREAD_SHIFT) - 2
-_FLIP_THREAD = np.int64((MAX_THREADS + 1) << _THREAD_SHIFT)  # stored flipped, the lowest thread is a maximum too
+_FLIP_THREAD = np.int64((MAX_THREADS + 1) << _THREAD_SHIFT)  # with these bits flipped, a maximum finds the lowest
 
 # A "poll" waits for a flag and a "test" looks at one once. A "signal" is a volatile store after a fence.
 Role = Literal[
@@ -45,16 +45,18 @@ _RACES_WITH: dict[Role, tuple[Role, ...]] = {
     "cluster atomic": ("store", "volatile store", "load", *_ATOMICS),
     "block atomic": ("store", "volatile store", "load", *_ATOMICS),
 }
-_WRITES = frozenset((*_STORES, *_ATOMICS))
-_MAX_WAITING_LOADS = 2**21  # in threads
+_WRITES: dict[Role, Operation] = {**dict.fromkeys(_STORES, "store"), **dict.fromkeys(_ATOMICS, "atomic")}
+_MAX_DEFERRED_LOADS = 2**21  # in threads
 _RECENT_LOADS = 8
 
-# Takes nothing, and says which threads' stores differ from what memory holds.
+# Returns the threads whose store would change what memory holds.
 Changes = Callable[[], Lanes]
 
 
 @dataclass(frozen=True)
 class Race:
+    """One thread's access, and another thread's access that it is not ordered after."""
+
     access: Access
     place: tuple[int, int]  # (row, thread) in the batch
     other_thread: int  # a serial number
@@ -68,15 +70,15 @@ class Race:
         return self.other_thread // batch.threads == batch.first + self.place[0]
 
     def needs_barrier(self, batch: Batch) -> bool:
-        """Whether a `__syncthreads()` before `access` would mend it."""
+        """Return whether a `__syncthreads()` before `access` would fix the race."""
         return self.is_in_one_block(batch) and not self.is_update and not self.is_collision
 
 
 class _Pairs(NamedTuple):
-    """Threads of an access, each with the cell that it touches and the record of another's access there."""
+    """Pairs of accesses that may race: a thread of the current access, its cell, and an earlier record there."""
 
     row: Array
-    own: Array
+    own: Array  # the thread's number in its block
     position: Array
     record: Array
 
@@ -85,10 +87,10 @@ class _Pairs(NamedTuple):
 
 
 class RaceTracker:
-    """The races on one buffer during one launch.
+    """The records that find the races on one buffer during one launch.
 
-    Loads wait in a list until a write makes them matter. Most never do: they are dropped at the next
-    barrier (shared memory), or when the buffer turns out to be an input (global memory).
+    Loads are deferred in a list until a write makes them matter. Most never do: they are discarded at the next barrier
+    (shared memory), or once the buffer proves to be only an input (global memory).
     """
 
     def __init__(self, region: Region, ordering: Ordering, needs: Collection[object]) -> None:
@@ -97,11 +99,11 @@ class RaceTracker:
         self._is_shared = region.space == "shared"
         self._keep_loads = self._is_shared or Need("record loads", region.name) in needs
         self._dropped_loads = False
-        self._history = History(region.name, Need("keep every access", region.name) in needs)
+        self._history = AccessHistory(region.name, Need("keep every access", region.name) in needs)
         self._recent_loads: deque[Access] = deque(maxlen=_RECENT_LOADS)
         self._reported: set[tuple[Operation, int, int]] = set()  # an access's operation and line, and the other line
         self._swap_loop_lines: set[int] = set()
-        self.pairs_examined = 0  # one by one, which is work
+        self.pairs_examined = 0  # counts towards the limit on work
         self.forget()
 
     def start(self, batch: Batch) -> None:
@@ -110,22 +112,22 @@ class RaceTracker:
         self._own_store: Access | None = None
 
     def finish_batch(self) -> None:
-        self._settle_loads(is_needed=False)
+        self._flush_loads(is_needed=False)
 
     def forget(self) -> None:
-        """Everything so far is ordered before everything to come."""
+        """Discard all records, because every access so far is ordered before every later one."""
         for role in _RACES_WITH:
             self._region.records.pop(role, None)
-        self._waiting: list[Access] = []
-        self._waiting_threads = 0
+        self._deferred_loads: list[Access] = []
+        self._deferred_threads = 0
         self._history.clear()
         self._rows = 1
         self.has_writes = False
 
     def repeats_own_store(self, access: Access) -> bool:
-        """Whether each thread uses the element that it alone has just stored, as `y[i] += ...` in a loop does.
+        """Return whether each thread uses the element that it alone has just stored, as `y[i] += ...` does.
 
-        That store's check and its record then stand for this plain access too.
+        If so, that store's check and record also cover this access.
         """
         store = self._own_store
         if store is None or (store.time, store.size) != (access.time, access.size) or store.mask is not access.mask:
@@ -137,23 +139,25 @@ class RaceTracker:
         return True
 
     def is_polled(self, access: Access) -> bool:
-        """Whether some thread has waited on each address of this access, which makes those addresses flags."""
+        """Return whether every address of `access` is a flag, which some thread has waited on."""
         if "poll" not in self._region.records:
             return False
         positions = self._positions(access)[0]
         return not both(access.mask, self._region.records["poll"][0].take(positions) == 0).any()
 
     def check(self, access: Access, role: Role, changes: Changes | None = None) -> Race | None:
-        """Return a race with an earlier access. It may be given again only if a barrier would mend it."""
+        """Return a race with an earlier access, or None. Only a race that a barrier would fix is returned twice."""
         if role in _WRITES:
             if self._dropped_loads:
                 raise StartAgain(Need("record loads", self._region.name))
             self._keep_loads = True
-            self._settle_loads(is_needed=True)
+            self._flush_loads(is_needed=True)
         others = [other for other in _RACES_WITH[role] if other in self._region.records]
         if role in _VOLATILE_STORES and self.is_polled(access):
             others = [other for other in others if other not in _VOLATILE_STORES]
-        for positions in self._positions(access) if others else ():
+        if not others:
+            return None
+        for positions in self._positions(access):
             for other in others:
                 if race := self._check_against(access, role, other, positions, changes):
                     if not race.needs_barrier(self._batch):
@@ -161,9 +165,9 @@ class RaceTracker:
                     return race
         return None
 
-    def note(self, access: Access, role: Role) -> bool:
-        """Keep an access for those that come after. Returns whether two threads of a store may share an address."""
-        if self._dropped_loads:
+    def remember(self, access: Access, role: Role) -> bool:
+        """Record `access` for later checks. Return whether two threads of a store may share an address."""
+        if self._dropped_loads:  # the first write will restart the simulation
             return False
         self._history.add(role, access, self._batch)
         self._own_store = None
@@ -175,40 +179,41 @@ class RaceTracker:
             if role == "store" and not is_shared_address:
                 self._own_store = access
             return is_shared_address
-        self._waiting.append(access)
-        self._waiting_threads += access.slots.size + 256
-        if self._waiting_threads > _MAX_WAITING_LOADS:
-            self._settle_loads(is_needed=False)
+        self._deferred_loads.append(access)
+        self._deferred_threads += access.slots.size + 256
+        if self._deferred_threads > _MAX_DEFERRED_LOADS:
+            self._flush_loads(is_needed=False)
         return False
 
     def starts_swap_loop(self, swap: Access) -> None:
-        """A plain load of the address that is then compared and swapped is only a first guess."""
+        """Exempt the plain load before a compare-and-swap of the same address, since it is only a first guess."""
         for load in self._recent_loads:
             if both(swap.mask, both(load.mask, load.index * load.size == swap.index * swap.size)).any():
                 self._swap_loop_lines.add(load.line)
                 return
 
     def has_read(self, store: Access, place: tuple[int, int]) -> bool:
-        """Whether the thread at `place` has just read the element that it stores."""
+        """Return whether the thread at `place` has just read the element that it stores."""
         pick = self._batch.pick
         return any(
             pick(both(load.mask, load.index == store.index), place)
             for load in self._recent_loads
-            if load.size == store.size and load.line <= store.line  # a later line is the last iteration's
+            if load.size == store.size and load.line <= store.line  # a later line is the previous iteration's
         )
 
-    def _settle_loads(self, is_needed: bool) -> None:
+    def _flush_loads(self, is_needed: bool) -> None:
+        """Record the deferred loads, or discard them if nothing has written to the buffer."""
         if is_needed or self._keep_loads:
-            for access in self._waiting:
+            for access in self._deferred_loads:
                 self._record(access, "load")
-        elif self._waiting:
+        elif self._deferred_loads:
             self._dropped_loads = True
             self._history.clear()
-        self._waiting = []
-        self._waiting_threads = 0
+        self._deferred_loads = []
+        self._deferred_threads = 0
 
     def _positions(self, access: Access) -> list[Array]:
-        """Where the access falls in a flat table of records, for each cell that it covers."""
+        """Return the positions of `access` in a flat table of records, for each cell that it covers."""
         batch = self._batch
         if not self._is_shared:
             self._rows = batch.blocks
@@ -258,24 +263,24 @@ class RaceTracker:
             return None
         pairs = _Pairs(*map(np.concatenate, zip(*signalled, strict=True)))
         has_middle = ((highest >> _THREAD_SHIFT) - (lowest >> _THREAD_SHIFT))[pairs.row, pairs.own] > 1
-        if has_middle.any() and (race := self._check_middle(access, role, other, pairs.only(has_middle), changes)):
+        if has_middle.any() and (race := self._check_history(access, role, other, pairs.only(has_middle), changes)):
             return race
-        if role in _STORES:  # whoever comes after this store comes after those accesses too
+        if role in _STORES:  # any access ordered after this store is ordered after those accesses too
             tables[:, pairs.position] = 0
             if has_middle.any():
                 self._history.drop(other, pairs.position[has_middle])
         return None
 
-    def _check_middle(
-        self, access: Access, role: Role, other: Role, lanes: _Pairs, changes: Changes | None
+    def _check_history(
+        self, access: Access, role: Role, other: Role, candidates: _Pairs, changes: Changes | None
     ) -> Race | None:
-        """Check against every thread that has used these cells, and not only the lowest and the highest."""
-        # Of the threads that see a cell alike, two are enough: one cannot race with itself.
-        views = np.column_stack([lanes.position, self._ordering.viewpoints(lanes.row, lanes.own)])
+        """Return a race with any thread that has used these cells, not only the lowest or the highest."""
+        # Check two threads of each set that is ordered identically. One is too few, as it cannot race with itself.
+        views = np.column_stack([candidates.position, self._ordering.order_classes(candidates.row, candidates.own)])
         first, last = (np.unique(rows, axis=0, return_index=True)[1] for rows in (views, views[::-1]))
-        lanes = lanes.only(np.union1d(first, len(views) - 1 - last))
-        for entry, records in self._history.all_records(other, self._layout, lanes.position):
-            pairs = lanes.only(entry)._replace(record=records)
+        candidates = candidates.only(np.union1d(first, len(views) - 1 - last))
+        for entry, records in self._history.all_records(other, self._layout, candidates.position):
+            pairs = candidates.only(entry)._replace(record=records)
             pairs = pairs.only(~self._ordering.is_behind_barrier(pairs.row, pairs.own, *_unpack(records)[:2]))
             pairs = self._conflicting(access, role, other, pairs, changes)
             if race := self._first_race(access, role, other, pairs, changes):
@@ -283,7 +288,7 @@ class RaceTracker:
         return None
 
     def _conflicting(self, access: Access, role: Role, other: Role, pairs: _Pairs, changes: Changes | None) -> _Pairs:
-        """The pairs that would be a new race if nothing ordered them."""
+        """Return the pairs that would be a new race if nothing ordered them."""
         batch = self._batch
         reported = [second for op, first, second in self._reported if (op, first) == (access.op, access.line)]
         if reported:
@@ -294,15 +299,14 @@ class RaceTracker:
             width = batch.threads * (1 if "block atomic" in (role, other) else batch.cluster_blocks)
             return pairs.only(thread // width != own // width)
         if "load" in (role, other) and (role in _ATOMICS or other in _ATOMICS):
-            return pairs.only(
-                ~np.isin(line if other == "load" else 0 * line + access.line, list(self._swap_loop_lines))
-            )
+            load_line = line if other == "load" else np.full_like(line, access.line)
+            return pairs.only(~np.isin(load_line, list(self._swap_loop_lines)))
         if other in _STORES and changes and len(line):
             differs: Lanes = batch.spread(changes())
             differs = differs.any(axis=0, keepdims=True) if self._rows < len(differs) else differs
             return pairs.only(batch.spread(differs, self._rows)[pairs.row, pairs.own])
         if other in _STORES and access.op == "load":
-            # It reads back what it stored itself, and the others stored the same: a race would be reported already.
+            # A thread may read back its own store. Had others stored another value, that race would be reported.
             highest, lowest = self._region.records[other].reshape(2, -1)[:, pairs.position]
             if ((highest ^ lowest ^ _FLIP_THREAD) >> _THREAD_SHIFT).any():
                 stored = self._history.own_records(other, self._layout, pairs.position, own)
@@ -326,7 +330,7 @@ class RaceTracker:
         if other in _STORES and changes and self._rows < batch.blocks:  # one row stood for blocks whose values differ
             place = int(batch.spread(changes())[:, place[1]].argmax()), place[1]
             other_thread += place[0] * batch.threads
-        other_op: Operation = "atomic" if other in _ATOMICS else "store" if other in _STORES else "load"
+        other_op = _WRITES.get(other, "load")
         is_update = False
         if access.op == "store" and self.has_read(access, place):
             stores_too = both(access.mask, (access.index == batch.pick(access.index, place)))
@@ -338,8 +342,8 @@ class RaceTracker:
         return Race(access, place, other_thread, other_op, other_line, is_update, scope)
 
     @property
-    def _layout(self) -> Layout:
-        return Layout((self._rows if self._is_shared else 1, self._region.cell_bytes), self._flattened)
+    def _layout(self) -> RecordLayout:
+        return RecordLayout((self._rows if self._is_shared else 1, self._region.cell_bytes), self._flattened)
 
     def _flattened(self, access: Access, batch: Batch) -> tuple[Array, Array, Array]:
         rows = self._rows if self._is_shared else batch.blocks
@@ -371,7 +375,7 @@ class RaceTracker:
         return is_shared_address
 
     def _drop_superseded(self, tables: Array, positions: Array, access: Access) -> None:
-        """An older access that this one is ordered after needs no record of its own."""
+        """Clear the records of the older accesses that `access` is ordered after."""
         batch = self._batch
         for table, flip in ((tables[0], 0), (tables[1], _FLIP_THREAD)):
             stored = table.take(positions)

@@ -1,41 +1,47 @@
-"""Put what the machine noticed into words."""
+"""Turn the bugs that the machine detects into findings, each with a message that says how to fix it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kernelviz.errors import counted
-from kernelviz.sim.machine.findings import Finding, Kind
-from kernelviz.sim.machine.follow_on import without_follow_ons
+from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.sim.machine.findings import Finding, Kind, root_causes
 from kernelviz.sim.machine.lanes import Batch, Lanes, Mask, both, coordinates_text, describe_thread
 from kernelviz.sim.machine.memory import Access, Region
 from kernelviz.sim.machine.poison import ALREADY_REPORTED, Origins, Poisoned
-from kernelviz.sim.machine.race_advice import Intent, advice_for
 from kernelviz.sim.machine.races import Race
 
 _VERBS = {"load": "reads", "store": "writes", "atomic": "atomically updates"}
 
+# How the kernel seems to try to order two racing threads, if not with a barrier. A "plain flag" is a race on the flag
+# or the lock itself.
+Intent = Literal["lock", "flag", "plain flag"] | None
+
 
 class UnfinishedCopy(NamedTuple):
+    """An asynchronous copy whose target was accessed before its wait."""
+
     line: int
     owner: tuple[int, int]  # the (row, thread) that started it
-    newer_groups: int | None  # at `wait_line`, or else now. None until it is committed
+    newer_groups: int | None  # committed after it, by `wait_line` or else by now; None if it is in no group
     wait_line: int | None  # of the last wait that left its group pending
 
 
 class Reporter:
-    """Collects findings, one for each kind, line and buffer."""
+    """The findings of one simulation, with at most one for each kind, line and buffer."""
 
     def __init__(self) -> None:
         self._findings: dict[object, Finding] = {}
-        self._lasting_races: dict[str, tuple[Race, object]] = {}  # by buffer: one that no barrier mends, and its key
+        # By buffer: the race to report among those that no barrier would fix, and its finding's key.
+        self._races_beyond_barriers: dict[str, tuple[Race, object]] = {}
         self.origins = Origins()
         self.copy_sites: set[tuple[int, str]] = set()  # the line and the target of each asynchronous copy
 
     @property
     def findings(self) -> list[Finding]:
-        return without_follow_ons(list(self._findings.values()))
+        return root_causes(list(self._findings.values()))
 
     def start(self, batch: Batch, simulated_blocks: Sequence[int]) -> None:
         self._batch = batch
@@ -53,8 +59,11 @@ class Reporter:
         buffer: str | None = None,
         element: int | None = None,
     ) -> None:
-        """A finding that begins with the thread at `place`. `other` is a (block number, thread number)."""
-        threads = (self.identify(place), *([other] if other else []))
+        """Add a finding whose message is the thread at `place`, then `what_it_does`.
+
+        `place` is a (row, thread) of the batch, and `other` is a (block number, thread number).
+        """
+        threads = (self.identify(place), other) if other else (self.identify(place),)
         who = self._batch.describe(place)
         message = f"{who[0].upper()}{who[1:]} {what_it_does}"
         self._findings.setdefault(
@@ -62,6 +71,7 @@ class Reporter:
         )
 
     def identify(self, place: tuple[int, int]) -> tuple[int, int]:
+        """Return the (block number, thread number) of a (row, thread) of the batch."""
         return int(self._batch.block_numbers[place[0]]), place[1]
 
     def out_of_bounds(
@@ -69,9 +79,10 @@ class Reporter:
     ) -> None:
         place = self._batch.first_of(outside)
         index = int(self._batch.pick(element, place))
+        suspects = "its index and shared_bytes=" if is_dynamic else "its index"
         text = (
             f"{_VERBS[op]} {name}[{index}], but {name} has {counted(length, 'element')}. "
-            f"Guard the access, or check its index{' and shared_bytes=' if is_dynamic else ''}."
+            f"Guard the access, or check {suspects}."
         )
         self.add("out-of-bounds", line, place, text, buffer=name, element=index)
 
@@ -96,7 +107,7 @@ class Reporter:
         self.add("constant-store", line, self._batch.first_of(mask), text, buffer=region.name)
 
     def undefined(self, value: Poisoned, mask: Mask, use: str, line: int) -> None:
-        """Report `value` if it is undefined for a thread in `mask`. `use` completes "Thread 0 ..."."""
+        """Report `value` if it is undefined for a thread in `mask`. `use` is a verb, such as "indexes x with"."""
         affected = both(mask, value.origin > ALREADY_REPORTED)
         if not affected.any():
             return
@@ -110,7 +121,8 @@ class Reporter:
                 "lane in the shuffle, and give spare lanes the reduction's identity."
             )
         else:
-            what = f"{cause.buffer}[{element}]" if cause.is_array else cause.buffer or "a variable"
+            name = cause.buffer or "a variable"
+            what = f"{name}[{element}]" if cause.is_array else name
             why = f"{reader} read {what} before anything was written there. Write it first."
         self.add(
             cause.kind,
@@ -126,16 +138,16 @@ class Reporter:
     def race(self, race: Race, intent: Intent = None) -> None:
         batch = self._batch
         access = race.access
-        region = race.access.region
+        region = access.region
         if not race.needs_barrier(batch):
-            # Such a race shows on each line that uses the buffer. A lost update may first show as its read alone.
+            # Such a race appears on every line that uses the buffer, so keep one, and prefer a lost update.
             key = _key("race", access.line, race.other_line, region.name)
-            first, first_key = self._lasting_races.setdefault(region.name, (race, key))
+            first, first_key = self._races_beyond_barriers.setdefault(region.name, (race, key))
             if first is not race:
                 if first.is_update or not race.is_update:
                     return
                 self._findings.pop(first_key, None)
-                self._lasting_races[region.name] = race, key
+                self._races_beyond_barriers[region.name] = race, key
             if not intent and not race.is_in_one_block(batch):  # a barrier between these lines would not be enough
                 self._findings.pop(key, None)
         simulated, thread = divmod(race.other_thread, batch.threads)
@@ -143,7 +155,7 @@ class Reporter:
         element = int(batch.pick(access.index, race.place)) * access.size // region.dtype.itemsize
         verb = self._verb(access.op, access.line, region)
         other_verb = _VERBS[race.other_op]
-        advice = advice_for(race, batch, intent)
+        advice = _race_advice(race, batch, intent)
         if race.needs_barrier(batch) and (race.other_op, race.other_line) != (access.op, access.line):
             if race.other_op == "store" and (race.other_line, region.name) in self.copy_sites:
                 other_verb = "copies to"
@@ -187,10 +199,11 @@ class Reporter:
             )
         else:
             advice = f"No wait has covered its group: add one that leaves at most {copy.newer_groups} pending"
+        if not is_own:
+            advice += f". Put {barrier} after the wait: a barrier alone completes no copy"
         text = (
             f"{self._verb(access.op, access.line, region)} {region.info.element_text(element)} before the wait for the "
-            f"asynchronous copy that {owner} started there at line {copy.line}. {advice}"
-            + ("." if is_own else f". Put {barrier} after the wait: a barrier alone completes no copy.")
+            f"asynchronous copy that {owner} started there at line {copy.line}. {advice}."
         )
         other = None if is_own else self.identify(copy.owner)
         self.add(
@@ -215,6 +228,7 @@ class Reporter:
         return "starts a copy to" if op == "store" and (line, region.name) in self.copy_sites else _VERBS[op]
 
     def divergent_barrier(self, waiting: Mask, missing: Mask, line: int, other_line: int | None) -> None:
+        """Report that the threads in `missing` skip the barrier at `line`, or wait at `other_line` instead."""
         batch = self._batch
         absent = batch.first_of(missing)
         place = absent[0], int(batch.spread(batch.active(waiting), batch.blocks)[absent[0]].argmax())
@@ -228,3 +242,64 @@ class Reporter:
 
 def _key(kind: Kind, line: int, other_line: int | None, buffer: str | None) -> object:
     return kind, frozenset((line, other_line)), buffer
+
+
+def _race_advice(race: Race, batch: Batch, intent: Intent) -> str:
+    """Return the sentences that end a race's message. They say how to fix its likely cause."""
+    access = race.access
+    other_thread = race.other_thread % batch.threads
+    other_row = race.other_thread // batch.threads - batch.first
+    in_one_block = other_row == race.place[0]
+    if race.narrow_scope:
+        return (
+            f"An atomic of {race.narrow_scope} scope is atomic only within its {race.narrow_scope}: "
+            "use one of device scope, such as atomicAdd for atomicAdd_block."
+        )
+    if intent == "lock":
+        advice = "Both must hold the same lock, with __threadfence() after taking it and again before releasing it."
+        if not in_one_block:
+            advice += " Fences and atomics of block scope do not reach another block."
+    elif intent == "plain flag":
+        advice = (
+            "If it is a flag or a lock, wait on it with an atomic or a volatile load, and set it with atomicExch. "
+            "If it is data, the first thread needs __threadfence() before it signals."
+        )
+    elif race.is_update:
+        advice = "Both read it and then write it, so one's update is lost: use an atomic."
+        if intent == "flag" and race.other_op == "store":
+            advice += " If they are meant to run one after another, each needs __threadfence() before it signals."
+    elif race.other_op == access.op and race.other_line == access.line:
+        unit = "thread" if in_one_block else "block"
+        advice = (
+            f"Both {unit}s compute this same index. Let one {unit} write it, or check that the index uses each of "
+            "threadIdx and blockIdx where it should."
+        )
+    elif not in_one_block and other_row // batch.cluster_blocks == race.place[0] // batch.cluster_blocks:
+        advice = "They are in one cluster: put a cluster barrier between them."
+    elif not in_one_block and intent == "flag":
+        advice = (
+            "If a flag or a counter is meant to order them, the first thread needs __threadfence() between its access "
+            "and setting it, and the second must wait on that same address, both at device scope. "
+            "If not, check the index."
+        )
+    elif not in_one_block:
+        advice = (
+            "Blocks cannot wait for each other, except at the grid barrier of a cooperative launch. Check the "
+            "index; if both blocks do need that element, use that barrier, a second array or a second launch."
+        )
+    else:
+        advice = "Put __syncthreads() between them"
+        # A barrier that is already between the two lines does not separate one iteration from the next.
+        if race.other_line > access.line:
+            advice = (
+                f"Line {race.other_line} ran first, as in a loop's previous iteration, so put __syncthreads() after "
+                f"line {race.other_line}"
+            )
+        if other_thread // WARP_SIZE == race.place[1] // WARP_SIZE:
+            advice += (
+                ", or __syncwarp() if only one warp takes part: its lanes need not run in lockstep, even with volatile"
+            )
+        advice += "."
+        if race.other_line == access.line and access.op == "store":
+            advice += " Read into a variable before the barrier, and write after it."
+    return advice

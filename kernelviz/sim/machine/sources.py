@@ -1,4 +1,4 @@
-"""Where a global buffer's first contents come from. Each source is read only where a kernel reads."""
+"""The initial contents of a global buffer. A source can be read in part, so that a huge array costs little."""
 
 from __future__ import annotations
 
@@ -30,16 +30,18 @@ class ArraySource:
         return math.prod(self.shape)
 
     def read(self, positions: Array) -> Array:
-        """The elements at these row-major positions."""
+        """Return the elements at the row-major `positions`."""
         return np.zeros(positions.shape, self.dtype)
 
     def whole(self) -> Array:
-        """Every element, flat. The caller must not change it."""
+        """Return every element, as a flat array that the caller must not change."""
         return np.zeros(self.size, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
 class GivenArray(ArraySource):
+    """The contents of a NumPy array."""
+
     array: Array
 
     @classmethod

@@ -1,4 +1,4 @@
-"""What tensor-core instructions do on the machine. Both engines call these, with a fragment as its registers."""
+"""Tensor-core instructions: `mma`, `ldmatrix` and WMMA. A fragment is passed as the list of its registers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _TF32_BITS = np.uint32(0xFFFFE000)
 
 
 class Tile(NamedTuple):
-    """Where a WMMA call finds a matrix."""
+    """The place in memory of a matrix that a WMMA call loads or stores."""
 
     region: Region
     offset: Lanes  # in bytes
@@ -42,23 +42,27 @@ def blank_registers(fragment: Fragment) -> list[Lanes]:
 def multiply(
     machine: Machine, what: Multiplication, registers: Sequence[Sequence[Lanes]], mask: Mask, line: int
 ) -> list[Lanes]:
-    """D's registers, from those of A, B and C. The sum is rounded once; a GPU's last bits can differ."""
+    """Return the registers of A @ B + C from those of A, B and C.
+
+    The sum is rounded once, so a GPU's last bits can differ.
+    """
     batch = machine.batch
-    (*inputs, result) = what.fragments
-    if (mask := _whole_warps(machine, what.name, mask, line)) is False:
+    *inputs, result = what.fragments
+    mask = _whole_warps(machine, what.name, mask, line)
+    if mask is False:
         return blank_registers(result)
     if machine.widening and result.dtype.kind != "i":
         return _multiply_widened(machine.widening, batch, what, registers)
-    held = [_elements(batch, own, fragment) for own, fragment in zip(registers, inputs, strict=True)]
-    a, b, c = (_as_matrix(own.astype(np.float64), fragment) for own, fragment in zip(held, inputs, strict=True))
+    operands = [_elements(batch, own, fragment) for own, fragment in zip(registers, inputs, strict=True)]
+    a, b, c = (_as_matrix(own.astype(np.float64), fragment) for own, fragment in zip(operands, inputs, strict=True))
     total = a @ b + c
     total = total.astype(np.int64) if result.dtype.kind == "i" else total
-    elements = _dealt(total.astype(result.dtype), result)
-    machine.events.on_multiply(what, (*held[:2], elements), mask, line)
+    elements = _as_fragment(total.astype(result.dtype), result)
+    machine.events.on_multiply(what, (*operands[:2], elements), mask, line)
     origins = None
     if any(type(register) is Poisoned for own in registers for register in own):
         a, b, c = (_as_matrix(_origins(batch, own, f), f) for own, f in zip(registers, inputs, strict=True))
-        origins = _dealt(np.maximum(np.maximum(a.max(-1, keepdims=True), b.max(-2, keepdims=True)), c), result)
+        origins = _as_fragment(np.maximum(np.maximum(a.max(-1, keepdims=True), b.max(-2, keepdims=True)), c), result)
     return _registers(batch, elements, origins, result, mask)
 
 
@@ -72,7 +76,7 @@ def _multiply_widened(
         if fragment.element == "tf32":
             exact = widening.disturbed(exact, fragment.dtype, TF32_FRACTION_BITS)
         matrices.append(_as_matrix(exact, fragment))
-    total = _dealt(widening.disturbed(widening.tensor_product(*matrices), result.dtype), result)
+    total = _as_fragment(widening.disturbed(widening.tensor_product(*matrices), result.dtype), result)
     rounded = total.astype(result.dtype)
     values, residuals = (
         _registers(batch, part, None, result, None) for part in (rounded, residual_between(rounded, total))
@@ -83,33 +87,34 @@ def _multiply_widened(
 def load_matrices(
     machine: Machine, region: Region, offset: Lanes, count: int, is_transposed: bool, mask: Mask, line: int
 ) -> list[Lanes]:
-    """`ldmatrix`. A row's read is put down to the lane that gives its address."""
+    """Return the registers that `ldmatrix` loads. The read of a row counts as made by the lane with its address."""
     batch = machine.batch
     offset = machine.defined(offset, both(mask, batch.lane < 8 * count), f"indexes {region.name} with", line)
-    if (mask := _whole_warps(machine, "ldmatrix", mask, line)) is False:
+    mask = _whole_warps(machine, "ldmatrix", mask, line)
+    if mask is False:
         return [_WORD.type(0)] * count
     if region.space != "shared":
         text = (
-            f"gives ldmatrix an address in {region.name}, but it reads only shared memory. Copy the tile there first."
+            f"passes ldmatrix an address in {region.name}, but it reads only shared memory. Copy the tile there first."
         )
         machine.reporter.add("tensor-core", line, batch.first_of(mask), text, buffer=region.name)
         return [_WORD.type(0)] * count
     machine.events.on_ldmatrix(region, offset, count, is_transposed, mask, line)
-    giving = narrowed(mask, batch.lane < 8 * count)
-    if (wrong := both(giving, offset % ROW_BYTES != 0)).any():
+    addressing = narrowed(mask, batch.lane < 8 * count)
+    if (wrong := both(addressing, offset % ROW_BYTES != 0)).any():
         place = batch.first_of(wrong)
         text = (
-            f"gives ldmatrix a row at byte {batch.pick(offset, place)} of {region.name}, which is not a multiple of "
+            f"passes ldmatrix a row at byte {batch.pick(offset, place)} of {region.name}, which is not a multiple of "
             f"{ROW_BYTES}. Pad rows by a multiple of {ROW_BYTES} bytes."
         )
         machine.reporter.add("misaligned", line, place, text, buffer=region.name)
-    words = machine.load(region, offset // ROW_BYTES * 4, _WORD, giving, line, 4)
+    words = machine.load(region, offset // ROW_BYTES * 4, _WORD, addressing, line, 4)
     fragment, order = _ldmatrix_order(count, is_transposed)
     return _gathered(batch, words, order, fragment, mask)
 
 
 def load_fragment(machine: Machine, fragment: Fragment, tile: Tile, mask: Mask, line: int) -> list[Lanes]:
-    """`wmma::load_matrix_sync`."""
+    """Return the registers that `wmma::load_matrix_sync` loads."""
     pieces = _pieces(fragment, tile.is_row_major)
     if not (requests := _requests(machine, "wmma::load_matrix_sync", fragment, tile, mask, line)):
         return blank_registers(fragment)
@@ -126,7 +131,7 @@ def load_fragment(machine: Machine, fragment: Fragment, tile: Tile, mask: Mask, 
 def store_fragment(
     machine: Machine, fragment: Fragment, registers: Sequence[Lanes], tile: Tile, mask: Mask, line: int
 ) -> None:
-    """`wmma::store_matrix_sync`."""
+    """Store a fragment's registers, as `wmma::store_matrix_sync` does."""
     batch = machine.batch
     pieces = _pieces(fragment, tile.is_row_major)
     dtype = register_type(fragment)
@@ -141,7 +146,7 @@ def store_fragment(
 
 
 def _whole_warps(machine: Machine, name: str, mask: Mask, line: int) -> Mask:
-    """The threads of `mask` whose whole warp is in it, or False if there are none. The others are a finding."""
+    """Return the threads of `mask` whose whole warp is in it, or False if there are none. Report the others."""
     batch = machine.batch
     if mask is None and not batch.threads % WARP_SIZE:
         return None
@@ -156,10 +161,12 @@ def _whole_warps(machine: Machine, name: str, mask: Mask, line: int) -> Mask:
     return narrowed(mask, lanes == FULL_MASK)
 
 
-# WMMA's accesses. NVIDIA does not say which lane makes which, so here lanes move 16-byte pieces as ldmatrix would.
+# NVIDIA does not say which lane makes which of WMMA's accesses, so here lanes move 16-byte pieces as ldmatrix would.
 
 
 class _Pieces(NamedTuple):
+    """How a WMMA load or store divides its matrix among the lanes."""
+
     size: int  # in bytes
     lines: Array  # (requests, 32): the row or column that each lane's piece is in, or -1 if it has none
     starts: Array  # bytes along that line
@@ -190,19 +197,21 @@ def _pieces(fragment: Fragment, is_row_major: bool) -> _Pieces:
 def _requests(
     machine: Machine, name: str, fragment: Fragment, tile: Tile, mask: Mask, line: int
 ) -> list[tuple[Lanes, Mask]]:
-    """The byte offsets and the threads of each request. A call that breaks a rule makes none."""
+    """Return the byte offsets and the threads of each request of a WMMA call, or none if it breaks a rule."""
     batch = machine.batch
     region = tile.region
     item = fragment.dtype.itemsize
+    pieces = _pieces(fragment, tile.is_row_major)
     offset, stride = (
         batch.spread(machine.defined(value, mask, f"calls {name} with", line).astype(np.intp))
         for value in (tile.offset, tile.stride)
     )
-    if (mask := _whole_warps(machine, name, mask, line)) is False:
+    mask = _whole_warps(machine, name, mask, line)
+    if mask is False:
         return []
     for what, value in (("pointer", offset), ("ldm", stride)):
         if (differs := both(mask, value != value[:, (batch.thread - batch.lane)[0]])).any():
-            text = f"calls {name} with another {what} than lane 0 of its warp. All 32 lanes must name the same tile."
+            text = f"calls {name} with a different {what} from lane 0 of its warp. All 32 lanes must pass the same."
             machine.reporter.add("tensor-core", line, batch.first_of(differs), text, buffer=region.name)
             return []
     if (wrong := both(mask, offset % fragment.alignment != 0)).any():
@@ -210,13 +219,12 @@ def _requests(
             f"calls {name} on a tile at byte {batch.pick(offset, batch.first_of(wrong))} of {region.name}, which is "
             f"not a multiple of {fragment.alignment}. Check the tile's offset and the row length."
         )
-    elif (wrong := both(mask, stride * item % _pieces(fragment, tile.is_row_major).size != 0)).any():
+    elif (wrong := both(mask, stride * item % pieces.size != 0)).any():
         text = (
             f"calls {name} with ldm = {batch.pick(stride, batch.first_of(wrong))}, which is not a multiple of "
             f"{ROW_BYTES // item} elements ({ROW_BYTES} bytes). Pad the rows of {region.name} to such a length."
         )
     else:
-        pieces = _pieces(fragment, tile.is_row_major)
         lane = batch.lane
         return [
             (offset + np.maximum(lines[lane], 0) * stride * item + starts[lane], narrowed(mask, lines[lane] >= 0))
@@ -228,14 +236,14 @@ def _requests(
 
 @functools.cache
 def _ldmatrix_order(count: int, is_transposed: bool) -> tuple[Fragment, Array]:
-    """A fragment of 16-bit elements, and for each lane's each, its position among the rows that lanes have read."""
+    """Return a fragment of 16-bit elements, and the position of each lane's elements among the rows read."""
     fragment = Fragment("mma", "a", Shape(8, 8, 8), "f16")
     row, column = np.divmod(fragment.places, 8)
     within = column * 8 + row if is_transposed else fragment.places
     return fragment, np.concatenate([within + 64 * matrix for matrix in range(count)], axis=1)
 
 
-# Between registers, which are values of the batch, and elements, which are arrays of (rows, warps, 32, elements).
+# Conversions between registers, which are values of the batch, and arrays of (rows, warps, 32, elements).
 
 
 def _stacked(batch: Batch, values: Sequence[Lanes], dtype: np.dtype[Any]) -> Array:
@@ -269,24 +277,24 @@ def _as_matrix(elements: Array, fragment: Fragment) -> Array:
     return matrix.reshape(*elements.shape[:2], *fragment.extents)
 
 
-def _dealt(matrix: Array, fragment: Fragment) -> Array:
-    return _taken(matrix, fragment.places)
+def _as_fragment(matrix: Array, fragment: Fragment) -> Array:
+    return _permuted(matrix, fragment.places)
 
 
-def _taken(by_warp: Array, order: Array) -> Array:
+def _permuted(by_warp: Array, order: Array) -> Array:
     return by_warp.reshape(*by_warp.shape[:2], -1).take(order, axis=2)
 
 
 def _gathered(batch: Batch, registers: Sequence[Lanes], order: Array, fragment: Fragment, mask: Mask) -> list[Lanes]:
-    """New registers, whose elements are those at `order` among all that the warp holds in `registers`."""
+    """Return new registers, whose elements are at the positions `order` among all the warp's `registers`."""
     if any(map(has_residual, registers)):
         values, residuals = (
             _gathered(batch, list(map(part, registers)), order, fragment, mask) for part in (np.asarray, residual_of)
         )
         return list(map(with_residual, values, residuals))
     is_poisoned = any(type(register) is Poisoned for register in registers)
-    origins = _taken(_origins(batch, registers, fragment), order) if is_poisoned else None
-    return _registers(batch, _taken(_bits(batch, registers).view(fragment.dtype), order), origins, fragment, mask)
+    origins = _permuted(_origins(batch, registers, fragment), order) if is_poisoned else None
+    return _registers(batch, _permuted(_bits(batch, registers).view(fragment.dtype), order), origins, fragment, mask)
 
 
 def _registers(batch: Batch, elements: Array, origins: Array | None, fragment: Fragment, mask: Mask) -> list[Lanes]:

@@ -1,4 +1,4 @@
-"""Calls that the lanes of a warp make together."""
+"""Warp-level calls, which the lanes of a warp make together: shuffles, votes and `__syncwarp`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelviz.hardware.warp import FULL_MASK, SHUFFLE_WIDTHS, WARP_SIZE, ShuffleMode, shuffle_source
 from kernelviz.sim.machine import poison
-from kernelviz.sim.machine.events import Shuffle
+from kernelviz.sim.machine.events import ShuffleEvent
 from kernelviz.sim.machine.lanes import Batch, Lanes, Mask, both, rows_of
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import take_by_row
@@ -19,7 +19,7 @@ LANES = np.arange(WARP_SIZE, dtype=np.uint32)
 
 
 def check_members(machine: Machine, name: str, members: Lanes, mask: Mask, alive: Mask, line: int) -> None:
-    """The rules of a warp-wide call: each caller is in its mask, and each live lane of that mask calls alike."""
+    """Report a caller that is not in its own `members` mask, or a live lane of that mask that misses the call."""
     batch = machine.batch
     if mask is None and not members.ndim and members == FULL_MASK:
         return
@@ -45,7 +45,7 @@ def check_members(machine: Machine, name: str, members: Lanes, mask: Mask, alive
 
 
 def lanes_missing(batch: Batch, members: Lanes, mask: Mask, alive: Mask) -> Lanes:
-    """For each thread in `mask`, the live lanes that it names but that do not call with the same members."""
+    """Return, for each thread in `mask`, the live lanes in its `members` that do not call with the same mask."""
     rows = rows_of(members, mask)
     live = batch.ballot(alive)
     missing: Lanes = np.uint32(0)
@@ -66,10 +66,10 @@ def shuffle(
     line: int,
     stop: Lanes = None,
 ) -> tuple[Lanes, Lanes]:
-    """What each thread receives, and whether its source was in range."""
+    """Return the value that each thread receives from a shuffle, and whether its source lane was in range."""
     batch = machine.batch
-    if (odd := both(mask, ~np.isin(width, SHUFFLE_WIDTHS))).any():
-        place = batch.first_of(odd)
+    if (invalid := both(mask, ~np.isin(width, SHUFFLE_WIDTHS))).any():
+        place = batch.first_of(invalid)
         text = f"shuffles with width {batch.pick(width, place)}. The width must be 1, 2, 4, 8, 16 or 32."
         machine.reporter.add("shuffle", line, place, text)
     width = np.where(np.isin(width, SHUFFLE_WIDTHS), width, WARP_SIZE)
@@ -87,7 +87,7 @@ def shuffle(
                 defined = ~take_by_row(batch.spread(poison.undefined_bits(value)), source)
                 result = poison.without_bits(result, defined * (present & (poison.origin_of(operand) == 0)))
     if "on_shuffle" in machine.events.heard:
-        machine.events.on_shuffle(Shuffle(line, mode, mask, members, operand, width, lane, value, result))
+        machine.events.on_shuffle(ShuffleEvent(line, mode, mask, members, operand, width, lane, value, result))
     return result, in_range
 
 
@@ -97,21 +97,28 @@ def sync_warp(machine: Machine, members: Lanes, mask: Mask) -> None:
 
 
 def vote(machine: Machine, kind: str, members: Lanes, condition: Lanes, mask: Mask) -> Lanes:
+    """Return the result of the "ballot", "any", "all" or "uni" vote on `condition` among the lanes in `members`."""
     batch = machine.batch
     voters = members & batch.ballot(mask)
-    ayes = members & batch.ballot(both(mask, plain(condition)))
-    result = {"ballot": ayes, "any": ayes != 0, "all": ayes == voters, "uni": (ayes == 0) | (ayes == voters)}[kind]
+    in_favour = members & batch.ballot(both(mask, plain(condition)))
+    result = {
+        "ballot": in_favour,
+        "any": in_favour != 0,
+        "all": in_favour == voters,
+        "uni": (in_favour == 0) | (in_favour == voters),
+    }[kind]
     return undefined_if_any(result, condition, machine, members, mask)
 
 
 def partners(machine: Machine, members: Lanes, mask: Mask, value: Lanes) -> tuple[Any, Any]:
-    """For each thread, along a last axis: its warp's 32 values, and which of them take part."""
+    """Return, along a last axis for each thread, the 32 values of its warp and whether each lane takes part."""
     batch = machine.batch
     takes_part = (members & batch.ballot(mask))[:, :, None] >> LANES & 1 != 0
     return np.broadcast_arrays(batch.by_thread(batch.by_warp(value, 0)), takes_part)  # type: ignore[return-value]
 
 
 def undefined_if_any(result: Lanes, value: Lanes, machine: Machine, members: Lanes, mask: Mask) -> Lanes:
+    """Return `result`, made undefined for each thread if `value` is undefined in a lane that takes part with it."""
     if type(value) is not Poisoned:
         return result
     origins, takes_part = partners(machine, members, mask, value.origin)

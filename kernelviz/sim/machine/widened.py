@@ -1,8 +1,8 @@
-"""Floats that remember what rounding took from them.
+"""Floats that carry their own rounding error.
 
-In a widened run, each float has its usual bits and a residual of the same size. Whatever moves the bits moves the
-residual alike, through registers, shuffles and memory. Whatever does not know of it sees a plain array, and so only
-makes that one rounding real again.
+In a widened run, each float has its usual bits and a residual of the same size. Code that moves the bits through
+registers, shuffles and memory moves the residual too. Any other code sees a plain array and drops the residual, which
+only lets that one rounding take effect.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _HALF_SCALE = 2.0**10  # without it, most residuals of float16 would be subnorma
 
 
 class _Remainder:
-    """What a float lacks. It is known as a float64 `exact` of the whole number, as `residual` bits, or as both."""
+    """A float's rounding error, known as the float64 `exact` of the whole number, as `residual` bits, or as both."""
 
     def __init__(self, rounded: Lanes, exact: Lanes = None, residual: Lanes = None) -> None:
         self.rounded = rounded
@@ -51,7 +51,7 @@ def has_residual(value: Lanes) -> bool:
 
 
 def rounded_from(exact: Lanes, dtype: np.dtype[Any]) -> Lanes:
-    """The float64 `exact` as a value of the float type `dtype` that remembers it, unless it overflows."""
+    """Return the float64 `exact` rounded to `dtype`, with its rounding error attached unless it overflows."""
     if dtype.itemsize == 8:
         return exact
     rounded = np.atleast_2d(exact).astype(dtype)
@@ -61,20 +61,20 @@ def rounded_from(exact: Lanes, dtype: np.dtype[Any]) -> Lanes:
 
 
 def with_residual(value: Lanes, residual: Lanes) -> Lanes:
-    """`value` with a residual of its size, whatever type their bits are viewed as."""
+    """Return `value` with `residual` attached. They have the same size, and may be viewed as any type."""
     rounded = np.atleast_2d(np.asarray(value))
     return _attach(rounded, _Remainder(rounded, residual=residual))
 
 
 def residual_of(value: Lanes) -> Lanes:
-    """The residual's bits, viewed as `value`'s are. Zero for a plain value."""
+    """Return the bits of the residual of `value`, viewed as its type. A plain value's residual is zero."""
     if not has_residual(value):
         return np.zeros((), value.dtype)[()]
     return value.remainder.residual.view(value.dtype)
 
 
 def exact_of(value: Lanes) -> Lanes:
-    """The float64 that a float stands for."""
+    """Return the float64 that a float and its residual, if it has one, stand for."""
     if not has_residual(value):
         return np.asarray(value).astype(np.float64)[()]
     if value.remainder.exact is not None and value.remainder.rounded.dtype == value.dtype:
@@ -83,20 +83,20 @@ def exact_of(value: Lanes) -> Lanes:
 
 
 def residual_between(rounded: Lanes, exact: Lanes) -> Lanes:
-    """What the float `rounded` lacks of the float64 `exact`, in its own type."""
-    lacking = (exact - rounded.astype(np.float64)) * _scale(rounded.dtype)
-    return np.where(np.isfinite(lacking), lacking, 0).astype(rounded.dtype)
+    """Return the scaled difference between the float64 `exact` and `rounded`, in the type of `rounded`."""
+    error = (exact - rounded.astype(np.float64)) * _scale(rounded.dtype)
+    return np.where(np.isfinite(error), error, 0).astype(rounded.dtype)
 
 
 def sum_of(rounded: Lanes, residual: Lanes) -> Lanes:
-    """The float64 that a float and its residual make."""
+    """Return the float64 sum of a float and its residual."""
     whole = rounded.astype(np.float64)
     # Adding 0 would take the sign from -0.
     return np.where(residual == 0, whole, whole + residual.astype(np.float64) / _scale(rounded.dtype))
 
 
 def moved(function: Callable[..., Lanes], *values: Lanes) -> Lanes:
-    """`function(*values)`, for a function that only moves bits. It moves their residuals too."""
+    """Return `function(*values)` with the residuals moved in the same way. `function` must only move bits."""
     result = function(*values)
     if not any(map(has_residual, values)):
         return result

@@ -1,7 +1,7 @@
-"""A widened run: the kernel once more, with float arithmetic in float64 and narrowing casts skipped.
+"""A widened run, which repeats a kernel with float arithmetic in float64 and with narrowing casts skipped.
 
-It shows what the kernel would give if it never rounded. With `Jitter`, each result is then moved by about what
-rounding would have moved it, which shows how far another order of the same arithmetic could land.
+It shows what the kernel would compute if it never rounded. With `Jitter`, each result is then moved at random by about
+its rounding error, which shows how much another order of the same arithmetic could change the output.
 """
 
 from __future__ import annotations
@@ -28,13 +28,13 @@ TF32_FRACTION_BITS = 10
 
 _CONSTANT_ULPS = 2
 _SPARE_BITS = 12  # a constant with this many low bits clear was not rounded when it was written down
-_ABBREVIATED_DIGITS = 5  # from here on, a constant may stand for a longer number, as 3.14159 does
+_ABBREVIATED_DIGITS = 5  # a constant with this many digits may stand for a longer number, as 3.14159 does
 _SHARE_OF_LAST_DIGIT = 0.75  # 3.141592 is cut off and still means pi, but 1.0001 does not mean 1
 _EXACT_STEP = 2.0**-8
 
 
 class Jitter(NamedTuple):
-    """How a widened run disturbs its results. A gain multiplies the half unit in the last place that rounding moves."""
+    """How a widened run disturbs its results. Each gain is a multiple of half a unit in the last place."""
 
     seed: int
     gain_of_narrow: float = 1  # for float16, bfloat16 and TF32
@@ -47,6 +47,11 @@ class Jitter(NamedTuple):
     is_gpu: bool = False  # whether to add the errors of a GPU's approximate instructions and tensor cores
     most_operations: float = math.inf  # a loop that waits for a value to stop changing may never end under jitter
 
+    def gain(self, fraction_bits: int) -> float:
+        if fraction_bits > 23:
+            return self.gain_of_double
+        return self.gain_of_single if fraction_bits == 23 else self.gain_of_narrow
+
 
 class Widening:
     """The arithmetic and the memory of one widened run."""
@@ -57,7 +62,7 @@ class Widening:
         self.results = 0  # of those operations, over all threads
         self._residuals: WeakKeyDictionary[Region, Region] = WeakKeyDictionary()
         seed = jitter.seed if jitter else 0
-        # Two runs in turn move each constant opposite ways, so a tie that one constant decides is seen both ways.
+        # Consecutive seeds move each constant in opposite directions, so both outcomes of a tie are seen.
         self._multiplier = _multiplier(seed)
         self._multiplier_of_constants = _multiplier(seed // 2)
         self._direction = -1 if seed % 2 else 1
@@ -65,27 +70,28 @@ class Widening:
     # Arithmetic.
 
     def arithmetic(self, function: Callable[..., Lanes], dtype: np.dtype[Any], *operands: Lanes) -> Lanes:
-        """`function` of the floats that the operands stand for, as a value of `dtype`."""
+        """Return `function` of the operands' exact values, as a widened value of `dtype`."""
         values = list(map(self._operand, operands))
         return rounded_from(self.disturbed(function(*values), dtype, operands=values), dtype)
 
     def result(self, exact: Lanes, dtype: np.dtype[Any], fraction_bits: int | None = None) -> Lanes:
-        """`exact`, where the kernel would round it to `dtype`, or to fewer bits of that."""
+        """Return `exact` as a widened value, where the kernel would round it to `dtype` or to `fraction_bits`."""
         return rounded_from(self.disturbed(exact, dtype, fraction_bits), dtype)
 
     def disturbed(
         self, exact: Lanes, dtype: np.dtype[Any], fraction_bits: int | None = None, operands: Sequence[Lanes] = ()
     ) -> Lanes:
-        """As `result`, left as a float64."""
+        """Return the float64 `exact`, moved at random by about its rounding error in `dtype` if there is jitter."""
         self.operations += 1
         self.results += exact.size
-        if (jitter := self.jitter) is None:
+        jitter = self.jitter
+        if jitter is None:
             return exact
         if self.operations > jitter.most_operations:
             raise SimulationLimitError("The jittered run is far longer than the widened one.")
         limits = ml_dtypes.finfo(dtype)
         bits = min(fraction_bits or limits.nmant, jitter.most_fraction_bits)
-        gain = jitter.gain_of_double if bits > 23 else jitter.gain_of_single if bits == 23 else jitter.gain_of_narrow
+        gain = jitter.gain(bits)
         is_exact = _fits(exact, bits)
         if operands and is_exact.any():
             is_exact = is_exact & ~_has_lost_digits(exact, operands, bits)
@@ -93,10 +99,10 @@ class Widening:
             is_exact = is_exact & (np.rint(exact / _EXACT_STEP) == exact / _EXACT_STEP)
         size = np.maximum(np.abs(exact) * 2.0 ** -(bits + 1), float(limits.smallest_subnormal))
         # Equal terms all round one way. The widened run shows that, except in a double, which it cannot widen.
-        return self._shifted(exact, np.where(is_exact, 0, gain * size), lean=1 / gain if bits > 23 else 0)
+        return self._shifted(exact, np.where(is_exact, 0, gain * size), bias=1 / gain if bits > 23 else 0)
 
     def approximate(self, name: str, exact: Lanes) -> Lanes:
-        """The result of a function that a GPU's special unit only approximates."""
+        """Return `exact` with the error of the GPU's approximate instruction `name`, if the jitter includes those."""
         if not (self.jitter and self.jitter.is_gpu):
             return exact
         # The PTX manual bounds some by an absolute error, and tanh by a relative one of 2 ** -11.
@@ -104,13 +110,13 @@ class Widening:
         return self._shifted(exact, size * (2.0**-11 if name == "tanh" else 2.0**-21))
 
     def tensor_product(self, a: Array, b: Array, c: Array) -> Lanes:
-        """`a @ b + c` on a tensor core. The simulator rounds that once, where other arithmetic rounds each term."""
+        """Return `a @ b + c` for a tensor core. Jitter for another order adds the error of rounding each term."""
         exact = a @ b + c
         if not (self.jitter and self.jitter.is_other_order):
             return exact
         size = np.where(exact == np.rint(exact), 0, np.sqrt((a * a) @ (b * b))) * 2.0**-23
         exact = self._shifted(exact, size * self.jitter.gain_of_single)
-        # A GPU cuts off low bits there, so its errors lean towards zero and add up.
+        # A GPU cuts off low bits there, so its errors are biased towards zero and add up.
         return np.where(size > 0, exact * (1 - 2.0**-22), exact) if self.jitter.is_gpu else exact
 
     def _operand(self, value: Lanes) -> Lanes:
@@ -118,25 +124,25 @@ class Widening:
         if not (self.jitter and self.jitter.doubts_constants) or value.dtype.itemsize == 8:
             return exact
         if not value.ndim:
-            return self._doubted(exact, _doubt_of_constant(value))
-        # A constant from a table or a branch differs among the threads. All that shows is that it was not computed.
+            return self._moved_constant(exact, _uncertainty_of_constant(value))
+        # A constant from a table or a branch varies by thread, so it is recognised by having no rounding error.
         if value.dtype.itemsize == 4 and (is_given := _fits(exact, 23) & ~_fits(exact, 23 - _SPARE_BITS)).any():
             return self._shifted(exact, np.where(is_given & (exact != np.rint(exact)), np.abs(exact) * 2.0**-22, 0))
         return exact
 
-    def _doubted(self, exact: Lanes, doubt: Lanes) -> Lanes:
-        """A constant, moved by all of its `doubt`."""
-        return _plus(exact, np.sign(_noise(exact, self._multiplier_of_constants)) * (self._direction * doubt))
+    def _moved_constant(self, exact: Lanes, uncertainty: Lanes) -> Lanes:
+        """Return the constant `exact`, moved up or down by its whole `uncertainty`."""
+        return _plus(exact, np.sign(_noise(exact, self._multiplier_of_constants)) * (self._direction * uncertainty))
 
-    def _shifted(self, exact: Lanes, most: Lanes, lean: float = 0) -> Lanes:
-        """A result, moved by up to `most` either way, and up by the share `lean` of that."""
+    def _shifted(self, exact: Lanes, most: Lanes, bias: float = 0) -> Lanes:
+        """Return `exact`, moved at random by up to `most` either way, and upwards by `bias * most`."""
         share = _noise(exact, self._multiplier) * 2.0**-63
-        return _plus(exact, (share + lean if lean else share) * most)
+        return _plus(exact, (share + bias if bias else share) * most)
 
     # Memory.
 
     def read(self, region: Region, slots: Lanes, value: Lanes) -> Lanes:
-        """`value`, which was read from these slots, with its residual."""
+        """Return `value`, which was read from `slots`, with the residual that is stored for them."""
         if region not in self._residuals:
             return value
         return with_residual(value, self._residuals_of(region).read(slots, _bits_type(value)))
@@ -148,7 +154,7 @@ class Widening:
             residuals.write(slots, residual_of(value).view(_bits_type(value)), mask)
 
     def elements(self, region: Region, positions: Array) -> tuple[Array, Array]:
-        """The elements of a global buffer at these positions, and their residuals."""
+        """Return the elements of a global buffer at `positions`, and their residuals."""
         slots = region.slots(positions, region.dtype.itemsize)
         values = region.read(slots, region.dtype)
         if region not in self._residuals:
@@ -160,7 +166,7 @@ class Widening:
         return self._residuals[region]
 
     def add_atomically(self, update: Update, dtype: np.dtype[Any], *arguments: Array) -> tuple[Array, Array]:
-        """`update`, on the active threads' addresses and the float64s that they find and add."""
+        """Return the old and new values of the atomic `update` on float64 values, with jitter in its terms."""
         addresses, current, terms = arguments
         found, left = update(addresses, current, terms, space="shared")
         if (disturbed := self.disturbed(left, dtype)) is left:
@@ -169,16 +175,17 @@ class Widening:
 
 
 def comparable(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
-    """Float64s to compare in place of two floats. A copy equals its original, even if it has lost its residual."""
+    """Return two float64s to compare in place of `a` and `b`. A copy that lost its residual equals its original."""
     a_residual = residual_of(a)
     b_residual = residual_of(b)
     is_copy = (a == b) & ((a_residual == 0) | (b_residual == 0))
-    first, second = sum_of(np.asarray(a), a_residual), sum_of(np.asarray(b), b_residual)
+    first = sum_of(np.asarray(a), a_residual)
+    second = sum_of(np.asarray(b), b_residual)
     return first[()], where(is_copy, first, second)
 
 
 def rounds_on_purpose(operands: Sequence[Lanes]) -> bool:
-    """Whether a sum has a constant so large that it leaves no fraction, which is a quick way to round to an integer."""
+    """Return whether a sum has a constant too large to leave a fraction, which is a trick to round to an integer."""
     return any(
         not value.ndim and value.dtype.itemsize >= 4 and 1 <= abs(value) * np.finfo(value.dtype).eps < 2
         for value in operands
@@ -186,7 +193,7 @@ def rounds_on_purpose(operands: Sequence[Lanes]) -> bool:
 
 
 def widened_operation(widening: Widening, expr: Op, usual: Callable[..., Lanes]) -> Callable[..., Lanes]:
-    """What the IR operation `expr` computes in a widened run. `usual` is what it computes in any other."""
+    """Return the function for the IR operation `expr` in a widened run. `usual` is its function in other runs."""
     name = expr.name
     source = expr.args[0].dtype.numpy
     target = expr.dtype.numpy
@@ -194,7 +201,7 @@ def widened_operation(widening: Widening, expr: Op, usual: Callable[..., Lanes])
         return lambda value: widening.result(exact_of(value) if source in NANS else value.astype(np.float64), target)
     if source not in NANS:
         return usual
-    if name == "cast":  # to an integer or a one-byte float, which is what the kernel means and no accident
+    if name == "cast":  # to an integer or a one-byte float, where the kernel means to round
         return lambda value: where(value != value, usual(value), usual(exact_of(value)))
     if name in COMPARISONS:
         return lambda a, b: usual(*comparable(a, b))
@@ -216,7 +223,7 @@ def _multiplier(seed: int) -> Any:
 
 
 def _noise(exact: Lanes, multiplier: Any) -> Lanes:
-    """A random int64 for each number. Equal numbers move alike, so a value that is worked out twice equals itself."""
+    """Return a random int64 for each number. Equal numbers get equal noise, so a value computed twice equals itself."""
     mixed = exact.view(np.int64) * multiplier
     mixed ^= mixed >> 32
     mixed *= multiplier
@@ -224,32 +231,32 @@ def _noise(exact: Lanes, multiplier: Any) -> Lanes:
 
 
 def _plus(exact: Lanes, shift: Lanes) -> Lanes:
-    """Infinities, NaNs and the sign of a zero stay as they are."""
+    """Return `exact + shift`, but leave infinities, NaNs and the sign of a zero unchanged."""
     return np.where(np.isfinite(shift) & (shift != 0), exact + shift, exact)[()]
 
 
 def _fits(exact: Lanes, fraction_bits: int) -> Lanes:
-    """Whether a float64 needs no more bits. One with low bits at all counts as rounded, even for a double."""
+    """Return whether a float64 fits in `fraction_bits`. One that uses its lowest bits never does, even as a double."""
     return exact.view(np.uint64) << np.uint64(12 + min(fraction_bits, 40)) == 0
 
 
 def _has_lost_digits(exact: Lanes, operands: Sequence[Lanes], fraction_bits: int) -> Lanes:
-    """Whether a result only looks exact because float64 rounds too, as 1 + 1e-17 and tanh(20.1) do."""
+    """Return whether a result only looks exact because float64 rounds too, as 1 + 1e-17 and tanh(20.1) do."""
     has_long_operand = functools.reduce(np.logical_or, (~_fits(value, fraction_bits) for value in operands))
     cancels = len(operands) == 2 and np.abs(operands[0]) == np.abs(operands[1])  # as x / x does
     return has_long_operand & (exact != 0) & np.logical_not(cancels)
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _doubt_of_constant(value: Any) -> float:
-    """How far the number that a kernel's author meant may be from this constant."""
+def _uncertainty_of_constant(value: Any) -> float:
+    """Return how far the number that a kernel's author meant may be from the constant `value`."""
     limits = ml_dtypes.finfo(value.dtype)
     spare = min(_SPARE_BITS, limits.nmant // 2)
     if not np.isfinite(value) or value == np.rint(value) or not int(value.view(_bits_type(value))) % 2**spare:
         return 0.0
     digits, _, exponent = np.format_float_scientific(np.float32(value)).lstrip("-").replace(".", "").partition("e")
     last_digit = 10.0 ** (int(exponent) - len(digits) + 1) if len(digits) >= _ABBREVIATED_DIGITS else 0
-    ulps = _CONSTANT_ULPS if value.itemsize == 4 else 0.5  # a narrower one was worked out in float32, and rounded once
+    ulps = _CONSTANT_ULPS if value.itemsize == 4 else 0.5  # a narrower one was computed in float32, and rounded once
     return max(ulps * float(limits.eps) * abs(float(value)), _SHARE_OF_LAST_DIGIT * last_digit)
 
 

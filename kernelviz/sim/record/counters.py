@@ -1,4 +1,4 @@
-"""Count requests, sectors and wavefronts for each line, buffer and operation."""
+"""Count requests, sectors and wavefronts for each line, buffer and operation, and count barriers."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _COUNT_EVERY = 2**16  # threads: counting many requests at once is much cheaper
 
 
 class Site(NamedTuple):
+    """One operation on one buffer at one line of the source."""
+
     line: int
     buffer: str
     space: str
@@ -33,7 +35,7 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """One warp's access."""
+    """One warp's memory access, with its cost."""
 
     site: Site
     block: int
@@ -46,12 +48,14 @@ class Request:
 
     @property
     def excess(self) -> tuple[float, int]:
-        """Orders requests by their cost as a multiple of the least, and then by their cost."""
+        """A sort key for waste: the cost as a multiple of the least possible, and then the cost itself."""
         return self.cost / self.least_cost, self.cost
 
 
 @dataclass
 class Totals:
+    """The counts of one site, summed over its requests."""
+
     requests: int = 0
     sectors: int = 0
     wavefronts: int = 0
@@ -60,15 +64,15 @@ class Totals:
 
     @property
     def cost(self) -> int:
-        """Sectors in global memory, wavefronts in shared."""
+        """The number of sectors in global memory, or of wavefronts in shared memory."""
         return self.sectors + self.wavefronts
 
     def keep_if_worse(self, request: Request) -> None:
-        """Keep the request that costs the largest multiple of its least: of equals, the costliest, then the first."""
+        """Make `request` the `worst` if its excess is larger. Of two that tie, keep the lower block and warp."""
         self.worst = max(self.worst or request, request, key=lambda one: (*one.excess, -one.block, -one.warp))
 
 
-class _Kind(NamedTuple):
+class _RequestKind(NamedTuple):
     line: int
     region: Region
     op: Operation
@@ -90,11 +94,15 @@ class BarrierCounter(Recorder):
 
 
 class Counters(Recorder):
+    """A recorder whose `totals` has the counts of each site in global and shared memory.
+
+    With `first_block_only`, it counts only the first block of each batch, even if others must run beside it.
+    """
+
     def __init__(self, first_block_only: bool = False) -> None:
-        """A picture is of one block, even where others must run beside it."""
         self._first_block_only = first_block_only
         self.totals: dict[Site, Totals] = defaultdict(Totals)
-        self._waiting: dict[tuple[int, Region, Operation, int, int], list[Array]] = defaultdict(list)
+        self._uncounted: dict[tuple[int, Region, Operation, int, int], list[Array]] = defaultdict(list)
 
     def on_batch_start(self, batch: Batch) -> None:
         self._batch = batch
@@ -106,21 +114,21 @@ class Counters(Recorder):
         if self._first_block_only and index.ndim:
             index = index[:1]
         rows = rows_of(index)
-        if rows > 1 and _blocks_cost_alike(index, access):
+        if rows > 1 and _blocks_cost_the_same(index, access):
             index = index[:1].copy()
             rows = 1
         key = (access.line, access.region, access.op, access.size, rows)
-        waiting = self._waiting[key]
-        waiting.append(index)
-        if len(waiting) * rows * max(self._batch.threads, 256) >= _COUNT_EVERY:
-            self._count(_Kind(*key), self._waiting.pop(key))
+        uncounted = self._uncounted[key]
+        uncounted.append(index)
+        if len(uncounted) * rows * max(self._batch.threads, 256) >= _COUNT_EVERY:
+            self._count(_RequestKind(*key), self._uncounted.pop(key))
 
     def on_batch_end(self) -> None:
-        for key, waiting in self._waiting.items():
-            self._count(_Kind(*key), waiting)
-        self._waiting.clear()
+        for key, uncounted in self._uncounted.items():
+            self._count(_RequestKind(*key), uncounted)
+        self._uncounted.clear()
 
-    def _count(self, kind: _Kind, indices: list[Array]) -> None:
+    def _count(self, kind: _RequestKind, indices: list[Array]) -> None:
         batch = self._batch
         site = Site(kind.line, kind.region.name, kind.region.space, kind.op)
         lanes_type = np.int32 if kind.region.nbytes < 2**31 else np.int64  # the narrower sorts twice as fast
@@ -151,15 +159,15 @@ class Counters(Recorder):
 
 
 def _most_wasteful(cost: Array, least: Array, warps: int) -> int:
-    """Return the position of the request that `Totals.keep_if_worse` would keep. They repeat every `warps`."""
+    """Return the position of the request that `Totals.keep_if_worse` would keep. Warps repeat every `warps` rows."""
     ratio = cost / np.maximum(least, 1)
     tied = np.flatnonzero(ratio == ratio.max())
     tied = tied[cost[tied] == cost[tied].max()]
     return int(tied[(tied % warps).argmin()])
 
 
-def _blocks_cost_alike(index: Array, access: Access) -> bool:
-    """Whether each block's addresses are the first block's, moved by whole sectors or whole rows of banks."""
+def _blocks_cost_the_same(index: Array, access: Access) -> bool:
+    """Return whether each block's addresses are the first block's, moved by whole sectors or rows of banks."""
     if access.mask is not None and np.count_nonzero(access.mask) < access.mask.size:
         return False
     period = BANKS * BANK_BYTES if access.region.space == "shared" else SECTOR_BYTES

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelviz.hardware.warp import ShuffleMode
-from kernelviz.sim.machine.events import Recorder, Shuffle
+from kernelviz.sim.machine.events import Recorder, ShuffleEvent
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, coordinates_text
 from kernelviz.sim.machine.memory import Access
 from kernelviz.sim.machine.poison import origin_of, plain
@@ -52,7 +52,7 @@ class ShuffleRecorder(Recorder):
         if self._is_recording:
             self.block = coordinates_text(int(batch.block_numbers[0]), batch.grid)
 
-    def on_shuffle(self, shuffle: Shuffle) -> None:
+    def on_shuffle(self, shuffle: ShuffleEvent) -> None:
         self._is_recording &= len(self.steps) < MAX_LOGGED_SHUFFLES
         if not self._is_recording:
             return
