@@ -10,58 +10,124 @@ import traceback
 from collections.abc import Iterable
 from typing import Any, TypeGuard
 
-_NOT_THE_USERS = re.compile(
+_LIBRARY_FILE = re.compile(
     rf"^({re.escape(os.path.dirname(__file__) + os.sep)}|{re.escape(os.path.dirname(os.__file__))}|<frozen)|-packages"
 )
 
 
-def _place_of(frame: traceback.FrameSummary) -> str:
+def _location_of(frame: traceback.FrameSummary) -> str:
     is_cell = re.search(r"ipykernel_\d+|^<ipython-input", frame.filename)
-    function = f", in {frame.name}" * (not frame.name.startswith(("<module", "<cell")))
+    is_top_level = frame.name.startswith(("<module", "<cell"))
+    function = "" if is_top_level else f", in {frame.name}"
     return f"{'Cell' if is_cell else frame.filename}, line {frame.lineno}{function}"
 
 
 class KernelvizError(Exception):
-    """The base of every error that kernelviz raises on purpose."""
+    """The base class of every error that kernelviz raises on purpose.
+
+    Example:
+        >>> try:
+        ...     kv.placeholder(0)
+        ... except kv.KernelvizError as error:
+        ...     print(error)
+        Each extent of shape 0 must be at least 1, not 0.
+    """
 
     def _render_traceback_(self) -> list[str]:
-        """IPython shows this. The mistake is in the user's code, and our frames would bury the message."""
+        """Return the traceback for IPython to show. It has only the user's frames, since ours would bury the error."""
         frames: list[traceback.FrameSummary] = []
         error: BaseException | None = self
         while error:
             frames += traceback.extract_tb(error.__traceback__)
             error = error.__cause__
-        own = [frame for frame in frames if not _NOT_THE_USERS.search(frame.filename)]
-        lines = [f"{_place_of(frame)}:  {frame.line}" for frame in own]
+        own = [frame for frame in frames if not _LIBRARY_FILE.search(frame.filename)]
+        lines = [f"{_location_of(frame)}:  {frame.line}" for frame in own]
         return [*lines, f"\x1b[1;31m{type(self).__name__}\x1b[0m: {self}", *getattr(self, "__notes__", ())]
 
 
 class AlgorithmError(KernelvizError):
-    """A tensor or an expression cannot be described as written."""
+    """Raised when a tensor, an expression or a script is invalid as written.
+
+    Example:
+        >>> A = kv.placeholder(4, name="A")
+        >>> A[0, 1]
+        Traceback (most recent call last):
+        kernelviz.errors.AlgorithmError: A has shape (4,), so it takes 1 indices, not 2.
+    """
 
 
 class ScheduleError(KernelvizError):
-    """A schedule step is malformed, or would change the result."""
+    """Raised when a schedule step is malformed, or would change the kernel's result.
+
+    Example:
+        >>> kv.Schedule(kv.compute(8, lambda i: i)).split("j", 4)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        kernelviz.errors.ScheduleError: ...'j'...
+    """
 
 
 class LaunchError(KernelvizError):
-    """A launch does not fit the device's limits."""
+    """Raised when a launch exceeds the device's limits, or needs a feature that the device lacks.
+
+    Example:
+        >>> kv.Schedule(kv.compute(2048, lambda i: i)).bind("i", "threadIdx.x").build()  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        kernelviz.errors.LaunchError: ...2048...
+    """
 
 
 class SourceError(KernelvizError):
-    """CUDA source cannot be read or compiled."""
+    """Raised when CUDA source cannot be read or compiled.
+
+    Example:
+        >>> kv.from_cuda("int x;", grid=1, block=1)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        kernelviz.errors.SourceError: ...__global__...
+    """
 
 
 class ArgumentError(KernelvizError):
-    """An argument has the wrong count, type, shape or value."""
+    """Raised when a call has the wrong number of arguments, or one of the wrong type, shape or value.
+
+    Example:
+        >>> A = kv.placeholder(4, name="A")
+        >>> kernel = kv.Schedule(kv.compute(4, lambda i: A[i])).build()
+        >>> kernel.simulate(np.zeros(3, np.float32))  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        kernelviz.errors.ArgumentError: ...(4,)...
+    """
 
 
 class SimulationLimitError(LaunchError):
-    """A launch is legal on a GPU, but too large to simulate."""
+    """Raised when a launch is legal on a GPU, but too large for the simulator or otherwise beyond it.
+
+    Example:
+        >>> schedule = kv.Schedule(kv.compute(2**30, lambda i: i)).bind("i", "blockIdx.x")
+        >>> schedule.build().simulate(blocks="all")  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        kernelviz.errors.SimulationLimitError: ...
+    """
 
 
 class KernelFault(KernelvizError):
-    """A kernel misbehaved. From the simulator, `findings` and `trace` hold the evidence."""
+    """Raised when a kernel has a bug, such as a data race or an out-of-bounds access.
+
+    Args:
+        message: What went wrong.
+        findings: The simulator's findings, kept in the attribute `findings`.
+        trace: The simulation's `Trace`, or None, kept in the attribute `trace`.
+
+    Example:
+        >>> @kv.script
+        ... def shift(Y: kv.array(4)):
+        ...     for t in kv.thread_binding(4, "threadIdx.x"):
+        ...         Y[t + 1] = 0
+        >>> try:
+        ...     shift.simulate()
+        ... except kv.KernelFault as fault:
+        ...     print(fault.findings[0].kind)
+        out-of-bounds
+    """
 
     def __init__(self, message: str, findings: Iterable[Any] = (), trace: Any = None) -> None:
         super().__init__(message)
@@ -74,24 +140,43 @@ class KernelFault(KernelvizError):
 
 
 class WrongResultError(KernelFault):
-    """A kernel's output differs from its reference."""
+    """Raised when a kernel's output differs from its reference.
+
+    Example:
+        >>> kernel = kv.Schedule(kv.compute(4, lambda i: i)).build()
+        >>> kernel.with_args(reference=lambda: np.zeros(4, np.int32)).check()  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        kernelviz.errors.WrongResultError: ...
+    """
 
 
 class NoGPUError(KernelvizError):
-    """The call needs a GPU, and none can be used here."""
+    """Raised when a call needs a GPU, and this machine has none that can be used.
+
+    Example:
+        >>> kv.examples.transpose(n=64).build().time()  # doctest: +SKIP
+        Traceback (most recent call last):
+        kernelviz.errors.NoGPUError: ...
+    """
 
 
 class ResultsFileError(KernelvizError):
-    """A file of stored times cannot be read."""
+    """Raised when a file of stored times cannot be read.
+
+    Example:
+        >>> kv.read_results("no-such-file.csv")  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        kernelviz.errors.ResultsFileError: ...no-such-file.csv...
+    """
 
 
 def error_text(error: BaseException) -> str:
-    """The message, with the error's type unless it is one of ours."""
+    """Return an error's message, prefixed with its type unless it is a KernelvizError."""
     return str(error) if isinstance(error, KernelvizError) else f"{type(error).__name__}: {error}"
 
 
 def suggest(name: object, known: Iterable[str], plural: str) -> str:
-    """The end of an "unknown name" message: the nearest names, then all of them."""
+    """Return the end of an "unknown name" message, which suggests the nearest names and then lists them all."""
     names = list(known)
     by_lowercase = {candidate.lower(): candidate for candidate in names}
     close = difflib.get_close_matches(str(name).lower(), by_lowercase, n=3, cutoff=0.5)
@@ -100,7 +185,7 @@ def suggest(name: object, known: Iterable[str], plural: str) -> str:
 
 
 def whole_number(value: object, what: str, error: type[KernelvizError], least: int | None = 1) -> int:
-    """`value` as a Python int, given as any integer type."""
+    """Return `value` as a Python int. Raise `error`, naming `what`, if it is not an integer or is below `least`."""
     if getattr(value, "shape", None) == () and hasattr(value, "item"):  # a NumPy scalar, or an array of no dimensions
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -111,12 +196,12 @@ def whole_number(value: object, what: str, error: type[KernelvizError], least: i
 
 
 def is_sequence(value: object) -> TypeGuard[Iterable[Any]]:
-    """Whether it holds several values, as a list, a range or an array does. Text and NumPy's 0-d arrays do not."""
+    """Return whether `value` holds several values, as a list or an array does. Strings and 0-d arrays do not."""
     return isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "shape", None) != ()
 
 
 def position_in(value: object, count: int, what: str) -> int:
-    """`value` as a position among `count` things. Negatives count from the end."""
+    """Return `value` as a position among `count` items, where negatives count from the end, or raise ArgumentError."""
     position = whole_number(value, what, ArgumentError, None)
     if not -count <= position < count:
         raise ArgumentError(f"{what}={position} does not exist: choose from 0 to {count - 1}.")
@@ -124,5 +209,5 @@ def position_in(value: object, count: int, what: str) -> int:
 
 
 def counted(count: int, noun: str) -> str:
-    """'1 block' or '1,024 blocks'."""
+    """Return a count with its noun, such as "1 block" or "1,024 blocks"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

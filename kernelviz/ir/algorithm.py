@@ -1,4 +1,4 @@
-"""An algorithm: the tensors behind some outputs, each with a name of its own."""
+"""An algorithm: some output tensors and every tensor that they depend on, each with a unique name."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ MAX_STAGES = 64
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:
+    """The tensors of one computation, which say what to compute but not how."""
+
     inputs: tuple[Buffer, ...]
     computed: tuple[Buffer, ...]  # producers before their readers
     outputs: tuple[Buffer, ...]
-    named: Mapping[Buffer, Buffer]  # from each tensor as the user made it
+    named: Mapping[Buffer, Buffer]  # from the user's buffer, which may have no name, to its named copy
     sizes: tuple[Size, ...]
 
 
@@ -27,7 +29,7 @@ def definition_of(buffer: Buffer) -> Definition:
 
 
 def buffers_read(buffer: Buffer) -> list[Buffer]:
-    """What a tensor's definition reads, in order of first use."""
+    """Return the buffers that a tensor's definition reads, in order of first use."""
     return list(dict.fromkeys(load.buffer for load in loads(buffer.definition.body))) if buffer.definition else []
 
 
@@ -36,6 +38,7 @@ def placeholders_read(computed: Sequence[Buffer]) -> list[Buffer]:
 
 
 def unused_name(wanted: str, taken: Container[str]) -> str:
+    """Return `wanted`, with a number appended if that name is already taken."""
     name = wanted
     number = 1
     while name in taken:
@@ -45,6 +48,7 @@ def unused_name(wanted: str, taken: Container[str]) -> str:
 
 
 def collect_algorithm(outputs: Sequence[Buffer], inputs: Sequence[Buffer] | None = None) -> Algorithm:
+    """Return the algorithm that computes `outputs`. By default, its inputs are the placeholders that it reads."""
     computed = [buffer for buffer in _producers_first(outputs) if buffer.definition]
     if len(computed) > MAX_STAGES:
         raise AlgorithmError(f"The algorithm has {len(computed)} stages, above the limit of {MAX_STAGES}.")
@@ -53,11 +57,12 @@ def collect_algorithm(outputs: Sequence[Buffer], inputs: Sequence[Buffer] | None
         inputs = used
     elif missing := [buffer.name or "an unnamed placeholder" for buffer in used if buffer not in inputs]:
         raise AlgorithmError(f"inputs= leaves out {', '.join(missing)}, which the algorithm reads. List every one.")
-    named = _give_names([*inputs, *computed], outputs)
+    named = _named_copies([*inputs, *computed], outputs)
     ins, stages, outs = (tuple(named[buffer] for buffer in group) for group in (inputs, computed, outputs))
-    definitions = [definition_of(buffer) for buffer in stages]
-    extents = [extent for buffer in (*ins, *stages) for extent in buffer.shape]
-    sizes = sizes_in([*extents, *(x for d in definitions for x in (d.body, *(axis.extent for axis in d.all_axes)))])
+    exprs = [extent for buffer in (*ins, *stages) for extent in buffer.shape]
+    for definition in map(definition_of, stages):
+        exprs += [definition.body, *(axis.extent for axis in definition.all_axes)]
+    sizes = sizes_in(exprs)
     if clashes := [size.name for size in sizes if any(buffer.name == size.name for buffer in named.values())]:
         raise AlgorithmError(f"A size and a tensor are both called {clashes[0]!r}. Rename one.")
     return Algorithm(ins, stages, outs, named, tuple(sizes))
@@ -76,7 +81,8 @@ def _producers_first(outputs: Sequence[Buffer]) -> Iterator[Buffer]:
             pending.extend((read, False) for read in reversed(buffers_read(buffer)))
 
 
-def _give_names(buffers: list[Buffer], outputs: Sequence[Buffer]) -> dict[Buffer, Buffer]:
+def _named_copies(buffers: list[Buffer], outputs: Sequence[Buffer]) -> dict[Buffer, Buffer]:
+    """Map each buffer to a copy that has a unique name and reads the other copies."""
     taken: set[str] = set()
     for buffer in buffers:
         if buffer.name in taken:
@@ -93,8 +99,8 @@ def _give_names(buffers: list[Buffer], outputs: Sequence[Buffer]) -> dict[Buffer
         return Load(named[node.buffer], node.indices) if isinstance(node, Load) else node
 
     for buffer in buffers:
-        role = "output" if buffer in outputs else "stage" if buffer.definition else "input"
-        name = buffer.name or unused_name(role, taken)
+        role = "stage" if buffer.definition else "input"
+        name = buffer.name or unused_name("output" if buffer in outputs else role, taken)
         taken.add(name)
         definition = buffer.definition and replace(buffer.definition, body=rewrite(buffer.definition.body, read_named))
         named[buffer] = replace(buffer, name=name, definition=definition)

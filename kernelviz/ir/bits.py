@@ -1,4 +1,4 @@
-"""Calls that move bits: reinterpreting a value, and 4-bit integers two to a byte."""
+"""Intrinsics that move bits: reinterpreting a value, and packing 4-bit integers two to a byte."""
 
 from __future__ import annotations
 
@@ -14,17 +14,16 @@ from kernelviz.ir.expr import Intrinsic
 
 @dataclass(frozen=True)
 class BitCall(Intrinsic):
-    """It rounds nothing. `dtype` is the type of the values that it gives, or packs."""
+    """A pure call that moves bits without rounding. `dtype` is the type of the values that it returns or packs."""
 
     dtype: DType
-
-    @property
-    def is_pure(self) -> bool:
-        return True
+    is_pure = True
 
 
 @dataclass(frozen=True)
 class Reinterpret(BitCall):
+    """The bits of a value of type `source`, read as `dtype`."""
+
     source: DType
 
     @property
@@ -43,7 +42,7 @@ class Reinterpret(BitCall):
 
 @dataclass(frozen=True)
 class ToFourBits(BitCall):
-    """An int32 as an int4 or a uint4: the nearest that there is, or else its low bits."""
+    """A conversion from int32 to int4 or uint4, which either saturates or keeps the low four bits."""
 
     saturates: bool
 
@@ -56,7 +55,7 @@ class ToFourBits(BitCall):
 
 @dataclass(frozen=True)
 class Unpack(BitCall):
-    """Takes a byte, and 0 for its low half or 1 for its high half."""
+    """One 4-bit value from a byte. Its arguments are the byte, and 0 for the low half or 1 for the high half."""
 
     def compute(self, *arrays: Any) -> Any:
         byte, half = arrays
@@ -65,7 +64,7 @@ class Unpack(BitCall):
 
 @dataclass(frozen=True)
 class Pack(BitCall):
-    """Takes a byte's low half, and then its high half."""
+    """A byte made of two 4-bit values. Its arguments are the low half and then the high half."""
 
     def compute(self, *arrays: Any) -> Any:
         low, high = (half.astype(np.uint8) & 15 for half in arrays)
@@ -73,22 +72,23 @@ class Pack(BitCall):
 
 
 def low_four_bits(integers: Any, dtype: DType) -> Any:
+    """Return the low four bits of each integer, sign-extended if `dtype` is int4."""
     return (integers.astype(np.uint8) << 4).view(dtype.numpy) >> 4
 
 
 def packed_type(dtype: np.dtype[Any]) -> DType | None:
-    """int4 or uint4, if `dtype` is that of a 4-bit tensor's bytes."""
+    """Return int4 or uint4 if `dtype` marks the bytes of a 4-bit tensor, and otherwise None."""
     return DTYPES.get(dtype.metadata.get("pair_of", "")) if dtype.metadata else None
 
 
 def pack(values: Any, dtype: DType) -> Any:
-    """The bytes that hold an array of 4-bit values, with neighbours along its last axis in one."""
+    """Return an array of 4-bit values as bytes, each of which holds two neighbours along the last axis."""
     halves = values.astype(np.int8)
     return Pack(dtype).compute(halves[..., 0::2], halves[..., 1::2]).view(PAIR_OF[dtype].numpy)
 
 
 def unpack(array: Any, dtype: np.dtype[Any]) -> Any:
-    """An array of `dtype` as its user sees it: a 4-bit tensor's bytes become their values, as ml_dtypes has them."""
+    """Return a 4-bit tensor's bytes as an ml_dtypes array of values. An array of any other `dtype` is unchanged."""
     if (half := packed_type(dtype)) is None:
         return array
     halves = Unpack(half).compute(array[..., None], np.arange(2))

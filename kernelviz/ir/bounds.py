@@ -1,4 +1,4 @@
-"""The range of an index, given the conditions that enclose it."""
+"""Interval analysis: the range of an index, given the conditions that enclose it."""
 
 from __future__ import annotations
 
@@ -11,21 +11,23 @@ from kernelviz.ir.linear import Sum
 
 _Terms = frozenset[tuple[Expr, int]]
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_FAR = 2**256  # beyond any index
+_UNBOUNDED = 2**256  # larger than any index
 
 
 class Facts:
-    """What is known about sums of terms, beyond each variable's own bounds."""
+    """The ranges of sums of terms that the enclosing conditions imply, beyond each variable's own bounds."""
 
     def __init__(self, known: Mapping[_Terms, Interval] | None = None) -> None:
         self._known = known or {}
 
     def bounds(self, expr: Expr) -> Interval:
+        """Return an interval that contains every value of `expr`."""
         if not self._known and isinstance(expr, Var) and expr.bounds:
             return expr.bounds
         return self.sum_bounds(Sum.of(expr))
 
     def sum_bounds(self, total: Sum) -> Interval:
+        """Return an interval that contains every value of `total`."""
         low = high = 0
         for term, coefficient in total.terms.items():
             own = (isinstance(term, Var) and term.bounds) or self._term_bounds(term)
@@ -37,7 +39,7 @@ class Facts:
         return Interval(low + total.constant, high + total.constant)
 
     def assuming(self, condition: Expr) -> Facts:
-        """These facts, and whatever follows from `condition` being true."""
+        """Return these facts, extended with what `condition` implies when it is true."""
         match condition:
             case Op("and", (a, b)):
                 return self.assuming(a).assuming(b)
@@ -52,7 +54,7 @@ class Facts:
         return self
 
     def decide(self, comparison: str, a: Expr, b: Expr) -> bool | None:
-        """Whether a comparison of two indices always holds, never does, or (None) depends."""
+        """Return the result of comparing two indices if it is always the same, and otherwise None."""
         low, high = self.sum_bounds(Sum.of(a) - Sum.of(b))
         always = {
             "<": high < 0,
@@ -62,12 +64,15 @@ class Facts:
             "==": low == high == 0,
             "!=": high < 0 or low > 0,
         }
-        return True if always[comparison] else False if always[_OPPOSITE[comparison]] else None
+        if always[comparison]:
+            return True
+        return False if always[_OPPOSITE[comparison]] else None
 
     def _with_comparison(self, name: str, difference: Sum) -> Facts:
         low, high = self.sum_bounds(difference)
         if name == "!=":
-            low, high = low + (low == 0), high - (high == 0)
+            low = 1 if low == 0 else low
+            high = -1 if high == 0 else high
         else:
             low = max(low, {">": 1, ">=": 0, "==": 0}.get(name, low))
             high = min(high, {"<": -1, "<=": 0, "==": 0}.get(name, high))
@@ -83,6 +88,7 @@ class Facts:
         )
 
     def _narrowed(self, terms: dict[Expr, int], interval: Interval) -> Interval:
+        """Return `interval` intersected with the known range of `terms`, unless the two are disjoint."""
         known = self._known.get(frozenset(terms.items()))
         if known is None or known.low > interval.high or known.high < interval.low:
             return interval
@@ -104,6 +110,7 @@ class Facts:
 
 
 def _at_corners(function: Callable[[int, int], int], a: Interval, b: Interval) -> Interval:
+    """Return the range of a function that is monotonic in each argument, from its values at the intervals' ends."""
     values = [function(x, y) for x in a for y in b]
     return Interval(min(values), max(values))
 
@@ -118,7 +125,7 @@ def _operation_bounds(name: str, a: Interval, b: Interval = Interval(0, 0)) -> I
         case "//":
             return _at_corners(operator.floordiv, a, b) if b.low > 0 or b.high < 0 else Interval(-largest, largest)
         case "%":
-            return Interval(min(b.low + 1, 0), max(min(b.high - 1, a.high if a.low >= 0 else _FAR), 0))
+            return Interval(min(b.low + 1, 0), max(min(b.high - 1, a.high if a.low >= 0 else _UNBOUNDED), 0))
         case "abs":
             return Interval(max(a.low, -a.high, 0), largest)
         case "~":
@@ -135,5 +142,5 @@ def _operation_bounds(name: str, a: Interval, b: Interval = Interval(0, 0)) -> I
 
 
 def integer_type(bounds: Interval) -> DType:
-    """The C type for an index with these bounds."""
+    """Return the C type for an index with these bounds: int32 if they fit, and otherwise int64."""
     return INT32 if INT32.holds(*bounds) else INT64

@@ -1,4 +1,4 @@
-"""Number types, and how two of them combine."""
+"""Number types, and the rules that promote two of them to one."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class DType:
     name: str
     kind: Literal["bool", "int", "uint", "float"]
     numpy: np.dtype[Any]
-    used_bits: int = 0  # where a value does not fill its byte
+    used_bits: int = 0  # set only for a type that does not fill its byte
 
     @property
     def bits(self) -> int:
@@ -40,21 +40,25 @@ class DType:
 
     @property
     def is_narrow(self) -> bool:
-        """Smaller than a register."""
+        """True for a type that is smaller than a 32-bit register."""
         return self.itemsize < 4
 
     @property
     def is_small_float(self) -> bool:
+        """True for the floats of 8, 6 and 4 bits, which are stored in one byte."""
         return self.is_float and self.itemsize == 1
 
     @property
     def is_storage_only(self) -> bool:
-        """CUDA stores and converts it, but has no arithmetic on it."""
+        """True for a type that CUDA can store and convert, but has no arithmetic for."""
         return self.is_small_float or self.used_bits == 4
 
     @property
     def computed_as(self) -> DType:
-        return (FLOAT32 if self.is_float else INT32) if self.is_storage_only else self
+        """The type in which arithmetic on this type is done."""
+        if not self.is_storage_only:
+            return self
+        return FLOAT32 if self.is_float else INT32
 
     @cached_property
     def limits(self) -> tuple[int, int]:
@@ -63,6 +67,7 @@ class DType:
         return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if self.kind == "int" else (0, 2**bits - 1)
 
     def holds(self, low: int, high: int) -> bool:
+        """Return whether this type can represent every integer from `low` to `high`."""
         least, greatest = self.limits
         return least <= low and high <= greatest
 
@@ -86,7 +91,7 @@ FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT8_E8M0FNU, FLOAT6_E2M3FN, FLOAT6_E3M2FN, FLOAT4
 # One 4-bit value, as a register holds it.
 INT4 = DType("int4", "int", np.dtype(np.int8), 4)
 UINT4 = DType("uint4", "uint", np.dtype(np.uint8), 4)
-# A byte of a 4-bit tensor. The note on its NumPy type follows the array to wherever a user sees it.
+# A byte of a 4-bit tensor. The metadata travels with its NumPy array, so that it can be unpacked for the user.
 INT4X2, UINT4X2 = (
     DType(f"{name}x2", "uint", np.dtype(np.uint8, metadata={"pair_of": name})) for name in ("int4", "uint4")
 )
@@ -133,7 +138,7 @@ OTHER_E4M3 = (
 
 
 def as_dtype(spec: Any) -> DType:
-    """A name, a NumPy dtype or a scalar type, as a DType."""
+    """Return the DType for a name, a NumPy dtype or a scalar type. Raise AlgorithmError if there is none."""
     if isinstance(spec, DType):
         return spec
     given = (spec.__name__ if isinstance(spec, type) else str(spec)).strip().lower()
@@ -148,7 +153,7 @@ def as_dtype(spec: Any) -> DType:
 
 
 def promote(a: DType, b: DType) -> DType:
-    """The type in which `a` and `b` are combined. An index counts as int32 beside any other integer."""
+    """Return the type in which `a` and `b` are combined. With any other integer, an index counts as int32."""
     if a is not b:
         a, b = a.computed_as, b.computed_as
     if a is b:

@@ -1,4 +1,4 @@
-"""Round to the floats that NumPy lacks, as CUDA does. ml_dtypes has their values, but converts by other rules."""
+"""Rounding to the floats that NumPy lacks, as CUDA does it. ml_dtypes has these types, but rounds by other rules."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ import numpy as np
 
 from kernelviz.ir import dtypes
 
-_TO_WHOLE: dict[str, Any] = {"rn": np.rint, "rna": lambda x: np.floor(x + 0.5), "rz": np.floor, "rp": np.ceil}
+_ROUNDINGS: dict[str, Any] = {"rn": np.rint, "rna": lambda x: np.floor(x + 0.5), "rz": np.floor, "rp": np.ceil}
 
 
 class Format(NamedTuple):
-    """`largest`, `infinity` and `nan` are codes. A format that lacks one of the last two names its stand-in."""
+    """A floating-point format.
+
+    `largest`, `infinity` and `nan` are bit patterns. A format with no infinity or NaN lists what replaces it.
+    """
 
     exponent_bits: int
     mantissa_bits: int
@@ -22,16 +25,16 @@ class Format(NamedTuple):
 
     @property
     def is_signed(self) -> bool:
-        """e8m0 is only an exponent: it has no sign, and no zero."""
+        """False only for e8m0, which is just an exponent: it has no sign and no zero."""
         return self.mantissa_bits > 0
 
     def encode(self, value: Any, mode: str = "rn", *, saturates: bool = True) -> Any:
-        """The code of each number, rounded once. `mode` is PTX's name for how its magnitude rounds."""
+        """Return the bit pattern of each number, rounded once. `mode` is the PTX rounding mode for its magnitude."""
         wide = as_float64(value)
         least = 1 + self.is_signed - 2 ** (self.exponent_bits - 1)  # the exponent of the smallest normal number
-        size = np.fmin(np.abs(wide), 2.0**200)  # past every format's end
+        size = np.fmin(np.abs(wide), 2.0**200)  # above every format's largest value
         exponent = np.frexp(np.maximum(size, 2.0**least))[1] - 1
-        steps = _TO_WHOLE[mode](np.ldexp(size, self.mantissa_bits - exponent)).astype(np.int64)
+        steps = _ROUNDINGS[mode](np.ldexp(size, self.mantissa_bits - exponent)).astype(np.int64)
         # A mantissa that rounds up to the next power of two carries into the exponent by itself.
         code = np.maximum(((exponent - least).astype(np.int64) << self.mantissa_bits) + steps - (not self.is_signed), 0)
         stays_finite = saturates | ((mode == "rz") & np.isfinite(wide))
@@ -54,14 +57,17 @@ FORMATS = {
 
 
 def round_as_cuda(value: Any, target: np.dtype[Any]) -> Any:
-    """What the constructor of CUDA's type gives: the one-byte floats saturate, and e8m0 rounds up."""
+    """Return `value` as CUDA's constructor of `target` converts it: one-byte floats saturate, and e8m0 rounds up."""
     form = FORMATS[target]
     code = form.encode(value, "rp" if form is E8M0 else "rn", saturates=target.itemsize == 1)
     return code.astype(f"u{target.itemsize}").view(target)
 
 
 def as_float64(value: Any) -> Any:
-    """Exact, or for a long integer with a last bit that stands for all it lost, so that a later rounding is right."""
+    """Return `value` as float64, such that rounding it again to a narrower float is correct.
+
+    A 64-bit integer that float64 cannot hold is rounded to odd: its last kept bit records whether any were lost.
+    """
     if value.dtype.kind in "iu" and value.dtype.itemsize == 8:
         odd = np.where(value & 0x7FF != 0, (value >> 12 << 12) | 0x800, value)
         value = np.where(np.abs(value.astype(np.float64)) >= 2.0**53, odd, value)

@@ -10,32 +10,20 @@ from kernelviz.ir.expr import Const, Expr, Extent, Op, op
 
 @dataclass(slots=True)
 class Sum:
-    """`constant` plus each term times its coefficient. No term is itself a sum or a multiple."""
+    """An index in linear form: `constant` plus each term times its coefficient. No term is a sum or a multiple."""
 
     terms: dict[Expr, int]
     constant: int = 0
-    _written: Expr | None = field(default=None, repr=False, compare=False)
+    _cached_expr: Expr | None = field(default=None, repr=False, compare=False)
 
     @staticmethod
     def of(expr: Expr) -> Sum:
+        """Return the linear form of `expr`, which is cached on the node."""
         if type(expr) is Op and expr.dtype is INDEX:
             if expr.as_sum is None:
-                object.__setattr__(expr, "as_sum", Sum._of_operation(expr))
+                object.__setattr__(expr, "as_sum", _sum_of_operation(expr))
             return expr.as_sum  # type: ignore[no-any-return]
         return Sum({}, int(expr.value)) if type(expr) is Const else Sum({expr: 1})
-
-    @staticmethod
-    def _of_operation(expr: Op) -> Sum:
-        name = expr.name
-        a = expr.args[0]
-        b = expr.args[-1]
-        if name in ("+", "-"):
-            return Sum.of(a) + Sum.of(b) if name == "+" else Sum.of(a) - Sum.of(b)
-        if name == "neg":
-            return Sum.of(a) * -1
-        if name == "*" and isinstance(b, Const):
-            return Sum.of(a) * int(b.value)
-        return Sum.of(b) * int(a.value) if name == "*" and isinstance(a, Const) else Sum({expr: 1})
 
     def __add__(self, other: Sum | int) -> Sum:
         if isinstance(other, int):
@@ -55,17 +43,17 @@ class Sum:
         return Sum({term: c * factor for term, c in self.terms.items()} if factor else {}, self.constant * factor)
 
     def split(self, divisor: int) -> tuple[Sum, Sum]:
-        """(quotient, rest) with self = quotient * divisor + rest. The constant stays in the rest."""
+        """Return (quotient, rest) such that self = quotient * divisor + rest. The constant stays in the rest."""
         quotient = {term: c // divisor for term, c in self.terms.items() if c % divisor == 0}
         return Sum(quotient), Sum({term: c for term, c in self.terms.items() if c % divisor}, self.constant)
 
     def to_expr(self) -> Expr:
-        """The sum as people write it: largest stride first, subtractions last."""
-        if self._written is None:
-            self._written = self._write()
-        return self._written
+        """Return the sum as people write it: the largest stride first, and subtractions last."""
+        if self._cached_expr is None:
+            self._cached_expr = self._build_expr()
+        return self._cached_expr
 
-    def _write(self) -> Expr:
+    def _build_expr(self) -> Expr:
         if not self.constant and list(self.terms.values()) == [1]:
             return next(iter(self.terms))
         ordered = sorted(self.terms.items(), key=lambda item: (item[1] < 0, -abs(item[1])))
@@ -75,8 +63,8 @@ class Sum:
         if not parts:
             return Const(self.constant)
         if self.constant:
-            leads = self.constant > 0 and not parts[0][1]
-            parts.insert(0 if leads else len(parts), (Const(abs(self.constant)), self.constant > 0))
+            goes_first = self.constant > 0 and not parts[0][1]
+            parts.insert(0 if goes_first else len(parts), (Const(abs(self.constant)), self.constant > 0))
         result = parts[0][0] if parts[0][1] else op("neg", parts[0][0])
         for part, is_added in parts[1:]:
             result = Op("+" if is_added else "-", (result, part), INDEX)
@@ -84,8 +72,21 @@ class Sum:
         return result
 
 
+def _sum_of_operation(expr: Op) -> Sum:
+    name = expr.name
+    a = expr.args[0]
+    b = expr.args[-1]
+    if name in ("+", "-"):
+        return Sum.of(a) + Sum.of(b) if name == "+" else Sum.of(a) - Sum.of(b)
+    if name == "neg":
+        return Sum.of(a) * -1
+    if name == "*" and isinstance(b, Const):
+        return Sum.of(a) * int(b.value)
+    return Sum.of(b) * int(a.value) if name == "*" and isinstance(a, Const) else Sum({expr: 1})
+
+
 def row_major(indices: tuple[Expr, ...], shape: tuple[Extent, ...]) -> Expr:
-    """The flat position of `indices` in an array of `shape`."""
+    """Return the flat position of `indices` in a row-major array of `shape`."""
     position = Sum.of(indices[0]) if indices else Sum({})
     for index, extent in zip(indices[1:], shape[1:], strict=True):
         if isinstance(extent, int):
@@ -97,7 +98,7 @@ def row_major(indices: tuple[Expr, ...], shape: tuple[Extent, ...]) -> Expr:
 
 
 def unflatten(position: Expr, shape: tuple[Extent, ...]) -> tuple[Expr, ...]:
-    """The indices at a flat position. The first does not wrap around, so that an overshoot shows in it."""
+    """Return the indices at a flat position. The first does not wrap around, so it shows a position past the end."""
     indices = []
     for extent in reversed(shape[1:]):
         indices.append(op("%", position, extent))

@@ -73,7 +73,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "~": operator.invert,
     "neg": operator.neg,
     "abs": operator.abs,
-    "min": np.fmin,  # like CUDA's fminf, it prefers a number to NaN
+    "min": np.fmin,  # like CUDA's fminf, it ignores a NaN operand
     "max": np.fmax,
     "isnan": np.isnan,
     "isinf": np.isinf,
@@ -82,7 +82,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 def convert(value: Any, target: np.dtype[Any]) -> Any:
-    """A cast as the GPU does it. A float saturates on its way to an integer or to a one-byte float."""
+    """Return `value` cast as the GPU casts it. A float saturates when it becomes an integer or a one-byte float."""
     if target in FORMATS and value.dtype != target and (target.itemsize == 1 or value.dtype != np.float32):
         return round_as_cuda(value, target)
     if value.dtype in FORMATS and value.dtype != target:
@@ -93,13 +93,13 @@ def convert(value: Any, target: np.dtype[Any]) -> Any:
     wide = value.astype(np.float64)
     too_high = wide >= float(limits.max)
     inside = np.where(too_high | np.isnan(wide), 0, np.maximum(wide, float(limits.min))).astype(target)
-    if 8 in (value.dtype.itemsize, target.itemsize):  # then NaN gives the top bit alone, and otherwise 0
+    if 8 in (value.dtype.itemsize, target.itemsize):  # with a 64-bit type, NaN sets only the top bit; otherwise it is 0
         inside = np.where(np.isnan(wide), target.type(limits.min or limits.max // 2 + 1), inside)
     return np.where(too_high, target.type(limits.max), inside)[()]
 
 
 def evaluate(expr: Expr, values: Mapping[Var, Any]) -> Any:
-    """The value of an expression that reads no memory. Variables may be arrays."""
+    """Return the value of an expression that reads no memory. The values of its variables may be arrays."""
     match expr:
         case Const():
             return expr.dtype.numpy.type(expr.value)

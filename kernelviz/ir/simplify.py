@@ -14,15 +14,16 @@ _NO_FACTS = Facts()
 
 
 def simplify(expr: Expr, facts: Facts = _NO_FACTS) -> Expr:
-    """An expression with the same value wherever `facts` hold."""
+    """Return a simpler expression that has the same value wherever `facts` hold."""
     if isinstance(expr, Const):
         return expr
     if isinstance(expr, Var):
-        # Only its own bounds: under `if (i == 0)`, `i` still reads better than 0.
-        is_fixed = expr.dtype is INDEX and expr.bounds and expr.bounds.low == expr.bounds.high
-        return Const(expr.bounds.low) if is_fixed and expr.bounds else expr
+        # `facts` are not used here, because under `if (i == 0)`, `i` still reads better than 0.
+        if expr.dtype is INDEX and expr.bounds and expr.bounds.low == expr.bounds.high:
+            return Const(expr.bounds.low)
+        return expr
     if isinstance(expr, Select):
-        return _select(expr, facts)
+        return _simplified_select(expr, facts)
     if expr.dtype is INDEX:
         return _simplified_sum(expr, facts).to_expr()
     expr = map_children(expr, lambda child: simplify(child, facts))
@@ -34,14 +35,13 @@ def _simplified_sum(expr: Expr, facts: Facts) -> Sum:
     for term, coefficient in given.terms.items():
         if isinstance(term, Var) and term.bounds and term.bounds.low < term.bounds.high:
             continue
-        if (simpler := _term(term, facts) if isinstance(term, Op) else Sum.of(simplify(term, facts))).terms != {
-            term: 1
-        } or simpler.constant:
+        simpler = _simplified_term(term, facts) if isinstance(term, Op) else Sum.of(simplify(term, facts))
+        if simpler.terms != {term: 1} or simpler.constant:
             total = total - Sum({term: coefficient}) + simpler * coefficient
     return _rejoin(total) if len(total.terms) > 1 else total
 
 
-def _select(expr: Select, facts: Facts) -> Expr:
+def _simplified_select(expr: Select, facts: Facts) -> Expr:
     condition = simplify(expr.condition, facts)
     if isinstance(condition, Const):
         return simplify(expr.if_true if condition.value else expr.if_false, facts)
@@ -50,6 +50,7 @@ def _select(expr: Select, facts: Facts) -> Expr:
 
 
 def _fold(expr: Op, facts: Facts) -> Expr:
+    """Return `expr` with a decided comparison, or a logical operation or cast of a constant, folded away."""
     match expr.name, expr.args:
         case name, (a, b) if name in COMPARISONS and a.dtype is INDEX:
             verdict = facts.decide(name, a, b)
@@ -63,8 +64,8 @@ def _fold(expr: Op, facts: Facts) -> Expr:
     return expr
 
 
-def _term(term: Op, facts: Facts) -> Sum:
-    """A term that is neither a sum nor a multiple."""
+def _simplified_term(term: Op, facts: Facts) -> Sum:
+    """Return the simplified form of a term that is neither a sum nor a multiple."""
     dividend = term.args[0]
     last = term.args[-1]
     if term.name in ("//", "%") and isinstance(dividend, Var) and type(last) is Const:
@@ -72,7 +73,8 @@ def _term(term: Op, facts: Facts) -> Sum:
         if low == 0 and 1 < last.value <= high:  # the commonest case, and already as simple as it gets
             return Sum({term: 1})
     if term.name in ("//", "%") and isinstance(divisor := simplify(term.args[1], facts), Const) and divisor.value > 0:
-        return _divide(_simplified_sum(term.args[0], facts), int(divisor.value), facts)[term.name == "%"]
+        quotient, remainder = _divide(_simplified_sum(dividend, facts), int(divisor.value), facts)
+        return remainder if term.name == "%" else quotient
     expr = map_children(term, lambda child: simplify(child, facts))
     match expr:
         case Op(_, args) if all(isinstance(arg, Const) for arg in args):
@@ -86,7 +88,7 @@ def _term(term: Op, facts: Facts) -> Sum:
 
 
 def _divide(total: Sum, divisor: int, facts: Facts) -> tuple[Sum, Sum]:
-    """`total // divisor` and `total % divisor`."""
+    """Return `total // divisor` and `total % divisor`, simplified."""
     quotient, rest = total.split(divisor)
     low, high = facts.sum_bounds(rest)
     if low // divisor == high // divisor:
@@ -113,7 +115,7 @@ def _divide(total: Sum, divisor: int, facts: Facts) -> tuple[Sum, Sum]:
 
 
 def _rejoin(total: Sum) -> Sum:
-    """x // c * c + x % c is x."""
+    """Return `total` with each `x // c * c + x % c` replaced by `x`."""
     for term, coefficient in total.terms.items():
         if type(term) is not Op:
             continue

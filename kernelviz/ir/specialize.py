@@ -12,6 +12,8 @@ from kernelviz.ir.stmt import Function, Stmt, Store, VectorLoad, VectorStore, ma
 
 
 class Specializer:
+    """A rewriter that replaces symbolic sizes with the numbers in `sizes`. It copies each global buffer only once."""
+
     def __init__(self, sizes: Mapping[str, int]) -> None:
         self._sizes = sizes
         self._buffers: dict[Buffer, Buffer] = {}
@@ -43,11 +45,9 @@ class Specializer:
     def function(self, function: Function) -> Function:
         def change(stmt: Stmt) -> Stmt:
             stmt = map_own_expressions(stmt, self.expr)
-            return (
-                replace(stmt, buffer=self.buffer(stmt.buffer))
-                if isinstance(stmt, Store | VectorLoad | VectorStore)
-                else stmt
-            )
+            if isinstance(stmt, Store | VectorLoad | VectorStore):
+                return replace(stmt, buffer=self.buffer(stmt.buffer))
+            return stmt
 
         return replace(
             function,

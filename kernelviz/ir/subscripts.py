@@ -1,4 +1,4 @@
-"""An element's indices, kept beside its flat position so that the simulator can hold each to its axis."""
+"""An element's indices, kept with its flat position so that the simulator can check each against its own axis."""
 
 from __future__ import annotations
 
@@ -11,38 +11,32 @@ from kernelviz.ir.stmt import Function, Stmt, map_own_expressions, map_statement
 
 @dataclass(frozen=True)
 class Indices(Intrinsic):
-    """A script's indices as they were written, which lowering flattens. The element is `offset` past theirs.
+    """The indices of a script's element as written, which lowering flattens and adds `offset` to.
 
-    The arguments are the indices. If `is_packed`, they count 4-bit elements, and the position counts bytes.
+    The call's arguments are the indices. If `is_packed`, they count 4-bit elements, and the position counts bytes.
     """
 
     offset: int = 0
     is_packed: bool = False
-
-    @property
-    def is_pure(self) -> bool:
-        return True
+    is_pure = True
 
 
 @dataclass(frozen=True)
 class CheckedPosition(Intrinsic):
-    """A flat position whose indices may leave `axes`. The access takes `count` elements along the last axis.
+    """A flat position whose indices may be out of bounds on `axes`. The access covers `count` adjacent elements.
 
-    The first axis needs no check of its own: an index that leaves only that one leaves the whole array.
+    The first axis needs no check: if only that index is out of bounds, the position is outside the whole array.
     """
 
     axes: tuple[int, ...]
     count: int = 1
-
-    @property
-    def is_pure(self) -> bool:
-        return True
+    is_pure = True
 
 
 class Parts(NamedTuple):
     """The arguments of a `CheckedPosition`."""
 
-    position: Expr  # as the CUDA has it
+    position: Expr  # the flat position, as printed in the CUDA
     buffer: Buffer
     indices: tuple[Expr, ...]
     extents: tuple[Expr, ...]  # of every axis but the first
@@ -53,6 +47,7 @@ def is_call_of(kind: type[Intrinsic], expr: Expr) -> bool:
 
 
 def parts_of(call: Call) -> Parts:
+    """Return the arguments of a `CheckedPosition` call by name."""
     position, array, *rest = call.args
     assert isinstance(array, Load)
     rank = len(array.buffer.shape)
@@ -60,12 +55,13 @@ def parts_of(call: Call) -> Parts:
 
 
 def has_checks(function: Function) -> bool:
+    """Return whether `function`, or one of its device functions, contains a `CheckedPosition`."""
     every = (*function.routines, function)
     return any(is_call_of(CheckedPosition, node) for one in every for node in nodes(one.body))
 
 
 def without_checks(function: Function) -> Function:
-    """The function as its CUDA has it. It has the same statements in the same order."""
+    """Return `function` with each `CheckedPosition` reduced to its flat position. The statements keep their order."""
 
     def flat(expr: Expr) -> Expr:
         if not any(is_call_of(CheckedPosition, node) for node in walk(expr)):

@@ -1,4 +1,4 @@
-"""What vectorized loops and scripts' vectors share: the widest access, its alignment, and how one is stored."""
+"""Wide memory accesses, which both vectorized loops and scripts' vectors use."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from kernelviz.ir.linear import Sum
 from kernelviz.ir.stmt import Let, Stmt, VectorStore
 
 WIDEST_BYTES = 16
-PAIRED = {"+", "-", "*", "neg"}  # what CUDA does to two 16-bit floats at once
+PAIRED = {"+", "-", "*", "neg"}  # the operations that CUDA can apply to two 16-bit floats at once
 _LANES_ON_ONE_LINE = 4
 
 
 def wide_store(buffer: Buffer, index: Expr, values: tuple[Expr, ...]) -> list[Stmt]:
-    """The lanes of a long vector get a line each. Those of 16-bit floats stay together, to be printed in pairs."""
+    """Return the statements that store `values` in one access.
+
+    A long vector's values are named first, one on each line, unless they are 16-bit floats that print in pairs.
+    """
     is_paired = buffer.dtype in (FLOAT16, BFLOAT16) and all(type(v) is Op and v.name in PAIRED for v in values)
     if len(values) <= _LANES_ON_ONE_LINE or is_paired or all(isinstance(v, Const | Var | Load) for v in values):
         return [VectorStore(buffer, index, values)]
@@ -25,6 +28,8 @@ def wide_store(buffer: Buffer, index: Expr, values: tuple[Expr, ...]) -> list[St
 
 
 def is_multiple(index: Expr, of: int, lets: Mapping[Var, Expr]) -> bool:
+    """Return whether `index` is provably a multiple of `of`. `lets` maps variables to their definitions."""
+
     def divides(term: Expr, factor: int) -> bool:
         match term:
             case Var() if term in lets:
