@@ -50,9 +50,9 @@ class AlgorithmError(KernelvizError):
 
     Example:
         >>> A = kv.placeholder(4, name="A")
-        >>> A[0, 1]
+        >>> A[1:3]
         Traceback (most recent call last):
-        kernelviz.errors.AlgorithmError: A has shape (4,), so it takes 1 indices, not 2.
+        kernelviz.errors.AlgorithmError: A cannot be sliced. Give each dimension an index, as in A[i, k].
     """
 
 

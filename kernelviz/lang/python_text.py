@@ -56,7 +56,7 @@ Names = Mapping[Buffer | Var, str]
 
 
 def literal(value: object) -> str:
-    """Strings, numbers, None and lists of them, as Python source."""
+    """Return a string, a number, None or a list of them as Python source."""
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False) if value.isprintable() else repr(value)
     if isinstance(value, list | tuple):
@@ -65,11 +65,12 @@ def literal(value: object) -> str:
 
 
 def expression_text(expr: Expr, names: Names | None = None) -> str:
-    return _Writer(names or {}).text(expr)
+    """Return `expr` as the Python that a user would write. `names` overrides the names of buffers and variables."""
+    return _PythonWriter(names or {}).text(expr)
 
 
 def tensor_text(buffer: Buffer) -> str:
-    """A tensor's type and, if it is computed, its formula."""
+    """Return a tensor's name, type and shape and, if it is computed, its formula."""
     name = buffer.name or "tensor"
     head = f"{name}: {element_type(buffer)}[{', '.join(expression_text(as_expr(e)) for e in element_shape(buffer))}]"
     definition = buffer.definition and replace(buffer.definition, body=formula_of(buffer.definition))
@@ -77,15 +78,17 @@ def tensor_text(buffer: Buffer) -> str:
 
 
 def formula_text(name: str, definition: Definition) -> str:
-    """What one turn of the loops does. In a 4-bit tensor that is two elements."""
+    """Return the assignment that one iteration of a tensor's loops makes. A 4-bit tensor's assigns two elements."""
     indices = [axis.var.name for axis in definition.axes]
-    if isinstance(body := definition.body, Call) and isinstance(body.what, Pack):
+    body = definition.body
+    if isinstance(body, Call) and isinstance(body.what, Pack):
         *outer, last = indices
         halves = (f"{name}[{', '.join([*outer, index])}]" for index in (f"{last} * 2", f"{last} * 2 + 1"))
         return f"{', '.join(halves)} = {', '.join(map(expression_text, body.args))}"
     reduce_axes = definition.all_axes[len(definition.axes) :]
     ranges = ", ".join(f"{axis.start} <= {axis.var.name} < {expression_text(_stop(axis))}" for axis in reduce_axes)
-    return f"{name}[{', '.join(indices) or '()'}] = {expression_text(body)}" + (ranges and f"  # {ranges}")
+    assignment = f"{name}[{', '.join(indices) or '()'}] = {expression_text(body)}"
+    return f"{assignment}  # {ranges}" if ranges else assignment
 
 
 def _stop(axis: Axis) -> Expr:
@@ -93,11 +96,11 @@ def _stop(axis: Axis) -> Expr:
 
 
 def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
-    """Statements that rebuild `algorithm`, and the variable that holds each tensor."""
+    """Return the Python statements that rebuild `algorithm`, and the variable that holds each tensor."""
     spatial = [axis.var for buffer in algorithm.computed for axis in definition_of(buffer).axes]
     taken = {"kv", "schedule", "float", *keyword.kwlist}
     names: dict[Buffer | Var, str] = {}
-    # A lambda's arguments name the loops, so they keep their names and everything else gives way.
+    # A lambda's arguments name the loops, so they keep their names, and anything that clashes is renamed.
     aliases = {name: unused_name(name, {var.name for var in spatial}) for name in ("kv", "float")}
     taken |= {*aliases.values(), *(var.name for var in spatial)}
     reduce_axes = _reduce_axes(algorithm.computed)
@@ -113,11 +116,11 @@ def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
         taken.add(names[item])
 
     lines = ["import kernelviz as kv", *(f"{alias} = {name}" for name, alias in aliases.items() if alias != name), ""]
-    writer = _Writer(names, aliases["kv"], aliases["float"])
+    writer = _PythonWriter(names, aliases["kv"], aliases["float"])
 
     def shape(buffer: Buffer) -> str:
         extents = [writer.text(as_expr(extent)) for extent in element_shape(buffer)]
-        return f"({', '.join(extents)}{',' * (len(extents) == 1)})"
+        return f"({extents[0]},)" if len(extents) == 1 else f"({', '.join(extents)})"
 
     lines += [f"{names[size]} = kv.size({literal(size.name)})" for size in algorithm.sizes]
     for buffer in algorithm.inputs:
@@ -130,7 +133,7 @@ def algorithm_source(algorithm: Algorithm) -> tuple[list[str], Names]:
     for buffer in algorithm.computed:
         definition = definition_of(buffer)
         head = f"lambda {', '.join(axis.var.name for axis in definition.axes)}".strip()
-        body = writer.stored(formula_of(definition))
+        body = writer.formula(formula_of(definition))
         lines.append(f"{names[buffer]} = kv.compute({shape(buffer)}, {head}: {body}, name={literal(buffer.name)})")
     return lines, names
 
@@ -141,34 +144,37 @@ def _reduce_axes(buffers: Iterable[Buffer]) -> list[Axis]:
 
 
 def _number(const: Const) -> int | float:
-    """Fewer digits would round to a one-byte float too, but to a reader they are another number."""
+    """Return the number to print for a constant. A one-byte float's is exact, as a shorter one would mislead."""
     return const.value if const.dtype.is_small_float else const.shortest
 
 
-def _bare(expr: Expr) -> Term:
-    """What the user could have written, had promotion done the converting."""
+def _without_cast(expr: Expr) -> Term:
+    """Return `expr` without its outer cast, or a constant as a plain number."""
     if isinstance(expr, Const):
         return _number(expr)
     return expr.args[0] if isinstance(expr, Op) and expr.name == "cast" else expr
 
 
-class _Writer:
+class _PythonWriter:
+    """A printer of expressions as Python. `module` and `to_float` are the names that `kv` and `float` go by."""
+
     def __init__(self, names: Names, module: str = "kv", to_float: str = "float") -> None:
         self._names = names
         self._kv = module
         self._float = to_float
 
-    def stored(self, expr: Expr) -> str:
-        """A tensor's whole formula, where an index becomes data by itself."""
-        bare = _bare(expr)
-        is_implied = not isinstance(bare, int | float) and bare.dtype is INDEX and data_type(bare) is expr.dtype
-        return self.text(bare if is_implied else expr)
+    def formula(self, expr: Expr) -> str:
+        """Return the text of a whole formula, without the implicit cast that stores an index as an integer."""
+        uncast = _without_cast(expr)
+        is_implied = not isinstance(uncast, int | float) and uncast.dtype is INDEX and data_type(uncast) is expr.dtype
+        return self.text(uncast if is_implied else expr)
 
     def text(self, term: Term, least_precedence: int = 0) -> str:
         text, precedence = self._write(term)
         return f"({text})" if precedence < least_precedence else text
 
     def _write(self, term: Term) -> tuple[str, int]:
+        """Return the text of `term`, and the precedence of its outermost operator."""
         match term:
             case int() | float():
                 text = repr(term) if math.isfinite(term) else f'{self._float}("{term}")'
@@ -180,7 +186,7 @@ class _Writer:
             case Var():
                 return self._names.get(term, term.name), _ATOM
             case Load(buffer, indices):
-                inside = ", ".join(self.text(_bare(index)) for index in indices) or "()"
+                inside = ", ".join(self.text(_without_cast(index)) for index in indices) or "()"
                 return f"{self._names.get(buffer, buffer.name or 'tensor')}[{inside}]", _ATOM
             case Select(condition, if_true, if_false):
                 parts = [condition, *self._operands(None, (if_true, if_false))]
@@ -188,7 +194,7 @@ class _Writer:
             case Reduce(combiner, source, axes):
                 listed = ", ".join(self.text(axis.var) for axis in axes)
                 axis = listed if len(axes) == 1 else f"[{listed}]"
-                return f"{self._kv}.{combiner}({self.stored(source)}, axis={axis})", _ATOM
+                return f"{self._kv}.{combiner}({self.formula(source)}, axis={axis})", _ATOM
             case Op("cast", (arg,), dtype):
                 return f'{self.text(arg, _ATOM)}.astype("{dtype}")', _ATOM
             case Op():
@@ -205,22 +211,22 @@ class _Writer:
         operands = self._operands(expr.name, expr.args)
         symbol = _SYMBOLS.get(expr.name, expr.name)
         if precedence := _PRECEDENCE.get(expr.name):
-            left = self.text(operands[0], precedence + (expr.name in COMPARISONS))
+            left = self.text(operands[0], precedence + 1 if expr.name in COMPARISONS else precedence)
             return f"{left} {symbol} {self.text(operands[1], precedence + 1)}", precedence
         if expr.name in _SYMBOLS:
             return f"{symbol}{self.text(operands[0], _ATOM)}", _PREFIX
         return f"{self._kv}.{_FUNCTIONS.get(expr.name, expr.name)}({', '.join(map(self.text, operands))})", _ATOM
 
     def _operands(self, name: str | None, args: tuple[Expr, ...]) -> list[Term]:
-        """The arguments, without the conversions that promotion would put back."""
+        """Return an operation's arguments without the casts that type promotion would put back."""
         operands: list[Term] = list(args)
         for position, arg in reversed(list(enumerate(args))):
             trial = [*operands]
-            trial[position] = _bare(arg)
+            trial[position] = _without_cast(arg)
             if (name in _PRECEDENCE or name in _SYMBOLS) and all(isinstance(t, int | float) for t in trial):
-                continue  # Python would work it out, by its own rules
+                continue  # Python would compute it itself, by its own rules
             if name in COMPARISONS and isinstance(trial[position], Var if position else int | float):
-                continue  # Python would swap the sides: it asks a reduce axis first, and a number last
+                continue  # Python would reflect a comparison with a number on the left, or a reduce axis on the right
             try:
                 if (operand_type(name, trial) if name else common_type(trial)) is arg.dtype:
                     operands = trial

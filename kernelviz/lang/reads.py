@@ -1,4 +1,4 @@
-"""Find a read outside its tensor, when the tensor that reads it is described."""
+"""Find out-of-bounds reads in a tensor's formula, as soon as the tensor is defined."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ _TRIAL_SIZE = 10_000_019
 
 
 def check_tensor(name: str, buffer: Buffer) -> None:
-    """With symbolic sizes, try large ones in both orders. Each call checks its own sizes too."""
+    """Raise AlgorithmError if a computed tensor reads out of bounds.
+
+    Symbolic sizes are tried with large values, in both orders. Each call of the kernel also checks its actual sizes.
+    """
     definition = definition_of(buffer)
     extents = [extent for load in loads(definition.body) for extent in load.buffer.shape]
     sizes = sizes_in([*extents, definition.body, *(axis.extent for axis in definition.all_axes)])
@@ -56,10 +59,10 @@ def check_tensor(name: str, buffer: Buffer) -> None:
 
 
 def _check_reads(name: str, body: Expr, axes: Sequence[Axis]) -> None:
-    """Raise AlgorithmError on a point that reads out of bounds.
+    """Raise AlgorithmError if `body` reads out of bounds at some point of `axes`.
 
-    Ranges prove most reads safe. For the rest we look for such a point, so that a refusal is never a guess.
-    An index that comes from data is left to the simulator.
+    Interval analysis proves most reads safe. For the rest we search for such a point, so that an error is never a
+    guess. An index that depends on data is left to the simulator.
     """
     for node, conditions in walk_with_conditions(rewrite(body, _as_written)):
         if not isinstance(node, Load):
@@ -72,15 +75,16 @@ def _check_reads(name: str, body: Expr, axes: Sequence[Axis]) -> None:
             outside = op("and", guard, op("or", op("<", index, 0), op(">=", index, extent)))
             if (point := _find_point(outside, axes)) is not None:
                 place = ", ".join(f"{var.name} = {value}" for var, value in point.items())
+                at_place = f"at {place}, " if place else ""
                 raise AlgorithmError(
                     f"{name} reads {expression_text(node)} outside the tensor, whose shape is {node.buffer.shape}: "
-                    f"{f'at {place}, ' if place else ''}index {dimension} is {evaluate(index, point)}, not in 0 to "
+                    f"{at_place}index {dimension} is {evaluate(index, point)}, not in 0 to "
                     f"{extent - 1}. Guard the read with kv.where, use kv.pad, or change the shape."
                 )
 
 
 def _as_written(node: Expr) -> Expr:
-    """A read of a 4-bit tensor, by its elements and not its bytes."""
+    """Rewrite a read of a 4-bit tensor in terms of its elements rather than its bytes."""
     if not (type(node) is Call and isinstance(node.what, Unpack)):
         return node
     buffer, indices = element_indices(node)
@@ -88,11 +92,12 @@ def _as_written(node: Expr) -> Expr:
 
 
 def _is_static(expr: Expr) -> bool:
+    """Return whether `expr` depends only on loop variables, and not on data."""
     return not any(isinstance(node, Load | Reduce) for node in walk(expr))
 
 
 def _find_point(condition: Expr, axes: Sequence[Axis]) -> dict[Var, np.int64] | None:
-    """A point where `condition` holds. A large domain is searched at its corners, edges and random points."""
+    """Return a point where `condition` holds, or None. A large domain is sampled at corners, edges and at random."""
     used = [axis for axis in axes if axis.var in variables(condition)]
     extents = [axis.extent for axis in used]
     if math.prod(extents) <= _MAX_POINTS:

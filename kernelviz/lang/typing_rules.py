@@ -30,7 +30,7 @@ from kernelviz.ir.expr import (
 from kernelviz.ir.float_formats import round_as_cuda
 from kernelviz.ir.operations import MATH
 
-# A Python number takes its type from the expression beside it.
+# An expression, or a Python number that will take the type of the expression that it is combined with.
 Term: TypeAlias = Expr | bool | int | float
 
 MAX_EXPRESSION_NODES = 20_000
@@ -42,7 +42,7 @@ _LOGICAL = {"&": "and", "|": "or", "^": "!=", "~": "not"}
 
 
 def check_size(expr: Expr) -> None:
-    """Refuse an expression that is too large to print, before anything recurses over it."""
+    """Raise AlgorithmError if `expr` is too large to print. Call this before anything recurses over it."""
     pending = [(expr, 1)]
     nodes = 0
     while pending:
@@ -57,7 +57,7 @@ def check_size(expr: Expr) -> None:
 
 
 def data_type(expr: Expr) -> DType:
-    """The type that `expr` has when stored: an index becomes int32, or int64 where its range needs that."""
+    """Return the type that `expr` has when stored. An index becomes int32, or int64 if its range needs that."""
     if expr.dtype is not INDEX:
         return expr.dtype
     check_size(expr)
@@ -65,7 +65,7 @@ def data_type(expr: Expr) -> DType:
 
 
 def check_index_arithmetic(expr: Expr) -> None:
-    """Refuse exact arithmetic with a step that no C integer holds, even if its result is small."""
+    """Raise AlgorithmError if a step of index arithmetic can overflow 64 bits, even if the final result is small."""
     for node in walk(expr):
         if isinstance(node, Op) and node.dtype is INDEX and node.name != "cast":
             _checked_bounds(node)
@@ -84,16 +84,18 @@ def _checked_bounds(index: Expr) -> Interval:
 
 
 def _depends_on_size(var: Var) -> bool:
-    """Its bounds are then only nominal: no array is that large."""
+    """Return whether `var` has the nominal bounds of a symbolic size, which no real array reaches."""
     return var.bounds is not None and var.bounds.high >= MAX_SIZE // 2**20
 
 
 def as_data(term: Term) -> Expr:
+    """Return `term` as an expression of a type that can be stored, rather than a Python number or an index."""
     expr = convert(term, common_type([term]))
     return convert(expr, data_type(expr))
 
 
 def convert(term: Term, dtype: DType) -> Expr:
+    """Return `term` converted to `dtype` as the GPU would. Raise AlgorithmError if it is a number that cannot fit."""
     if isinstance(term, Const) and term.dtype is INDEX:
         term = term.value
     if isinstance(term, int | float):
@@ -108,10 +110,10 @@ def convert(term: Term, dtype: DType) -> Expr:
             )
         return constant(_rounded(term, dtype) if dtype.is_small_float else term, dtype)
     if term.dtype is INDEX and dtype is not INDEX:
-        data_type(term)
+        data_type(term)  # raises if the index can overflow
     if dtype in PAIR_OF and term.dtype is not dtype:
         return Call(ToFourBits(dtype, saturates=term.dtype.is_float), (cast(term, INT32),), dtype)
-    # As the GPU does: saturate to a register, then keep the low bits. CUDA's narrow floats saturate all the way.
+    # The GPU saturates to 32 bits and then keeps the low bits. Only narrow floats saturate to the narrow integer.
     if term.dtype.is_float and not term.dtype.is_narrow and dtype.is_integer and dtype.is_narrow:
         term = cast(term, INT32)
     return cast(term, dtype)
@@ -122,24 +124,26 @@ def _rounded(number: float, dtype: DType) -> float:
 
 
 def reinterpret(term: Term, dtype: DType) -> Expr:
+    """Return the bits of `term` read as `dtype`. Raise AlgorithmError if the two types differ in size."""
     expr = as_data(term)
     source = expr.dtype
     if source is dtype:
         return expr
     if BOOL in (source, dtype):
         raise AlgorithmError(f"Cannot reinterpret {source} as {dtype}: a bool has no fixed bits. Use .astype().")
-    # A float of 4 or 6 bits has a byte to itself, so it also goes with the 8-bit integers.
-    shares_a_byte = {source.itemsize, dtype.itemsize} == {1} and source.is_float != dtype.is_float
-    if source.bits != dtype.bits and not (shares_a_byte and {source, dtype}.isdisjoint(PAIR_OF)):
-        alike = ", ".join(name for name, other in DTYPES.items() if other.bits == source.bits and other is not BOOL)
+    # A float of 4 or 6 bits has a byte to itself, so it can also be read as an 8-bit integer.
+    both_one_byte = {source.itemsize, dtype.itemsize} == {1} and source.is_float != dtype.is_float
+    if source.bits != dtype.bits and not (both_one_byte and {source, dtype}.isdisjoint(PAIR_OF)):
+        same_size = ", ".join(name for name, other in DTYPES.items() if other.bits == source.bits and other is not BOOL)
         raise AlgorithmError(
             f"Cannot reinterpret {source}, which has {source.bits} bits, as {dtype}, which has {dtype.bits}. "
-            f"Choose a type of the same size ({alike}), or convert the value with .astype()."
+            f"Choose a type of the same size ({same_size}), or convert the value with .astype()."
         )
     return Call(Reinterpret(dtype, source), (expr,), dtype)
 
 
 def common_type(terms: list[Term]) -> DType:
+    """Return the type that `terms` are promoted to. A Python number adopts the expressions' type if it can."""
     exprs = [term for term in terms if not isinstance(term, int | float)]
     dtypes = [expr.dtype for expr in exprs]
     if any(dtype.is_integer and dtype is not INDEX for dtype in dtypes):
@@ -157,26 +161,28 @@ def common_type(terms: list[Term]) -> DType:
 
 
 def _holds(dtype: DType, number: float) -> bool:
+    """Return whether `dtype` represents `number` exactly."""
     if dtype.is_float:
         return abs(number) <= sys.float_info.max and _rounded(number, dtype) == number
     return dtype.limits[0] <= number <= dtype.limits[1]
 
 
 def operand_type(name: str, terms: list[Term]) -> DType:
-    """The type to which the operation's arguments are converted."""
+    """Return the type to which the arguments of the operation `name` are converted."""
     dtype = common_type(terms).computed_as
     if name in _ON_FLOATS:
         return dtype if dtype.is_float else FLOAT32
     if name in _ON_BITS and dtype.is_float:
         raise AlgorithmError(
             f"`{name}` needs integers or conditions, not {dtype}. It binds tighter than a comparison, "
-            "so put brackets round each one: (a < b) & (c < d)."
+            "so put parentheses around each one: (a < b) & (c < d)."
         )
     keeps_bool = name in _LOGICAL or name in _LOGICAL.values() or name in COMPARISONS
     return INT32 if dtype is BOOL and not keeps_bool else dtype
 
 
 def apply(name: str, terms: list[Term]) -> Op:
+    """Return the operation `name` on `terms`, after promoting them to one type."""
     dtype = operand_type(name, terms)
     args = [convert(term, dtype) for term in terms]
     last = args[-1]
@@ -196,5 +202,6 @@ def check_is_index(term: Term, array: str) -> None:
 
 
 def as_condition(term: Term) -> Expr:
+    """Return `term` as a bool. A number is true unless it is zero."""
     expr = convert(term, common_type([term]))
     return expr if expr.dtype is BOOL else apply("!=", [expr, 0])

@@ -1,4 +1,4 @@
-"""Casts against CUDA's own headers, which NVRTC compiles and the PTX engine runs."""
+"""Casts, checked against CUDA's own headers, which NVRTC compiles and the PTX engine runs."""
 
 import functools
 
@@ -11,7 +11,7 @@ from kernelviz.cuda.compile import nvrtc
 from kernelviz.ir.dtypes import DTYPES
 from kernelviz.ir.expr import Var
 from kernelviz.ir.operations import evaluate
-from kernelviz.lang.value import Value
+from kernelviz.lang.value import Value, expr_of
 
 LENGTH = 7168
 INPUTS = {name: np.resize(edge_values(name), LENGTH) for name in C_TYPES}
@@ -21,7 +21,7 @@ PAIRS = [(a, b) for a in C_TYPES for b in C_TYPES if a != b and (a in NARROW_FLO
 def cast_by_kernelviz(values, target):
     x = Var("x", DTYPES[values.dtype.name])
     with np.errstate(all="ignore"):
-        return evaluate(Value(x).astype(target)._expr, {x: values})
+        return evaluate(expr_of(Value(x).astype(target)), {x: values})
 
 
 def cast_in_cuda(source, target):
@@ -59,9 +59,11 @@ def test_the_inputs_hold_every_edge_value():
 
 @pytest.mark.nvrtc
 def test_casts_are_those_of_the_software_in_cudas_headers():
-    # A cast between two one-byte types is made of two that are here.
+    # A cast between two one-byte types is composed of two casts that are tested here.
     pairs = [(a, b) for a, b in PAIRS if b not in NARROW_FLOATS or np.dtype(a).itemsize > 1 or a == "float8_e8m0fnu"]
-    pairs = [pair for pair in pairs if not {"uint8", "int16", "uint32"} & set(pair)]  # each has a twin of its size
+    pairs = [
+        pair for pair in pairs if not {"uint8", "int16", "uint32"} & set(pair)
+    ]  # covered by another type of their size
     assert_casts_agree(pairs, functools.partial(kernel_of(pairs, device="T4").simulate, optimize=True))
 
 
@@ -91,7 +93,7 @@ def test_casts_are_those_of_a_gpu():
         (-0.0, "float32", "float8_e8m0fnu", 2.0**-127),
         (np.nan, "float32", "float4_e2m1fn", 6),
         (2.5, "float32", "float4_e2m1fn", 2),
-        (1.0625 + 2**-40, "float64", "float8_e4m3fn", 1.125),  # through float32 it would tie, and give 1
+        (1.0625 + 2**-40, "float64", "float8_e4m3fn", 1.125),  # through float32 it would tie, and round to 1
         (2**24 + 2**16 + 1, "int32", "bfloat16", 2**24 + 2**17),
         (2**60 + 1, "int64", "float8_e8m0fnu", 2**61),
         (300, "float16", "int8", 127),
@@ -108,7 +110,7 @@ def test_known_casts(value, source, target, expected):
 
 
 def run_instruction(instruction, constraints, *operands):
-    """One `cvt` with a 32-bit result, on arrays of operands."""
+    """Run one `cvt` instruction that has a 32-bit result on arrays of operands."""
     types = {"f": "float", "r": "int"}
     parameters = "".join(f"const {types[kind]}* x{n}, " for n, kind in enumerate(constraints))
     inputs = ", ".join(f'"{kind}"(x{n}[threadIdx.x])' for n, kind in enumerate(constraints))

@@ -1,4 +1,4 @@
-"""int4 and uint4, two to a byte."""
+"""Tensors of int4 and uint4, which are packed two to a byte."""
 
 import numpy as np
 import pytest

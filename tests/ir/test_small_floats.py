@@ -1,4 +1,4 @@
-"""float8, float6 and float4, wherever a dtype goes."""
+"""The float8, float6 and float4 types, in every place that accepts a dtype."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What expressions mean, against NumPy written by hand."""
+"""The meaning of expressions, checked against the same formulas in NumPy."""
 
 import math
 import operator
@@ -18,7 +18,7 @@ def result(output, *arrays, inputs=None):
 
 
 def mapped(function, *arrays):
-    """`function` of each element, with a thread for each."""
+    """Return `function` of each element, computed by one thread per element."""
     inputs = [kv.placeholder(a.shape, a.dtype, name=f"X{n}") for n, a in enumerate(arrays)]
     out = kv.compute(len(arrays[0]), lambda i: function(*(x[i] for x in inputs)), name="out")
     return kv.Schedule(out, inputs=inputs).bind("i", "threadIdx.x").build().simulate(*arrays).arrays["out"]
@@ -317,7 +317,7 @@ REFUSALS = {
     "(a < b) & (b < c)": lambda: 0 < K < 4,
     "kv.maximum for max()": lambda: max(A[0], 0),
     "in place of the math module": lambda: math.exp(A[0]),
-    "put brackets round each one": lambda: A[0] > 0 & A[1],
+    "put parentheses around each one": lambda: A[0] > 0 & A[1],
     "300 does not fit uint8": lambda: element("uint8") + 300,
     "fits no float": lambda: A[0] * 10**400,
     "No integer type holds both": lambda: element("uint64") + element("int8"),

@@ -1,4 +1,4 @@
-"""A plain helper that branches or loops on a kernel's values is pointed to the decorator, which cures it."""
+"""A plain helper that branches or loops on a kernel's values gets an error that suggests the decorator as the fix."""
 
 import numpy as np
 import pytest

@@ -40,7 +40,7 @@ IN_A_THREAD = {
     "for i in range(0, t, 0): pass": "step cannot be 0",
     "for i in range(t, 0, -t): pass": "must be positive",
     "for x in X: pass": r"for i in range\(len\(X\)\)",
-    "for d in (1, 2):\n  if t < d:\n    break": "written out turn by turn",
+    "for d in (1, 2):\n  if t < d:\n    break": "is unrolled, so a thread cannot `break` it",
     "continue": "Use `return` for `continue`",
     "return 1": "A kernel returns no value",
     "with X: pass": "cannot have this kind of statement",
@@ -64,7 +64,7 @@ IN_A_THREAD = {
     "X[t] = forever(t, t)": "too many positional arguments",
     'for u in kv.thread_binding(32, "threadIdx.x"): pass': "inside another on threadIdx.x",
     'for u in kv.thread_binding(2, "thread.y"): pass': "Did you mean 'threadIdx.y'",
-    'for u in kv.thread_binding(n, "threadIdx.y"): pass': "Only a block axis can follow a kv.size",
+    'for u in kv.thread_binding(n, "threadIdx.y"): pass': "Only a block axis can depend on a kv.size",
     'for u in kv.thread_binding(2, "threadIdx.y"): pass\nX[t] = 1': "outside the loop on threadIdx.y.*if u == 0",
 }
 BETWEEN_LAUNCHES = {
@@ -80,7 +80,7 @@ BETWEEN_LAUNCHES = {
 
 
 def assert_refused(body, message, error=kv.AlgorithmError):
-    """The last line of `body` is to blame."""
+    """Check that a script with this `body` raises `error`, and that the message points to its last line."""
     text = HEAD + textwrap.indent(body, "    ")
     with pytest.raises(error, match=message) as caught:
         run_cell(text, {})

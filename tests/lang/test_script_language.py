@@ -1,4 +1,4 @@
-"""A script means what its Python says."""
+"""A script computes what the same Python would."""
 
 import pickle
 
@@ -45,8 +45,8 @@ def test_it_prints_as_an_engineer_would_write_it():
     assert_gives(scale, 3 * x, x, by=3)
 
 
-def test_it_simulates_with_no_nvrtc(monkeypatch):
-    monkeypatch.setattr(kv.cuda.nvrtc, "_library", lambda: None)
+@pytest.mark.usefixtures("no_nvrtc")
+def test_it_simulates_with_no_nvrtc():
     assert kv.examples.merge_sort(200).check().status == "ok"
 
 

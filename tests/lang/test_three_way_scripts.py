@@ -1,4 +1,4 @@
-"""Random scripts give what CPython gives when it runs the same text once for each thread."""
+"""Random scripts compute the same results as CPython does when it runs their text once for each thread."""
 
 import random
 from types import SimpleNamespace
@@ -22,7 +22,7 @@ class Writer:
         return f"v{self.count}"
 
     def value(self, names, depth=2):
-        """Below 100 in size, so that no product overflows."""
+        """Return an expression whose magnitude is below 100, so that no product overflows."""
         pick = self.random.choice
         if not depth:
             return pick([*names, *names, str(self.random.randint(-5, 9)), f"X[{pick(names)} % 16]"])

@@ -1,1 +1,1 @@
-"""Kernels written as Python functions. Their statements are run one by one, and each leaves IR behind."""
+"""Kernels written as Python functions. Tracing runs their statements one by one, and each emits IR."""

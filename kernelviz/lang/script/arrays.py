@@ -2,177 +2,210 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple, NoReturn
 
 from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.devices import LOCAL_BYTES_PER_THREAD
 from kernelviz.ir.algorithm import unused_name
-from kernelviz.ir.dtypes import HALF_OF, INDEX, INT32, INT64, DType
-from kernelviz.ir.expr import Buffer, Call, Const, Expr, Extent, Load, Op, Scope, cast, op
+from kernelviz.ir.dtypes import HALF_OF, DType
+from kernelviz.ir.expr import Buffer, Const, Extent, Load, Scope
 from kernelviz.ir.extents import is_constant
-from kernelviz.ir.linear import row_major
 from kernelviz.ir.stmt import Allocate, Store
-from kernelviz.ir.subscripts import Indices
 from kernelviz.lang.packed import element_shape, element_type
-from kernelviz.lang.script import slices
+from kernelviz.lang.script.indexing import element_index, read_packed, read_slice, write_slice
+from kernelviz.lang.script.indexing import position_of as position_of
 from kernelviz.lang.script.tracing import current
-from kernelviz.lang.sizes import shown
-from kernelviz.lang.tensor import placeholder
-from kernelviz.lang.typing_rules import Term, check_is_index, common_type, convert
-from kernelviz.lang.value import Value, term_of
+from kernelviz.lang.tensor import buffer_of, placeholder
+from kernelviz.lang.value import Value, expr_of, public_shape, stored_as
 
 
 class ArrayType(NamedTuple):
+    """The annotation that `kv.array` returns. For a 4-bit array, it describes the bytes."""
+
     shape: tuple[Extent, ...]
     dtype: DType
 
 
 def array(shape: Any, dtype: Any = "float32") -> Any:
-    """The annotation of a script's parameter in global memory: `X: kv.array((n, 64), "float32")`."""
-    stored = placeholder(shape, dtype)._buffer  # a 4-bit array is its bytes
-    return ArrayType(stored.shape, stored.dtype)
+    """Annotate a script's parameter as an array in global memory.
+
+    Args:
+        shape: An extent, or a sequence of them. Each is an int or an expression of `kv.size` values.
+        dtype: The elements' type, as a name or a NumPy dtype.
+
+    Returns:
+        The annotation.
+
+    Example:
+        >>> @kv.script
+        ... def squares(Y: kv.array(4, "int32")):
+        ...     for t in kv.thread_binding(4, "threadIdx.x"):
+        ...         Y[t] = t * t
+        >>> print(squares.simulate().arrays["Y"])
+        [0 1 4 9]
+    """
+    buffer = buffer_of(placeholder(shape, dtype))
+    return ArrayType(buffer.shape, buffer.dtype)
 
 
 def shared(shape: Any, dtype: Any = "float32") -> Array:
-    """An array that the threads of a block share. It starts undefined."""
+    """Declare an array in shared memory, which all the threads of a block can read and write.
+
+    Args:
+        shape: An int, or a sequence of them.
+        dtype: The elements' type, as a name or a NumPy dtype.
+
+    Returns:
+        The array. Its elements are undefined until they are written.
+
+    Example:
+        >>> @kv.script
+        ... def reverse(Y: kv.array(4, "int32")):
+        ...     for t in kv.thread_binding(4, "threadIdx.x"):
+        ...         tile = kv.shared(4, "int32")
+        ...         tile[t] = t
+        ...         kv.syncthreads()
+        ...         Y[t] = tile[3 - t]
+        >>> print(reverse.simulate().arrays["Y"])
+        [3 2 1 0]
+    """
     if current("kv.shared").launch is None:
         raise AlgorithmError("A device function cannot declare shared memory. Declare it in the script, and pass it.")
     return Array(declare("kv.shared", shape, dtype, "shared"))
 
 
 def local(shape: Any, dtype: Any = "float32") -> Array:
-    """An array for each thread by itself. It starts undefined."""
+    """Declare an array that is private to each thread.
+
+    Args:
+        shape: An int, or a sequence of them.
+        dtype: The elements' type, as a name or a NumPy dtype.
+
+    Returns:
+        The array. Its elements are undefined until they are written.
+
+    Example:
+        >>> @kv.script
+        ... def choose(Y: kv.array(4, "int32")):
+        ...     for t in kv.thread_binding(4, "threadIdx.x"):
+        ...         pair = kv.local(2, "int32")
+        ...         pair[0], pair[1] = t, -t
+        ...         Y[t] = pair[t % 2]
+        >>> print(choose.simulate().arrays["Y"])
+        [ 0 -1  2 -3]
+    """
     return Array(declare("kv.local", shape, dtype, "local"))
 
 
 def scratch(shape: Any, dtype: Any = "float32") -> Array:
-    """An array in global memory that carries values from one launch of a script to a later one."""
+    """Declare an array in global memory that carries values from one launch of a script to a later one.
+
+    It is declared outside the `kv.thread_binding` loops, and callers do not pass it.
+
+    Args:
+        shape: An extent, or a sequence of them. Each is an int or an expression of `kv.size` values.
+        dtype: The elements' type, as a name or a NumPy dtype.
+
+    Returns:
+        The array. Its elements are undefined until they are written.
+
+    Example:
+        >>> @kv.script
+        ... def two_launches(Y: kv.array(4, "int32")):
+        ...     passed = kv.scratch(4, "int32")
+        ...     for b in kv.thread_binding(4, "blockIdx.x"):
+        ...         passed[b] = b
+        ...     for b in kv.thread_binding(4, "blockIdx.x"):
+        ...         Y[b] = passed[3 - b]
+        >>> print(two_launches.simulate().arrays["Y"])
+        [3 2 1 0]
+    """
     tracer = current("kv.scratch", on_host=True)
     if tracer.body is not None:
         raise AlgorithmError("kv.scratch is shared by all launches, so it goes before the kv.thread_binding loops.")
     kind = array(shape, dtype)
     taken = {item.name for item in tracer.in_scope}
-    buffer = Buffer(unused_name(tracer.wanted_name or "scratch", taken), kind.dtype, kind.shape)
+    buffer = Buffer(unused_name(tracer.assigned_name or "scratch", taken), kind.dtype, kind.shape)
     tracer.scratch.append(buffer)
     tracer.in_scope.add(buffer)
     return Array(buffer)
 
 
 def declare(what: str, shape: Any, dtype: Any, scope: Scope) -> Buffer:
+    """Emit the declaration of a shared or local array for the builtin `what`, and return its buffer."""
     tracer = current(what)
     kind = array(shape, dtype)
     if not all(map(is_constant, kind.shape)):
         raise AlgorithmError(f"The shape in {what} must be known before the call, so it cannot use a kv.size.")
-    buffer = Buffer(tracer.wanted_name or f"{scope}_array", kind.dtype, kind.shape or (1,), scope)
+    buffer = Buffer(tracer.assigned_name or f"{scope}_array", kind.dtype, kind.shape or (1,), scope)
     if scope == "local" and buffer.nbytes > LOCAL_BYTES_PER_THREAD:
         raise AlgorithmError(f"{what} asks for {buffer.nbytes:,} bytes; a thread has {LOCAL_BYTES_PER_THREAD:,}.")
     tracer.emit(Allocate(buffer))
     return buffer
 
 
-def stored_as(value: object, dtype: DType, name: str) -> Expr:
-    """`value` for an assignment. C would drop a fraction in silence."""
-    term = term_of(value)
-    if (given := common_type([term])).is_float and not dtype.is_float:
-        raise AlgorithmError(
-            f"{name} holds {dtype}, so a {given} would lose its fraction. "
-            f'Convert it with .astype("{dtype}"), or give {name} a float type.'
-        )
-    return convert(term, dtype)
-
-
 class Array:
-    """Index it to read or to write an element."""
+    """An array in a script. Index it to read or write an element, or slice its last dimension for a vector."""
 
     def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
+        self.buffer = buffer
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return shown(element_shape(self._buffer))
+        """The extent of each dimension, as an int or an expression of `kv.size` values."""
+        return public_shape(element_shape(self.buffer))
 
     @property
     def dtype(self) -> str:
-        return element_type(self._buffer).name
+        """The name of the elements' type, such as "float32"."""
+        return element_type(self.buffer).name
 
     def __getitem__(self, key: Any) -> Any:
-        if _has_slice(key) or self._buffer.dtype in HALF_OF:
-            return slices.read_slice(self, key)
-        return current("Indexing", on_host=True).read(self._element(key))
+        if _has_slice(key):
+            return read_slice(self.buffer, key)
+        if self.buffer.dtype in HALF_OF:
+            return read_packed(self.buffer, key)
+        return Value(current("Indexing", on_host=True).read(Load(self.buffer, (element_index(self.buffer, key),))))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if _has_slice(key) or self._buffer.dtype in HALF_OF:
-            slices.write_slice(self, key, value)
+        buffer = self.buffer
+        if _has_slice(key):
+            write_slice(buffer, key, value)
             return
-        element = self._element(key)
-        buffer = self._buffer
-        current("A store").emit(Store(buffer, element.indices, stored_as(value, buffer.dtype, buffer.name)))
+        if buffer.dtype in HALF_OF:
+            raise AlgorithmError(
+                f"{buffer.name} holds {self.dtype}, two to a byte, and a GPU cannot store half a byte. "
+                f"Store both at once: {buffer.name}[2 * i : 2 * i + 2] = kv.vector([a, b])."
+            )
+        index = element_index(buffer, key)
+        current("A store").emit(Store(buffer, (index,), stored_as(value, buffer.dtype, buffer.name)))
 
     def __iter__(self) -> NoReturn:
-        name = self._buffer.name
+        name = self.buffer.name
         raise AlgorithmError(f"An array cannot be iterated over. Write `for i in range(len({name}))`, and {name}[i].")
 
-    def _element(self, key: Any) -> Load:
-        return Load(self._buffer, (element_index(self._buffer.name, self._buffer.shape, key),))
-
     def __repr__(self) -> str:
-        return f"{self._buffer.name}: {self._buffer.scope} {self.dtype}{list(self.shape)}"
-
-
-def element_index(name: str, shape: tuple[Extent, ...], key: Any) -> Expr:
-    """The one index of a `Load`. Several are kept apart in it until lowering, so that each can be checked."""
-    indices = indices_of(name, shape, key)
-    return Call(Indices(), indices, INT64) if len(indices) > 1 else position_of(indices, shape)
-
-
-def flat_index(name: str, shape: tuple[Extent, ...], key: Any) -> Expr:
-    return position_of(indices_of(name, shape, key), shape)
-
-
-def indices_of(name: str, shape: tuple[Extent, ...], key: Any) -> tuple[Expr, ...]:
-    keys = key if isinstance(key, tuple) else (key,)
-    if len(keys) != len(shape):
-        raise AlgorithmError(f"{name} has shape {shown(shape)}, so it takes {len(shape)} indices, not {len(keys)}.")
-    return tuple(_index(name, term_of(one), extent) for one, extent in zip(keys, shape, strict=True))
-
-
-def position_of(indices: tuple[Expr, ...], shape: tuple[Extent, ...]) -> Expr:
-    """The row-major position of `indices`."""
-    # An index from data could be any int, but one that is in bounds fits 32 bits if the array does.
-    is_small = all(map(is_constant, shape)) and INT32.holds(0, math.prod(shape))
-    if not is_small or len(shape) == 1 or not any(map(_is_from_data, indices)):
-        return row_major(indices, shape)
-    position = _as_int32(indices[0])
-    for index, extent in zip(indices[1:], shape[1:], strict=True):
-        position = op("+", op("*", position, Const(extent, INT32)), _as_int32(index))
-    return cast(position, INDEX)
-
-
-def _index(name: str, term: Term, extent: Extent) -> Expr:
-    check_is_index(term, name)
-    if not isinstance(term, int):
-        return convert(term, INDEX)
-    if is_constant(extent) and not -extent <= term < extent:
-        raise AlgorithmError(f"{name} has no index {term} in a dimension of {extent}.")
-    return op("+", extent, term) if term < 0 else Const(int(term))
-
-
-def _is_from_data(index: Expr) -> bool:
-    return isinstance(index, Op) and index.name == "cast"
-
-
-def _as_int32(index: Expr) -> Expr:
-    return convert(index.args[0] if isinstance(index, Op) and _is_from_data(index) else index, INT32)
+        return f"{self.buffer.name}: {self.buffer.scope} {self.dtype}{list(self.shape)}"
 
 
 def _has_slice(key: Any) -> bool:
     return any(isinstance(one, slice) for one in (key if isinstance(key, tuple) else (key,)))
 
 
+def load_of(value: object) -> Load | None:
+    """Return the `Load` behind `value` if it is an array's element or a variable, and otherwise None."""
+    expr = expr_of(value) if isinstance(value, Value) else None
+    return expr if isinstance(expr, Load) else None
+
+
+def address_of(value: object) -> Load | None:
+    """Return the element that an argument points to: an array's first one, or the one given. Otherwise return None."""
+    return Load(value.buffer, (Const(0),)) if isinstance(value, Array) else load_of(value)
+
+
 def element_of(value: object, what: str) -> Load:
-    """The element that `value` was read from, for a builtin that takes its address."""
-    element = value._expr if isinstance(value, Value) else None
-    if not isinstance(element, Load) or element.buffer.scope == "local":
+    """Return the global or shared element that `value` reads, for the builtin `what` to take its address."""
+    element = load_of(value)
+    if element is None or element.buffer.scope == "local":
         raise AlgorithmError(f"{what} takes an element of a global or shared array, written in the call: X[i].")
     return element

@@ -1,4 +1,8 @@
-"""Evaluate a script's expression as Python does, but for `and`, `or`, `not` and `if`, which Python cannot overload."""
+"""Evaluate a script's expressions.
+
+Python evaluates them, after the syntax that it cannot overload (`and`, `or`, `not`, `if`, chained comparisons and
+f-strings) has been rewritten into calls of the `HELPERS`.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ import numpy as np
 
 from kernelviz.errors import AlgorithmError
 from kernelviz.ir.dtypes import BOOL, INDEX
-from kernelviz.ir.expr import Buffer, Const, Expr, Load, Select, op
+from kernelviz.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Select, op
 from kernelviz.ir.stmt import Allocate, If, Stmt, Store
 from kernelviz.lang import functions
 from kernelviz.lang.script import printing
@@ -24,9 +28,9 @@ from kernelviz.lang.script.loops import script_range
 from kernelviz.lang.script.tracing import current
 from kernelviz.lang.script.vector import Vector
 from kernelviz.lang.typing_rules import as_condition, as_data, common_type, convert
-from kernelviz.lang.value import Value, term_of
+from kernelviz.lang.value import Value, expr_of, term_of
 
-_Later = Callable[[], Any]
+_Deferred = Callable[[], Any]
 _COMPARE = {
     ast.Lt: "lt",
     ast.LtE: "le",
@@ -42,65 +46,68 @@ _COMPARE = {
 
 
 def truth(value: object) -> bool | Value:
-    """A Python bool if it is known now."""
+    """Return the truth of `value`: a Python bool if it is already known, and otherwise a condition for the kernel."""
     if isinstance(value, Array):
         raise AlgorithmError("An array is neither true nor false. Test one of its elements.")
-    return Value(as_condition(value._expr)) if isinstance(value, Value) else bool(value)
+    return Value(as_condition(expr_of(value))) if isinstance(value, Value) else bool(value)
 
 
-def _choose(test: Any, if_true: _Later, if_false: _Later) -> Any:
-    if isinstance(verdict := truth(test), bool):
-        return if_true() if verdict else if_false()
+def _choose(test: Any, if_true: _Deferred, if_false: _Deferred) -> Any:
+    """Evaluate `if_true() if test else if_false()`, where the test may be known only when the kernel runs."""
+    outcome = truth(test)
+    if isinstance(outcome, bool):
+        return if_true() if outcome else if_false()
     tracer = current("A choice")
-    condition = verdict._expr
+    condition = expr_of(outcome)
     sides: list[tuple[list[Stmt], Any]] = []
     for side, assumed in ((if_true, condition), (if_false, op("not", condition))):
         with tracer.nested(assuming=assumed) as body:
-            sides.append((body, term_of(side())))
-            if not isinstance(term := sides[-1][1], int | float):
+            term = term_of(side())
+            sides.append((body, term))
+            if not isinstance(term, int | float):
                 tracer.check(term)
     dtype = common_type([term for _, term in sides])
     first, second = (convert(term, dtype) for _, term in sides)
     if not any(body for body, _ in sides):
         return Value(_as_logic(Select(condition, first, second)))
-    # A side makes a call, which only the threads that take it may make.
+    # A branch makes a call, which only the threads that take that branch may make, so this needs an `if`.
     dtype = common_type([as_data(first), as_data(second)]) if dtype is INDEX else dtype
     result = Buffer("chosen", dtype, (), "local")
     tracer.emit(Allocate(result))
     taken, otherwise = ((*body, Store(result, (), convert(term, dtype))) for body, term in sides)
     assert tracer.body is not None
     tracer.body.append(If(condition, taken, otherwise))  # its condition was read before those calls
-    return tracer.read(Load(result, ()))
+    return Value(tracer.read(Load(result, ())))
 
 
 def _as_logic(choice: Select) -> Expr:
-    condition = choice.condition
-    if_true = choice.if_true
-    if_false = choice.if_false
-    if choice.dtype is BOOL and if_false in (condition, Const(False, BOOL)):
-        return op("and", condition, if_true)
-    return (
-        op("or", condition, if_false) if choice.dtype is BOOL and if_true in (condition, Const(True, BOOL)) else choice
-    )
+    """Return a select between bools as `and` or `or` where it is one, and any other select unchanged."""
+    if choice.dtype is BOOL and choice.if_false in (choice.condition, FALSE):
+        return op("and", choice.condition, choice.if_true)
+    if choice.dtype is BOOL and choice.if_true in (choice.condition, TRUE):
+        return op("or", choice.condition, choice.if_false)
+    return choice
 
 
-def _and(first: Any, second: _Later) -> Any:
+def _and(first: Any, second: _Deferred) -> Any:
     return _choose(first, second, lambda: False if _is_condition(first) else first)
 
 
-def _or(first: Any, second: _Later) -> Any:
+def _or(first: Any, second: _Deferred) -> Any:
     return _choose(first, lambda: True if _is_condition(first) else first, second)
 
 
 def _is_condition(value: object) -> bool:
-    return isinstance(value, Value) and value._expr.dtype is BOOL
+    return isinstance(value, Value) and expr_of(value).dtype is BOOL
 
 
 def _not(value: Any) -> Any:
-    return not verdict if isinstance(verdict := truth(value), bool) else ~verdict
+    outcome = truth(value)
+    return not outcome if isinstance(outcome, bool) else ~outcome
 
 
-def _compare(left: Any, name: str, right: _Later, *rest: Any) -> Any:
+def _compare(left: Any, name: str, right: _Deferred, *rest: Any) -> Any:
+    """Evaluate a chain of comparisons. `rest` alternates the names of operators with their deferred right sides."""
     value = right()
     if name.endswith("in") and isinstance(left, Value):
         result = functools.reduce(operator.or_, [left == item for item in value], False)
@@ -110,16 +117,17 @@ def _compare(left: Any, name: str, right: _Later, *rest: Any) -> Any:
     return _and(result, lambda: _compare(value, *rest)) if rest else result
 
 
-def _on_gpu_too(builtin: Callable[..., Any], on_gpu: Callable[..., Any]) -> Callable[..., Any]:
+def _overloaded(builtin: Callable[..., Any], on_gpu: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a version of a Python builtin that calls `on_gpu` if an argument is a `Value` or an `Array`."""
+
     def function(*args: Any, **options: Any) -> Any:
-        return (
-            on_gpu(*args, **options) if any(isinstance(a, Value | Array) for a in args) else builtin(*args, **options)
-        )
+        chosen = on_gpu if any(isinstance(arg, Value | Array) for arg in args) else builtin
+        return chosen(*args, **options)
 
     return function
 
 
-def _extreme(builtin: Callable[..., Any], pairwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _min_or_max(builtin: Callable[..., Any], pairwise: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def function(*args: Any, **options: Any) -> Any:
         items = list(args[0]) if len(args) == 1 else args
         is_on_gpu = any(isinstance(item, Value | Vector) for item in items)
@@ -129,26 +137,33 @@ def _extreme(builtin: Callable[..., Any], pairwise: Callable[[Any, Any], Any]) -
 
 
 def _as_int(value: Value) -> Value:
-    return value if value._expr.dtype.is_integer else value.astype("int32")
+    return value if expr_of(value).dtype.is_integer else value.astype("int32")
 
 
 def _as_float(value: Value) -> Value:
-    return value if value._expr.dtype.is_float and not value._expr.dtype.is_narrow else value.astype("float32")
+    return value if expr_of(value).dtype.is_float and not expr_of(value).dtype.is_narrow else value.astype("float32")
 
 
-# Only where they are called: `float` is also the name of a type.
-_CALLED = {
-    int: _on_gpu_too(int, _as_int),
-    float: _on_gpu_too(float, _as_float),
-    bool: _on_gpu_too(bool, truth),
-    len: _on_gpu_too(len, lambda array: array.shape[0]),
-    round: _on_gpu_too(round, lambda value: _as_int(functions.round(value))),
-    divmod: _on_gpu_too(divmod, lambda a, b: (a // b, a % b)),
-    min: _extreme(min, functions.minimum),
-    max: _extreme(max, functions.maximum),
+# These replace a builtin only where it is called, because `int` and `float` also name types.
+_BUILTIN_OVERLOADS = {
+    int: _overloaded(int, _as_int),
+    float: _overloaded(float, _as_float),
+    bool: _overloaded(bool, truth),
+    len: _overloaded(len, lambda array: array.shape[0]),
+    round: _overloaded(round, lambda value: _as_int(functions.round(value))),
+    divmod: _overloaded(divmod, lambda a, b: (a // b, a % b)),
+    min: _min_or_max(min, functions.minimum),
+    max: _min_or_max(max, functions.maximum),
     range: script_range,
     print: printing.script_print,
 }
+
+
+def _overload_of(function: Any) -> Any:
+    return next((overload for builtin, overload in _BUILTIN_OVERLOADS.items() if function is builtin), function)
+
+
+# The angle brackets keep these names from clashing with the user's.
 HELPERS: dict[str, Any] = {
     "<choose>": _choose,
     "<and>": _and,
@@ -158,8 +173,8 @@ HELPERS: dict[str, Any] = {
     "<compare>": _compare,
     "<key>": np.s_,
     "<text>": printing.formatted,
-    "<field>": printing.Field,
-    "<called>": lambda function: next((ours for theirs, ours in _CALLED.items() if function is theirs), function),
+    "<field>": printing.PrintedValue,
+    "<called>": _overload_of,
     "__builtins__": vars(builtins),
 }
 
@@ -168,20 +183,22 @@ def _call(helper: str, *args: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(f"<{helper}>", ast.Load()), list(args), [])
 
 
-def _later(node: ast.expr) -> ast.expr:
+def _deferred(node: ast.expr) -> ast.expr:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
 
 
-class _Rewriter(ast.NodeTransformer):
+class _OperatorRewriter(ast.NodeTransformer):
+    """A rewriter of the syntax that Python cannot overload into calls of the `HELPERS`."""
+
     def condition(self, node: ast.expr) -> ast.expr:
-        """Where only its truth matters, `a and b` needs no common type."""
+        """Rewrite an expression of which only the truth matters, so that `a and b` needs no common type."""
         if isinstance(node, ast.BoolOp):
             return self._joined(node, [self.condition(value) for value in node.values])
         return _call("truth", self.visit(node))
 
     def _joined(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
         name = "and" if isinstance(node.op, ast.And) else "or"
-        return functools.reduce(lambda a, b: _call(name, a, _later(b)), values)
+        return functools.reduce(lambda a, b: _call(name, a, _deferred(b)), values)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         return self._joined(node, [self.visit(value) for value in node.values])
@@ -191,12 +208,14 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         return _call(
-            "choose", self.condition(node.test), _later(self.visit(node.body)), _later(self.visit(node.orelse))
+            "choose", self.condition(node.test), _deferred(self.visit(node.body)), _deferred(self.visit(node.orelse))
         )
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         pairs = zip(node.ops, node.comparators, strict=True)
-        rest = [part for how, right in pairs for part in (ast.Constant(_COMPARE[type(how)]), _later(self.visit(right)))]
+        rest = [
+            part for how, right in pairs for part in (ast.Constant(_COMPARE[type(how)]), _deferred(self.visit(right)))
+        ]
         return _call("compare", self.visit(node.left), *rest)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -216,7 +235,8 @@ class _Rewriter(ast.NodeTransformer):
 
 @functools.lru_cache(maxsize=4096)
 def compiled(node: ast.expr, file: str, is_condition: bool) -> CodeType:
-    rewriter = _Rewriter()
+    """Return the code that evaluates an expression of a script, or its truth if `is_condition`."""
+    rewriter = _OperatorRewriter()
     own = copy.deepcopy(node)
     if isinstance(own, ast.Slice | ast.Tuple) and any(isinstance(part, ast.Slice) for part in ast.walk(own)):
         own = ast.Subscript(ast.Name("<key>", ast.Load()), own, ast.Load())

@@ -1,4 +1,4 @@
-"""Turn a script into a function for each launch: each of its outermost bound loops is one."""
+"""Trace a script into IR functions: one launch for each of its outermost bound loops."""
 
 from __future__ import annotations
 
@@ -11,13 +11,25 @@ from kernelviz.hardware.limits import check_extents
 from kernelviz.ir.dtypes import as_dtype
 from kernelviz.ir.expr import Buffer, Size, Var
 from kernelviz.ir.extents import is_constant, number_or_text, sizes_in
-from kernelviz.ir.stmt import Binding, Body, Function, Jump, JumpKind, Store, VectorLoad, VectorStore, nodes, statements
+from kernelviz.ir.stmt import (
+    Binding,
+    Body,
+    Function,
+    Jump,
+    JumpKind,
+    Stmt,
+    Store,
+    VectorLoad,
+    VectorStore,
+    nodes,
+    statements,
+)
 from kernelviz.lang.script.arrays import Array, ArrayType
 from kernelviz.lang.script.inlining import inline_calls
 from kernelviz.lang.script.loops import ThreadBinding, launch_index
 from kernelviz.lang.script.source import Source
-from kernelviz.lang.script.statements import Statements, without_idle_lines
-from kernelviz.lang.script.tracing import Learnt, OpenLaunch, Retrace, Tracer, Unit
+from kernelviz.lang.script.statements import StatementTracer, without_unused_line_marks
+from kernelviz.lang.script.tracing import CompilationUnit, Inferences, OpenLaunch, Retrace, Tracer
 from kernelviz.lang.value import Value
 
 MAX_LAUNCHES = 256
@@ -25,7 +37,9 @@ MAX_LAUNCHES = 256
 
 @dataclass(frozen=True, eq=False)
 class TracedScript:
-    sources: tuple[tuple[str, int, str], ...]  # the name, first line and text of it and of its device functions
+    """The IR of a script, with a function for each launch, before lowering."""
+
+    sources: tuple[tuple[str, int, str], ...]  # (name, first line, text) of the script and each device function
     parameters: tuple[Buffer | Var, ...]
     scratch: tuple[Buffer, ...]
     sizes: tuple[Size, ...]
@@ -34,51 +48,55 @@ class TracedScript:
 
 
 def trace_script(source: Source) -> TracedScript:
-    learnt = Learnt()
-    of_routines = dict[object, Learnt]()
+    """Return the IR of a script, tracing it again until its variables and their types are all inferred."""
+    inferred = Inferences()
+    inferred_for_routines = dict[object, Inferences]()
     while True:
-        tracer = Tracer(Unit(of_routines), learnt)
+        tracer = Tracer(CompilationUnit(inferred_for_routines), inferred)
         try:
             with tracer.running():
-                return _Script(source, tracer).traced()
+                return _ScriptTracer(source, tracer).trace()
         except Retrace:
             continue
         except KernelvizError as error:  # its message has the user's line, and our own frames would bury that
             raise error.with_traceback(None) from error.__cause__
 
 
-def used_by(body: Body) -> set[object]:
-    """The variables and buffers that `body` names."""
+def _used_by(body: Body) -> set[object]:
+    """Return the variables and buffers that `body` uses."""
     accessed = {stmt.buffer for stmt in statements(body) if isinstance(stmt, Store | VectorLoad | VectorStore)}
     return accessed | {
         getattr(node, "buffer", node) for node in nodes(body) if hasattr(node, "buffer") or isinstance(node, Var)
     }
 
 
-class _Script(Statements):
+class _ScriptTracer(StatementTracer):
+    """The tracer of a script's own statements, which opens a launch at each outermost bound loop."""
+
     def __init__(self, source: Source, tracer: Tracer) -> None:
         super().__init__(source, tracer)
         self._parameters = [self._parameter(node) for node in source.parameters]
         self._functions: list[Function] = []
 
-    def traced(self) -> TracedScript:
+    def trace(self) -> TracedScript:
         source = self.source
         tracer = self.tracer
         self.run(source.definition.body)
         arrays = [item for item in (*self._parameters, *tracer.scratch) if isinstance(item, Buffer)]
         shapes = sizes_in(extent for buffer in arrays for extent in buffer.shape)
         sizes = tuple(dict.fromkeys([*shapes, *(size for function in self._functions for size in function.sizes)]))
-        with source.blaming(source.definition):
+        with source.locating_errors(source.definition):
             if not self._functions:
                 raise AlgorithmError(
                     'The script launches nothing. Put its work under `for t in kv.thread_binding(256, "threadIdx.x"):`.'
                 )
             if clashes := {size.name for size in sizes} & {item.name for item in (*self._parameters, *arrays)}:
                 raise AlgorithmError(f"{min(clashes)} is both a kv.size and a parameter. A size needs no parameter.")
+        is_numbered = len(self._functions) > 1
         functions = tuple(
             replace(
                 function,
-                name=f"{source.name}_kernel" + f"_{number}" * (len(self._functions) > 1),
+                name=f"{source.name}_kernel_{number}" if is_numbered else f"{source.name}_kernel",
                 routines=tuple(tracer.unit.routines.values()),
             )
             for number, function in enumerate(self._functions, 1)
@@ -96,15 +114,17 @@ class _Script(Statements):
     def _parameter(self, node: ast.arg) -> Buffer | Var:
         name = node.arg
         kind = self.source.annotations.get(node.arg)
-        with self.source.blaming(node):
+        with self.source.locating_errors(node):
             if kind is None:
                 raise AlgorithmError(f'{name} needs a type: `{name}: kv.array(1024, "float32")`, or `{name}: float`.')
             if isinstance(kind, Value):
                 raise AlgorithmError(f"A kv.size needs no parameter: leave {name} out, and use the size itself.")
-            made = Buffer(name, kind.dtype, kind.shape) if isinstance(kind, ArrayType) else Var(name, as_dtype(kind))
-        self.tracer.in_scope.add(made)
-        self.variables.assign(name, Array(made) if isinstance(made, Buffer) else Value(made), node)
-        return made
+            parameter = (
+                Buffer(name, kind.dtype, kind.shape) if isinstance(kind, ArrayType) else Var(name, as_dtype(kind))
+            )
+        self.tracer.in_scope.add(parameter)
+        self.variables.assign(name, Array(parameter) if isinstance(parameter, Buffer) else Value(parameter), node)
+        return parameter
 
     def returned(self, value: Any) -> None:
         if value is not None:
@@ -115,7 +135,7 @@ class _Script(Statements):
         if tracer.launch:
             return self._bind_axis(node, binding, tracer.launch)
         if len(self._functions) == MAX_LAUNCHES:
-            raise AlgorithmError(f"The script passes the limit of {MAX_LAUNCHES} launches here.")
+            raise AlgorithmError(f"The script exceeds the limit of {MAX_LAUNCHES} launches here.")
         launch = tracer.launch = OpenLaunch(len(self._functions))
         written_before = tracer.written
         tracer.written = set()
@@ -142,30 +162,29 @@ class _Script(Statements):
         known = {axis: one for axis, one in launch.bindings.items() if is_constant(one.extent)}
         check_extents({a: one.extent for a, one in known.items()}, {a: one.loop for a, one in known.items()})
         launch.open_axes.append(axis)
+        index = launch_index(launch, axis, binding.extent)
+        self.tracer.in_scope.add(index)
         with self.block(node, "bound loop"):
-            self.variables.count_with(name, self.tracer.named(self._index(launch, binding), name))
+            self.variables.bind_loop_variable(name, Value(self.tracer.named(index, name)))
             jump = self.run(node.body)
         launch.open_axes.pop()
         return jump
 
-    def _index(self, launch: OpenLaunch, binding: ThreadBinding) -> Var:
-        self.tracer.in_scope.add(index := launch_index(launch, binding.axis, binding.extent))
-        return index
-
-    def _finish(self, launch: OpenLaunch, own: list[Any]) -> None:
+    def _finish(self, launch: OpenLaunch, emitted: list[Stmt]) -> None:
+        """Check a traced launch, and add its function to the script."""
         tracer = self.tracer
         if launch.needs_block_shape:
-            tracer.learnt.blocks[launch.number] = launch.bindings
+            tracer.inferred.blocks[launch.number] = launch.bindings
             raise Retrace
         for axes, statement in launch.writes.items():
             if outside := [axis for axis, one in launch.bindings.items() if axis not in axes and one.extent != 1]:
-                with self.source.blaming(statement):
+                with self.source.locating_errors(statement):
                     raise AlgorithmError(
-                        f"This is outside the loop on {outside[0]}, so each turn of that loop would repeat it. "
+                        f"This is outside the loop on {outside[0]}, so every iteration of it would repeat this. "
                         f"Move it inside, under `if {launch.bindings[outside[0]].loop} == 0:`."
                     )
-        body = inline_calls(without_idle_lines(own), tracer.temporaries)
-        used = used_by(body)
+        body = inline_calls(without_unused_line_marks(emitted), tracer.temporaries)
+        used = _used_by(body)
         arrays = tuple(b for b in (*self._parameters, *tracer.scratch) if isinstance(b, Buffer) and b in used)
         extents = [*(one.extent for one in launch.bindings.values()), *(e for buffer in arrays for e in buffer.shape)]
         function = Function(

@@ -16,7 +16,10 @@ from kernelviz.ir.stmt import PythonLine
 
 
 class Source:
-    """`nearby` are the variables where it was decorated, which an annotation that is kept as text may name."""
+    """The source and syntax tree of a decorated function.
+
+    `nearby` holds the variables of the scope where it was decorated, which a postponed annotation may refer to.
+    """
 
     def __init__(self, function: Callable[..., Any], decorator: str, nearby: Mapping[str, Any]) -> None:
         if not inspect.isfunction(function) or function.__name__ == "<lambda>":
@@ -31,15 +34,14 @@ class Source:
                 f"{decorator} reads the source of {self.name}, and Python has not kept it. "
                 "Define it in a file or a notebook cell, and not through exec() or `python -c`."
             ) from None
-        # Under `if`, so that it parses at any indentation.
-        is_indented = self.lines[0][0].isspace()
-        tree = ast.parse("if 1:\n" * is_indented + "".join(self.lines))
-        ast.increment_lineno(tree, self.first_line - 1 - is_indented)
+        header = ["if 1:\n"] if self.lines[0][0].isspace() else []  # so that an indented `def` parses
+        tree = ast.parse("".join(header + self.lines))
+        ast.increment_lineno(tree, self.first_line - 1 - len(header))
         definition = next(n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef))
         self.definition = definition
         self.signature = inspect.signature(function)
         self.local_names = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
-        with self.blaming(definition):
+        with self.locating_errors(definition):
             if inspect.isgeneratorfunction(function) or isinstance(definition, ast.AsyncFunctionDef):
                 raise AlgorithmError("A kernel cannot be a generator or a coroutine.")
             if definition.args.vararg or definition.args.kwarg:
@@ -53,7 +55,7 @@ class Source:
 
     @property
     def text(self) -> str:
-        """From its `def` on."""
+        """The function's source from its `def` on, without decorators or indentation."""
         return textwrap.dedent("".join(self.lines[self.definition.lineno - self.first_line :]))
 
     @property
@@ -63,6 +65,7 @@ class Source:
 
     @property
     def outer_names(self) -> Mapping[str, Any]:
+        """The variables that the function can see outside itself: its closure, then its globals."""
         enclosing = {}
         for name, cell in zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not assigned yet
@@ -73,17 +76,17 @@ class Source:
         return PythonLine(self.name, node.lineno, self.lines[node.lineno - self.first_line].strip())
 
     @contextmanager
-    def blaming(self, node: ast.stmt | ast.arg) -> Iterator[None]:
-        """Add the line to an error's message, unless a statement inside this one has added its own."""
+    def locating_errors(self, node: ast.stmt | ast.arg) -> Iterator[None]:
+        """Add the line of `node` to any error raised in the block, unless a nested statement has added its own."""
         try:
             yield
         except Exception as error:
-            if getattr(error, "_blamed_on", None) is self:
+            if getattr(error, "located_in", None) is self:
                 raise
             line = self.line_of(node)
             kind = type(error) if isinstance(error, KernelvizError) else AlgorithmError
             located = kind(
                 f'{error_text(error)}\n  File "{self.file}", line {line.number}, in {self.name}\n    {line.text}'
             )
-            located._blamed_on = self  # type: ignore[attr-defined]
+            located.located_in = self  # type: ignore[attr-defined]
             raise located from (error.__cause__ if isinstance(error, KernelvizError) else error)

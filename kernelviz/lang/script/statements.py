@@ -1,23 +1,25 @@
-"""Run a script's statements. Between launches they are plain Python; within one, each leaves IR behind."""
+"""Trace a script's statements. Between launches they run as plain Python, and within a launch each emits IR."""
 
 from __future__ import annotations
 
 import ast
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from kernelviz.errors import AlgorithmError
-from kernelviz.ir.dtypes import DType, as_dtype
+from kernelviz.ir.dtypes import BOOL, DType, as_dtype
 from kernelviz.ir.expr import TRUE, Const, Expr, op
 from kernelviz.ir.stmt import For, If, Jump, JumpKind, PythonLine, Stmt, While
+from kernelviz.lang.script.arrays import Array
 from kernelviz.lang.script.expressions import compiled
 from kernelviz.lang.script.loops import Range, ThreadBinding, counter_of
 from kernelviz.lang.script.source import Source
 from kernelviz.lang.script.tracing import MAX_STATEMENTS, Tracer
 from kernelviz.lang.script.variables import Variables
-from kernelviz.lang.value import Value
+from kernelviz.lang.value import Value, expr_of
 
 _UPDATES: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -36,8 +38,11 @@ _UPDATES: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
-class Statements:
-    """Each method returns the jump that ended its statements for every thread, if one did."""
+class StatementTracer:
+    """An interpreter of one function's statements, with a subclass for scripts and one for device functions.
+
+    A method that traces statements returns the jump that every thread took out of them, or None.
+    """
 
     def __init__(self, source: Source, tracer: Tracer) -> None:
         self.source = source
@@ -46,30 +51,35 @@ class Statements:
         self.inside: list[str] = []  # innermost last: "if", "loop", "python loop" or "bound loop"
 
     def bound_loop(self, node: ast.For, binding: ThreadBinding) -> JumpKind | None:
+        """Trace a loop over `kv.thread_binding`."""
         raise NotImplementedError
 
     def returned(self, value: Any) -> Expr | None:
+        """Return the IR for the value of a `return` statement, or None if it has no value."""
         raise NotImplementedError
 
     def run(self, nodes: list[ast.stmt]) -> JumpKind | None:
+        """Trace statements in order, until one of them jumps."""
         tracer = self.tracer
         for node in nodes:
-            with self.source.blaming(node):
+            with self.source.locating_errors(node):
                 tracer.statement = node
-                tracer.wanted_name = ""
-                self._count()
+                tracer.assigned_name = ""
+                self._count_statement()
                 if tracer.body is not None:
                     tracer.emit(self.source.line_of(node))
-                    self.variables.declare_ahead(node)
+                    self.variables.declare_hoisted(node)
                 if jump := self._statement(node):
                     return jump
         return None
 
     def value(self, node: ast.expr, is_condition: bool = False) -> Any:
+        """Evaluate an expression, or its truth if `is_condition`."""
         return eval(compiled(node, self.source.file, is_condition), self.variables)
 
     @contextmanager
     def block(self, node: ast.stmt, kind: str) -> Iterator[None]:
+        """Enter the body of `node`, which within a launch has a scope of its own."""
         self.inside.append(kind)
         if self.tracer.body is None:
             yield
@@ -78,12 +88,12 @@ class Statements:
                 yield
         self.inside.pop()
 
-    def _count(self) -> None:
+    def _count_statement(self) -> None:
         self.tracer.unit.statements_run += 1
         if self.tracer.unit.statements_run > MAX_STATEMENTS:
             raise AlgorithmError(
-                f"The script passes the limit of {MAX_STATEMENTS:,} statements here. A loop between launches, or over "
-                "a Python list, is written out turn by turn: check that it ends, or use range inside a launch."
+                f"The script exceeds the limit of {MAX_STATEMENTS:,} statements here. A loop between launches, or over "
+                "a Python list, is unrolled when the script is built: check that it ends, or use range inside a launch."
             )
 
     def _statement(self, node: ast.stmt) -> JumpKind | None:
@@ -114,44 +124,48 @@ class Statements:
             case ast.Break() | ast.Continue():
                 return self._leave_loop("break" if isinstance(node, ast.Break) else "continue")
             case ast.Assert(test, message):
-                if not self._known_now(test, "`assert`"):
+                if not self._static_condition(test, "`assert`"):
                     raise AlgorithmError(f"The assertion fails. {self.value(message) if message else ''}".strip())
             case ast.Raise(error) if error and not {"if", "loop"} & set(self.inside):
                 raise self.value(error)
             case ast.Pass():
                 pass
             case _:
-                hint = " Define it outside, with @kv.device_function." * isinstance(node, ast.FunctionDef)
+                hint = " Define it outside, with @kv.device_function." if isinstance(node, ast.FunctionDef) else ""
                 raise AlgorithmError(
                     f"A script cannot have this kind of statement.{hint} It has assignments, calls, `if`, `for`, "
                     "`while`, `break`, `continue` and `return`."
                 )
         return None
 
-    def _known_now(self, test: ast.expr, what: str) -> bool:
-        if not isinstance(verdict := self.value(test, is_condition=True), bool):
-            raise AlgorithmError(f"{what} is decided when the script is built, so it cannot depend on {verdict}.")
-        return verdict
+    def _static_condition(self, test: ast.expr, what: str) -> bool:
+        """Evaluate a condition that must be known when the script is built."""
+        outcome = self.value(test, is_condition=True)
+        if not isinstance(outcome, bool):
+            raise AlgorithmError(f"{what} is decided when the script is built, so it cannot depend on {outcome}.")
+        return outcome
 
     # Assignments.
 
     def _assign(self, targets: list[ast.expr], node: ast.expr) -> None:
         first = targets[0]
-        self.tracer.wanted_name = first.id if isinstance(first, ast.Name) else ""
+        self.tracer.assigned_name = first.id if isinstance(first, ast.Name) else ""
         value = self.value(node)
         if self.tracer.body is not None and (len(targets) > 1 or _reads_what_it_sets(first, node)):
-            value = self.variables.frozen(value, "next")  # as in `a, b = b, a`
+            value = self.variables.snapshot(value, "next")  # as in `a, b = b, a`
         for target in targets:
             self._bind(target, value, self.variables.assign)
 
     def _bind(self, target: ast.expr, value: Any, to_name: Callable[[str, Any, ast.AST], None]) -> None:
+        """Assign `value` to a name (through `to_name`), to an element, or to a tuple of such targets."""
         match target:
             case ast.Name(name):
                 to_name(name, value, target)
             case ast.Subscript(container, key):
                 self._checked_container(container)[self.value(key)] = value
             case ast.Tuple(parts) | ast.List(parts):
-                if len(items := list(value)) != len(parts):
+                items = list(value)
+                if len(items) != len(parts):
                     raise AlgorithmError(f"There are {len(parts)} names here for {len(items)} values.")
                 for part, item in zip(parts, items, strict=True):
                     self._bind(part, item, to_name)
@@ -160,7 +174,7 @@ class Statements:
 
     def _checked_container(self, node: ast.expr) -> Any:
         container = self.value(node)
-        if self.tracer.body is not None and not hasattr(container, "_buffer"):
+        if self.tracer.body is not None and not isinstance(container, Array):
             raise AlgorithmError(f"A thread cannot change a Python {type(container).__name__}. Use kv.local.")
         return container
 
@@ -186,106 +200,107 @@ class Statements:
     # Branches and loops.
 
     def _if(self, node: ast.If) -> JumpKind | None:
-        verdict = self._known_now(node.test, "An `if` between launches") if self.tracer.body is None else None
-        verdict = self.value(node.test, is_condition=True) if verdict is None else verdict
-        if not isinstance(verdict, Value):
-            return self.run(node.body if verdict else node.orelse)
         tracer = self.tracer
-        condition = verdict._expr
+        outcome: bool | Value
+        if tracer.body is None:
+            outcome = self._static_condition(node.test, "An `if` between launches")
+        else:
+            outcome = self.value(node.test, is_condition=True)
+        if not isinstance(outcome, Value):
+            return self.run(node.body if outcome else node.orelse)
+        condition = expr_of(outcome)
         sides = []
         tracer.emit(If(condition, ()))  # checked now, before its branches store anything
         for nodes, assumed in ((node.body, condition), (node.orelse, op("not", condition))):
             with tracer.nested(assuming=assumed) as body, self.block(node, "if"):
                 self.run(nodes)
-            sides.append(without_idle_lines(body))
+            sides.append(without_unused_line_marks(body))
         assert tracer.body
         tracer.body[-1] = If(condition, *sides)
         return None
 
     def _for(self, node: ast.For) -> JumpKind | None:
         tracer = self.tracer
-        over = self.value(node.iter)
-        if isinstance(over, range) and tracer.body is not None:
-            over = Range(over.start, over.stop, over.step) if over else ()
-        if not isinstance(over, Range | ThreadBinding):
-            return self._python_loop(node, iter(over))
+        iterable = self.value(node.iter)
+        if isinstance(iterable, range) and tracer.body is not None:
+            iterable = Range(iterable.start, iterable.stop, iterable.step) if iterable else ()
+        if not isinstance(iterable, Range | ThreadBinding):
+            return self._unrolled_loop(node, iter(iterable))
         if not isinstance(node.target, ast.Name):
-            raise AlgorithmError("This loop gives one number a turn, so it takes one name.")
-        if isinstance(over, ThreadBinding):
-            return self.bound_loop(node, over)
+            raise AlgorithmError("This loop yields one number in each iteration, so it takes one name.")
+        if isinstance(iterable, ThreadBinding):
+            return self.bound_loop(node, iterable)
         if tracer.body is None:
-            raise AlgorithmError(
-                "A loop between launches is written out when the script is built, so it needs numbers."
-            )
-        var, start, stop, step = counter_of(tracer, node.target.id, over.terms)
+            raise AlgorithmError("A loop between launches is unrolled when the script is built, so it needs numbers.")
+        var, start, stop, step = counter_of(tracer, node.target.id, iterable.terms)
         tracer.emit(For(var, start, stop, (), step=step))
-        tracer.forget_reads()
+        tracer.invalidate_reads()
         in_range = op(">" if isinstance(step, Const) and step.value < 0 else "<", var, stop)
         with tracer.nested(var, assuming=in_range) as body, self.block(node, "loop"):
-            self.variables.count_with(var.name, Value(var))
+            self.variables.bind_loop_variable(var.name, Value(var))
             self.run(node.body)
-        tracer.body[-1] = For(var, start, stop, without_idle_lines(body), over.unroll, step=step)
+        tracer.body[-1] = For(var, start, stop, without_unused_line_marks(body), iterable.unroll, step=step)
         return None
 
     def _while(self, node: ast.While) -> JumpKind | None:
         tracer = self.tracer
         if tracer.body is None:
-            return self._python_loop(
-                node, iter(lambda: self._known_now(node.test, "A `while` between launches"), False)
+            return self._unrolled_loop(
+                node, iter(lambda: self._static_condition(node.test, "A `while` between launches"), False)
             )
-        tracer.forget_reads()
+        tracer.invalidate_reads()
         with tracer.nested() as body:
-            if (verdict := self.value(node.test, is_condition=True)) is False:
-                verdict = Value(Const(False, TRUE.dtype))
-            condition = TRUE if verdict is True else verdict._expr
+            outcome = self.value(node.test, is_condition=True)
+            condition = Const(outcome, BOOL) if isinstance(outcome, bool) else expr_of(outcome)
             tracer.emit(If(op("not", condition), (Jump("break"),)))
             if len(body) == 1:
                 body.clear()
-            else:  # the condition makes a call, which must be made again on each turn
+            else:  # the condition makes a call, which must be made again in each iteration
                 condition = TRUE
             with self.block(node, "loop"):
                 self.run(node.body)
-        tracer.body.append(While(condition, without_idle_lines(body)))
+        tracer.body.append(While(condition, without_unused_line_marks(body)))
         return None
 
-    def _python_loop(self, node: ast.For | ast.While, items: Iterator[Any]) -> JumpKind | None:
+    def _unrolled_loop(self, node: ast.For | ast.While, items: Iterator[Any]) -> JumpKind | None:
+        """Trace a loop over Python values, by tracing its body once for each of them."""
         for item in items:
-            self._count()
+            self._count_statement()
             with self.block(node, "python loop"):
                 if isinstance(node, ast.For):
-                    self._bind(node.target, item, lambda name, value, _: self._count_with(name, value))
+                    self._bind(node.target, item, lambda name, value, _: self._bind_loop_variable(name, value))
                 jump = self.run(node.body)
             if jump in ("break", "return"):
                 return None if jump == "break" else jump
         return None
 
-    def _count_with(self, name: str, value: Any) -> None:
-        self.variables.count_with(name, value if self.tracer.body is None else self.variables.frozen(value, name))
+    def _bind_loop_variable(self, name: str, value: Any) -> None:
+        self.variables.bind_loop_variable(
+            name, value if self.tracer.body is None else self.variables.snapshot(value, name)
+        )
 
     def _leave_loop(self, kind: JumpKind) -> JumpKind:
         loop = next(enclosing for enclosing in reversed(self.inside) if enclosing != "if")
         if loop == "bound loop":
-            raise AlgorithmError(f"Each turn of a bound loop is a thread of its own. Use `return` for `{kind}`.")
+            raise AlgorithmError(f"Each iteration of a bound loop is its own thread. Use `return` for `{kind}`.")
         if loop == "loop":
             self.tracer.emit(Jump(kind))
         elif self.inside[-1] == "if":
-            raise AlgorithmError(
-                f"A loop over Python values is written out turn by turn, so a thread cannot `{kind}` it. Use range."
-            )
+            raise AlgorithmError(f"A loop over Python values is unrolled, so a thread cannot `{kind}` it. Use range.")
         return kind
 
 
-def without_idle_lines(body: list[Stmt]) -> tuple[Stmt, ...]:
-    """Without the marks of lines that left no statement."""
-    following = [*body[1:], None][: len(body)]
+def without_unused_line_marks(body: list[Stmt]) -> tuple[Stmt, ...]:
+    """Return `body` without the `PythonLine` marks of the lines that emitted no statement."""
     return tuple(
         stmt
-        for stmt, after in zip(body, following, strict=True)
-        if not (isinstance(stmt, PythonLine) and (after is None or isinstance(after, PythonLine)))
+        for stmt, after in itertools.zip_longest(body, body[1:])
+        if not (isinstance(stmt, PythonLine) and isinstance(after, PythonLine | None))
     )
 
 
 def _reads_what_it_sets(target: ast.expr, value: ast.expr) -> bool:
+    """Return whether an assignment to several targets may overwrite a value before it has been read."""
     if not isinstance(target, ast.Tuple | ast.List):
         return False
     set_names, read_names = ({n.id for n in ast.walk(side) if isinstance(n, ast.Name)} for side in (target, value))

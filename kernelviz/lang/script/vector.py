@@ -1,4 +1,4 @@
-"""`Vector`: a few numbers in one thread, with arithmetic lane by lane."""
+"""`Vector`, a few numbers in one thread. Its "lanes" are its components, not the lanes of a warp."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from kernelviz.errors import AlgorithmError, counted, is_sequence, whole_number
-from kernelviz.ir.dtypes import INDEX, DType, as_dtype
+from kernelviz.ir.dtypes import INDEX, as_dtype
 from kernelviz.ir.expr import (
     Buffer,
     Const,
@@ -23,50 +23,52 @@ from kernelviz.ir.expr import (
 from kernelviz.ir.stmt import Allocate, Store, VectorLoad
 from kernelviz.lang.script.tracing import current
 from kernelviz.lang.typing_rules import as_data, common_type, convert
-from kernelviz.lang.value import Value, term_of
+from kernelviz.lang.value import Lanewise, Value, expr_of, stored_as, term_of
 
 _MAX_LANES = 64
-StoredAs = Callable[[object, DType, str], Expr]  # converts a value for an assignment to that name
 
 
-class Run(NamedTuple):
+class WideLoad(NamedTuple):
     """Adjacent elements that one access will load."""
 
     elements: tuple[Load, ...]
-    is_aligned: bool  # provably
+    is_aligned: bool  # True only if that can be proved
 
 
 def _lane_by_lane(name: str) -> Callable[..., Vector]:
-    return lambda *operands: Vector._by_lanes(getattr(Value, name), operands)
+    return lambda *operands: Vector.map_lanes(getattr(Value, name), operands)
 
 
-class Vector:
-    """Comes from a slice, `X[i : i + 4]`, or from `kv.vector`. A number beside it goes to every lane.
+class Vector(Lanewise):
+    """A few numbers in one thread, made by a slice such as `X[i : i + 4]` or by `kv.vector`.
 
-    `runs` are loaded only when the vector is named or stored, since a `kv.where` round them may guard them.
+    Operators and math functions apply lane by lane, and a single number is broadcast to every lane.
     """
 
     __array_ufunc__ = None
 
-    def __init__(self, lanes: Sequence[Expr], runs: Sequence[Run] = ()) -> None:
+    def __init__(self, lanes: Sequence[Expr], wide_loads: Sequence[WideLoad] = ()) -> None:
         self._exprs = tuple(lanes)
-        self._runs = tuple(dict.fromkeys(runs))
+        # These are emitted only when the vector is used, since a `kv.where` around it may yet guard them.
+        self.wide_loads = tuple(dict.fromkeys(wide_loads))
 
     @property
-    def _lanes(self) -> tuple[Expr, ...]:
+    def exprs(self) -> tuple[Expr, ...]:
+        """The IR expression of each lane."""
         return self._exprs
 
     @property
     def dtype(self) -> str:
-        return Value(self._lanes[0]).dtype
+        """The name of the lanes' type, such as "float32"."""
+        return Value(self.exprs[0]).dtype
 
     def astype(self, dtype: Any) -> Vector:
-        """Convert each lane."""
-        return self._by_lanes(lambda lane: lane.astype(dtype), [self])
+        """Return a vector with each lane converted to `dtype`, as `Value.astype` converts a number."""
+        return self.map_lanes(lambda lane: lane.astype(dtype), [self])
 
     def reinterpret(self, dtype: Any) -> Vector:
-        """Each lane's bits, read as another type of the same size."""
-        return self._by_lanes(lambda lane: lane.reinterpret(dtype), [self])
+        """Return a vector with each lane's bits read as `dtype`, which must be a type of the same size."""
+        return self.map_lanes(lambda lane: lane.reinterpret(dtype), [self])
 
     __add__, __radd__, __sub__, __rsub__ = map(_lane_by_lane, ("__add__", "__radd__", "__sub__", "__rsub__"))
     __mul__, __rmul__, __mod__, __rmod__ = map(_lane_by_lane, ("__mul__", "__rmul__", "__mod__", "__rmod__"))
@@ -85,19 +87,19 @@ class Vector:
         return len(self._exprs)
 
     def __iter__(self) -> Iterator[Value]:
-        return map(Value, self._loaded())
+        return map(Value, self.load())
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             if not range(len(self))[key]:
                 raise AlgorithmError(f"That slice takes none of the vector's {len(self)} lanes.")
-            return Vector(self._loaded()[key])
+            return Vector(self.load()[key])
         if not isinstance(key, Value):
-            return Value(self._loaded()[self._lane_number(key)])
-        index = None if key._expr.dtype.is_float else convert(key._expr, INDEX)
+            return Value(self.load()[self._lane_number(key)])
+        index = None if expr_of(key).dtype.is_float else convert(expr_of(key), INDEX)
         if index is None or not current("A lane").facts.bounds(index).within(0, len(self) - 1):
             raise AlgorithmError(f"{key} may not be a lane from 0 to {len(self) - 1}. Write v[k % {len(self)}].")
-        *others, chosen = self._loaded()  # registers have no addresses, so this is a chain of choices
+        *others, chosen = self.load()  # registers have no addresses, so this is a chain of selects
         for number, lane in reversed(list(enumerate(others))):
             chosen = Select(op("==", index, number), lane, chosen)
         return Value(chosen)
@@ -115,27 +117,29 @@ class Vector:
         return number
 
     @staticmethod
-    def _by_lanes(function: Callable[..., Value], operands: Sequence[object]) -> Vector:
+    def map_lanes(function: Callable[..., Value], operands: Sequence[object]) -> Vector:
+        """Return the vector of `function` applied to each lane of `operands`. Single numbers are broadcast."""
         vectors = [operand for operand in operands if isinstance(operand, Vector)]
-        if len(counts := sorted({len(one) for one in vectors})) > 1:
-            raise AlgorithmError(f"Vectors of {counts[0]} and {counts[-1]} lanes cannot be combined. Slice them alike.")
-        columns = [map(Value, one._lanes) if isinstance(one, Vector) else [one] * counts[0] for one in operands]
-        lanes = [function(*row)._expr for row in zip(*columns, strict=True)]
+        counts = sorted({len(one) for one in vectors})
+        if len(counts) > 1:
+            raise AlgorithmError(f"Vectors of {counts[0]} and {counts[-1]} lanes cannot be combined. Slice one first.")
+        columns = [map(Value, one.exprs) if isinstance(one, Vector) else [one] * counts[0] for one in operands]
+        lanes = [expr_of(function(*row)) for row in zip(*columns, strict=True)]
         # Each lane of `i + kv.vector([0, 1])` has a range of its own, and so could get a type of its own.
-        return Vector(_in_one_type(lanes), [run for one in vectors for run in one._runs])
+        return Vector(_in_one_type(lanes), [load for one in vectors for load in one.wide_loads])
 
-    def _loaded(self) -> tuple[Expr, ...]:
-        """Its lanes, once each run is loaded, and what every lane reads alike."""
+    def load(self) -> tuple[Expr, ...]:
+        """Emit the pending wide loads, and one load of any element that all lanes read. Return the lanes' IR."""
         tracer = current("A vector")
-        lanes = self._lanes
-        paths: dict[Expr, list[tuple[Expr, ...]]] = {}
+        lanes = self.exprs
+        paths: dict[Expr, list[tuple[Expr, ...]]] = {}  # for each element, the conditions around each of its reads
         for lane in lanes:
             tracer.check(lane)
             for node, conditions in walk_with_conditions(lane):
                 if isinstance(node, Load):
                     paths.setdefault(node, []).append(conditions)
         loaded: dict[Expr, Expr] = {}
-        for elements, is_aligned in self._runs:
+        for elements, is_aligned in self.wide_loads:
             first, *others = (path for element in elements for path in paths[element])
             guard = all_of([condition for condition in first if all(condition in path for path in others)])
             buffer = elements[0].buffer
@@ -145,19 +149,19 @@ class Vector:
         for element in loads(lanes[0]) if len(lanes) > 1 else ():
             is_new = element not in loaded and element.buffer.scope != "local"
             if is_new and paths[element].count(()) >= len(lanes):
-                loaded[element] = tracer.named(element, f"{element.buffer.name}_value")._expr
+                loaded[element] = tracer.named(element, f"{element.buffer.name}_value")
 
-        def replaced(expr: Expr) -> Expr:
-            return loaded[expr] if isinstance(expr, Load) and expr in loaded else map_children(expr, replaced)
+        def replace_loads(expr: Expr) -> Expr:
+            return loaded[expr] if isinstance(expr, Load) and expr in loaded else map_children(expr, replace_loads)
 
-        lanes = tuple(map(replaced, lanes))
-        if self._runs:  # so that `v[0] + v[1]` loads them once
+        lanes = tuple(map(replace_loads, lanes))
+        if self.wide_loads:  # so that `v[0] + v[1]` loads them once
             self._exprs = lanes
-            self._runs = ()
+            self.wide_loads = ()
         return lanes
 
-    def _frozen(self, name: str) -> Vector:
-        """As it is now, whatever is stored later."""
+    def snapshot(self, name: str) -> Vector:
+        """Return this vector saved in constants called `name`, so that later stores cannot change it."""
         tracer = current("A vector")
 
         def is_fixed(lane: Expr) -> bool:
@@ -165,15 +169,15 @@ class Vector:
                 return any(isinstance(s, VectorLoad) and s.target is lane.buffer for s in tracer.body or ())
             return isinstance(lane, Const) or (isinstance(lane, Var) and lane not in tracer.temporaries)
 
-        lanes = enumerate(self._loaded())
-        return Vector([lane if is_fixed(lane) else tracer.named(lane, f"{name}_{n}")._expr for n, lane in lanes])
+        lanes = enumerate(self.load())
+        return Vector([lane if is_fixed(lane) else tracer.named(lane, f"{name}_{n}") for n, lane in lanes])
 
 
 class VectorVariable(Vector):
-    """A name that is assigned again. Each lane is a variable."""
+    """A vector that is assigned more than once, so that each of its lanes is a variable."""
 
     def __init__(self, name: str, initial: Vector) -> None:
-        lanes = _in_one_type([as_data(lane) for lane in initial._loaded()])
+        lanes = _in_one_type([as_data(lane) for lane in initial.load()])
         self._name = name
         self._variables = [Buffer(f"{name}_{n}", lane.dtype, (), "local") for n, lane in enumerate(lanes)]
         for variable, lane in zip(self._variables, lanes, strict=True):
@@ -181,19 +185,39 @@ class VectorVariable(Vector):
         super().__init__([Load(variable, ()) for variable in self._variables])
 
     @property
-    def _lanes(self) -> tuple[Expr, ...]:
-        return tuple(current("A vector").read(Load(variable, ()))._expr for variable in self._variables)
+    def exprs(self) -> tuple[Expr, ...]:
+        return tuple(current("A vector").read(Load(variable, ())) for variable in self._variables)
 
-    def assign(self, value: object, stored_as: StoredAs) -> None:
-        lanes = with_lanes(value, len(self), self._name)._loaded()
+    def assign(self, value: object) -> None:
+        """Emit the stores of `value` to the lanes. If a lane reads an earlier one, the new values are saved first."""
+        lanes = with_lanes(value, len(self), self._name).load()
         if any(read.buffer in self._variables[:n] for n, lane in enumerate(lanes) for read in loads(lane)):
-            lanes = Vector(lanes)._frozen("next")._lanes
+            lanes = Vector(lanes).snapshot("next").exprs
         for variable, lane in zip(self._variables, lanes, strict=True):
             current("A vector").emit(Store(variable, (), stored_as(Value(lane), variable.dtype, self._name)))
 
 
 def vector(values: Any, lanes: int | None = None, dtype: Any = None) -> Vector:
-    """A vector in a script: `kv.vector([a, b, c, d])`, or one number in every lane, `kv.vector(0.0, 4)`."""
+    """Make a vector in a script: a few numbers in one thread, which can be stored to a slice in one access.
+
+    Operators and math functions apply to each of its lanes, and `v[0]` is the first lane.
+
+    Args:
+        values: A sequence with a number for each lane, or one number for all of them.
+        lanes: The number of lanes, from 1 to 64. It is needed only if `values` is one number.
+        dtype: The lanes' type. By default, it is the common type of `values`.
+
+    Returns:
+        The vector.
+
+    Example:
+        >>> @kv.script
+        ... def pairs(Y: kv.array(4, "int32")):
+        ...     for t in kv.thread_binding(2, "threadIdx.x"):
+        ...         Y[2 * t : 2 * t + 2] = kv.vector([1, 2]) + 10 * t
+        >>> print(pairs.simulate().arrays["Y"])
+        [ 1  2 11 12]
+    """
     current("kv.vector")
     is_listed = isinstance(values, Vector | range) or is_sequence(values)
     if not is_listed and lanes is None:
@@ -213,7 +237,7 @@ def check_lanes(count: int, what: str) -> None:
 
 
 def with_lanes(value: object, count: int, name: str) -> Vector:
-    """What is assigned to `count` lanes: a vector, a list, or one number for all."""
+    """Return a vector, a list or one number as a vector of `count` lanes, to be assigned to `name`."""
     given = value if isinstance(value, Vector) else vector(value, None if is_sequence(value) else count)
     if len(given) != count:
         raise AlgorithmError(f"{name} takes {counted(count, 'lane')} here, but is given {len(given)}.")
