@@ -54,7 +54,7 @@ def test_the_readme_ends_in_an_explorer():
     explorer = eval(last, namespace)
     explorer.wait()
     explorer.close()
-    assert explorer.kernel.block == (32, 4, 1)
+    assert explorer.kernel.block == (32, 8, 1)
 
 
 def test_a_command_prints_what_its_page_shows(capsys, monkeypatch):
