@@ -12,7 +12,7 @@ from kernelviz.cli import main
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = {"docs/timing.md"}  # sweeps/test_timing_page.py runs it with and without a GPU
 NEED_NO_NVRTC = {"README.md", "docs/explorer.md", "docs/scheduling.md", "docs/tensor-cores.md", "docs/types.md"}
-NEED_NO_NVRTC |= {"docs/concepts.md", "docs/from-tvm.md", "docs/teaching.md"}
+NEED_NO_NVRTC |= {"docs/api.md", "docs/concepts.md", "docs/from-tvm.md", "docs/teaching.md"}
 WITH_CODE = [
     pytest.param(page, marks=() if page in NEED_NO_NVRTC else pytest.mark.nvrtc)
     for page in PAGES
@@ -62,6 +62,17 @@ def test_a_command_prints_what_its_page_shows(capsys, monkeypatch):
     (shown,) = blocks_of("docs/install.md", "console")
     command, _, output = shown.partition("\n")
     assert main(command.split()[2:]) == 0 and capsys.readouterr().out.startswith(output.removesuffix("...\n"))
+
+
+@pytest.mark.nvrtc
+def test_the_example_sheet_is_handed_out_as_its_page_shows(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    sheet = re.search(r"````markdown\n(.*?)````", text_of("docs/sheets.md"), re.DOTALL)[1]
+    (tmp_path / "course").mkdir()
+    (tmp_path / "course" / "reverse.md").write_text(sheet, encoding="utf-8")
+    (shown,) = blocks_of("docs/sheets.md", "console")
+    command, _, output = shown.partition("\n")
+    assert main(command.split()[2:]) == 0 and capsys.readouterr().out == output
 
 
 def test_the_api_page_has_every_public_name():
