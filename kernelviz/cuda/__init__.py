@@ -1,1 +1,1 @@
-"""CUDA text: printing it, reading its launch shape, and compiling it with NVRTC."""
+"""CUDA text: `print` writes it, `read` inspects it without a compiler, and `compile` passes it to NVRTC."""

@@ -1,4 +1,4 @@
-"""What CUDA calls each number type, and the header that declares it."""
+"""The C++ name of each number type, and the header that declares it."""
 
 from __future__ import annotations
 

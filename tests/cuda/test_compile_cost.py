@@ -1,4 +1,4 @@
-"""NVRTC reads the slow headers as seldom as it can. These tests count its runs, and time nothing."""
+"""NVRTC compiles the slow headers as rarely as possible. These tests count its runs, and time nothing."""
 
 import numpy as np
 import pytest
@@ -12,8 +12,9 @@ GROUPS = "#include <cooperative_groups.h>\n#include <cooperative_groups/reduce.h
 
 @pytest.fixture
 def runs(monkeypatch):
-    """For each run of NVRTC, whether it got as far as libcu++."""
-    found, library = [], nvrtc._library()
+    """Return a list that records whether each run of NVRTC included libcu++, or None for a run that failed."""
+    found = []
+    library = nvrtc._library()
     compile_program = library.nvrtcCompileProgram
 
     def recording(program, count, flags):

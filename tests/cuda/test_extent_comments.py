@@ -160,7 +160,7 @@ def test_kernels_come_in_file_order():
     ],
 )
 def test_long_odd_text_ends(piece):
-    """Work that grows with the square of the length would never finish."""
+    """Reading must take linear time: quadratic work on this text would never finish."""
     odd = piece * (90_000 if "\n" in piece else 200_000 // len(piece))
     assert kv.read_extents(odd) == []
     with pytest.raises(kv.SourceError):

@@ -1,4 +1,4 @@
-"""The CUDA text: goldens, C's pitfalls, and names. conftest.py compiles each one."""
+"""The printed CUDA: golden texts, C's pitfalls, and names. conftest.py compiles every source that is built."""
 
 import importlib.metadata
 import re
@@ -87,7 +87,8 @@ def over_a_grid(tensor, threads=256):
 
 
 def test_golden_elementwise():
-    A, a = kv.placeholder(1000, name="A"), np.arange(1000, dtype="f4")
+    A = kv.placeholder(1000, name="A")
+    a = np.arange(1000, dtype="f4")
     kernel = over_a_grid(kv.compute(1000, lambda i: A[i] * 2, name="B"))
     assert kernel.source == DOUBLED
     assert_array_equal(kernel.simulate(a).arrays["B"], a * 2)
@@ -96,20 +97,25 @@ def test_golden_elementwise():
 def test_golden_matmul():
     case = matmul(20, 16, 8)
     schedule = case.schedule().split("i", 8).bind("i_0", "blockIdx.x").bind("i_1", "threadIdx.y")
-    kernel, (a, b) = schedule.bind("j", "threadIdx.x").unroll("k").build(), case.arrays()
+    kernel = schedule.bind("j", "threadIdx.x").unroll("k").build()
+    a, b = case.arrays()
     assert kernel.source == MATMUL
     assert_array_equal(kernel.simulate(a, b).arrays["out"], a @ b)
 
 
 def test_golden_row_sum():
-    A, k, a = kv.placeholder((3, 300), name="A"), kv.reduce_axis(300), np.arange(900, dtype="f4").reshape(3, 300)
+    A = kv.placeholder((3, 300), name="A")
+    k = kv.reduce_axis(300)
+    a = np.arange(900, dtype="f4").reshape(3, 300)
     schedule = kv.Schedule(kv.compute(3, lambda i: kv.sum(A[i, k], axis=k), name="S")).split("k", 128)
     kernel = schedule.bind("i", "blockIdx.x").bind("k_1", "threadIdx.x").build()
     assert kernel.source == ROW_SUM
     assert_array_equal(kernel.simulate(a).arrays["S"], a.sum(1))
 
 
-X, N, U = kv.placeholder(8, name="X"), kv.placeholder(8, "int32", name="N"), kv.placeholder(8, "uint16", name="U")
+X = kv.placeholder(8, name="X")
+N = kv.placeholder(8, "int32", name="N")
+U = kv.placeholder(8, "uint16", name="U")
 D = kv.placeholder(8, "float64", name="D")
 PITFALLS = {
     "X[i] - (X[0] - X[1]) / (X[2] * X[3])": lambda i: X[i] - (X[0] - X[1]) / (X[2] * X[3]),
@@ -194,7 +200,8 @@ def test_odd_tensor_names_are_renamed_without_clashes():
     k = kv.reduce_axis(100)
     out = kv.compute(2, lambda i: kv.max(sum(x[k] for x in inputs) % 1000, axis=k) + kv.exp(i * 0), name="out")
     schedule = kv.Schedule(out).split("k", 50).bind("k_1", "threadIdx.x")
-    kernel, scope = schedule.build(), {}
+    kernel = schedule.build()
+    scope = {}
     parameters = re.findall(r"__restrict__ (.*?)[,)]", kernel.source)
     assert len(set(parameters)) == len(NAMES) + 1
     assert all(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and "__" not in name for name in parameters)
@@ -205,11 +212,14 @@ def test_odd_tensor_names_are_renamed_without_clashes():
 
 
 def test_odd_stage_and_loop_names():
-    tensor, k = kv.placeholder((2, 2), "int32", name="A"), kv.reduce_axis(2, name="for")
+    tensor = kv.placeholder((2, 2), "int32", name="A")
+    k = kv.reduce_axis(2, name="for")
     for name in ("行", "列", 'x"); } //', "main", "a.b"):
         tensor = kv.compute((2, 2), lambda int, threadIdx, x=tensor: kv.sum(x[k, int], axis=k) + threadIdx, name=name)
     schedule = kv.Schedule(tensor).bind('x"); } //.for', "threadIdx.x").bind("threadIdx", "threadIdx.x")
-    kernel, expected, scope = schedule.build(), np.eye(2, dtype="i4"), {}
+    kernel = schedule.build()
+    expected = np.eye(2, dtype="i4")
+    scope = {}
     actual = kernel.simulate(expected).arrays["a.b"]
     for _ in range(5):
         expected = expected.sum(0)[:, None] + np.arange(2)

@@ -1,4 +1,4 @@
-"""Files as people have them load unchanged, and keep their line numbers."""
+"""Real CUDA files, with host code and headers, load unchanged and keep their line numbers."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,8 @@ import pytest
 
 import kernelviz as kv
 from kernelviz.cuda.compile import nvrtc
-from kernelviz.cuda.read import host_code
+from kernelviz.cuda.read import syntax
+from kernelviz.cuda.read.shared_arrays import find_shared_arrays
 
 pytestmark = pytest.mark.nvrtc
 FILES = Path(__file__).parents[1] / "support" / "files"
@@ -78,7 +79,9 @@ def test_every_name_of_the_prelude():
         expected |= {f"{name}_MAX": np.iinfo(dtype).max, f"{name}_MIN": np.iinfo(dtype).min}
     for name, info in (("FLT", np.finfo("f4")), ("DBL", np.finfo("f8"))):
         expected |= {f"{name}_MAX": info.max, f"{name}_MIN": info.tiny, f"{name}_EPSILON": info.eps}
-    pi, ln2, ln10 = np.pi, np.log(2), np.log(10)
+    pi = np.pi
+    ln2 = np.log(2)
+    ln10 = np.log(10)
     expected |= {"M_E": np.e, "M_LOG2E": 1 / ln2, "M_LOG10E": 1 / ln10, "M_LN2": ln2, "M_LN10": ln10, "M_PI": pi}
     expected |= {"M_PI_2": pi / 2, "M_PI_4": pi / 4, "M_1_PI": 1 / pi, "M_2_PI": 2 / pi, "M_2_SQRTPI": 2 / pi**0.5}
     expected |= {"M_SQRT2": 2**0.5, "M_SQRT1_2": 0.5**0.5}
@@ -125,6 +128,11 @@ def test_every_name_of_the_prelude():
 )
 def test_what_a_kernel_uses_stays(head, value):
     assert value_of(f"{head}\n{FILL.replace('VALUE', value)}") == 7
+
+
+@pytest.mark.parametrize("attribute", ["__align__(16)", "__align__(sizeof(float))", "alignas(4 * sizeof(double))"])
+def test_an_alignment_is_not_mistaken_for_a_shared_arrays_type(attribute):
+    assert find_shared_arrays(f"__shared__ {attribute} int s[4][8];", {}) == (("s", np.int32, (4, 8)),)
 
 
 def test_calling_host_code_is_an_error():
@@ -223,7 +231,7 @@ def test_kernels_of_one_name_are_told_apart(name, value, optimize):
 
 
 def test_device_code_needs_no_tree_sitter(monkeypatch):
-    monkeypatch.setattr(host_code, "can_blank", lambda: False)
+    monkeypatch.setattr(syntax, "is_available", lambda: False)
     assert value_of("#include <stdint.h>\n" + FILL.replace("VALUE", "INT8_MAX")) == 127
     with pytest.raises(kv.SourceError, match="tree-sitter-cuda is not installed"):
         kv.load(FILES / "textbook.cu", grid=4, block=256)

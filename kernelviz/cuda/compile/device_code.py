@@ -1,4 +1,4 @@
-"""A file as people have it, made into something that NVRTC compiles: headers found, host code gone."""
+"""Prepare a user's CUDA file for NVRTC: find its headers, blank its host code, and add the standard definitions."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from kernelviz.cuda.compile import nvrtc, subscripts
-from kernelviz.cuda.read import host_code
+from kernelviz.cuda.read import host_code, syntax
+from kernelviz.cuda.read.preprocessor import UsedCode, live_text
 from kernelviz.cuda.read.scanner import (
     MAX_SOURCE_CHARACTERS,
     blanked,
     clean_source,
     find_kernels,
     line_at,
-    live_text,
     macro_definitions,
     readable,
     without_comments,
     without_directives,
+    words_in,
 )
-from kernelviz.cuda.read.used_code import UsedCode
 from kernelviz.errors import SourceError
 
 _INCLUDE = re.compile(r"""^[ \t]*+#[ \t]*+include[ \t]*+([<"])([^>"\n]++)[>"]""", re.M)
@@ -35,7 +35,7 @@ _DEVICE_HEADERS = re.compile(
     r"cuda_(fp\d+|bf16|pipeline\w*|awbarrier\w*)\.h|mma\.h|cooperative_groups(/\w+)?\.h|cuda/[\w/.]+|nv/target|"
     r"math_constants\.h|cuComplex\.h|cub/(agent|block|warp|thread)/\w+\.cuh"
 )
-# People put these in quotes too, but they hold none of a program's own settings.
+# People put these in quotes too, but they set none of a program's own macros.
 _TOOLKIT_HEADERS = re.compile(
     r"(cuda|cuda_(runtime|runtime_api|device_runtime_api|profiler_api|gl_interop|occupancy|texture_types)|"
     r"device_(launch_parameters|functions|atomic_functions|types)|vector_(types|functions)|math_functions|sm_\d+_\w+|"
@@ -45,7 +45,7 @@ _TOOLKIT_HEADERS = re.compile(
 # Past these, a file's other kernels cost more to compile than its headers, or have too many arrays to simulate.
 _MAX_CHARACTERS_TOGETHER = 60_000
 _MAX_SHARED_ARRAYS_TOGETHER = 50
-# A header that we dropped may have brought these in.
+# Headers to add when the code uses them, since a header that was dropped may have included them.
 _IMPLIED_HEADERS = {
     "cuda_fp16.h": r"\b__(?:half|float2half)|\bconst\s++half2?\s*+\*|<\s*+half\s*+[,>]",
     "cuda_bf16.h": r"\b(?:__)?nv_bfloat16",
@@ -69,7 +69,7 @@ _NOT_UTF8 = "\ufffd"
 
 
 def read_source(path: Path) -> str:
-    """Return a file's text. Bytes that are not UTF-8 stay in it as surrogates, so that it can be saved unharmed."""
+    """Return a file's text. Bytes that are not UTF-8 stay in it as surrogates, so that it can be saved unchanged."""
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             return clean_source(file.read(MAX_SOURCE_CHARACTERS + 1))
@@ -79,9 +79,9 @@ def read_source(path: Path) -> str:
 
 
 class DeviceCode:
-    """Source with the local headers that it includes, read once so that later edits to them change nothing.
+    """CUDA source with the local headers that it includes. They are read once, so later edits to them have no effect.
 
-    `saved_headers` stand in for headers that are not found.
+    `saved_headers` has the texts to use for headers that are not found in `folders`.
     """
 
     def __init__(
@@ -97,7 +97,8 @@ class DeviceCode:
         self._not_utf8: list[str] = []  # files
         self._files = {nvrtc.FILE_NAME: ""}
         self._files[nvrtc.FILE_NAME] = self._with_headers_resolved(nvrtc.FILE_NAME, source, "", folders[0])
-        self._settings = [name for name in defines if name.startswith("_") or name == "NDEBUG"]  # of CUDA's headers
+        # These macros configure CUDA's own headers, so they must be defined before those are read.
+        self._header_options = [name for name in defines if name.startswith("_") or name == "NDEBUG"]
         self._prepared: dict[tuple[str, ...], list[dict[str, str]]] = {}
 
     @cached_property
@@ -111,18 +112,19 @@ class DeviceCode:
         }
 
     def fingerprint(self, kernels: Sequence[str]) -> str:
-        """A hash of everything that the PTX depends on."""
+        """Return a hash of everything that the PTX depends on."""
         texts = ["\n".join(line.rstrip() for line in text.split("\n")).rstrip() for text in self._files.values()]
         return hashlib.sha256(json.dumps([texts, sorted(self.defines.items()), list(kernels)]).encode()).hexdigest()
 
     def compile(self, kernels: tuple[str, ...], arch: str, options: Sequence[str]) -> nvrtc.Compiled:
-        """Compile these kernels. The result may hold the file's other kernels too."""
+        """Compile these kernels. The result may contain the file's other kernels too."""
         nvrtc.require()
         if kernels not in self._prepared:
             self._prepared[kernels] = self._versions_to_try(kernels)
         *shared, alone = self._prepared[kernels]
-        flags = [*options, f"--pre-include={_PRELUDE}", *(f"-D{name}={self.defines[name]}" for name in self._settings)]
-        if host_code.can_blank():
+        flags = [*options, f"--pre-include={_PRELUDE}"]
+        flags += [f"-D{name}={self.defines[name]}" for name in self._header_options]
+        if syntax.is_available():
             flags.append("-default-device")  # what is left without a qualifier is constants and constexpr functions
         for files in shared:
             with suppress(SourceError):  # another kernel may be at fault
@@ -134,18 +136,18 @@ class DeviceCode:
             notes = [f"{name} was not found; add its folder to include_dirs=." for name in missing]
             if re.search(r"\b(torch|at|c10|thrust)::|\bcurand", str(error)):
                 notes.append("Device code cannot use PyTorch's, Thrust's or cuRAND's types here. Use plain pointers.")
-            if not host_code.can_blank():
+            if not syntax.is_available():
                 notes.append("Host code was left in, because tree-sitter-cuda is not installed.")
             raise SourceError("\n".join([str(error), *notes])) from None
 
     def _versions_to_try(self, kernels: tuple[str, ...]) -> list[dict[str, str]]:
-        """The files as NVRTC gets them. The last version has only `kernels`.
+        """Return the versions of the files to pass to NVRTC, in order. The last version has only `kernels`.
 
         Where the headers are slow, a version with every kernel comes first. It is the same whichever kernel is asked
         for, so NVRTC runs once for them all.
         """
         alone, used = self._prepare(kernels)
-        self._check_nothing_is_lost(alone, used)
+        self._check_meaning_is_kept(alone, used)
         is_instance = any("<" in name for name in kernels)  # each instance of a template is a compilation of its own
         if is_instance or not nvrtc.includes_libcuxx(alone.values()):
             return [alone]
@@ -155,20 +157,21 @@ class DeviceCode:
         return [together, alone] if is_small and has_few_arrays else [alone]
 
     def _prepare(self, kernels: Sequence[str]) -> tuple[dict[str, str], UsedCode]:
-        """The files with the prelude, and without the code that `kernels` do not need."""
+        """Return the files with the prelude added and the code that `kernels` do not need blanked, and what is left."""
         outside = " ".join([*kernels, *self.defines.values()])
         files = self._files
-        if host_code.can_blank():
-            files = host_code.blank_host_code(files, self.live, host_code.words_in(outside))
+        if syntax.is_available():
+            files = host_code.blank_host_code(files, self.live, words_in(outside))
         used = UsedCode(self._as_one_text(files, nvrtc.FILE_NAME, set()), self.defines, " ".join(kernels))
         everything = without_comments("\n".join([*files.values(), outside]))
         own = {name for text in files.values() for name in _own_names(live_text(text, self.defines))}
         # With -D, a macro such as T would reach into NVRTC's own headers, so the user's come after them.
-        macros = [f"#undef {n}\n#define {n} {value}\n" for n, value in self.defines.items() if n not in self._settings]
+        names = [name for name in self.defines if name not in self._header_options]
+        macros = [f"#undef {name}\n#define {name} {self.defines[name]}\n" for name in names]
         return {**files, _PRELUDE: "".join([_prelude(everything, without_comments(used.text), own), *macros])}, used
 
     def _as_one_text(self, files: Mapping[str, str], file: str, entered: set[str]) -> str:
-        """A file with each local header in place of its first `#include`, and the missing ones included again."""
+        """Return a file with each local header in place of its first `#include`. Missing headers get theirs back."""
         entered.add(file)
         lines = without_comments(files[file], strings=False).split("\n")
         written = files[file].split("\n")
@@ -181,8 +184,8 @@ class DeviceCode:
                 written[number] = f"{header}\n{written[number][include.end() :]}"
         return "\n".join(written)
 
-    def _check_nothing_is_lost(self, files: Mapping[str, str], used: UsedCode) -> None:
-        """Refuse device code that would compile, but not to what its author's compiler makes of it."""
+    def _check_meaning_is_kept(self, files: Mapping[str, str], used: UsedCode) -> None:
+        """Raise SourceError if the device code would compile, but might mean something other than was intended."""
         for default in used.defaults_after_missing_headers():
             if default.macro in _standard_definitions():
                 continue
@@ -204,6 +207,7 @@ class DeviceCode:
                 )
 
     def _with_headers_resolved(self, file: str, as_read: str, prefix: str, beside: Path | None) -> str:
+        """Return a file's text with its local headers read, and the `#include` of any unusable header blanked."""
         text = readable(as_read)
         if text != as_read:
             self._not_utf8.append(file)
@@ -213,7 +217,7 @@ class DeviceCode:
             name = include[2].strip().replace("\\", "/")
             if "#" not in code[include.start() : include.end()] or _DEVICE_HEADERS.fullmatch(name):
                 return include[0]
-            # `<random>` is not a program of that name beside the source.
+            # `<random>` must not match an executable of that name beside the source.
             if ("." in name or include[1] == '"') and (found := self._find(name, prefix, beside)):
                 return f'#include "{self._header(*found)}"'
             if include[1] == '"' and not _TOOLKIT_HEADERS.fullmatch(name):
@@ -223,7 +227,7 @@ class DeviceCode:
         return _INCLUDE.sub(resolve, text)
 
     def _find(self, name: str, prefix: str, beside: Path | None) -> tuple[str, Path | None] | None:
-        """The header's key among `headers`, and its file unless it was saved."""
+        """Return a header's key in `headers` and its path, which is None for a saved header. Return None if missing."""
         relative = posixpath.normpath(posixpath.join(prefix, name))
         plain = posixpath.normpath(name)
         for key, folder in ((relative, beside), *((plain, folder) for folder in self._folders)):
@@ -232,6 +236,7 @@ class DeviceCode:
         return next(((key, None) for key in (relative, plain) if key in self._saved_headers), None)
 
     def _header(self, key: str, path: Path | None) -> str:
+        """Read a header if it is new, and return the name under which NVRTC gets it."""
         identity = path or key
         if identity not in self._names:
             if len(self._names) == _MAX_HEADERS:
@@ -239,7 +244,7 @@ class DeviceCode:
             base = posixpath.basename(key)
             name = self._names[identity] = f"{len(self._names)}_{base}" if base in self._files else base
             text = self.headers[key] = read_source(path) if path else self._saved_headers[key]
-            self._files[name] = ""  # holds its name and its place while the headers that it includes are read
+            self._files[name] = ""  # reserves its name and its place while the headers that it includes are read
             self._files[name] = self._with_headers_resolved(name, text, posixpath.dirname(key), path and path.parent)
         return self._names[identity]
 
@@ -253,7 +258,7 @@ def _compile_files(files: Mapping[str, str], arch: str, flags: Sequence[str], ke
 
 
 def _own_names(text: str) -> Iterator[str]:
-    """The types and constants that `text` defines."""
+    """Yield the names of the types and constants that `text` defines."""
     for statement in without_directives(without_comments(text)).split(";"):
         declared, equals, _ = statement.partition("=")
         words = re.findall(r"\w+", declared)
@@ -263,17 +268,17 @@ def _own_names(text: str) -> Iterator[str]:
 
 @cache
 def _standard_definitions() -> dict[str, str]:
-    """The lines of prelude.h, by the name that each defines."""
+    """Return the lines of prelude.h, by the name that each defines."""
     lines = Path(__file__).with_name("prelude.h").read_text(encoding="utf-8").splitlines()[1:]
     return {line.split()[1] if line.startswith("#") else line.split()[-1].rstrip(";"): line for line in lines}
 
 
 def _prelude(code: str, used_code: str, own: set[str]) -> str:
-    """The definitions that `code` uses and does not make itself.
+    """Return the includes and standard definitions that `code` uses. It defines the `own` names itself.
 
-    The standard library is slow to read, so only `used_code` can ask for it, and a host macro with `std::cerr` cannot.
+    The standard library is slow to compile, so it is included only for `used_code`, and not for a host macro.
     """
-    words = host_code.words_in(code)
+    words = words_in(code)
     lines = [f"#include <{header}>" for header, use in _IMPLIED_HEADERS.items() if re.search(use, code)]
     if re.search(r"\bnumeric_limits\b|(?<!cuda::)\bstd\s*+::", _STD_INTEGER.sub("", used_code)):
         lines += [f"#include <cuda/std/{header}>" for header in _STD_HEADERS]

@@ -22,6 +22,8 @@ _WITHOUT_LIBCUXX = "-D_CG_LIMIT_INCLUDED_DEPENDENCIES"
 
 @dataclass(frozen=True)
 class Compiled:
+    """The output of one run of NVRTC."""
+
     ptx: str
     cubin: bytes  # empty for a virtual architecture
     log: str
@@ -31,7 +33,7 @@ class Compiled:
 
 @functools.cache
 def _library() -> Any:
-    """NVRTC's bindings, or None where they or the library are missing."""
+    """Return NVRTC's bindings, or None where they or the library are missing."""
     try:
         from cuda.bindings import nvrtc
 
@@ -71,13 +73,13 @@ def include_directories() -> tuple[str, ...]:
 
 
 def report_options() -> list[str]:
-    """The options that put ptxas's report in the log. A result from the driver's cache would have none."""
+    """Return the options that put ptxas's report in the log. A result from the driver's cache would have none."""
     has_cache = is_available() and version() >= (12, 9)
-    return ["--ptxas-options=-v", *["--no-cache"] * has_cache]
+    return ["--ptxas-options=-v", "--no-cache"] if has_cache else ["--ptxas-options=-v"]
 
 
 def includes_libcuxx(texts: Iterable[str]) -> bool:
-    """Whether they include libcu++, or CUB, which is built on it. No other header is as slow to compile."""
+    """Return whether any of `texts` includes libcu++, or CUB, which is built on it. No other header is as slow."""
     return any(map(_LIBCUXX_HEADER.search, texts))
 
 
@@ -100,10 +102,10 @@ def compile_cuda(
 def _with_symbols(
     source: str, arch: str, options: tuple[str, ...], names: tuple[str, ...], headers: tuple[tuple[str, str], ...]
 ) -> Compiled:
-    """Compile, and look `names` up in the PTX.
+    """Compile `source`, and find the symbol of each of `names` by searching the PTX.
 
-    So one run serves every kernel of a source, and a kernel may overload a math function. NVRTC itself is asked only
-    where a name does not pick out one kernel there.
+    That way one run serves every kernel of a source, and a kernel may overload a math function. NVRTC is asked for the
+    symbols, in a second run, only if a name does not match exactly one kernel.
     """
     # NVRTC crashes the process when asked for an instance of a template whose signature has an error, but reports the
     # error if the source uses that instance.
@@ -124,7 +126,7 @@ def _succeeded(compiled: Compiled) -> Compiled:
 
 
 def _is_symbol_of(symbol: str, name: str) -> bool:
-    """Whether a PTX symbol is that of a function called `name`: `_ZN2nn4reluEPf` is nn::relu."""
+    """Return whether a PTX symbol is that of a function called `name`: `_ZN2nn4reluEPf` is nn::relu."""
     wanted = [part.strip() for part in name.partition("<")[0].split("::")]
     if not symbol.startswith("_Z"):  # extern "C" leaves out the namespaces
         return symbol == wanted[-1]
@@ -149,7 +151,8 @@ def _compile(
             f"NVRTC {version()[0]} cannot compile for compute capability {capability / 10}, which needs {needs}. "
             "Or choose another device."
         )
-    header_names, header_texts = ([header[side].encode() for header in headers] for side in (0, 1))
+    header_names = [name.encode() for name, _ in headers]
+    header_texts = [text.encode() for _, text in headers]
     program = _value(
         nvrtc.nvrtcCreateProgram(source.encode(), FILE_NAME.encode(), len(headers), header_texts, header_names)
     )
@@ -168,13 +171,14 @@ def _compile(
 
 
 def _readable(log: str) -> str:
-    """The first errors, each with the source line that NVRTC quotes, and no warnings."""
+    """Return the first errors in `log`, each with the source line that NVRTC quotes, and no warnings."""
     messages = re.split(r"\n\s*\n(?=\S)", log.strip())
     errors = [message for message in messages if re.search(r"\berror\b.*:", message.partition("\n")[0])] or messages
     return re.sub(rf"^{FILE_NAME}\((\d+)\)", r"line \1", "\n".join(errors[:_ERRORS_SHOWN]), flags=re.M)
 
 
 def _value(result: tuple[Any, ...]) -> Any:
+    """Return the value in a binding's (status, value) result. Raise SourceError if the status is an error."""
     if result[0]:
         raise SourceError(f"NVRTC failed: {result[0].name}.")
     return result[-1]

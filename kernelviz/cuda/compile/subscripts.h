@@ -1,10 +1,10 @@
-// What marks a subscript in the unoptimised build. The simulator checks the index at each call of kernelviz_index.
+// These mark subscripts in the unoptimised build. The simulator checks the index at each call of kernelviz_index.
 // The user's macros come before this, so every name here has a prefix.
 
 template <class kv_Type> struct kernelviz_is_array { enum { kv_value = false }; };
 template <class kv_Type, size_t kv_N> struct kernelviz_is_array<kv_Type (&)[kv_N]> { enum { kv_value = true }; };
 
-// The extent that an index into an array is held to, or 0 for none. A last subscript that gives a row makes a pointer.
+// The extent to check an index against, or 0 for none. A last subscript that yields a row only makes a pointer.
 template <class kv_Array, class kv_Element, int kv_Least> struct kernelviz_extent { enum { kv_value = 0 }; };
 template <class kv_Type, size_t kv_N, class kv_Element, int kv_Least>
 struct kernelviz_extent<kv_Type (&)[kv_N], kv_Element, kv_Least> {

@@ -1,4 +1,4 @@
-"""Mark the subscripts of declared arrays, so that the simulator can hold each index to its axis.
+"""Mark the subscripts of declared arrays, so that the simulator can check each index against its axis.
 
 PTX has only addresses: `s[0][i]` and `(&s[0][0])[i]` compile alike. So the unoptimised build is made from a copy of
 the source in which `s[i][j]` reads `s[i][kernelviz_index<...>(j)]`, and the compiler fills in the extent.
@@ -10,55 +10,67 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kernelviz.cuda.compile import nvrtc
-from kernelviz.cuda.read import host_code
-from kernelviz.cuda.read.scanner import blanked, line_at, macro_definitions, without_comments, without_directives
+from kernelviz.cuda.read import syntax
+from kernelviz.cuda.read.scanner import (
+    DEFINITION,
+    blanked,
+    closure,
+    line_at,
+    macro_definitions,
+    macros_by_word,
+    replace_spans,
+    without_attributes,
+    without_comments,
+    without_directives,
+)
+from kernelviz.cuda.read.syntax import ATTRIBUTES, DEVICE_WORDS, QUALIFIERS, Node
 from kernelviz.errors import SourceError
 
 HEADER = "kernelviz_subscripts.h"
 
-_DEFINITION = re.compile(r"^[ \t]*+#[ \t]*+define[ \t]++\w++(?:\([^)\n]*+\))?((?:\\\n|[^\n])*+)", re.M)
-_NOT_FOR_THE_PARSER = re.compile(
-    r"\b__(?:align|launch_bounds|cluster_dims|maxnreg)__\s*+\((?:[^()]|\([^()]*+\))*+\)|\\(?=\n)|"
-    r"\b__(?:restrict|inline|noinline|forceinline|grid_constant|global|device|host|shared|constant|managed)__\b"
-)
+_HIDDEN_FROM_PARSER = re.compile(rf"\\(?=\n)|\b(?:__host__|{'|'.join(DEVICE_WORDS | QUALIFIERS)})\b")
+# A macro that quotes its argument would show the mark, and one that takes its address only makes a pointer.
+_QUOTES_OR_TAKES_ADDRESS = re.compile(r"#|(?:^|[^\w\s\]&])\s*+&(?!&)|&\s*+[>)]")
 _ENDS_IN_A_CAST = re.compile(rb"\*[\s)]*+$|\([\w:\s]++\)$")
 _ARRAY_NAMES = ("identifier", "qualified_identifier", "field_expression")
-_NO_CODE = ("sizeof_expression", "alignof_expression", "decltype", "static_assert_declaration")
+_UNEVALUATED = ("sizeof_expression", "alignof_expression", "decltype", "static_assert_declaration")
 _MAX_MARKED_LENGTH = 2000  # of one subscripted expression, which each of its marks quotes twice
 
 
 class _Mark(NamedTuple):
+    """A call of `kernelviz_index` to be put around one index."""
+
     start: int  # of the index
     end: int
     opening: str  # what goes before it
 
 
 def header() -> tuple[str, str]:
-    """The name and the text of the header that marked code needs."""
+    """Return the name and the text of the header that marked code needs."""
     return HEADER, Path(__file__).with_name("subscripts.h").read_text(encoding="utf-8")
 
 
 def compile_marked(files: Mapping[str, str], compile: Callable[[Mapping[str, str]], nvrtc.Compiled]) -> nvrtc.Compiled:
     """Compile `files`, a source and its headers, with their subscripts marked. No line moves.
 
-    Where a mark does not compile, as one round a lambda does not, that line goes without.
+    A line on which a mark does not compile, as around a lambda, is left unmarked.
     """
-    if not host_code.can_blank():
+    if not syntax.is_available():
         return compile(files)
-    reader = _Reader(files)
-    marks = {name: reader.in_code(text) for name, text in files.items()}
-    in_macros = {name: reader.in_macros(text) for name, text in files.items()}
+    finder = _SubscriptFinder(files)
+    marks = {name: finder.in_code(text) for name, text in files.items()}
+    in_macros = {name: finder.in_macros(text) for name, text in files.items()}
     if not any((*marks.values(), *in_macros.values())):
         return compile(files)
     try:
         return _compile_with(files, {name: marks[name] + in_macros[name] for name in files}, compile)
     except SourceError as error:
-        named = {int(line) for line in re.findall(r"(?:\bline |\()(\d+)\b", str(error))}
-    plain = compile(files)  # an error that is the source's own is raised from here
-    fewer = {name: [m for m in marks[name] if line_at(files[name], m.start) not in named] for name in files}
+        failed = {int(line) for line in re.findall(r"(?:\bline |\()(\d+)\b", str(error))}
+    plain = compile(files)  # raises any error in the source itself
+    fewer = {name: [m for m in marks[name] if line_at(files[name], m.start) not in failed] for name in files}
     with suppress(SourceError):
         return _compile_with(files, fewer, compile)
     return plain
@@ -73,31 +85,20 @@ def _compile_with(
 
 
 def _with_marks(text: str, marks: list[_Mark]) -> str:
-    insertions = sorted([(mark.start, mark.opening) for mark in marks] + [(mark.end, ")))") for mark in marks])
-    pieces = []
-    position = 0
-    for offset, inserted in insertions:
-        pieces += [text[position:offset], inserted]
-        position = offset
-    return "".join([*pieces, text[position:]])
+    openings = [(mark.start, mark.start, mark.opening) for mark in marks]
+    return replace_spans(text, openings + [(mark.end, mark.end, ")))") for mark in marks])
 
 
-class _Reader:
-    """Finds the subscripts that read or write an element. One whose address is taken only makes a pointer."""
+class _SubscriptFinder:
+    """A finder of the subscripts that read or write an element. One whose address is taken only makes a pointer."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
-        import tree_sitter
-        import tree_sitter_cuda
-
-        self._parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
         definitions = [definition for text in files.values() for definition in macro_definitions(text)]
-        # A macro that quotes its argument would show our mark, and one that takes its address makes a pointer.
-        takes_no_value = r"#|(?:^|[^\w\s\]&])\s*+&(?!&)|&\s*+[>)]"
-        self._opaque = {"assert", *(name for name, rest in definitions if _has_match(takes_no_value, rest))}
-        while more := {name for name, rest in definitions if host_code.words_in(rest) & self._opaque} - self._opaque:
-            self._opaque |= more
-        # Arrays that are a part of something larger, so that leaving them need not leave that.
-        self._parts: set[str] = set()
+        bodies = [(name, rest.partition(")")[2]) for name, rest in definitions if rest.startswith("(")]
+        opaque = [name for name, body in bodies if _QUOTES_OR_TAKES_ADDRESS.search(body)]
+        self._opaque_macros = closure(["assert", *opaque], macros_by_word(definitions))  # their arguments get no marks
+        # Member arrays and references: an index can leave one of these and still be inside the enclosing object.
+        self._subobjects: set[str] = set()
 
     def in_code(self, text: str) -> list[_Mark]:
         return self._marks(without_directives(without_comments(text, strings=False)), 0) if "[" in text else []
@@ -105,56 +106,49 @@ class _Reader:
     def in_macros(self, text: str) -> list[_Mark]:
         marks = []
         head = "void f() {"
-        for found in _DEFINITION.finditer(without_comments(text, strings=False)):
-            if "[" in found[1] and "#" not in found[1]:
-                marks += self._marks(f"{head}{found[1]};}}", found.start(1) - len(head))
+        for found in DEFINITION.finditer(without_comments(text, strings=False)):
+            if "[" in found["body"] and "#" not in found["body"]:
+                marks += self._marks(f"{head}{found['body']};}}", found.start("body") - len(head))
         return marks
 
     def _marks(self, code: str, origin: int) -> list[_Mark]:
-        code = _NOT_FOR_THE_PARSER.sub(lambda found: blanked(found[0]), code)
-        nodes = list(_code_nodes(self._parser.parse(re.sub(r"[^\0-\x7f]", "_", code).encode()).root_node))
-        self._parts.update(name for node in nodes if (name := _declared_part(node)))
+        code = _HIDDEN_FROM_PARSER.sub(lambda found: blanked(found[0]), without_attributes(code, ATTRIBUTES))
+        nodes = list(syntax.descend(syntax.parse(code), _evaluated_children))
+        self._subobjects.update(name for node in nodes if (name := _declared_subobject(node)))
         return [
             mark._replace(start=mark.start + origin, end=mark.end + origin)
             for node in nodes
             if node.type == "subscript_expression" and not _is_subscripted(node) and self._is_accessed(node)
-            for mark in _marks_of(node, code, self._parts)
+            for mark in _marks_of(node, code, self._subobjects)
         ]
 
-    def _is_accessed(self, element: Any) -> bool:
+    def _is_accessed(self, element: Node) -> bool:
+        """Return whether `element` is read or written, outside an `assert`."""
         node = element
         while _is_subscripted(node) or node.parent.type in ("parenthesized_expression", "field_expression"):
             node = node.parent
         if node.parent.type == "pointer_expression" and node.parent.children[0].type == "&":
-            return _called_with(node.parent).startswith("atomic")
+            return _callee_of(node.parent).startswith("atomic")
         if node.parent.type == "binary_expression" and node.prev_sibling and node.prev_sibling.type == "&":
             # With no macros or types known, `(T*)&s[i][j]` and `(uintptr_t)&s[i][j]` can parse as an `and`.
             return not _ENDS_IN_A_CAST.search(node.parent.children[0].text)
         if node.parent.type == "cast_expression" and b"&" in node.parent.child_by_field_name("type").text:
             return False
-        callee = _called_with(node)
-        if callee in self._opaque or re.fullmatch(r"\w+_cast\s*<.*&\s*>", callee, re.S):
+        callee = _callee_of(node)
+        if callee in self._opaque_macros or re.fullmatch(r"\w+_cast\s*<.*&\s*>", callee, re.S):
             return False
         while node := node.parent:
-            if _called_with(node) == "assert":
+            if _callee_of(node) == "assert":
                 return False
         return True
 
 
-def _has_match(pattern: str, definition: str) -> bool:
-    """Whether the body of a macro with parameters has `pattern`."""
-    return definition.startswith("(") and bool(re.search(pattern, definition.partition(")")[2]))
+def _evaluated_children(node: Node) -> list[Node]:
+    return [child for child in node.named_children if child.type not in _UNEVALUATED]
 
 
-def _code_nodes(root: Any) -> Iterator[Any]:
-    pending = [root]
-    while pending:
-        yield (node := pending.pop())
-        pending += [child for child in node.named_children if child.type not in _NO_CODE]
-
-
-def _declared_part(node: Any) -> str | None:
-    """The name that `node` declares, if it is a struct's member array or a reference."""
+def _declared_subobject(node: Node) -> str | None:
+    """Return the name that `node` declares, if it is a struct's member array or a reference."""
     if node.type == "array_declarator":
         name = node.child_by_field_name("declarator")
         return name.text.decode() if name and name.type == "field_identifier" else None
@@ -163,36 +157,36 @@ def _declared_part(node: Any) -> str | None:
     return None
 
 
-def _is_subscripted(node: Any) -> bool:
+def _is_subscripted(node: Node) -> bool:
     while node.parent.type == "parenthesized_expression":
         node = node.parent
     return bool(node.parent.type == "subscript_expression" and node.parent.child_by_field_name("argument") == node)
 
 
-def _called_with(node: Any) -> str:
-    """The function or macro of which `node` is an argument, or an empty string."""
+def _callee_of(node: Node) -> str:
+    """Return the name of the function or macro of which `node` is an argument, or an empty string."""
     call = node.parent and node.parent.type == "argument_list" and node.parent.parent
     return call.child_by_field_name("function").text.decode() if call and call.type == "call_expression" else ""
 
 
-def _without_brackets(node: Any) -> Any:
+def _without_brackets(node: Node) -> Node:
     while node.type == "parenthesized_expression" and node.named_children:
         node = node.named_children[0]
     return node
 
 
-def _marks_of(element: Any, code: str, parts: Collection[str]) -> Iterator[_Mark]:
-    """The marks for the indices of `a[i][j]...`. The first index of a whole array needs none: its bounds are those."""
+def _marks_of(element: Node, code: str, subobjects: Collection[str]) -> Iterator[_Mark]:
+    """Yield the marks for `a[i][j]...`. A whole array's first index needs none, since its address is checked."""
     chain = [element]
     while (array := _without_brackets(chain[0].child_by_field_name("argument"))).type == "subscript_expression":
         chain.insert(0, array)
     if array.type not in _ARRAY_NAMES or element.has_error or len(element.text) > _MAX_MARKED_LENGTH:
         return
 
-    def type_of(node: Any) -> str:
+    def type_of(node: Node) -> str:
         return f"decltype(({' '.join(code[node.start_byte : node.end_byte].split())}))"
 
-    is_inside = array.type == "field_expression" or array.text.decode() in parts
+    is_inside = array.type == "field_expression" or array.text.decode() in subobjects
     for axis, subscript in enumerate(chain):
         brackets = subscript.child_by_field_name("indices")
         is_one_index = len(brackets.named_children) == 1 and brackets.named_children[0].type != "initializer_list"

@@ -1,1 +1,3 @@
-from kernelviz.cuda.print.context import Names  # noqa: F401
+from kernelviz.cuda.print.context import Names
+
+__all__ = ["Names"]

@@ -1,4 +1,4 @@
-"""Work out a C integer expression such as `(n + 255) / 256`. Nothing in it is ever executed."""
+"""Evaluate a C integer expression such as `(n + 255) / 256`. Nothing in it is ever executed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
 
 _MAX_LENGTH = 400  # also keeps the tree shallow enough to walk by recursion
 _MAX_MACRO_DEPTH = 16
@@ -39,32 +38,48 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {"min": min, "max": max}
 
 
 def expand_macros(text: str, macros: Mapping[str, str]) -> str:
+    """Return `text` with each macro replaced by its body, in brackets unless that is one word."""
+
     def value(word: re.Match[str]) -> str:
         body = macros.get(word[0], word[0])[: _MAX_LENGTH + 1]
         return body if re.fullmatch(r"\w+", body) else f"({body})"
 
     for _ in range(_MAX_MACRO_DEPTH):
-        if len(text) > _MAX_LENGTH or text == (text := re.sub(r"\b[A-Za-z_]\w*", value, text)):
+        expanded = re.sub(r"\b[A-Za-z_]\w*", value, text) if len(text) <= _MAX_LENGTH else text
+        if expanded == text:
             break
+        text = expanded
     return text
 
 
 def names_in(text: str) -> list[str]:
-    """The identifiers that `text` needs."""
-    names: list[str] = []
-    _evaluate(_parse(text), lambda name: names.append(name) or 1, is_trial=True)  # type: ignore[func-returns-value]
-    return list(dict.fromkeys(names))
+    """Return the variables in `text`, in order of first use. Raise NotArithmetic if it is not integer arithmetic."""
+
+    def names(node: ast.expr) -> list[str]:
+        if isinstance(node, ast.Name):
+            return [node.id.removeprefix("c_")]
+        return [name for operand in _operation(node)[1] for name in names(operand)]
+
+    return list(dict.fromkeys(names(_parse(text))))
 
 
 def evaluate(text: str, values: Mapping[str, int]) -> int:
-    """Raises ZeroDivisionError or NotArithmetic if it has no value."""
-    return _evaluate(_parse(text), values.__getitem__, is_trial=False)
+    """Return the value of `text` by C's rules. Raise ZeroDivisionError or NotArithmetic if it has none."""
+
+    def value(node: ast.expr) -> int:
+        if isinstance(node, ast.Name):
+            return values[node.id.removeprefix("c_")]
+        function, operands = _operation(node)
+        return function(*map(value, operands))
+
+    return value(_parse(text))
 
 
 def _parse(text: str) -> ast.expr:
     if len(text) > _MAX_LENGTH or text.count("(") > 100:
         raise NotArithmetic(text)
-    plain = re.sub(r"\b(0[xX][\da-fA-F]+|\d+)[uUlL]*\b", r"\1", re.sub(r"(?<=\d)'(?=\d)", "", _CAST.sub(" ", text)))
+    plain = re.sub(r"(?<=\d)'(?=\d)", "", _CAST.sub(" ", text))  # no casts or digit separators
+    plain = re.sub(r"\b(0[xX][\da-fA-F]+|\d+)[uUlL]*\b", r"\1", plain)  # no suffixes
     # The prefix keeps a C name such as `in` from being a Python keyword.
     prefixed = re.sub(r"\b(?=[A-Za-z_])", "c_", plain, flags=re.ASCII)
     try:
@@ -73,21 +88,15 @@ def _parse(text: str) -> ast.expr:
         raise NotArithmetic(text) from None
 
 
-def _evaluate(node: ast.expr, value_of: Callable[[str], int], is_trial: bool) -> int:
+def _operation(node: ast.expr) -> tuple[Callable[..., int], list[ast.expr]]:
+    """Return the function that `node` applies, and its operands."""
     match node:
         case ast.Constant(value=int(number)):
-            return number
-        case ast.Name(id=name):
-            return value_of(name.removeprefix("c_"))
+            return lambda: number, []
         case ast.BinOp(left, operation, right) if type(operation) in _OPERATORS:
-            function = _OPERATORS[type(operation)]
-            operands = [left, right]
+            return _OPERATORS[type(operation)], [left, right]
         case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-            function = _OPERATORS[type(sign)]
-            operands = [operand]
-        case ast.Call(ast.Name(id=name), [_, _] as operands, []) if name.removeprefix("c_") in _FUNCTIONS:
-            function = _FUNCTIONS[name.removeprefix("c_")]
-        case _:
-            raise NotArithmetic("it is not integer arithmetic")
-    values = list(map(partial(_evaluate, value_of=value_of, is_trial=is_trial), operands))
-    return 1 if is_trial else function(*values)
+            return _OPERATORS[type(sign)], [operand]
+        case ast.Call(ast.Name(id=name), [left, right], []) if name.removeprefix("c_") in _FUNCTIONS:
+            return _FUNCTIONS[name.removeprefix("c_")], [left, right]
+    raise NotArithmetic("it is not integer arithmetic")

@@ -12,6 +12,7 @@ from typing import Any
 
 from kernelviz.cuda.launch import Launch, extent_comment
 from kernelviz.cuda.read import c_arithmetic
+from kernelviz.cuda.read.preprocessor import live_text
 from kernelviz.cuda.read.scanner import (
     KernelText,
     clean_source,
@@ -19,7 +20,6 @@ from kernelviz.cuda.read.scanner import (
     find_kernels,
     integer_macros,
     line_at,
-    live_text,
     without_comments,
 )
 from kernelviz.cuda.read.source_needs import syncs_grid
@@ -35,13 +35,15 @@ _LABELLED_LINE = re.compile(
     re.I | re.M,
 )
 _DIMENSION = re.compile(r"(block|grid)(?:dim|size)?\.([xyz])")
-_LEAST_LIKENESS = 0.8  # "thread index" is 0.7 like "thread extent"
+_MIN_SIMILARITY = 0.8  # of a label to "thread extent"; "thread index" scores 0.7
 _SIGNATURE = re.compile(r"//++\s*+(?:GLOBALS\s*+:|LOCAL\s*+:\s*+(\w++)\s*+--)(.*?)->(.*)", re.I)
 _TENSOR = re.compile(r"\s*+([^\s:,]++)\s*+:\s*+(\w++)\s*+\[((?:\s*+\d{1,18}+\s*+(?:,|(?=\])))*+)\s*+\]\s*+,?")
 
 
 @dataclass(frozen=True)
 class DeclaredTensor:
+    """An array as an Antares comment lists it: `x:float32[8, 4]`."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -49,13 +51,15 @@ class DeclaredTensor:
 
 @dataclass(frozen=True)
 class Signature:
+    """The arrays on the two sides of `->` in an Antares comment."""
+
     inputs: tuple[DeclaredTensor, ...]
     outputs: tuple[DeclaredTensor, ...]
 
 
 @dataclass(frozen=True)
-class _Intended:
-    """A comment that is meant to give an extent, however it is spelt and wherever it stands."""
+class _LikelyExtent:
+    """A comment that seems meant to declare an extent, even if it is misspelt or misplaced."""
 
     offset: int
     text: str
@@ -65,9 +69,29 @@ class _Intended:
 
 
 def read_extents(text: str) -> list[Launch]:
-    """A launch for each kernel in `text` that has extent comments, in file order. It needs no NVRTC.
+    """Return the launch that the `// [thread_extent]` comments of each kernel in CUDA source describe.
 
-    An extent that depends on the kernel's parameters stays a string of C.
+    Nothing is compiled, so this needs neither NVRTC nor a GPU. An axis without a comment has extent 1, and an extent
+    that depends on the kernel's parameters stays a string of C.
+
+    Args:
+        text: The CUDA source.
+
+    Returns:
+        A `Launch` for each kernel that has such comments, in file order.
+
+    Raises:
+        SourceError: A comment is malformed, is outside every kernel, or contradicts another.
+        LaunchError: The extents break the kernel's `__launch_bounds__` or `__cluster_dims__`.
+
+    Example:
+        >>> (launch,) = kv.read_extents('''
+        ... __global__ void fill(float* y, int n) {
+        ...   // [thread_extent] blockIdx.x = (n + 255) / 256
+        ...   // [thread_extent] threadIdx.x = 256
+        ... }''')
+        >>> launch.grid, launch.block
+        (('(n + 255) / 256', 1, 1), (256, 1, 1))
     """
     source = live_text(clean_source(text), {})
     macros = integer_macros(source)
@@ -76,14 +100,15 @@ def read_extents(text: str) -> list[Launch]:
         comments = ExtentComments(source, kernel, macros)
         comments.check_none_is_lost(AXES)
         if comments.give_a_launch:
-            grid, block = comments.extents(BLOCK_AXES), comments.extents(THREAD_AXES)
+            grid = comments.extents(BLOCK_AXES)
+            block = comments.extents(THREAD_AXES)
             launches.append(Launch(kernel.name, grid, block, 0, kernel.parameters).declaring(comments.attributes))
             launches[-1].check_attributes()
     return launches
 
 
 class ExtentComments:
-    """The comments in one kernel's body, and the attributes before it."""
+    """The extent comments in one kernel's body, and the launch attributes in its declaration."""
 
     def __init__(self, source: str, kernel: KernelText, macros: Mapping[str, str]) -> None:
         self._source = source
@@ -103,25 +128,25 @@ class ExtentComments:
 
     @property
     def attributes(self) -> LaunchAttributes:
-        """As far as the text shows them: only the compiler knows an argument such as `sizeof(T)`."""
+        """The launch attributes that the text shows. Only the compiler knows an argument such as `sizeof(T)`."""
         dims = list(map(self._number, self._kernel.cluster_dims))
         cluster = as_cluster(dims) if dims and all(dims) else None
         return LaunchAttributes(self._bounds, cluster, syncs_grid(self._source, self._kernel))
 
     @property
     def give_a_launch(self) -> bool:
-        """A kernel with no comments still does if it is bound to one thread, and never asks which block it is."""
+        """Whether the launch is known: from comments, or from `__launch_bounds__(1)` and no use of `blockIdx`."""
         if self._found or self._bounds.threads != 1:
             return bool(self._found)
         return "blockIdx" not in without_comments(self._source[slice(*self._kernel.bodies[0])])
 
     def as_written(self, axes: tuple[str, ...]) -> list[str]:
-        """The distinct comments on these axes, without their spaces."""
+        """Return the distinct comments on these axes, without their spaces."""
         return sorted({"".join(f"{axis}={text}".split()) for axis in axes for _, text in self._found.get(axis, ())})
 
     def check_none_is_lost(self, axes: tuple[str, ...]) -> None:
         """Raise SourceError for a comment that seems meant to give one of these axes, but is misspelt or misplaced."""
-        for comment in (comment for body in self._kernel.bodies for comment in _intended_in(self._source, *body)):
+        for comment in (comment for body in self._kernel.bodies for comment in _likely_extents_in(self._source, *body)):
             if comment.axis in (*axes, None) and not comment.is_well_formed:
                 raise SourceError(
                     f"Line {line_at(self._source, comment.offset)} has {comment.text[:80]!r}, which looks like an "
@@ -129,44 +154,53 @@ class ExtentComments:
                     f"`{extent_comment(comment.axis or 'threadIdx.x', comment.value[:80])}`, or reword this one."
                 )
         for stray in _strays_in(self._source):
-            if stray.axis in (*axes, None) and not self._overrules(stray):
+            if stray.axis in (*axes, None) and not self._is_overridden(stray):
                 raise SourceError(
                     f"Line {line_at(self._source, stray.offset)} has {stray.text[:80]!r} outside every kernel's body, "
                     f"so it does not apply to {self._kernel.name}. Move it inside the braces of its kernel, or pass "
                     "grid= and block=."
                 )
 
-    def _overrules(self, stray: _Intended) -> bool:
-        """Whether the kernel gives that axis itself, and `stray` does not stand right above it to say otherwise."""
+    def _is_overridden(self, stray: _LikelyExtent) -> bool:
+        """Return whether the kernel has its own comment on that axis, and `stray` is not directly above the kernel."""
         start = self._kernel.bodies[0][0]
         is_above = _code_of(self._source).rfind("}", 0, start) < stray.offset < start
         return stray.axis in self._found and not is_above
 
     def extents(self, axes: tuple[str, ...]) -> tuple[Any, Any, Any]:
+        """Return the extent on each of three axes: a number, or a C expression of the kernel's parameters."""
         x, y, z = map(self._extent, axes)
         return x, y, z
 
     def _extent(self, axis: str) -> int | str:
-        first: tuple[int, str, int | str] | None = None
-        for offset, text in self._found.get(axis, ()):
-            if (value := self._value(text)) is None:
+        written = self._found.get(axis)
+        if not written:
+            return 1
+        first_offset, first_text = written[0]
+        first = self._checked_value(axis, first_offset, first_text)
+        for offset, text in written[1:]:
+            if "".join(str(self._checked_value(axis, offset, text)).split()) != "".join(str(first).split()):
                 raise SourceError(
-                    f"Line {line_at(self._source, offset)} gives {axis} = {text[:80]}, which is neither a positive "
-                    "number nor a C expression of the kernel's parameters. "
-                    f"Pass {'grid' if axis in BLOCK_AXES else 'block'}= to from_cuda or load."
+                    f"{self._kernel.name} gives {axis} two extents: {first_text} "
+                    f"on line {line_at(self._source, first_offset)} "
+                    f"and {text} on line {line_at(self._source, offset)}. A launch has only one, so make them equal."
                 )
-            first = first or (offset, text, value)
-            if re.sub(r"\s", "", str(value)) != re.sub(r"\s", "", str(first[2])):
-                raise SourceError(
-                    f"{self._kernel.name} gives {axis} two extents: {first[1]} "
-                    f"on line {line_at(self._source, first[0])} "
-                    f"and {text} on line {line_at(self._source, offset)}. One launch has one; make them equal."
-                )
-        return first[2] if first else 1
+        return first
+
+    def _checked_value(self, axis: str, offset: int, text: str) -> int | str:
+        value = self._value(text)
+        if value is None:
+            raise SourceError(
+                f"Line {line_at(self._source, offset)} gives {axis} = {text[:80]}, which is neither a positive "
+                "number nor a C expression of the kernel's parameters. "
+                f"Pass {'grid' if axis in BLOCK_AXES else 'block'}= to from_cuda or load."
+            )
+        return value
 
     def _without_remark(self, text: str) -> str:
+        """Return the value of an extent comment without a further comment after it."""
         value, *remark = re.split(r"//|/\*", text, maxsplit=1)
-        # In `(n + 255) // 256` the slashes are more likely Python's division than a remark, so it must not pass.
+        # In `(n + 255) // 256` the slashes are probably Python's division, so they are kept and cause an error.
         is_division = remark and not value.strip().isdigit() and self._value(remark[0]) is not None
         has_second_extent = remark and _EXTENT.match(f"//{remark[0]}")
         return text.strip() if is_division or has_second_extent else value.strip().rstrip("; ")
@@ -176,6 +210,7 @@ class ExtentComments:
         return value if isinstance(value, int) else None
 
     def _value(self, text: str) -> int | str | None:
+        """Return `text` as a positive number or as C in the kernel's parameters, or None if it is neither."""
         expanded = c_arithmetic.expand_macros(text, self._macros)
         try:
             if names := c_arithmetic.names_in(expanded):
@@ -189,33 +224,33 @@ class ExtentComments:
 def _advice_on_axis(written: str) -> str:
     if dimension := _DIMENSION.fullmatch("".join(written.lower().split())):
         size, index = ("blockDim", "threadIdx") if dimension[1] == "block" else ("gridDim", "blockIdx")
-        return f"It names the index and not the size, so write {index}.{dimension[2]} for {size}.{dimension[2]}."
+        return f"The comment takes an index, not a size, so write {index}.{dimension[2]} for {size}.{dimension[2]}."
     return suggest(written, AXES, "axes")
 
 
-def _intended_in(source: str, start: int, end: int) -> Iterator[_Intended]:
-    """The lines of comments that have an axis after `[thread_extent]`, or after something much like it."""
+def _likely_extents_in(source: str, start: int, end: int) -> Iterator[_LikelyExtent]:
+    """Yield the lines of comments that have an axis after `[thread_extent]`, or after a similar label."""
     for comment in comments_in(source, start, end):
         for count, line in enumerate(_LABELLED_LINE.finditer(comment[0].removesuffix("*/"))):
             letters = re.sub(r"[^a-z]", "", line["label"].lower())
-            is_alike = difflib.SequenceMatcher(None, letters, "threadextent").ratio() >= _LEAST_LIKENESS
+            is_alike = difflib.SequenceMatcher(None, letters, "threadextent").ratio() >= _MIN_SIMILARITY
             if is_alike or (line["label"].startswith("[") and "extent" in letters):
                 value = "".join(line["value"].partition("//")[0].split())
                 is_well_formed = count == 0 and bool(_EXTENT.match(comment[0]))
                 offset = comment.start() + line.start()
-                yield _Intended(offset, line[0].strip(), axis_called(line["axis"]), value, is_well_formed)
+                yield _LikelyExtent(offset, line[0].strip(), axis_called(line["axis"]), value, is_well_formed)
 
 
 @functools.lru_cache(maxsize=4)
-def _strays_in(source: str) -> list[_Intended]:
-    """The extent comments outside the kernels' bodies, but for those that the next kernel repeats."""
-    strays: list[_Intended] = []
+def _strays_in(source: str) -> list[_LikelyExtent]:
+    """Return the extent comments outside the kernels' bodies, except those that the next kernel repeats."""
+    strays: list[_LikelyExtent] = []
     position = 0
     bodies = sorted(body for kernel in find_kernels(source) for body in kernel.bodies)
     for start, end in [*bodies, (len(source), len(source))]:
-        repeated = {(comment.axis, comment.value) for comment in _intended_in(source, start, end)}
+        repeated = {(comment.axis, comment.value) for comment in _likely_extents_in(source, start, end)}
         strays += [
-            stray for stray in _intended_in(source, position, start) if (stray.axis, stray.value) not in repeated
+            stray for stray in _likely_extents_in(source, position, start) if (stray.axis, stray.value) not in repeated
         ]
         position = end
     return strays
@@ -225,7 +260,7 @@ _code_of = functools.lru_cache(maxsize=4)(without_comments)  # each kernel of a 
 
 
 def read_signatures(source: str) -> tuple[Signature | None, dict[str, Signature]]:
-    """Antares' `GLOBALS` line, and its `LOCAL` line for each kernel."""
+    """Return the signature in Antares' `GLOBALS` comment, and that in each kernel's `LOCAL` comment by name."""
     whole = None
     by_kernel = {}
     for comment in comments_in(source, 0, len(source)):

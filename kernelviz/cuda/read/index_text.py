@@ -1,4 +1,4 @@
-"""What a kernel's text suggests about its indices: `A[row * K + k]` under `row < M` has M rows of K.
+"""Guess array shapes from a kernel's index expressions: `A[row * K + k]` under `row < M` has M rows of K.
 
 Nothing is parsed, so these are hints. They choose among guesses, and never decide a verdict.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from kernelviz.cuda.read.scanner import find_kernels, without_comments
+from kernelviz.cuda.read.scanner import find_closing, find_kernels, without_comments
 
 _NAME = re.compile(r"[A-Za-z_]\w*(?:\.[xyz]\b)?")
 _DEFINITION = re.compile(r"\b(\w+)\s*=(?!=)([^;,]+)")
@@ -17,26 +17,26 @@ _PRODUCT = re.compile(rf"(?<![\w.])(?=({_FACTOR})\*({_FACTOR}))")
 _ROW_MAJOR = re.compile(rf"(?<![\w.])(?=({_FACTOR})\*(\w+)\+([^];]{{1,200}}))")
 _COMPARISON = re.compile(r"(?<![\w.*+-])([\w.*+-]++)\)?(?:<=?|>=)\(?([\w.*+-]+)")
 _SHARED = re.compile(r"__shared__[^;]*;")
-_SPACE_BESIDE_A_SIGN = re.compile(r"(?<!\w) | (?!\w)")
+_SPACE_BESIDE_PUNCTUATION = re.compile(r"(?<!\w) | (?!\w)")
 
-# Generated code can be huge, and its start has hints enough.
-_MOST_CHARACTERS = 20_000
-_MOST_DEFINITIONS = 24  # that are followed from one expression
+# Generated code can be huge, and its start has enough hints.
+_MAX_CHARACTERS = 20_000
+_MAX_DEFINITIONS = 24  # that are followed from one expression
 
 
 class IndexText:
-    """The bodies of the kernels with these names, or the whole source if none of them is found in it."""
+    """The index expressions of the named kernels, or of the whole source if it has none of those kernels."""
 
     def __init__(self, source: str, kernels: Collection[str]) -> None:
         code = without_comments(source)
         wanted = {name.partition("<")[0] for name in kernels}
         bodies = [code[start:end] for k in find_kernels(source) if k.name in wanted for start, end in k.bodies]
-        self._code = _SPACE_BESIDE_A_SIGN.sub("", " ".join(" ".join(bodies or [code]).split()))[:_MOST_CHARACTERS]
+        self._code = _SPACE_BESIDE_PUNCTUATION.sub("", " ".join(" ".join(bodies or [code]).split()))[:_MAX_CHARACTERS]
         self._definitions: dict[str, str] = {}
         for name, value in _DEFINITION.findall(self._code):
             self._definitions.setdefault(name, value)
         self._comparisons: list[tuple[str, str]] = _COMPARISON.findall(self._code)
-        self._behind: dict[str, set[str]] = {}
+        self._dependencies: dict[str, set[str]] = {}
         self._names = set(_NAME.findall(self._code))
 
     def mentions(self, name: str) -> bool:
@@ -44,24 +44,20 @@ class IndexText:
 
     def names_behind(self, expression: str) -> set[str]:
         """Return the names in `expression`, and those in the definitions of its variables."""
-        if expression not in self._behind:
-            self._behind[expression] = {name for text in self._texts_behind(expression) for name in _NAME.findall(text)}
-        return self._behind[expression]
+        if expression not in self._dependencies:
+            self._dependencies[expression] = {
+                name for text in self._with_definitions(expression) for name in _NAME.findall(text)
+            }
+        return self._dependencies[expression]
 
     def subscripts(self, array: str) -> list[str]:
-        found = []
-        for opening in re.finditer(rf"(?<![\w.]){re.escape(array)}\[", self._code):
-            depth = 1
-            for bracket in re.compile(r"[][]").finditer(self._code, opening.end()):
-                depth += 1 if bracket[0] == "[" else -1
-                if not depth:
-                    found.append(self._code[opening.end() : bracket.start()])
-                    break
-        return found
+        """Return the text of each first subscript of `array`."""
+        starts = (found.end() for found in re.finditer(rf"(?<![\w.]){re.escape(array)}\[", self._code))
+        return [self._code[start : end - 1] for start in starts if (end := find_closing(self._code, start - 1))]
 
     def products(self, array: str) -> list[tuple[str, str]]:
-        """Return the two factors of each product behind an index of `array`, in both orders."""
-        texts = [text for subscript in self.subscripts(array) for text in self._texts_behind(subscript)]
+        """Return the two factors of each product that an index of `array` depends on, in both orders."""
+        texts = [text for subscript in self.subscripts(array) for text in self._with_definitions(subscript)]
         return [pair for text in texts for pair in _products(text)]
 
     def bounds_of(self, expression: str) -> set[str]:
@@ -81,14 +77,14 @@ class IndexText:
         return {word for other in others for word in re.findall(r"[\w.]+", other)}
 
     def first_row_width(self, index: str, names: Collection[str]) -> tuple[str, bool] | None:
-        """Return the `width` of the first `row * width + column` that uses `index`, and whether that is as the row."""
+        """Return `width` from the first `row * width + column` that uses `index`, and whether `row` depends on it."""
         for row, width, column in _ROW_MAJOR.findall(self._code):
             if width in names and index in self.names_behind(f"{row}+{column}"):
                 return width, index in self.names_behind(row)
         return None
 
     def names_in_indices(self, array: str | None = None) -> set[str]:
-        """Return the names behind the subscripts of `array`, or of any array."""
+        """Return the names that the subscripts of `array` depend on, or by default those of any array."""
         arrays = [array] if array else set(re.findall(r"(\w+)\[", self._code))
         return {name for one in arrays for index in self.subscripts(one) for name in self.names_behind(index)}
 
@@ -100,12 +96,13 @@ class IndexText:
         """Return the names that anything is compared with."""
         return {name for _, right in self._comparisons for name in self.names_behind(right)}
 
-    def _texts_behind(self, expression: str) -> list[str]:
+    def _with_definitions(self, expression: str) -> list[str]:
+        """Return `expression` and the definitions of the variables that it depends on."""
         texts = [expression]
         seen: set[str] = set()
-        for text in texts:  # it grows as definitions are met
+        for text in texts:  # the list grows as definitions are found
             for name in _NAME.findall(text):
-                if name in self._definitions and name not in seen and len(seen) < _MOST_DEFINITIONS:
+                if name in self._definitions and name not in seen and len(seen) < _MAX_DEFINITIONS:
                     seen.add(name)
                     texts.append(self._definitions[name])
         return texts

@@ -1,4 +1,4 @@
-"""What `save` adds to the source: the `// [kernelviz]` line, a measured time, and PTX for use without NVRTC."""
+"""Read and write what `save` adds: the `// [kernelviz]` record, a measured time, and PTX for use without NVRTC."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _MEASUREMENT = re.compile(r"^[ \t]*+//[ \t]*+(?:Saved Perf[ \t]*+=|\[kernelviz d
 
 
 class Measurement(NamedTuple):
+    """A measured time, to be saved in a comment of the source."""
+
     seconds: float
     device: str
     position: int = 1  # in its sweep
@@ -25,7 +27,7 @@ class Measurement(NamedTuple):
 
 
 def split_record(source: str) -> tuple[str, dict[str, Any]]:
-    """The source without its record, and the record. Lines of code keep their numbers."""
+    """Return the source without its `[kernelviz]` comment, and the record in it. Line numbers do not change."""
     comments = [comment for comment in comments_in(source, 0, len(source)) if _RECORD.match(comment[0])]
     if not comments:
         return source, {}
@@ -33,14 +35,15 @@ def split_record(source: str) -> tuple[str, dict[str, Any]]:
     if len(comments) > 1:
         raise SourceError(f"Lines {lines[0]} and {lines[1]} are both [kernelviz] comments. Delete one.")
     record = _read_json(comments[0][0].partition("]")[2], f"The [kernelviz] comment on line {lines[0]}")
-    before, after = source[: comments[0].start()], source[comments[0].end() :]
+    before = source[: comments[0].start()]
+    after = source[comments[0].end() :]
     if _MEASUREMENT.sub("", after).strip():
         return before + after, record
     return before if source.endswith("\n") else before.removesuffix("\n"), record
 
 
 def with_record(source: str, record: Mapping[str, Any], measured: Measurement | None) -> str:
-    """The file ends with a newline if the source does."""
+    """Return `source` followed by comments with the record and the time. It ends with a newline if `source` does."""
     # Other programs take the first time that they find, so an older one must go.
     lines = [(_MEASUREMENT.sub("", source) if measured else source).removesuffix("\n")]
     lines.append(f"// [kernelviz] {json.dumps({'version': VERSION, **record})}")
@@ -50,11 +53,12 @@ def with_record(source: str, record: Mapping[str, Any], measured: Measurement | 
             f"// Saved Perf = {measured.seconds:.6e} sec / run; "
             f"Step Produced = {measured.position}; Planned Steps = {measured.sweep_length};"
         )
-    return "\n".join(lines) + "\n" * source.endswith("\n")
+    ending = "\n" if source.endswith("\n") else ""
+    return "\n".join(lines) + ending
 
 
 def code_digest(source: str) -> str:
-    """A short hash that comments and spacing do not change."""
+    """Return a short hash of `source` that ignores comments and spacing."""
     return hashlib.sha256("".join(without_comments(source, strings=False).split()).encode()).hexdigest()[:12]
 
 
@@ -69,7 +73,7 @@ def write_ptx(source_path: Path, fingerprint: str, builds: Mapping[str, Any]) ->
 
 
 def _without_paths(ptx: str) -> str:
-    """The file is handed to others, and NVRTC writes the folders of this machine into it."""
+    """Return `ptx` without the local folder names that NVRTC writes into it, since saved files are shared."""
     plain = re.sub(r'(\.file\s+\d+\s+")[^"\n]*[/\\]', r"\1", ptx)
     # The working folder follows `.debug_line`, as bytes. Its length must stay, for the offsets after it.
     folder = re.compile(r"(\.b32 \.debug_line\n)((?:\.b8 [1-9-][^\n]*\n)+)")
@@ -77,7 +81,7 @@ def _without_paths(ptx: str) -> str:
 
 
 def read_ptx(source_path: Path, fingerprint: str) -> dict[str, Any] | None:
-    """The saved builds, or None if there are none for this very source."""
+    """Return the builds saved beside `source_path`, or None if there are none with this fingerprint."""
     path = ptx_path(source_path)
     if not path.is_file():
         return None
@@ -91,7 +95,7 @@ def read_ptx(source_path: Path, fingerprint: str) -> dict[str, Any] | None:
 
 
 def _as_number(text: str) -> int | float:
-    """Tools that rewrite JSON may put 64.0 for 64. A scalar of -0.0 must keep its sign."""
+    """Return a JSON float, as an int if it is like 64.0, which some tools write for 64. -0.0 stays a float."""
     return int(text.removesuffix(".0")) if re.fullmatch(r"\d{1,15}\.0", text) else float(text)
 
 

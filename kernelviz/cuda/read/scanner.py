@@ -1,9 +1,14 @@
-"""Find the kernels in CUDA text without compiling it."""
+"""Scan CUDA text without parsing it: mask comments and strings, match brackets, and find macros and kernels.
+
+To "blank" text is to replace it with spaces, so that every other character keeps its offset, line and column.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from kernelviz.errors import SourceError
@@ -11,34 +16,48 @@ from kernelviz.errors import SourceError
 MAX_SOURCE_LINES = 100_000
 MAX_SOURCE_CHARACTERS = 4_000_000
 
-# Nothing here may backtrack or search twice: an unclosed comment or string runs to its natural end.
+# These patterns must take linear time, so an unclosed comment or string runs to the end of the text or line.
 _COMMENT_OR_STRING = re.compile(
     r"""//(?:\\\n|[^\n])*+|/\*.*?(?:\*/|\Z)|R"(\w{0,16})\(.*?(?:\)\1"|\Z)|"(?:\\.|[^"\\\n])*+"?"""
     r"""|(?<!\d)'(?:\\.|[^'\\\n]){1,4}'""",
     re.S,
 )
 DIRECTIVE = re.compile(r"^[ \t]*+#[ \t]*+(\w*+)((?:\\\n|[^\n])*+)", re.M)
-_DEFINITION = re.compile(r"^[ \t]*+#[ \t]*+define[ \t]++(\w++)((?:\\\n|[^\n])*+)", re.M)
+DEFINITION = re.compile(
+    r"^[ \t]*+#[ \t]*+define[ \t]++(?P<name>\w++)(?P<rest>(?:\([^)\n\\]*+\))?(?P<body>(?:\\\n|[^\n])*+))", re.M
+)
+IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*+")
+_BRACKET_PAIRS = {pair[0]: re.compile(f"[{re.escape(pair)}]") for pair in ("()", "[]", "{}", "<>")}
+_OPENING_PARENTHESIS = re.compile(r"\s*+\(")
+_NUMBER = r"(?P<value>0|[1-9]\d{0,17})"
+_LITERAL_CONSTANTS = (
+    re.compile(rf"^[ \t]*+#[ \t]*+define[ \t]++(?P<name>\w++)[ \t]++\(?{_NUMBER}[uU]?\)?[ \t]*+$", re.M),
+    re.compile(
+        rf"^(?:static )?const(?:expr)? +(?:unsigned int|unsigned|int|size_t) +(?P<name>\w++) *= *{_NUMBER}[uU]? *;",
+        re.M,
+    ),
+)
 _CONSTANT = re.compile(r"\bconst(?:expr)?\s(?:[ \t]*+[\w:]++){1,5}?[ \t]++(\w++)\s*+=([^;=]{1,300}+);")
 _TOKEN = re.compile(r"\bnamespace\s++([\w:]++)\s*+(?=\{)|\w++|[{};]")
 _ATTRIBUTES = ("__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__attribute__", "__declspec", "decltype")
-_PREDEFINED = {"__CUDACC__": "1", "__CUDACC_RTC__": "1", "__CUDA_ARCH__": "?", "__cplusplus": "1"}
-_TOOLKIT_MACRO = re.compile(r"__CUDA|__NV|__cpp|CUDA(RT)?_VERSION")
+_MAX_ARGUMENTS_LENGTH = 2000
 _MAX_NAMESPACE_DEPTH = 64
 
 
 @dataclass(frozen=True)
 class KernelText:
+    """A `__global__` function as it is written in the source."""
+
     name: str  # with its namespaces
     parameters: tuple[str, ...]
     bodies: tuple[tuple[int, int], ...]  # offsets in the text; several where an `#if` may choose between them
-    launch_bounds: tuple[str, ...]  # its arguments
+    launch_bounds: tuple[str, ...]  # the arguments of `__launch_bounds__`
     cluster_dims: tuple[str, ...]
     template_parameters: tuple[str, ...] | None
 
 
 def clean_source(text: object) -> str:
-    """Source as it may have been saved, with plain newlines and no byte-order mark."""
+    """Return `text` with Unix newlines and no byte-order mark. Raise SourceError if it cannot be CUDA source."""
     if not isinstance(text, str):
         raise SourceError(f"CUDA source must be a string, not {type(text).__name__}. For a file, use kv.load(path).")
     if len(text) > MAX_SOURCE_CHARACTERS or text.count("\n") > MAX_SOURCE_LINES:
@@ -46,7 +65,7 @@ def clean_source(text: object) -> str:
             f"The source is past the limits of {MAX_SOURCE_LINES:,} lines and {MAX_SOURCE_CHARACTERS:,} characters."
         )
     if "\0" in text:
-        raise SourceError("The source holds NUL characters, so it is binary or UTF-16. Save it as UTF-8.")
+        raise SourceError("The source contains NUL characters, so it is binary or UTF-16. Save it as UTF-8.")
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\xa0", " ")
 
 
@@ -55,13 +74,32 @@ def readable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
+def line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
 def blanked(text: str) -> str:
-    """Spaces in place of `text`, so that lines and columns stay where they are."""
+    """Return `text` with a space for every character but its newlines."""
     return "\n".join(" " * len(line) for line in text.split("\n"))
 
 
+def replace_spans(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """Return `text` with each (start, end, replacement) applied. A span that starts inside another is ignored."""
+    pieces = []
+    position = 0
+    for start, end, replacement in sorted(edits):
+        if start >= position:
+            pieces += [text[position:start], replacement]
+            position = end
+    return "".join([*pieces, text[position:]])
+
+
+def blank_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    return replace_spans(text, ((start, end, blanked(text[start:end])) for start, end in spans))
+
+
 def without_comments(text: str, *, strings: bool = True) -> str:
-    """`text` with its comments and strings blanked."""
+    """Return `text` with its comments blanked, and also its string literals unless `strings` is false."""
     return _COMMENT_OR_STRING.sub(lambda found: blanked(found[0]) if strings or found[0][0] == "/" else found[0], text)
 
 
@@ -73,17 +111,79 @@ def comments_in(text: str, start: int, end: int) -> list[re.Match[str]]:
     return [found for found in _COMMENT_OR_STRING.finditer(text, start, end) if found[0].startswith("/")]
 
 
-def line_at(text: str, offset: int) -> int:
-    return text.count("\n", 0, offset) + 1
+def words_in(text: str) -> set[str]:
+    """Return the identifiers and keywords in `text`, outside its comments and strings."""
+    return set(IDENTIFIER.findall(without_comments(text)))
+
+
+def find_closing(code: str, opening: int, limit: int = sys.maxsize) -> int | None:
+    """Return the offset after the bracket that closes the one at `opening`, or None if none does before `limit`."""
+    depth = 0
+    for found in _BRACKET_PAIRS[code[opening]].finditer(code, opening, limit):
+        depth += 1 if found[0] == code[opening] else -1
+        if not depth:
+            return found.end()
+    return None
+
+
+def closing(code: str, opening: int) -> int:
+    """Return the offset after the bracket that closes the one at `opening`, or the length of `code` if none does."""
+    return find_closing(code, opening) or len(code)
+
+
+def after_arguments(code: str, position: int) -> int:
+    """Return the offset after the argument list that follows `position`, or `position` if none follows it."""
+    limit = position + _MAX_ARGUMENTS_LENGTH
+    found = _OPENING_PARENTHESIS.match(code, position, limit)
+    end = find_closing(code, found.end() - 1, limit) if found else None
+    return end or position
+
+
+def without_attributes(code: str, names: Iterable[str]) -> str:
+    """Return `code` with each `name(arguments)` blanked, such as `__align__(16)`."""
+    uses = re.finditer(rf"\b(?:{'|'.join(names)})\b", code)
+    return blank_spans(code, ((use.start(), after_arguments(code, use.end())) for use in uses))
+
+
+def split_list(text: str) -> list[str]:
+    """Return the items of `text`, split at the commas that are outside all brackets."""
+    parts = []
+    depth = start = 0
+    for found in re.finditer(r"<<|[(<\[{}\]>),]", text):
+        depth += (found[0] in "(<[{") - (found[0] in ")>]}")
+        if found[0] == "," and depth <= 0:
+            parts.append(text[start : found.start()].strip())
+            start = found.end()
+    return [*parts, text[start:].strip()]
+
+
+def closure(words: Iterable[str], edges: Mapping[str, set[str]]) -> set[str]:
+    """Return `words` and every word that `edges` leads to from them, directly or not."""
+    found = set(words)
+    pending = list(found)
+    while pending:
+        new = edges.get(pending.pop(), set()) - found
+        found |= new
+        pending += new
+    return found
 
 
 def macro_definitions(text: str) -> list[tuple[str, str]]:
-    """Each macro's name and the rest of its line, which starts with "(" if it has parameters."""
-    return _DEFINITION.findall(without_comments(text))
+    """Return each macro's name and the rest of its line, which starts with "(" if the macro has parameters."""
+    return [(found["name"], found["rest"]) for found in DEFINITION.finditer(without_comments(text))]
+
+
+def macros_by_word(definitions: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
+    """Return, for each word in these `macro_definitions`, the names of the macros that use it."""
+    users: dict[str, set[str]] = {}
+    for name, rest in definitions:
+        for word in words_in(rest):
+            users.setdefault(word, set()).add(name)
+    return users
 
 
 def integer_macros(text: str) -> dict[str, str]:
-    """The macros without parameters and the constants that have just one definition."""
+    """Return the text of each constant and parameterless macro that has only one value, by name."""
     pairs = [(name, rest) for name, rest in macro_definitions(text) if rest[:1] in (" ", "\t")]
     values: dict[str, set[str]] = {}
     for name, value in (*pairs, *_CONSTANT.findall(without_comments(text))):
@@ -91,67 +191,26 @@ def integer_macros(text: str) -> dict[str, str]:
     return {name: found.pop() for name, found in values.items() if len(found) == 1}
 
 
-@dataclass
-class _Conditional:
-    is_settled: bool  # no later branch can be taken
-    is_hidden: bool
-    depth: int  # of brackets, at the `#if`
+def integer_constants(source: str) -> dict[str, re.Match[str]]:
+    """Return the match of each `#define TILE 16` and unindented `constexpr int TILE = 16;`, by name, in file order.
 
-
-def live_text(text: str, defines: Mapping[str, str], undecided: Collection[str] = ()) -> str:
-    """`text` without the branches that the preprocessor is sure to skip.
-
-    A test that is not plain, or is of an `undecided` macro, keeps all its branches, unless each opens a bracket.
+    A name that is defined twice is left out.
     """
-    code = without_comments(text)
-    macros = {**_PREDEFINED, **defines}
-    pieces = []
-    position = 0
-    depth = 0
-    stack = [_Conditional(False, False, 0)]
-    for found in DIRECTIVE.finditer(code):
-        word = found[1]
-        rest = found[2].strip()
-        top = stack[-1]
-        piece = text[position : found.end()]
-        before = code[position : found.start()]
-        pieces.append(blanked(piece) if top.is_hidden else piece)
-        position = found.end()
-        if not top.is_hidden:
-            depth += sum(map(before.count, "({")) - sum(map(before.count, ")}"))
-        if word.startswith("if"):
-            stack.append(top := _Conditional(top.is_hidden, top.is_hidden, depth))
-        if word.startswith(("if", "el")) and len(stack) > 1:
-            holds = _holds(word, rest, macros, undecided)
-            top.is_hidden = top.is_settled or depth != top.depth or holds is False
-            top.is_settled |= holds is True
-        elif word == "endif" and len(stack) > 1:
-            stack.pop()
-        elif word == "define" and not top.is_hidden and (name := re.match(r"\w+", rest)):
-            value = rest[name.end() :].strip()
-            macros[name[0]] = value if macros.get(name[0], value) == value else "?"
-        elif word == "undef" and not top.is_hidden:
-            macros.pop(rest, None)
-    return "".join([*pieces, text[position:]])
+    code = without_comments(source)
+    found = sorted((match for form in _LITERAL_CONSTANTS for match in form.finditer(code)), key=re.Match.start)
+    counts = Counter(match["name"] for match in found)
+    return {match["name"]: match for match in found if counts[match["name"]] == 1}
 
 
-def _holds(word: str, test: str, macros: Mapping[str, str], undecided: Collection[str]) -> bool | None:
-    if word == "else":
-        return True
-    if not (found := re.fullmatch(r"(!?)\s*+(defined\b)?[\s(]*+(\w++)[\s)]*+", test)):
-        return None
-    name = found[3]
-    is_negated = bool(found[1]) != word.endswith("ndef")
-    if name not in macros and (name in undecided or _TOOLKIT_MACRO.match(name)):
-        return None
-    if found[2] or word.endswith("def"):
-        return (name in macros) != is_negated
-    value = name if name.isdigit() or name == "true" else macros.get(name, "0")
-    return bool(value.strip("0")) != is_negated if value.isdigit() else None
+def with_constants(source: str, values: Mapping[str, int]) -> str:
+    """Return `source` with new values for some of its `integer_constants`."""
+    constants = integer_constants(source)
+    edits = [(*match.span("value"), str(int(values[name]))) for name, match in constants.items() if name in values]
+    return replace_spans(source, edits)
 
 
 def find_kernels(text: str) -> list[KernelText]:
-    """The `__global__` functions that `text` defines, in order."""
+    """Return the `__global__` functions that `text` defines, in file order."""
     aliases = (name for name, rest in macro_definitions(text) if "__global__" in rest and not rest.startswith("("))
     markers = {"__global__", *aliases}
     code = without_directives(without_comments(text))
@@ -175,32 +234,8 @@ def find_kernels(text: str) -> list[KernelText]:
     return [replace(same[0], bodies=tuple(kernel.bodies[0] for kernel in same)) for same in kernels.values()]
 
 
-def split_list(text: str) -> list[str]:
-    """`text` split at the commas that are in no bracket."""
-    parts = []
-    depth = 0
-    start = 0
-    for found in re.finditer(r"<<|[(<\[{}\]>),]", text):
-        depth += (found[0] in "(<[{") - (found[0] in ")>]}")
-        if found[0] == "," and depth <= 0:
-            parts.append(text[start : found.start()].strip())
-            start = found.end()
-    return [*parts, text[start:].strip()]
-
-
-def closing(code: str, opening: int) -> int:
-    """The offset after the bracket that closes the one at `opening`."""
-    pair = {"(": "()", "{": "{}", "<": "<>"}[code[opening]]
-    depth = 0
-    for found in re.compile(f"[{pair}]").finditer(code, opening):
-        depth += 1 if found[0] == pair[0] else -1
-        if not depth:
-            return found.end()
-    return len(code)
-
-
 def _list_after(pattern: str, code: str) -> list[str] | None:
-    """The items in the bracket that `pattern` ends with."""
+    """Return the items in the bracket that `pattern` opens, or None if `pattern` is not in `code`."""
     found = re.search(pattern, code)
     return split_list(code[found.end() : closing(code, found.end() - 1) - 1]) if found else None
 
@@ -211,7 +246,7 @@ def _declared_names(declarations: list[str]) -> tuple[str, ...]:
 
 
 def _read_kernel(code: str, start: int, position: int, namespaces: list[str]) -> tuple[KernelText | None, int]:
-    """The kernel whose declaration begins at `start`, if it has a body, and where to go on."""
+    """Return the kernel declared at `start`, or None if it has no body, and the offset at which to resume."""
     name = None
     parameters = ""
     while (found := re.compile(r"[({;]").search(code, position)) and found[0] == "(":
@@ -224,13 +259,12 @@ def _read_kernel(code: str, start: int, position: int, namespaces: list[str]) ->
         return None, found.start() if found else len(code)
     head = code[start : found.start()]
     end = closing(code, found.start())
-    bounds = _list_after(r"__launch_bounds__\s*+\(", head)
     template = _list_after(r"\btemplate\s*+<", head)
     kernel = KernelText(
         "::".join([*namespaces, name]),
         _declared_names(split_list(parameters)),
         ((found.start(), end),),
-        tuple(bounds or ()),
+        tuple(_list_after(r"__launch_bounds__\s*+\(", head) or ()),
         tuple(_list_after(r"__cluster_dims__\s*+\(", head) or ()),
         None if template is None else _declared_names(template),
     )

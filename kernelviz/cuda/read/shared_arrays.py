@@ -1,4 +1,4 @@
-"""The declarations of `__shared__` arrays. Debug information leaves out those inside functions."""
+"""Read the declarations of `__shared__` arrays, because debug information omits those inside functions."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import numpy as np
 
 from kernelviz.cuda.c_types import C_TYPES, HEADERS
 from kernelviz.cuda.read import c_arithmetic
-from kernelviz.cuda.read.scanner import integer_macros, without_comments
+from kernelviz.cuda.read.scanner import integer_macros, without_attributes, without_comments
 
-# The first word that a declaration has decides: `unsigned long long` is found under "long".
+# The first of these words that a declaration contains gives its type: `unsigned long long` matches "long".
 _TYPES: dict[str, Any] = {
     "float": "f4",
     "double": "f8",
@@ -33,6 +33,8 @@ _TYPES: dict[str, Any] = {
 
 
 class SharedArray(NamedTuple):
+    """A `__shared__` array as it is declared."""
+
     name: str
     dtype: np.dtype[Any] | None
     extents: tuple[int | None, ...]  # None where the text alone cannot tell
@@ -42,7 +44,7 @@ def find_shared_arrays(text: str, defines: Mapping[str, str]) -> tuple[SharedArr
     macros = {**integer_macros(text), **defines}
     found = []
     for declaration in re.findall(r"\b__shared__\b([^;{}]*+)", without_comments(text)):
-        plain = re.sub(r"(__align__|alignas)\s*+\([^()]*+\)", "", declaration)
+        plain = without_attributes(declaration, ("__align__", "alignas"))
         dtype, lanes = _element(re.split(r"[\[,]", plain)[0])
         for name, extents in re.findall(r"\b(\w++)\s*+((?:\[[^\[\]]*+\]\s*+)*+)(?:,|$)", plain):
             shape = tuple(_number(extent, macros) for extent in re.findall(r"\[([^\]]*)\]", extents))
@@ -53,13 +55,13 @@ def find_shared_arrays(text: str, defines: Mapping[str, str]) -> tuple[SharedArr
 def layout_of(
     name: str, nbytes: int, alignment: int, declared: tuple[SharedArray, ...]
 ) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """The element type and shape of the array that PTX knows only by its size and alignment."""
+    """Return the element type and shape of a shared array, of which PTX has only the size and alignment."""
     guess = np.dtype(f"u{math.gcd(nbytes, alignment if alignment <= 8 else 4)}")
     for array in declared:
         dtype = array.dtype or guess
         unknown = array.extents.count(None)
-        rest, is_ragged = divmod(nbytes, dtype.itemsize * math.prod(extent or 1 for extent in array.extents))
-        if array.name == name and not is_ragged:
+        rest, remainder = divmod(nbytes, dtype.itemsize * math.prod(extent or 1 for extent in array.extents))
+        if array.name == name and not remainder:
             if unknown == 1 or (not unknown and rest == 1):
                 return dtype, tuple(extent or rest for extent in array.extents)
             guess = dtype
@@ -67,7 +69,7 @@ def layout_of(
 
 
 def _element(head: str) -> tuple[np.dtype[Any] | None, tuple[int, ...]]:
-    """The number type, and the length of a vector type such as `float4`."""
+    """Return the number type that `head` declares, and the extra axis of a vector type: (4,) for `float4`."""
     words = [word.strip("_") for word in re.findall(r"\w+", head)[:-1]] if "*" not in head else []
     for type_name, spec in _TYPES.items():
         for word in words:

@@ -1,19 +1,21 @@
-"""What CUDA text asks of a GPU and of its launch, read without compiling it."""
+"""Find which GPU features CUDA source uses, and whether it needs a cooperative launch, without compiling it."""
 
 from __future__ import annotations
 
 import re
 
-from kernelviz.cuda.read.scanner import KernelText, blanked, closing, split_list, without_comments
+from kernelviz.cuda.read.preprocessor import without_architecture_choices
+from kernelviz.cuda.read.scanner import KernelText, after_arguments, closing, split_list, without_comments
 from kernelviz.hardware.attributes import CLUSTER_BOUND, CLUSTERS
 from kernelviz.hardware.devices import Feature
 from kernelviz.hardware.fragments import LDMATRIX
 from kernelviz.ir.async_copies import CP_ASYNC
 
-# A mention of each pattern in one entry suggests the feature.
+# Source seems to use a feature if all of that feature's patterns occur in it.
 _MENTIONS = {
     CLUSTERS: (
-        r"\b__cluster\w|\bthis_cluster\b|\bcluster_group\b|\bbarrier\.cluster\b|%n?clusterid\b|%cluster_n?cta|%is_explicit_cluster|\bmapa\.",
+        r"\b__cluster\w|\bthis_cluster\b|\bcluster_group\b|\bbarrier\.cluster\b|"
+        r"%n?clusterid\b|%cluster_n?cta|%is_explicit_cluster|\bmapa\.",
     ),
     # From 8.0 on, a copy that completes on a `cuda::barrier` uses mbarrier, which the simulator lacks.
     CP_ASYNC: (
@@ -30,70 +32,42 @@ _MENTIONS = {
     Feature("WMMA on double", 80): (r"\bwmma\b", r"\bfragment\s*+<[^;>]{0,200}\bdouble\b"),
     Feature("a warp reduction (__reduce_*_sync)", 80): (r"\b__reduce_[a-z]++_sync\b|\bredux\.sync\b",),
 }
-_CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(if|el|endif)((?:\\\n|[^\n])*+)", re.M)
-_GIVES_UP = re.compile(r"#[ \t]*+error\b|\b(?:static_)?assert\b|\b__trap\b")
-_MAX_ARGUMENTS_LENGTH = 500
 
 
 def features_mentioned(text: str) -> list[Feature]:
-    """Those that `text` seems to use, other than where a test of `__CUDA_ARCH__` has a way round them."""
-    code = _without_choices(without_comments(text, strings=False))
+    """Return the features that `text` seems to use, but for those with a fallback under a test of `__CUDA_ARCH__`."""
+    code = without_architecture_choices(without_comments(text, strings=False))
     found = [feature for feature, patterns in _MENTIONS.items() if all(re.search(p, code) for p in patterns)]
-    bounds = (
-        code[m.end() - 1 : m.end() + _MAX_ARGUMENTS_LENGTH] for m in re.finditer(r"__launch_bounds__\s*+\(", code)
-    )
-    has_third = any(len(split_list(rest[1 : closing(rest, 0) - 1])) == 3 for rest in bounds)
-    return found + [CLUSTER_BOUND] * has_third
-
-
-def _without_choices(code: str) -> str:
-    """Without the conditionals that test for an architecture and have a working `#else`."""
-    opened: list[list[re.Match[str]]] = []
-    spans: list[tuple[int, int]] = []
-    for directive in _CONDITIONAL.finditer(code) if "__CUDA_ARCH__" in code else ():
-        if directive[1] == "if":
-            opened.append([directive])
-        elif opened and directive[1] == "el":
-            opened[-1].append(directive)
-        elif opened and len(branches := opened.pop()) > 1:
-            start = branches[0].start()
-            is_choice = any("__CUDA_ARCH__" in test[2] and re.search(r"\d{3}", test[2]) for test in branches)
-            if is_choice and not _GIVES_UP.search(code, start, directive.start()):
-                while spans and spans[-1][0] > start:
-                    spans.pop()
-                spans.append((start, directive.start()))
-    pieces = []
-    position = 0
-    for start, end in spans:
-        pieces += [code[position:start], blanked(code[start:end])]
-        position = end
-    return "".join([*pieces, code[position:]])
+    openings = (bounds.end() - 1 for bounds in re.finditer(r"__launch_bounds__\s*+\(", code))
+    if any(len(split_list(code[start + 1 : after_arguments(code, start)])) == 3 for start in openings):
+        found.append(CLUSTER_BOUND)
+    return found
 
 
 def syncs_grid(source: str, kernel: KernelText) -> bool:
-    """Whether the kernel, or a function that it calls, waits for the whole grid."""
+    """Return whether the kernel, or a function that it calls, has a grid barrier."""
     if "this_grid" not in source:
         return False
     code = _with_callees(without_comments(source), kernel)
     names = re.findall(r"\b(\w++)\s*+[=({]\s*+[\w:]*?this_grid\b|\bgrid_group[\s&]++(?:const[\s&]++)?(\w++)", code)
-    given = {name for pair in names for name in pair if name} - {"sync"}
-    grid = "|".join([r"this_grid\s*+\(\s*+\)", *(rf"{name}\b" for name in given)])
+    variables = {name for pair in names for name in pair if name} - {"sync"}
+    grid = "|".join([r"this_grid\s*+\(\s*+\)", *(rf"{name}\b" for name in variables)])
     return bool(
         re.search(rf"\b(?:{grid})\s*+\.\s*+(?:sync|barrier_wait)\b|\bsync\s*+\(\s*+(?:\w++::)*(?:{grid})", code)
     )
 
 
 def _with_callees(code: str, kernel: KernelText) -> str:
-    """The kernel's body, and the parameters and body of each function that it reaches by name."""
+    """Return the kernel's body, followed by the parameters and body of each function that it may call."""
     definitions: dict[str, list[tuple[int, int]]] = {}
     for found in re.finditer(r"\b(?!(?:if|for|while|switch)\b)(\w++)\s*+\([^;{}()]*+\)[\s\w]*+\{", code):
         definitions.setdefault(found[1], []).append((found.end(1), found.end() - 1))
     texts = [code[start:end] for start, end in kernel.bodies]
-    room = len(code)  # only definitions that lie inside each other can use it up
-    for text in texts:  # it grows as callees are found
+    budget = len(code)  # keeps the work linear where definitions are nested
+    for text in texts:  # the list grows as callees are found
         for name in dict.fromkeys(re.findall(r"\w+", text)):
             for start, brace in definitions.pop(name, ()):
-                if room > 0:
+                if budget > 0:
                     texts.append(code[start : closing(code, brace)])
-                    room -= len(texts[-1])
+                    budget -= len(texts[-1])
     return "\n".join(texts)

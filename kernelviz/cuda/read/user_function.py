@@ -23,6 +23,7 @@ _TYPES |= {text: as_dtype(name) for text, name in _OTHER_SPELLINGS.items()}
 
 
 def read_user_function(text: str, name: str | None, numpy: Callable[..., Any] | None) -> UserFunction:
+    """Return the function called `name` in `text`, or by default the last one. `numpy` computes the same in NumPy."""
     source = "\n".join(line.rstrip() for line in textwrap.dedent(clean_source(text)).strip().split("\n"))
     code = without_directives(without_comments(source))
     if "__global__" in code:
@@ -39,21 +40,24 @@ def read_user_function(text: str, name: str | None, numpy: Callable[..., Any] | 
     if names.count(chosen) > 1:
         raise AlgorithmError(f"The text defines {chosen} {names.count(chosen)} times. Give each a name of its own.")
     found = definitions[names.index(chosen)]
-    listed = [part for part in map(str.strip, split_list(found["parameters"])) if part not in ("", "void")]
+    listed = [part for part in split_list(found["parameters"]) if part not in ("", "void")]
     parameters = [_parameter(part, chosen) for part in listed]
     returned = " ".join(word for word in found["result"].split() if word not in _QUALIFIERS)
     result = None if returned == "void" else _type(returned, f"{chosen} returns {returned!r}")
-    dtypes, uses = (tuple(parameter[side] for parameter in parameters) for side in (0, 1))
-    function = UserFunction(chosen, source, tuple(dict.fromkeys(names)), dtypes, uses, result, numpy)  # type: ignore[arg-type]
+    dtypes = tuple(dtype for dtype, _ in parameters)
+    uses = tuple(use for _, use in parameters)
+    function = UserFunction(chosen, source, tuple(dict.fromkeys(names)), dtypes, uses, result, numpy)
     if numpy and not function.is_pure:
         raise AlgorithmError(f"numpy= is for a function from numbers to a number, and {chosen} is not one.")
     return function
 
 
 def _parameter(text: str, function: str) -> tuple[DType, Use | None]:
+    """Return a parameter's type, and for a pointer whether the function may write through it."""
     words = re.findall(r"\w+|\S", text.partition("=")[0])
-    use: Use | None = None if "*" not in words else "read" if "const" in words[: words.index("*")] else "update"
-    if use:
+    use: Use | None = None
+    if "*" in words:
+        use = "read" if "const" in words[: words.index("*")] else "update"
         words.remove("*")
     *kind, last = [word for word in words if word not in _QUALIFIERS] or [""]
     is_unnamed = " ".join([*kind, last]) in _TYPES
