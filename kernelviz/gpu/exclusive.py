@@ -1,4 +1,4 @@
-"""Take turns on a GPU, across the threads, processes and users of one machine."""
+"""A lock on a GPU, shared by the threads, processes and users of one machine."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.005
 
 @contextmanager
 def exclusively(gpu: Gpu) -> Iterator[None]:
-    """No other kernelviz work runs on `gpu` meanwhile. A thread may nest these. A process that dies lets go."""
+    """Keep other kernelviz work off `gpu` in the `with` block. The lock is reentrant, and ends with its process."""
     path = _folder() / f"gpu-{gpu.uuid}.lock"
     lock = _lock_at(path)
     try:
@@ -50,12 +50,12 @@ def exclusively(gpu: Gpu) -> Iterator[None]:
 def _folder() -> Path:
     if chosen := os.environ.get(FOLDER_VARIABLE):
         return Path(chosen)
-    # The usual temporary folder is often each user's own.
+    # The default temporary folder is often private to each user.
     common = os.environ.get("PROGRAMDATA", tempfile.gettempdir()) if os.name == "nt" else "/tmp"
     return Path(common) / "kernelviz-locks"
 
 
-@functools.cache  # one object counts each thread's nesting
+@functools.cache  # the lock is reentrant only through one object
 def _lock_at(path: Path) -> BaseFileLock:
     from filelock import FileLock  # slow to import
 

@@ -1,4 +1,4 @@
-"""Load a cubin, move arrays, and launch."""
+"""Load a cubin, copy arrays to and from the GPU, and launch kernels."""
 
 from __future__ import annotations
 
@@ -17,22 +17,22 @@ from kernelviz.gpu.exclusive import exclusively
 from kernelviz.hardware.occupancy import Residency
 
 
-def _is_numpys_own(dtype: np.dtype[Any]) -> bool:
-    """Its kind cannot tell: that of float8_e5m2 is "f"."""
+def _is_native(dtype: np.dtype[Any]) -> bool:
+    """Return whether NumPy itself defines this number type. `kind` is not enough: float8_e5m2 has kind "f"."""
     return dtype.kind in "biuf" and dtype.type.__module__ == "numpy" and not dtype.metadata
 
 
-def _carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """CuPy does not know every type, so those that NumPy lacks too travel as integers of their size."""
-    return dtype if _is_numpys_own(dtype) else np.dtype(f"u{dtype.itemsize}" if dtype.itemsize in (1, 2) else "u1")
+def _transfer_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the type in which CuPy holds an array of `dtype`: unsigned integers for a type that NumPy lacks."""
+    return dtype if _is_native(dtype) else np.dtype(f"u{dtype.itemsize}" if dtype.itemsize in (1, 2) else "u1")
 
 
 def upload(gpu: Gpu, array: npt.NDArray[Any]) -> Any:
-    return gpu.cupy.asarray(np.ascontiguousarray(array).reshape(-1).view(_carrier(array.dtype)))
+    return gpu.cupy.asarray(np.ascontiguousarray(array).reshape(-1).view(_transfer_dtype(array.dtype)))
 
 
 def zeros(gpu: Gpu, size: int, dtype: np.dtype[Any]) -> Any:
-    return gpu.cupy.zeros(size * dtype.itemsize // _carrier(dtype).itemsize, _carrier(dtype))
+    return gpu.cupy.zeros(size * dtype.itemsize // _transfer_dtype(dtype).itemsize, _transfer_dtype(dtype))
 
 
 def download(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> npt.NDArray[Any]:
@@ -40,7 +40,7 @@ def download(array: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> npt.ND
 
 
 def load_functions(gpu: Gpu, cubin: bytes, symbols: Sequence[str]) -> tuple[Any, list[Any]]:
-    """CuPy's module, and its functions of those names."""
+    """Load `cubin`, and return CuPy's module and the function for each of `symbols`."""
     with exclusively(gpu), cuda_errors(gpu, "Loading the kernel"):
         return _load(gpu, cubin, tuple(symbols))
 
@@ -56,7 +56,7 @@ def _load(gpu: Gpu, cubin: bytes, symbols: tuple[str, ...]) -> tuple[Any, list[A
 
 
 class Launcher:
-    """Launches the functions of one cubin in order. `symbols` are their names in it."""
+    """The loaded functions of one cubin, ready to launch in order. `symbols` are their names in the cubin."""
 
     def __init__(self, gpu: Gpu, cubin: bytes, symbols: Sequence[str], launches: Sequence[Launch]) -> None:
         self.gpu = gpu
@@ -70,7 +70,7 @@ class Launcher:
                     _check_resident(gpu, function, launch)
 
     def variable(self, symbol: str, like: Any) -> Any:
-        """A `__constant__` or `__device__` variable, as an array with the size and type of `like`."""
+        """Return a `__constant__` or `__device__` variable as an array with the size and type of `like`."""
         return self.gpu.cupy.ndarray(like.shape, like.dtype, self._module.get_global(symbol))
 
     def run(self, arguments: Sequence[tuple[Any, ...]]) -> None:
@@ -81,19 +81,20 @@ class Launcher:
                 self.gpu.cupy.cuda.get_current_stream().synchronize()
 
     def enqueue(self, arguments: Sequence[tuple[Any, ...]]) -> None:
+        """Put each function's launch on the current stream, without waiting."""
         for function, launch, values in zip(self._functions, self._launches, arguments, strict=True):
             _launch(function, launch, values)
 
 
 def _check_resident(gpu: Gpu, function: Any, launch: Launch) -> None:
-    """CuPy asks the same of the driver, and then drops the blocks that do not fit, with only a warning."""
+    """Raise LaunchError if a cooperative grid does not fit. CuPy would drop the extra blocks, with only a warning."""
     fit = gpu.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
     per_sm = fit(function.kernel.ptr, launch.threads, launch.shared_bytes)
     Residency(per_sm, multiprocessors(gpu), gpu.name).check(launch.name, launch.blocks)
 
 
 def _launch(function: Any, launch: Launch, values: tuple[Any, ...]) -> None:
-    """A cluster's shape is in the cubin, so it needs nothing here."""
+    # A cluster's shape is in the cubin, so it needs no argument here.
     if launch.cooperative:
         # RawModule's own switch would apply to every function of the cubin.
         function = functools.partial(function.kernel, enable_cooperative_groups=True)
@@ -101,9 +102,9 @@ def _launch(function: Any, launch: Launch, values: tuple[Any, ...]) -> None:
 
 
 def as_parameter(nbytes: int, members: dict[int, Any]) -> Any:
-    """One C parameter from its values by byte offset. CuPy passes a one-element NumPy array by value."""
+    """Pack `members`, keyed by byte offset, into one C parameter. CuPy passes a one-element array by value."""
     first = members.get(0)
-    if len(members) == 1 and (hasattr(first, "get") or (first is not None and _is_numpys_own(first.dtype))):
+    if len(members) == 1 and (hasattr(first, "get") or (first is not None and _is_native(first.dtype))):
         return first
     packed = bytearray(nbytes)
     for offset, value in members.items():

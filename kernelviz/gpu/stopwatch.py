@@ -1,1 +1,3 @@
-from kernelviz.gpu.timing import measure  # noqa: F401
+from kernelviz.gpu.timing import measure
+
+__all__ = ["measure"]

@@ -1,4 +1,4 @@
-"""How to time, and what a GPU measured."""
+"""Time work on a GPU with CUDA events: the options, the measurement and its result."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _CACHE_SIZES_TO_EVICT = 4
 
 @dataclass(frozen=True)
 class TimingOptions:
-    """`l2="cold"` evicts the cache before each run. `graph="auto"` uses a CUDA graph for short work on a warm cache."""
+    """The options of a measurement.
+
+    `l2="cold"` evicts the cache before each run. `graph="auto"` uses a CUDA graph for short work on a warm cache.
+    """
 
     warmup: int = 10
     repeat: int = 50
@@ -37,10 +40,10 @@ class TimingOptions:
     def __post_init__(self) -> None:
         l2 = str(self.l2).strip().lower()
         if l2 not in ("warm", "cold"):
-            raise ArgumentError(f'l2 is "warm" or "cold", not {self.l2!r}.')
+            raise ArgumentError(f'l2 must be "warm" or "cold", not {self.l2!r}.')
         graph = bool(self.graph) if isinstance(self.graph, bool | np.bool_) else str(self.graph).strip().lower()
         if graph not in (True, False, "auto"):
-            raise ArgumentError(f'graph is "auto", True or False, not {self.graph!r}.')
+            raise ArgumentError(f'graph must be "auto", True or False, not {self.graph!r}.')
         plain = {
             "warmup": whole_number(self.warmup, "warmup", ArgumentError, 0),
             "repeat": whole_number(self.repeat, "repeat", ArgumentError),
@@ -53,32 +56,51 @@ class TimingOptions:
 
 @dataclass(frozen=True, repr=False)
 class Timing:
-    """Times that `device` measured, in milliseconds, each for one run of the whole kernel."""
+    """The times that a GPU measured, each for one run of a whole kernel. `Kernel.time` returns one.
+
+    Args:
+        device: The name of the GPU.
+        times_ms: The time of each run, in milliseconds.
+        l2: "cold" if the L2 cache was evicted before each run, "warm" if it was not, or None if that is unknown.
+        launches_per_graph: The number of runs in a CUDA graph, of which each time is the mean. None without a graph.
+        bytes_moved: The least traffic that the kernel needs: each input read once, and each output written once.
+        flops: The number of floating-point operations in one run.
+        checked: False if the kernel had no reference to be checked against.
+        tensor_cores: Whether the kernel uses tensor cores, so that their peak rate applies to it.
+
+    Example:
+        >>> timing = kv.Timing("a made-up GPU", (1.0, 2.0, 3.0), bytes_moved=8_000_000)
+        >>> timing.median_ms, timing.spread_ms, timing.gb_per_s
+        (2.0, 1.0, 4.0)
+    """
 
     device: str
     times_ms: tuple[float, ...]
     l2: str | None = None
-    launches_per_graph: int | None = None  # each time is the mean of this many runs; None without a graph
-    bytes_moved: int | None = None  # the least: each input read once, and each output written once
+    launches_per_graph: int | None = None
+    bytes_moved: int | None = None
     flops: int | None = None
-    checked: bool | None = None  # False if the kernel had nothing to be checked against
-    tensor_cores: bool = False  # whether the kernel uses them, so that its rate has another peak
+    checked: bool | None = None
+    tensor_cores: bool = False
 
     @property
     def median_ms(self) -> float:
+        """The median time of a run, in milliseconds."""
         return float(np.median(self.times_ms))
 
     @property
     def spread_ms(self) -> float:
-        """The interquartile range: the middle half of the runs lie within it."""
+        """The interquartile range of the times, in milliseconds: the width of the middle half of the runs."""
         return float(np.subtract(*np.percentile(self.times_ms, [75, 25])))
 
     @property
     def gb_per_s(self) -> float | None:
+        """The bandwidth at the median time, in GB/s, or None if `bytes_moved` is unknown."""
         return self._billions_per_second(self.bytes_moved)
 
     @property
     def gflop_per_s(self) -> float | None:
+        """The arithmetic rate at the median time, in GFLOP/s, or None if `flops` is unknown."""
         return self._billions_per_second(self.flops)
 
     def _billions_per_second(self, count: int | None) -> float | None:
@@ -86,14 +108,18 @@ class Timing:
 
     def __repr__(self) -> str:
         notes = [f"median of {len(self.times_ms)}", f"spread {self.spread_ms:.2g} ms"]
-        notes += ["cold L2"] * (self.l2 == "cold") + ["unchecked"] * (self.checked is False)
+        if self.l2 == "cold":
+            notes.append("cold L2")
+        if self.checked is False:
+            notes.append("unchecked")
         rates = {"GB/s": self.gb_per_s, "GFLOP/s": self.gflop_per_s}
         shown = ", ".join(f"{rate:{',.0f' if rate >= 100 else '.3g'}} {unit}" for unit, rate in rates.items() if rate)
-        return f"{self.median_ms:.4g} ms on {self.device} ({', '.join(notes)}){shown and f': {shown}'}"
+        summary = f"{self.median_ms:.4g} ms on {self.device} ({', '.join(notes)})"
+        return f"{summary}: {shown}" if shown else summary
 
 
 def measure(gpu: Gpu, enqueue: Enqueue, options: TimingOptions, what: str) -> Timing:
-    """`enqueue` puts one run on the current stream. Slow work is repeated less, to take about two seconds."""
+    """Time `enqueue`, which puts one run on the current stream. Slow work is repeated less, to take about 2 s."""
     with exclusively(gpu), cuda_errors(gpu, f"Timing {what}", runs_kernel=True):
         evict = _cache_eviction(gpu) if options.l2 == "cold" else None
         estimate_ms = _estimate_ms(gpu, enqueue, evict)
@@ -106,21 +132,22 @@ def measure(gpu: Gpu, enqueue: Enqueue, options: TimingOptions, what: str) -> Ti
                 if options.graph is True:
                     raise ArgumentError(f"A CUDA graph cannot hold {what}: {error}. Use graph=False.") from error
                 launches = None
-        affordable = int(_MAX_TOTAL_MS / max(estimate_ms * (launches or 1), 1e-3))
+        runs_per_sample = launches or 1
+        affordable = int(_MAX_TOTAL_MS / max(estimate_ms * runs_per_sample, 1e-3))
         warmup = min(options.warmup, affordable // 4)
         times = _timed(gpu, enqueue, warmup + min(options.repeat, max(affordable, _LEAST_RUNS)), evict)[warmup:]
-    each_run = (float(f"{time / (launches or 1):.6g}") for time in times)  # events give no more digits than these
+    each_run = (float(f"{time / runs_per_sample:.6g}") for time in times)  # events are no more precise than this
     return Timing(gpu.name, tuple(each_run), options.l2, launches)
 
 
 def _estimate_ms(gpu: Gpu, enqueue: Enqueue, before_each: Enqueue | None) -> float:
-    """A first run includes the host's slowest launch, which can be several times a short kernel."""
+    """Return a rough time for one run. Short work is repeated, because the first launch is much slower."""
     (first,) = _timed(gpu, enqueue, 1, before_each)
     return first if first >= _LONG_MS else min(_timed(gpu, enqueue, _LEAST_RUNS, before_each))
 
 
 def _timed(gpu: Gpu, enqueue: Enqueue, count: int, before_each: Enqueue | None) -> list[float]:
-    """All runs are queued before any is awaited, so the GPU does not sit idle between them."""
+    """Return the milliseconds of `count` runs. All are queued before any is awaited, so the GPU is never idle."""
     cuda = gpu.cupy.cuda
     events = [(cuda.Event(), cuda.Event()) for _ in range(count)]
     for start, stop in events:
@@ -134,6 +161,7 @@ def _timed(gpu: Gpu, enqueue: Enqueue, count: int, before_each: Enqueue | None) 
 
 
 def _launches_per_graph(options: TimingOptions, estimate_ms: float) -> int | None:
+    """Return how many runs to put in one CUDA graph, or None to use no graph."""
     if options.l2 == "cold":  # a second launch would find the cache warm
         return 1 if options.graph is True else None
     if options.graph is False or (options.graph == "auto" and estimate_ms >= _SHORT_MS):
@@ -142,12 +170,13 @@ def _launches_per_graph(options: TimingOptions, estimate_ms: float) -> int | Non
 
 
 def _cache_eviction(gpu: Gpu) -> Enqueue:
-    """It reads: writing would leave dirty lines, and the timed run would pay to write them back."""
+    """Return work that evicts L2 by reading. Writing would leave dirty lines for the timed run to write back."""
     evict: Enqueue = gpu.cupy.zeros(_CACHE_SIZES_TO_EVICT * gpu.l2_bytes // 4, np.float32).sum
     return evict
 
 
 def _captured(gpu: Gpu, enqueue: Enqueue, launches: int) -> Any:
+    """Return a CUDA graph of `launches` runs."""
     with _capture_stream(gpu) as stream:
         stream.begin_capture()
         try:

@@ -1,1 +1,1 @@
-"""What NVIDIA GPUs allow, and the rules that a warp follows."""
+"""NVIDIA GPUs: their names, limits and rates, and the rules that a warp follows."""

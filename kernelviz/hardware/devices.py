@@ -1,4 +1,4 @@
-"""A GPU's limits and rates, and the one look-up that finds them by name or by compute capability."""
+"""A GPU's limits, rates and features, and the look-up that finds them by name or by compute capability."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Device:
     warps_per_sm: int
     blocks_per_sm: int
     shared_bytes_per_sm: int
-    shared_bytes_per_block: int  # after opting in
+    shared_bytes_per_block: int  # the most, which a kernel must opt in to
     registers_per_block: int
     multiprocessors: int  # where the name fits several GPUs, those of the largest
     peaks: Peaks | None = None  # None where the name fits GPUs that differ in them
@@ -52,12 +52,12 @@ class Device:
 
     @property
     def family(self) -> str:
-        """Its name without its form and its memory: "A100" for an "A100 80GB PCIe"."""
+        """The name without its form factor and memory size: "A100" for an "A100 80GB PCIe"."""
         return _FORM_OR_MEMORY.sub("", self.name)
 
     @property
     def reserved_shared_bytes(self) -> int:
-        """What the driver takes from shared memory for each block."""
+        """The shared memory that the driver reserves for each block, in bytes."""
         return KIB if self.capability >= 80 else 0
 
     @property
@@ -99,7 +99,7 @@ def look_up(device: object) -> Device | None:
 
 
 def find_device(device: object) -> Device:
-    """As `look_up`, but raise ArgumentError for a device that is not in the table."""
+    """Return the device that a name or a compute capability stands for. Raise ArgumentError if it is unknown."""
     if found := look_up(device):
         return found
     text = as_text(device)
@@ -107,20 +107,21 @@ def find_device(device: object) -> Device:
         known = ", ".join(str(number / 10) for number in _BY_CAPABILITY)
         problem = f"No GPU that kernelviz knows has the compute capability {device!r}. It knows {known}."
     else:
-        problem = f"Unknown device {device!r}. {_guess(text)}Any GPU can be given by its compute capability instead."
+        problem = f"Unknown device {device!r}. {_did_you_mean(text)}A GPU can be named by its compute capability."
     raise ArgumentError(
-        f"{problem} To find a GPU's, run `nvidia-smi --query-gpu=compute_cap --format=csv`, or see "
+        f"{problem} To find a GPU's compute capability, run "
+        " `nvidia-smi --query-gpu=compute_cap --format=csv`, or see "
         'https://developer.nvidia.com/cuda-gpus. For 8.6, write device="sm_86".'
     )
 
 
 def optional_device(device: object) -> Device | None:
-    """As `find_device`, where None stands for the limits that all GPUs share."""
+    """Return the named device, or None for None, which stands for the limits that all GPUs share."""
     return None if device is None else find_device(device)
 
 
 def well_known_device(is_suitable: Callable[[Device], bool]) -> Device | None:
-    """Return the oldest of a few well-known GPUs that is suitable, as one to offer. NVRTC compiles for each."""
+    """Return the oldest of a few well-known GPUs that is suitable, to suggest to users. NVRTC compiles for each."""
     return next(filter(is_suitable, (DEVICES[name] for name in _WELL_KNOWN)), None)
 
 
@@ -162,7 +163,7 @@ def _words_of(text: str) -> tuple[str, ...]:
     return tuple(word for part in text.split() for word in read_words(part) or ())
 
 
-def _guess(text: str) -> str:
+def _did_you_mean(text: str) -> str:
     by_lowercase = {name.lower(): name for name in DEVICES}
     typed = re.sub(r"nvidia|geforce|tesla", "", text.lower()).strip()
     close = difflib.get_close_matches(typed, by_lowercase, n=3, cutoff=0.5)
@@ -170,13 +171,16 @@ def _guess(text: str) -> str:
 
 
 class Feature(NamedTuple):
-    name: str  # as a message says it: "cp.async"
+    """An instruction or ability that only newer GPUs have."""
+
+    name: str  # for messages, such as "cp.async"
     capability: int  # the oldest that has it
 
 
 def require_features(features: Iterable[Feature], capability: int, device: str) -> None:
-    if lacking := sorted((feature for feature in features if feature.capability > capability), key=lambda f: f[::-1]):
-        name, needed = lacking[-1]
+    """Raise LaunchError if `device`, which has this compute capability, lacks any of `features`."""
+    if lacking := [(feature.capability, feature.name) for feature in features if feature.capability > capability]:
+        needed, name = max(lacking)
         newer = well_known_device(lambda other: other.capability >= needed)
         example = f', such as device="{newer.name}"' if newer else ""
         raise LaunchError(

@@ -1,1 +1,3 @@
-from kernelviz.hardware.devices import Feature, require_features  # noqa: F401
+from kernelviz.hardware.devices import Feature, require_features
+
+__all__ = ["Feature", "require_features"]

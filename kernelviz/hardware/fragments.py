@@ -19,7 +19,7 @@ Role = Literal["a", "b", "c"]
 ROW_BYTES = 16  # of an 8 × 8 matrix that ldmatrix loads; also what a WMMA stride must be a multiple of
 LDMATRIX = Feature("ldmatrix", 75)
 
-# By their names in PTX.
+# The element types, by their names in PTX.
 ELEMENTS: dict[str, np.dtype[Any]] = {
     "f16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
@@ -32,12 +32,12 @@ ELEMENTS: dict[str, np.dtype[Any]] = {
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
-# The inputs that kernelviz's own kernels can multiply, by dtype.
+# The input types that schedules and scripts can multiply, with their names in PTX.
 INPUTS = {"float16": "f16", "bfloat16": "bf16", "int8": "s8", "uint8": "u8"}
 
 
 class Shape(NamedTuple):
-    """A is m × k, B is k × n, and C is m × n."""
+    """The shape of a matrix multiplication: A is m × k, B is k × n, and C is m × n."""
 
     m: int
     n: int
@@ -49,9 +49,9 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Fragment:
-    """One matrix, dealt to a warp's lanes. PTX fixes the layout for mma.
+    """One matrix whose elements are distributed over the lanes of a warp.
 
-    For WMMA it is unspecified, and mma's pattern stands in for it.
+    PTX specifies the layout for mma. It leaves that of WMMA unspecified, so mma's layout is used for both.
     """
 
     family: Family
@@ -65,7 +65,7 @@ class Fragment:
 
     @property
     def extents(self) -> tuple[int, int]:
-        """Rows and columns."""
+        """The numbers of rows and columns."""
         m, n, k = self.shape
         return {"a": (m, k), "b": (k, n), "c": (m, n)}[self.role]
 
@@ -80,27 +80,27 @@ class Fragment:
 
     @property
     def registers(self) -> int:
-        """Those with distinct elements. A WMMA input of halves repeats them, to fill eight."""
+        """The number of registers with distinct elements in a lane. A float16 WMMA input repeats them to fill eight."""
         return self.per_lane // self.per_register
 
     @property
     def alignment(self) -> int:
-        """Of a WMMA tile's address, in bytes. Tiles of 8-bit integers are only 16 bytes wide."""
+        """The alignment that a WMMA tile's address needs, in bytes. Tiles of 8-bit integers are only 16 bytes wide."""
         return 16 if self.dtype.itemsize == 1 else 32
 
     @property
     def places(self) -> Any:
-        """(32, per_lane): the row-major position in the matrix of each lane's each element."""
+        """The row-major position in the matrix of every element of every lane, with shape (32, per_lane)."""
         return _places(self)
 
 
 @functools.cache
 def _places(fragment: Fragment) -> Any:
-    # Each four lanes share a line, a row of A or C or a column of B, and each takes a run along it.
+    # Each group of four lanes shares a line (a row of A or C, or a column of B), and each lane takes a run of it.
     rows, columns = fragment.extents
     run = 2 if fragment.role == "c" else fragment.per_register
     lane = np.arange(WARP_SIZE)[:, None]
-    (patch, within) = np.divmod(np.arange(fragment.per_lane), run)
+    patch, within = np.divmod(np.arange(fragment.per_lane), run)
     along, across = np.divmod(patch, (columns if fragment.role == "b" else rows) // 8)
     line = 8 * across + lane // 4
     place = (4 * along + lane % 4) * run + within
@@ -109,7 +109,7 @@ def _places(fragment: Fragment) -> Any:
 
 @dataclass(frozen=True)
 class Multiplication:
-    """D = A × B + C, by one warp. The last four are the elements' types."""
+    """One warp's multiplication D = A × B + C. The fields `a` to `d` are the matrices' element types."""
 
     family: Family
     shape: Shape
@@ -120,12 +120,13 @@ class Multiplication:
 
     @classmethod
     def of(cls, family: Family, shape: Shape, inputs: str) -> Multiplication:
+        """Return the multiplication of two matrices of type `inputs`, with a 32-bit accumulator."""
         total = "s32" if inputs in ("s8", "u8") else "f32"
         return cls(family, shape, inputs, inputs, total, total)
 
     @functools.cached_property
     def fragments(self) -> tuple[Fragment, ...]:
-        """Those of A, B, C and D."""
+        """The fragments of A, B, C and D."""
         roles: tuple[Role, ...] = ("a", "b", "c", "c")
         elements = (self.a, self.b, self.c, self.d)
         return tuple(Fragment(self.family, role, self.shape, e) for role, e in zip(roles, elements, strict=True))
@@ -143,7 +144,7 @@ class Multiplication:
 
 
 def shapes_for(family: Family, inputs: str) -> tuple[Shape, ...]:
-    """Those that kernelviz's own kernels use, the deepest first."""
+    """Return the shapes that schedules and scripts can multiply, the one with the largest k first."""
     if family == "wmma":
         return (Shape(16, 16, 16),)
     depth = 2 * ROW_BYTES // ELEMENTS[inputs].itemsize
@@ -151,5 +152,5 @@ def shapes_for(family: Family, inputs: str) -> tuple[Shape, ...]:
 
 
 def multiplies_on_tensor_cores(source: str) -> bool:
-    """Whether CUDA source calls WMMA, or has mma in its inline PTX."""
+    """Return whether CUDA source calls WMMA, or has mma in its inline PTX."""
     return bool(re.search(r"\bmma_sync\s*\(|\bmma(\.mma)?\.sync\.aligned", source))

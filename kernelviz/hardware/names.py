@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from kernelviz.errors import is_sequence
 
-# The words that may follow a model, as a pattern for squeezed text and as we spell them, in the order that we do.
+# The words that may follow a model, in the order that names list them. Each is a pattern for normalised text, with its
+# standard spelling. An empty spelling means the matched text in upper case.
 _WORDS = {
     r"ti": "Ti",
     r"super": "SUPER",
@@ -18,15 +19,15 @@ _WORDS = {
     r"desktop": "Desktop",
     r"workstation": "Workstation",
     r"server": "Server",
-    r"sxm(?:[2-6](?!\dgb))?": "",  # "" is for upper case
+    r"sxm(?:[2-6](?!\dgb))?": "",
     r"pcie": "PCIe",
     r"nvl": "NVL",
     r"[1-9]\d{0,2}g(?:b|(?=hbm))": "",
     r"hbm[23]e?|gddr[5-7]x?|v2|oem|lhr|dgxs|ls|n": "",
     r"mig(?:\dg\d+gb)?": "MIG",  # a slice of a GPU
-    r"[1-9]\d?[qc]": "",  # a virtual machine's share of one
+    r"[1-9]\d?[qc]": "",  # a virtual machine's share of a GPU
 }
-_SAYS_NOTHING = re.compile(
+_IGNORED_WORDS = re.compile(
     r"^gpu\d+(?=nvidia|tesla|geforce)|uuid.*|nvidia|geforce|tesla|^grid|jetson|agx|nvgpu|gpu|tensorcore|"
     r"blackwell|generation|founders|edition|with|design"
 )
@@ -55,7 +56,7 @@ def as_text(device: object) -> str:
 
 
 def read_capability(text: str) -> int | None:
-    """Return 86 for "sm_86", "8.6", "compute_86", "(8, 6)" and the like, or None if `text` is no capability."""
+    """Return 86 for "sm_86", "8.6", "compute_86", "(8, 6)" and the like, or None if `text` is not a capability."""
     if not (found := _CAPABILITY.fullmatch("".join(text.lower().split()))):
         return None
     first = int(found["first"])
@@ -67,28 +68,29 @@ def read_capability(text: str) -> int | None:
 
 def read_name(text: str, models: Iterable[str]) -> Name | None:
     """Return which of `models` is named by `text`, in any case and spacing, and with or without its GTX or RTX."""
-    squeezed = _squeezed(text)
+    plain = _normalised(text)
     for model in sorted(models, key=len, reverse=True):  # A100 comes before A10
-        for start in (_squeezed(model), _squeezed(re.sub(r"^[GR]TX ", "", model))):
-            if squeezed.startswith(start) and (words := read_words(squeezed.removeprefix(start))) is not None:
+        for start in (_normalised(model), _normalised(re.sub(r"^[GR]TX ", "", model))):
+            if plain.startswith(start) and (words := read_words(plain.removeprefix(start))) is not None:
                 return Name(model, words)
     return None
 
 
 def read_words(text: str) -> tuple[str, ...] | None:
-    """Return the words that follow a model, in our spelling and order, or None if `text` holds anything else."""
-    rest = _squeezed(text)
-    places = {}
+    """Return the words that follow a model, in standard spelling and order, or None if `text` has any other."""
+    rest = _normalised(text)
+    ranks = {}
     while rest:
         matches = [found for pattern in _WORDS if (found := re.match(pattern, rest))]
         if not matches:
             return None
         found = max(matches, key=lambda match: match.end())
         word = _WORDS[found.re.pattern] or found[0].upper()
-        places[word] = list(_WORDS).index(found.re.pattern)
+        ranks[word] = list(_WORDS).index(found.re.pattern)
         rest = rest[found.end() :]
-    return tuple(sorted(places, key=places.__getitem__))
+    return tuple(sorted(ranks, key=ranks.__getitem__))
 
 
-def _squeezed(text: str) -> str:
-    return _SAYS_NOTHING.sub("", re.sub(r"[\W_]", "", text.lower()))
+def _normalised(text: str) -> str:
+    """Return `text` in lower case, without punctuation, spaces and words that identify no GPU."""
+    return _IGNORED_WORDS.sub("", re.sub(r"[\W_]", "", text.lower()))

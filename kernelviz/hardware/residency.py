@@ -1,1 +1,3 @@
-from kernelviz.hardware.occupancy import Residency, residency  # noqa: F401
+from kernelviz.hardware.occupancy import Residency, residency
+
+__all__ = ["Residency", "residency"]

@@ -16,8 +16,8 @@ class Capability(NamedTuple):
     warps_per_sm: int
     blocks_per_sm: int
     shared_kib_per_sm: int
-    shared_kib_per_block: int  # after opting in
-    multiprocessors: int  # of the largest GPU that is known here to have it
+    shared_kib_per_block: int  # the most, which a kernel must opt in to
+    multiprocessors: int  # of the largest known GPU with this capability
     registers_per_block: int = 65_536
 
 
@@ -59,7 +59,7 @@ CAPABILITIES = (
 )
 
 PRODUCTS = (
-    # Servers. A bare model means its usual card.
+    # Servers. A model with no further words means its most common card.
     Product("P4", 61, 20, 192, 5_700, also="PCIe"),
     Product("P40", 61, 30, 346, 11_800, also="PCIe"),
     Product("P100", 60, 56, 732, 10_600, also="SXM SXM2 16GB"),
@@ -94,7 +94,7 @@ PRODUCTS = (
     Product("GH200", 90, 132),
     Product("B200", 100, 148, 8000, 80_000, 2_250_000, also="SXM"),
     Product("B300", 103, 148),
-    # GeForce. Up to RTX 20, the driver gives a laptop's GPU the name of its faster namesake for desktops.
+    # GeForce. Up to RTX 20, the driver gives a laptop's GPU the name of its faster desktop counterpart.
     Product("GT 1030", 61, 3),
     Product("GTX 1050", 61, 6),
     Product("GTX 1050 Ti", 61, 6),

@@ -1,4 +1,8 @@
-"""The rules of a warp: which lane a shuffle reads, and what a memory request costs."""
+"""The rules of a warp: which lane a shuffle reads, and what a memory request costs.
+
+A request is one load or store by a warp. In an array of `addresses`, each row has the 32 byte addresses of one request,
+with -1 for an inactive lane.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +31,9 @@ def warps_in(threads: int) -> int:
 
 
 def shuffle_source(mode: ShuffleMode, lane: Any, operand: Any, width: Any, stop: Any = None) -> tuple[Any, Any]:
-    """The lane that each `lane` reads, and whether it was in range. Out of range, a lane reads itself.
+    """Return the lane that each `lane` reads, and whether it was in range. Out of range, a lane reads itself.
 
-    PTX can end the range early, at place `stop` in the group.
+    PTX can end the range early, at position `stop` in each group of `width` lanes.
     """
     first = lane - lane % width
     operand = operand & (WARP_SIZE - 1)
@@ -51,7 +55,7 @@ def shuffle_source(mode: ShuffleMode, lane: Any, operand: Any, width: Any, stop:
 
 
 def count_sectors(addresses: Any) -> Any:
-    """Sectors for each request: a row of 32 byte addresses, with -1 for an inactive lane."""
+    """Return the number of 32-byte sectors that each request touches."""
     return _distinct(addresses // SECTOR_BYTES)[1].sum(axis=1)
 
 
@@ -65,8 +69,9 @@ def count_sectors_and_least(addresses: Any, size: int) -> tuple[Any, Any]:
 
 
 def count_phases(addresses: Any, size: int, is_load: bool) -> Any:
-    """Accesses of 8 and 16 bytes are served in two and four phases. A load needs half as many when its
-    lanes share addresses in pairs.
+    """Return the number of phases in which shared memory serves each request of `size` bytes a lane.
+
+    Accesses of 8 and 16 bytes take two and four. A load takes half as many if its lanes share addresses in pairs.
     """
     phases = np.full(len(addresses), max(size // BANK_BYTES, 1))
     if is_load and size > BANK_BYTES:
@@ -75,7 +80,7 @@ def count_phases(addresses: Any, size: int, is_load: bool) -> Any:
 
 
 def count_wavefronts(addresses: Any, size: int, is_load: bool) -> tuple[Any, Any]:
-    """Wavefronts for each shared-memory request, and the fewest that it could take."""
+    """Return the wavefronts of each shared-memory request, and the number it would take without bank conflicts."""
     unit = max(size, BANK_BYTES)
     most = unit // BANK_BYTES
     wavefronts, ideal = _wavefronts_in_phases(addresses // unit, BANKS // most, most)
@@ -85,12 +90,13 @@ def count_wavefronts(addresses: Any, size: int, is_load: bool) -> tuple[Any, Any
 
 
 def _shares_with(addresses: Any, lane_bit: int) -> Any:
+    """Return whether, in each request, the active lanes that differ only in `lane_bit` have the same address."""
     partner = addresses[:, np.arange(WARP_SIZE) ^ lane_bit]
     return ((addresses == partner) | (addresses < 0) | (partner < 0)).all(axis=1)
 
 
 def _distinct(values: Any) -> tuple[Any, Any]:
-    """Each row sorted, and a mark on the first of each value that is not negative."""
+    """Return `values` with each row sorted, and a mask of the first occurrence of each non-negative value."""
     ordered = np.sort(values, axis=1)
     is_new = ordered >= 0
     is_new[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
@@ -98,6 +104,7 @@ def _distinct(values: Any) -> tuple[Any, Any]:
 
 
 def _wavefronts_in_phases(words: Any, banks: int, phases: int) -> tuple[Any, Any]:
+    """Return each request's wavefronts, which in a phase are the most words in one bank, and its active phases."""
     ordered, is_new = _distinct(words.reshape(-1, WARP_SIZE // phases))
     slots = np.arange(len(ordered))[:, None] * banks + (ordered & (banks - 1))
     words_per_bank = np.bincount(slots[is_new], minlength=len(ordered) * banks)

@@ -1,4 +1,4 @@
-"""A launch that cannot fit is refused when it is built, with a way out."""
+"""A launch that cannot fit is refused when it is built, with a suggested fix."""
 
 import re
 

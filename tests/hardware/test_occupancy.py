@@ -1,4 +1,4 @@
-"""`occupancy` against NVIDIA's own calculator, and `resources`."""
+"""Check `occupancy` against NVIDIA's own calculator, and test `Kernel.resources`."""
 
 import shutil
 import subprocess
@@ -66,7 +66,8 @@ def test_against_nvidias_header(tmp_path):
     (tmp_path / "driver.cpp").write_text(DRIVER)
     includes = [f"-I{folder}" for folder in nvrtc.include_directories()]
     subprocess.run(["g++", *includes, "driver.cpp", "-o", "driver"], cwd=tmp_path, check=True)
-    random, cases = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    cases = []
     for capability, limits in LIMITS.items():
         for _ in range(2000):
             highs = random.choice([64, 1024]), random.choice([40, 255]), random.choice([1, 9000, limits[2] * 1024])
