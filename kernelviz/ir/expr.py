@@ -37,6 +37,13 @@ class Interval(NamedTuple):
         return low <= self.low and self.high <= high
 
 
+class LoopId(NamedTuple):
+    """One loop of a schedule, by the name of its stage and its name within that stage."""
+
+    stage: str
+    loop: str
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Const:
     value: int | float  # already rounded to `dtype`
@@ -75,6 +82,7 @@ class Var:
     name: str
     dtype: DType = INDEX
     bounds: Interval | None = None
+    loops: tuple[LoopId, ...] = field(default=(), repr=False)  # the schedule's loops whose iteration it identifies
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,6 +1,10 @@
 """Statement nodes, and the functions that hold them.
 
 Statements compare by identity, so that each can be mapped to its own line of CUDA.
+
+Statements record which of a schedule's loops they come from, and every pass keeps that record (see `loops_of`). A `For`
+or a `Let` has it on its variable. A statement that stands for a loop's iterations without a `For`, such as a vector
+access, has it in `loops`.
 """
 
 from __future__ import annotations
@@ -14,7 +18,7 @@ from typing import Literal, TypeAlias
 from kernelviz.hardware.attributes import LaunchAttributes
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, Dim3
 from kernelviz.ir.dtypes import DType
-from kernelviz.ir.expr import TRUE, Buffer, Call, Const, Expr, Extent, Size, Var, walk
+from kernelviz.ir.expr import TRUE, Buffer, Call, Const, Expr, Extent, LoopId, Size, Var, walk
 
 JumpKind = Literal["return", "break", "continue"]
 _ONE = Const(1)
@@ -43,6 +47,7 @@ class Store:
     buffer: Buffer
     indices: tuple[Expr, ...]
     value: Expr
+    loops: tuple[LoopId, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +59,7 @@ class VectorLoad:
     index: Expr
     condition: Expr
     is_aligned: bool = True  # provably; a script may ask for any index
+    loops: tuple[LoopId, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,6 +67,7 @@ class VectorStore:
     buffer: Buffer
     index: Expr
     values: tuple[Expr, ...]
+    loops: tuple[LoopId, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -109,6 +116,7 @@ class Do:
     """Makes a call for its effect."""
 
     call: Call
+    loops: tuple[LoopId, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -215,6 +223,13 @@ def nested(stmt: Nest) -> Body:
     return stmt.body + stmt.otherwise if isinstance(stmt, If) else stmt.body
 
 
+def loops_of(stmt: Stmt) -> tuple[LoopId, ...]:
+    """Return the schedule's loops whose index `stmt` declares, or whose iterations it runs."""
+    if isinstance(stmt, Let | For):
+        return stmt.var.loops
+    return stmt.loops if isinstance(stmt, Store | VectorLoad | VectorStore | Do) else ()
+
+
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
     if isinstance(stmt, If):
         return If(stmt.condition, change(stmt.body), change(stmt.otherwise))
@@ -256,16 +271,16 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     if type(stmt) is For:
         return For(stmt.var, new[0], new[1], stmt.body, stmt.unroll, stmt.is_vector, (*new, stmt.step)[2])
     if type(stmt) is Store:
-        return Store(stmt.buffer, new[:-1], new[-1])
+        return Store(stmt.buffer, new[:-1], new[-1], stmt.loops)
     if type(stmt) is If:
         return If(new[0], stmt.body, stmt.otherwise)
     if type(stmt) is VectorLoad:
-        return VectorLoad(stmt.target, stmt.buffer, new[0], new[1], stmt.is_aligned)
+        return VectorLoad(stmt.target, stmt.buffer, new[0], new[1], stmt.is_aligned, stmt.loops)
     if type(stmt) is VectorStore:
-        return VectorStore(stmt.buffer, new[0], new[1:])
+        return VectorStore(stmt.buffer, new[0], new[1:], stmt.loops)
     if type(stmt) is Do:
         assert type(new[0]) is Call
-        return Do(new[0])
+        return Do(new[0], stmt.loops)
     if type(stmt) is While:
         return While(new[0], stmt.body)
     if type(stmt) is Jump:

@@ -119,7 +119,7 @@ class _Rewriter:
                 return None
             needed = [c for c in dict.fromkeys(conditions) if simplify(substitute(c, self._lets), facts) != TRUE]
             target = Load(store.buffer, (simplify(op("+", index, Const(first))),))
-            copies.append(start_copy(target, source, nbytes, all_of(needed)))
+            copies.append(replace(start_copy(target, source, nbytes, all_of(needed)), loops=store.loops))
             first += width
         return copies
 

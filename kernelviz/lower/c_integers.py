@@ -63,7 +63,7 @@ class _Converter:
             down, up = Facts().bounds(step) if step else (0, 1)
             counted = Interval(var.bounds.low + min(down, 0), var.bounds.high + max(up, 1))
             self._vars[var] = type(var)(
-                var.name, INT32 if isinstance(var, LaunchIndex) else integer_type(counted), var.bounds
+                var.name, INT32 if isinstance(var, LaunchIndex) else integer_type(counted), var.bounds, var.loops
             )
         return self._vars.get(var, var)
 

@@ -75,7 +75,11 @@ def _flatten_loads(expr: Expr) -> Expr:
 
 def _flatten_statement(stmt: Stmt) -> Stmt:
     stmt = stmt if type(stmt) is For else map_own_expressions(stmt, _flatten_loads)
-    return Store(stmt.buffer, _position(stmt.buffer, stmt.indices), stmt.value) if isinstance(stmt, Store) else stmt
+    return (
+        Store(stmt.buffer, _position(stmt.buffer, stmt.indices), stmt.value, stmt.loops)
+        if isinstance(stmt, Store)
+        else stmt
+    )
 
 
 def _script_position(buffer: Buffer, index: Expr, count: int = 1) -> Expr:

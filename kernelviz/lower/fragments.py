@@ -17,6 +17,7 @@ from kernelviz.ir.expr import (
     Interval,
     Intrinsic,
     Load,
+    LoopId,
     Select,
     Var,
     all_of,
@@ -31,8 +32,8 @@ from kernelviz.ir.tensor_cores import DeclareFragments, LoadFragment, LoadMatric
 from kernelviz.lower.tile_access import TileLayout, layout_of, spares_tiles
 
 
-def counter(name: str, turns: int) -> Var:
-    return Var(name, INDEX, Interval(0, turns - 1))
+def counter(name: str, turns: int, loops: tuple[LoopId, ...] = ()) -> Var:
+    return Var(name, INDEX, Interval(0, turns - 1), loops)
 
 
 def turns_of(var: Var) -> int:
@@ -69,7 +70,7 @@ class Tiling:
 
     @classmethod
     def of(cls, var: Var, size: int, word: str = "tile") -> Tiling:
-        return cls(var, size, counter(f"{var.name}_{word}", turns_of(var) // size))
+        return cls(var, size, counter(f"{var.name}_{word}", turns_of(var) // size, var.loops))
 
     @property
     def start(self) -> Expr:

@@ -199,6 +199,8 @@ class _Builder:
         shuffles: dict[Load, tuple[list[Let], Expr]] = {}
         sources = [self._placed.get(load.buffer) for load in loads(placed.summand)]
 
+        fetch_loops = placed.indices.lowered_loops if placed.stage.cache else ()
+
         def from_storage(node: Expr) -> Expr:
             if not isinstance(node, Load) or node.buffer not in self._placed:
                 return node
@@ -209,7 +211,7 @@ class _Builder:
                 return storage.element(slot)
             if node not in shuffles:
                 shuffles[node] = read_warp_copy(
-                    storage.buffer, storage.position(slot), storage.lane_axes, self._axes, self._narrow
+                    storage.buffer, storage.position(slot), storage.lane_axes, self._axes, self._narrow, fetch_loops
                 )
             return shuffles[node][1]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from kernelviz.ir.bounds import Facts
 from kernelviz.ir.dtypes import INDEX
-from kernelviz.ir.expr import TRUE, Const, Expr, Interval, LaunchIndex, Var, all_of, substitute, variables
+from kernelviz.ir.expr import TRUE, Const, Expr, Interval, LaunchIndex, LoopId, Var, all_of, substitute, variables
 from kernelviz.ir.extents import as_expr, largest
 from kernelviz.ir.simplify import simplify
 from kernelviz.ir.stmt import Body, For, If, Let
@@ -44,15 +44,29 @@ def name_prefix(stage: Stage) -> str:
     return f"{stage.name.removesuffix(f'_{stage.cache.scope}') if stage.cache else stage.name}_"
 
 
+def _origins(stage: Stage, scheduled: Stage) -> dict[str, tuple[LoopId, ...]]:
+    """Return the schedule's loops that each loop of `stage` comes from, by the loop's name."""
+    origins: dict[str, tuple[LoopId, ...]] = {loop.name: (LoopId(stage.name, loop.name),) for loop in scheduled.loops}
+    for relation in stage.relations[len(scheduled.relations) :]:
+        merged = tuple(origin for loop in relation.old_loops for origin in origins[loop.name])
+        origins |= {loop.name: merged for loop in relation.new_loops}
+    return origins
+
+
 class LoopIndices:
     """`root_values` gives the value of each of the stage's loops from before it was split or fused."""
 
-    def __init__(self, stage: Stage, launch_vars: Mapping[str, LaunchIndex]) -> None:
+    def __init__(self, stage: Stage, scheduled: Stage, launch_vars: Mapping[str, LaunchIndex]) -> None:
+        """`scheduled` is the stage as the schedule left it, and `stage` adds lowering's own splits and fuses."""
         self._prefix = name_prefix(stage)
+        self._is_copy = stage.cache is not None
+        self._origins = _origins(stage, scheduled)
+        kept = set() if scheduled.is_left_to_lowering else {loop.name for loop in stage.loops}
+        self.lowered_loops = tuple(LoopId(stage.name, loop.name) for loop in scheduled.loops if loop.name not in kept)
         self.loop_vars = {
             loop.name: launch_vars[loop.binding]
             if loop.binding
-            else Var(self._prefix + loop.name, INDEX, Interval(0, largest(loop.extent) - 1))
+            else Var(self._prefix + loop.name, INDEX, Interval(0, largest(loop.extent) - 1), self._origins[loop.name])
             for loop in stage.loops
         }
         self.top = Place(frozenset(self.loop_vars[loop.name] for loop in stage.loops if not is_serial(loop)))
@@ -71,11 +85,12 @@ class LoopIndices:
             self.require(guard)
 
     def named(self, name: str, value: Expr) -> Expr:
+        loops = self.lowered_loops if self._is_copy else self._origins.get(name, ())
         name = self._prefix + name
         value = simplify(value)
         if isinstance(value, Const) or (type(value) is Var and value.name == name):
             return value
-        var = Var(name, INDEX, Facts().bounds(value))
+        var = Var(name, INDEX, Facts().bounds(value), loops)
         self._needs[var] = self._loops_behind(value)
         self._expansions[var] = substitute(value, self._expansions)
         self._lets.append(Let(var, value))

@@ -75,7 +75,8 @@ class _Nest:
         indices = self._indices
         serial = self._placed.serial_loops
         if not self._placed.stage.write_back_at:
-            return self._innermost(indices.top, serial, _store(self._target, value), opens=None)
+            store = Store(self._target.buffer, self._target.indices, value, indices.lowered_loops)
+            return self._innermost(indices.top, serial, store, opens=None)
         outer, tile = self.divide_at_write_back()
         tile, kept = self._registers(f"{self._placed.stage.name}_local", value, tile)
         guard = self._may_guard_outside(tile)

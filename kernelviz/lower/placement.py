@@ -89,7 +89,7 @@ class Placed:
 
 
 def place_root(stage: Stage, axes: LaunchAxes) -> Placed:
-    stage, indices = _with_indices(stage, axes, is_per_thread=False)
+    stage, indices = _with_indices(stage, stage, axes, is_per_thread=False)
     values = {
         a.var: op("+", indices.named(a.var.name, indices.root_values[a.var.name]), a.start)
         for a in stage.definition.all_axes
@@ -102,8 +102,8 @@ def place_root(stage: Stage, axes: LaunchAxes) -> Placed:
 def place_attached(stage: Stage, storage: Storage, enclosing: set[Var], axes: LaunchAxes, plan: Plan) -> Placed:
     region = storage.region
     definition = stage.definition
-    stage = _sized_and_spread(stage, storage, axes, plan)
-    stage, indices = _with_indices(stage, axes, is_per_thread=storage.scope != "shared")
+    sized = _sized_and_spread(stage, storage, axes, plan)
+    stage, indices = _with_indices(sized, stage, axes, is_per_thread=storage.scope != "shared")
     if stage.cache:
         position = indices.root_values["fetch"]
         if storage.scope == "shared":
@@ -220,11 +220,11 @@ def _shared_among_threads(stage: Stage, axes: LaunchAxes) -> Stage:
     return replace(stage, loops=(replace(turns, unroll=unroll), *inner, *kept))
 
 
-def _with_indices(stage: Stage, axes: LaunchAxes, is_per_thread: bool) -> tuple[Stage, LoopIndices]:
+def _with_indices(stage: Stage, scheduled: Stage, axes: LaunchAxes, is_per_thread: bool) -> tuple[Stage, LoopIndices]:
     """Along a thread axis that the stage does not bind, one thread does the work, unless each needs its own result."""
     spare = axes.unused_by(stage)
     stage = replace(stage, loops=(*stage.loops, *spare))
-    indices = LoopIndices(stage, axes.vars)
+    indices = LoopIndices(stage, scheduled, axes.vars)
     for loop in () if is_per_thread else spare:
         indices.require(op("==", indices.loop_vars[loop.name], 0))
     return stage, indices

@@ -32,8 +32,14 @@ def prefetch(copy: Placed, parent: Placed) -> Prefetch:
     loops = [unrolled(loop, math.prod(shape)) for loop in copy.serial_loops]
     registers = local_buffer(f"{name_prefix(copy.stage)}next", copy.target, shape)
     slot = tuple(indices.loop_vars[loop.name] for loop in loops)
-    load = indices.nest(indices.top, loops, (Store(registers, slot, zero_outside(copy, copy.value)),))
-    store = indices.nest(indices.top, loops, (Store(copy.target.buffer, copy.target.indices, Load(registers, slot)),))
+    load = indices.nest(
+        indices.top, loops, (Store(registers, slot, zero_outside(copy, copy.value), indices.lowered_loops),)
+    )
+    store = indices.nest(
+        indices.top,
+        loops,
+        (Store(copy.target.buffer, copy.target.indices, Load(registers, slot), indices.lowered_loops),),
+    )
 
     turn = parent.indices.loop_vars[copy.hook]
     first = for_turn(load, "first_", turn, Const(0))

@@ -140,6 +140,7 @@ class TensorizedNest:
         a, b = operands
         loading = (*a.load(self._axes.lane), *b.load(self._axes.lane))
         step = call(MultiplyFragments(self._tile.instruction), totals.element(), a.array.element(), b.array.element())
+        step = replace(step, loops=(*m.var.loops, *n.var.loops, *k.var.loops))
         steps = unrolled_loops([*repeats, m.tile, n.tile], guarded(list(dict.fromkeys(a.present + b.present)), (step,)))
         body = guarded([substitute(guard, {k.var: k.start}) for guard in skips], (*loading, *steps))
         if (depth := turns_of(k.tile)) > _MAX_UNROLLED_DEPTH:

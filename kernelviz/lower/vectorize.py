@@ -18,6 +18,7 @@ from kernelviz.ir.expr import (
     Const,
     Expr,
     Load,
+    LoopId,
     Op,
     Select,
     Shuffle,
@@ -88,6 +89,7 @@ class _VectorLoop:
         notes = tuple(Comment(note) for note in self._notes)
         if not any(isinstance(stmt, VectorLoad | VectorStore) for stmt in body):
             return *notes, scalar
+        body = tuple(_with_loops(stmt, (*self._loop.var.loops, *store.loops)) for stmt in body)
         if same != TRUE:
             body = (If(self._at(same, 0), body),)
         if varying:
@@ -200,7 +202,7 @@ class _VectorLoop:
         start = min(users)
         count = len(users)
         if count == 1:
-            once = Var(f"{buffer.name}_value", buffer.dtype)
+            once = Var(f"{buffer.name}_value", buffer.dtype, loops=self._loop.var.loops)
             for read, lane in users[start]:
                 by_lane[lane][read] = once
             return [Let(once, self._at(reads[0], 0))]
@@ -260,6 +262,10 @@ class _VectorLoop:
                 wide_store(store.buffer, indices[0], run) if store_width > 1 else [Store(store.buffer, indices, run[0])]
             )
         return tuple(body)
+
+
+def _with_loops(stmt: Stmt, loops: tuple[LoopId, ...]) -> Stmt:
+    return replace(stmt, loops=loops) if isinstance(stmt, Store | VectorLoad | VectorStore) else stmt
 
 
 def _replaced(expr: Expr, elements: Mapping[Expr, Expr]) -> Expr:

@@ -17,6 +17,7 @@ from kernelviz.ir.expr import (
     Expr,
     LaunchIndex,
     Load,
+    LoopId,
     Select,
     Shuffle,
     Var,
@@ -36,7 +37,7 @@ _MAX_REGISTERS_TRIED = 32
 
 
 def read_warp_copy(
-    registers: Buffer, slot: Expr, lane_axes: Sequence[str], axes: LaunchAxes, narrow: bool
+    registers: Buffer, slot: Expr, lane_axes: Sequence[str], axes: LaunchAxes, narrow: bool, loops: tuple[LoopId, ...]
 ) -> tuple[list[Let], Expr]:
     """The shuffles, which every thread must make, and the value that they give."""
     lanes = axes.count(lane_axes)
@@ -58,7 +59,7 @@ def read_warp_copy(
 
     def shuffled(index: Expr) -> Let:
         value = Shuffle("index", mask, Load(registers, _index(registers, index)), lane, width)
-        return Let(Var(f"{registers.name}_value", registers.dtype), value)
+        return Let(Var(f"{registers.name}_value", registers.dtype, loops=loops), value)
 
     if not any(isinstance(var, LaunchIndex) for var in variables(register)):
         return [let := shuffled(register)], let.var

@@ -38,7 +38,7 @@ def split(plan: Plan, name: str, factors: tuple[int | None, ...]) -> Plan:
     relation = Split.of(loop, factors)
     if AS_NEEDED not in sizes_in([loop.extent]):
         relation.check_covers(name)
-    return plan.with_stage(_with_relation(stage, relation, relation.parts))
+    return plan.with_stage(_with_relation(stage, relation))
 
 
 def fuse(plan: Plan, *names: str) -> Plan:
@@ -57,8 +57,7 @@ def fuse(plan: Plan, *names: str) -> Plan:
         )
     for loop in parts:
         _check_can_reshape(plan, stage, loop, "fuse")
-    relation = Fuse.of(parts)
-    return plan.with_stage(_with_relation(stage, relation, (relation.whole,)))
+    return plan.with_stage(_with_relation(stage, Fuse.of(parts)))
 
 
 def reorder(plan: Plan, *names: str) -> Plan:
@@ -219,10 +218,10 @@ def _find_in_one_stage(plan: Plan, names: tuple[str, ...], action: str) -> tuple
     return stages[0], loops
 
 
-def _with_relation(stage: Stage, relation: Split | Fuse, new: tuple[Loop, ...]) -> Stage:
+def _with_relation(stage: Stage, relation: Split | Fuse) -> Stage:
     taken = {loop.name for loop in stage.loops}
     taken |= {loop.name for earlier in stage.relations for loop in (earlier.whole, *earlier.parts)}
-    if clashes := [loop.name for loop in new if loop.name in taken]:
+    if clashes := [loop.name for loop in relation.new_loops if loop.name in taken]:
         raise ScheduleError(
             f"This would make a loop {clashes[0]!r}, but {stage.name} already has that name. Rename the lambda's "
             "arguments or the reduce axes so that none is another's name plus a suffix."

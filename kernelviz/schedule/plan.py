@@ -52,6 +52,14 @@ class Split:
         parts = (Loop(f"{whole.name}_{n}", factor or rest, whole.is_reduction) for n, factor in enumerate(factors))
         return cls(whole, tuple(parts), factors)
 
+    @property
+    def old_loops(self) -> tuple[Loop, ...]:
+        return (self.whole,)
+
+    @property
+    def new_loops(self) -> tuple[Loop, ...]:
+        return self.parts
+
     def check_covers(self, name: str) -> None:
         if None in self.factors:
             return
@@ -73,6 +81,14 @@ class Fuse:
     def of(cls, parts: tuple[Loop, ...]) -> Fuse:
         name = "_".join(loop.name for loop in parts)
         return cls(parts, Loop(name, product(loop.extent for loop in parts), parts[0].is_reduction))
+
+    @property
+    def old_loops(self) -> tuple[Loop, ...]:
+        return self.parts
+
+    @property
+    def new_loops(self) -> tuple[Loop, ...]:
+        return (self.whole,)
 
 
 Relation: TypeAlias = Split | Fuse
@@ -137,11 +153,8 @@ class Stage:
         return replace(self, loops=tuple(new if loop.name == old.name else loop for loop in self.loops))
 
     def with_relation(self, relation: Relation) -> Stage:
-        old, new = (
-            ((relation.whole,), relation.parts) if isinstance(relation, Split) else (relation.parts, (relation.whole,))
-        )
-        first = self.position(old[0].name)
-        loops = self.loops[:first] + new + self.loops[first + len(old) :]
+        first = self.position(relation.old_loops[0].name)
+        loops = self.loops[:first] + relation.new_loops + self.loops[first + len(relation.old_loops) :]
         return replace(self, loops=loops, relations=(*self.relations, relation))
 
     def resized(self, extents: Sequence[Extent]) -> Stage:
