@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +61,7 @@ class Totals:
     wavefronts: int = 0
     conflicts: int = 0
     worst: Request | None = None
+    worst_by_warp: dict[int, Request] = field(default_factory=dict)  # filled only when one block is counted
 
     @property
     def cost(self) -> int:
@@ -130,9 +131,10 @@ class Counters(Recorder):
 
     def _count(self, kind: _RequestKind, indices: list[Array]) -> None:
         batch = self._batch
+        warps = warps_in(batch.threads)
         site = Site(kind.line, kind.region.name, kind.region.space, kind.op)
         lanes_type = np.int32 if kind.region.nbytes < 2**31 else np.int64  # the narrower sorts twice as fast
-        addresses = np.full((len(indices), kind.rows, warps_in(batch.threads) * WARP_SIZE), -1, lanes_type)
+        addresses = np.full((len(indices), kind.rows, warps * WARP_SIZE), -1, lanes_type)
         for position, index in enumerate(indices):
             addresses[position, :, : batch.threads] = index
         addresses = addresses.reshape(-1, WARP_SIZE) * kind.size
@@ -146,24 +148,35 @@ class Counters(Recorder):
             cost, least = count_sectors_and_least(addresses, kind.size)
             totals.sectors += repeats * int(cost.sum())
         totals.requests += repeats * int(np.count_nonzero(cost))
-        worst = _most_wasteful(cost, least, kind.rows * warps_in(batch.threads))
-        if cost[worst]:
-            row, warp = divmod(worst, warps_in(batch.threads))
-            lanes = tuple(np.maximum(addresses[worst], -1).tolist())
+
+        def request_at(position: int) -> Request:
+            row, warp = divmod(position, warps)
             block = int(batch.block_numbers[row % kind.rows])
-            totals.keep_if_worse(
-                Request(
-                    site, block, warp, lanes, kind.size, kind.region.dtype.itemsize, int(cost[worst]), int(least[worst])
-                )
-            )
+            lanes = tuple(np.maximum(addresses[position], -1).tolist())
+            element_size = kind.region.dtype.itemsize
+            return Request(site, block, warp, lanes, kind.size, element_size, int(cost[position]), int(least[position]))
+
+        worst, worst_of_each_warp = _most_wasteful(cost, least, kind.rows * warps)
+        if cost[worst]:
+            totals.keep_if_worse(request_at(worst))
+        if self._first_block_only:
+            for warp, position in enumerate(worst_of_each_warp.tolist()):
+                if cost[position]:
+                    request = request_at(position)
+                    kept = totals.worst_by_warp.get(warp, request)
+                    totals.worst_by_warp[warp] = request if request.excess > kept.excess else kept
 
 
-def _most_wasteful(cost: Array, least: Array, warps: int) -> int:
-    """Return the position of the request that `Totals.keep_if_worse` would keep. Warps repeat every `warps` rows."""
+def _most_wasteful(cost: Array, least: Array, warps: int) -> tuple[int, Array]:
+    """Return the position of the worst request, and of each warp's worst. Request `n` is made by warp `n % warps`."""
     ratio = cost / np.maximum(least, 1)
-    tied = np.flatnonzero(ratio == ratio.max())
-    tied = tied[cost[tied] == cost[tied].max()]
-    return int(tied[(tied % warps).argmin()])
+    of_each_warp = _first_largest(ratio.reshape(-1, warps), cost.reshape(-1, warps)) * warps + np.arange(warps)
+    return int(of_each_warp[_first_largest(ratio[of_each_warp], cost[of_each_warp])]), of_each_warp
+
+
+def _first_largest(ratio: Array, cost: Array) -> Array:
+    """Return the first position along axis 0 that has the largest (ratio, cost), as `Request.excess` ranks them."""
+    return np.asarray(np.where(ratio == ratio.max(axis=0), cost, -1).argmax(axis=0))
 
 
 def _blocks_cost_the_same(index: Array, access: Access) -> bool:
