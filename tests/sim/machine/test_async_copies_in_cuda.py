@@ -1,4 +1,4 @@
-"""`cp.async` in people's own CUDA: each form of the instruction, the headers that wrap it, and each mistake."""
+"""`cp.async` in CUDA source: each form of the instruction, the headers that wrap it, and each mistake."""
 
 import numpy as np
 import pytest
@@ -26,13 +26,15 @@ FIRST = 11  # the line that the body starts on
 
 def run(*body, header="", size=256, optimize=False, grid=1):
     kernel = kv.from_cuda(SOURCE % (header, "\n".join(body)), grid=grid, block=64, device="A100")
-    a, out = np.arange(1, size + 1, dtype=np.int32), np.full(256, -1, np.int32)
+    a = np.arange(1, size + 1, dtype=np.int32)
+    out = np.full(256, -1, np.int32)
     return out, kernel.simulate(a, out, strict=False, optimize=optimize)
 
 
 WRITE_OUT = "WAIT_ALL(); __syncthreads(); for (int i = t; i < 256; i += 64) out[i] = tile[i];"
 WIDE = 'TO(tile + 4 * t), "l"(a + 4 * t)'
-VALUES, THREAD = np.arange(1, 257), np.arange(256) // 4
+VALUES = np.arange(1, 257)
+THREAD = np.arange(256) // 4
 
 
 @pytest.mark.parametrize("optimize", [False, True])
@@ -113,7 +115,8 @@ def test_the_headers_that_wrap_it(header, copy, wait):
     assert [(f.kind, f.line, f.other_line) for f in trace.findings] == [("unfinished-copy", FIRST + 2, FIRST)]
 
 
-OWN, OTHERS = "out[t] = tile[t];", "out[t] = tile[63 - t];"
+OWN = "out[t] = tile[t];"
+OTHERS = "out[t] = tile[63 - t];"
 START = "COPY(tile + t, a + t);"
 
 

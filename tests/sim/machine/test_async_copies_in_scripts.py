@@ -5,7 +5,9 @@ import pytest
 
 import kernelviz as kv
 
-N, THREADS, TURNS = 248, 32, 4
+N = 248
+THREADS = 32
+ITERATIONS = 4
 X = np.arange(N, dtype=np.float32)
 
 
@@ -17,14 +19,14 @@ def mirrored_sums(pending=1, barrier_after_wait=True, barrier_after_read=True):
             kv.copy_async(tiles[0, 2 * t], X[2 * t], 2)
             kv.commit_copies()
             total = 0.0
-            for turn in range(TURNS):
-                i = (turn + 1) * 2 * THREADS + 2 * t
-                kv.copy_async(tiles[(turn + 1) % 2, 2 * t], X[i], count=2, where=i < N)
+            for iteration in range(ITERATIONS):
+                i = (iteration + 1) * 2 * THREADS + 2 * t
+                kv.copy_async(tiles[(iteration + 1) % 2, 2 * t], X[i], count=2, where=i < N)
                 kv.commit_copies()
                 kv.wait_for_copies(pending)
                 if barrier_after_wait:
                     kv.syncthreads()
-                total += tiles[turn % 2, 2 * THREADS - 1 - t]
+                total += tiles[iteration % 2, 2 * THREADS - 1 - t]
                 if barrier_after_read:
                     kv.syncthreads()
             Y[t] = total
@@ -34,7 +36,8 @@ def mirrored_sums(pending=1, barrier_after_wait=True, barrier_after_read=True):
 
 @pytest.mark.nvrtc
 def test_it_runs_three_ways_and_needs_sm_80():
-    kernel, expected = mirrored_sums(), np.pad(X, (0, 8)).reshape(TURNS, -1).sum(0)[::-1][:THREADS]
+    kernel = mirrored_sums()
+    expected = np.pad(X, (0, 8)).reshape(ITERATIONS, -1).sum(0)[::-1][:THREADS]
     for way in [{"engine": "ir"}, {"engine": "ptx"}, {"optimize": True}]:
         np.testing.assert_array_equal(kernel.simulate(X, **way).arrays["Y"], expected)
     assert kernel.resources("A100").shared_bytes == 512

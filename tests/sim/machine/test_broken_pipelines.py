@@ -21,7 +21,7 @@ SCHEDULES = {
 
 
 def mutations(stmt):
-    """Each replacement, with the kind of finding that it should give."""
+    """Yield each replacement for `stmt`, with the kind of finding that it should cause."""
     what = stmt.call.what if isinstance(stmt, Do) else None
     if isinstance(stmt, Barrier):
         yield Comment("gone"), "race"
@@ -63,7 +63,8 @@ def test_every_wait_commit_and_barrier_is_needed(name, count):
 def test_the_finding_names_the_copy_and_the_wait_to_tighten():
     kernel = pipelined(tiled_matmul(), vector=4).build()
     *_, loosened = (mutant for mutant, _ in mutants(kernel) if "CP_ASYNC_WAIT(2)" in mutant.source)
-    finding, lines = loosened.simulate(strict=False).findings[0], ["", *loosened.source.split("\n")]
+    finding = loosened.simulate(strict=False).findings[0]
+    lines = ["", *loosened.source.split("\n")]
     assert "acc +=" in lines[finding.line] and "CP_ASYNC(cg, 16, &A_shared" in lines[finding.other_line]
     assert finding.message == (
         "Thread (0, 0) of block (0, 0) reads A_shared[0] before the wait for the asynchronous copy that it started "

@@ -27,8 +27,9 @@ def built(case):
 
 
 def numbered(kernel, kind):
-    """Each statement of `kind` with its line number and text, parents first."""
-    module, lines = kernel._program.module, kernel.source.split("\n")
+    """Return each statement of `kind` with its line number and text, parents first."""
+    module = kernel._program.module
+    lines = kernel.source.split("\n")
     found = [stmt for stmt in statements(module.functions[0].body) if isinstance(stmt, kind)]
     return [(stmt, module.line_of[stmt], lines[module.line_of[stmt] - 1]) for stmt in found]
 
@@ -53,7 +54,7 @@ def test_without_the_guard_on_its_rows_a_kernel_writes_past_the_output(case):
     assume(len(kernel.launches) == 1)
     guards = [guard for guard in numbered(kernel, If) if re.search(rf"\bi < {case.output.shape[0]}\b", guard[2])]
     assume(guards)
-    assume(count_steps(kernel._program.module.functions[0].body) < 20_000)  # unguarded, every turn of a loop runs
+    assume(count_steps(kernel._program.module.functions[0].body) < 20_000)  # unguarded, every iteration runs
     conditions = [stmt.condition for stmt, _, _ in guards]
 
     def unguarded(stmt):
@@ -67,9 +68,10 @@ def test_without_the_guard_on_its_rows_a_kernel_writes_past_the_output(case):
 
 @st.composite
 def reductions_across_warps(draw):
-    """A block that reduces rows in turn through shared memory, and so needs every barrier that it has."""
+    """Draw a block that reduces one row after another through shared memory, and so needs all its barriers."""
     case = strategies.row_max(draw(st.integers(2, 7)), draw(st.integers(100, 200)), 1)
-    threads, rows = draw(st.sampled_from([64, 96, 40])), draw(st.integers(1, case.output.shape[0]))
+    threads = draw(st.sampled_from([64, 96, 40]))
+    rows = draw(st.integers(1, case.output.shape[0]))
     case.steps = (("split", "k", threads), ("bind", "k_1", "threadIdx.x"), ("split", "i", rows))
     case.steps += (("bind", "i_0", "blockIdx.x"),) * draw(st.booleans())
     return case
@@ -77,8 +79,9 @@ def reductions_across_warps(draw):
 
 @st.composite
 def shared_tiles(draw):
-    """A ragged matmul whose tiles are refilled, so it needs a barrier after the fetch and another before the next."""
-    threads, step = draw(st.integers(2, 4)), draw(st.integers(2, 4))
+    """Draw a matmul with partial tiles that are refilled, so that it needs a barrier before and after each use."""
+    threads = draw(st.integers(2, 4))
+    step = draw(st.integers(2, 4))
     case = strategies.matmul(draw(st.integers(5, 9)), draw(st.integers(5, 9)), draw(st.integers(9, 12)))
     case.steps = (("split", "i", threads), ("split", "j", threads), ("split", "k", step), ("reorder", "j_0", "i_1"))
     case.steps += (("bind", "i_1", "threadIdx.y"), ("bind", "j_1", "threadIdx.x"))

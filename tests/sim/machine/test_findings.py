@@ -1,4 +1,4 @@
-"""Each fault beside its correct twin. `$` marks where they differ, `// here` and `// other` the lines to be named."""
+"""Each bug beside its fix. `$` marks where they differ, and `// here` and `// other` the lines that a finding names."""
 
 from dataclasses import dataclass, field
 
@@ -509,7 +509,8 @@ def test_the_advice_for_a_race_fits_its_cause(body, grid, advice):
 
 
 def test_strict_raises_and_leaves_the_arrays_alone():
-    kernel, given = pasted("out[t + 1] = 7;"), arguments()
+    kernel = pasted("out[t + 1] = 7;")
+    given = arguments()
     with pytest.raises(kv.KernelFault, match=r"(?s)out\[64\].*4 \| out\[t \+ 1\] = 7;"):
         kernel.simulate(args=given)
     assert not given["out"].any()
@@ -518,7 +519,8 @@ def test_strict_raises_and_leaves_the_arrays_alone():
 
 
 def test_one_array_passed_twice_races_with_itself():
-    kernel, given = pasted("out[t] = in[63 - t];"), arguments()
+    kernel = pasted("out[t] = in[63 - t];")
+    given = arguments()
     assert kernel.simulate(args=given).findings == []
     assert [f.kind for f in kernel.simulate(args={**given, "out": given["in"]}, strict=False).findings] == ["race"]
 

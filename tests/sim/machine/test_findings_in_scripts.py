@@ -1,4 +1,4 @@
-"""A script's guards, loops and follow-on findings, which both engines must judge alike."""
+"""Both engines must report the same findings for a script's guards and loops, and only one for each bug."""
 
 import numpy as np
 import pytest
@@ -48,7 +48,8 @@ def test_one_missing_barrier_is_one_finding(engine, has_barrier, found):
     @kv.script
     def exchange(Y: kv.array(64, "int32")):
         for t in kv.thread_binding(64, "threadIdx.x"):
-            first, second = kv.shared(64, "int32"), kv.shared(64, "int32")
+            first = kv.shared(64, "int32")
+            second = kv.shared(64, "int32")
             first[t] = t
             second[t] = t
             if has_barrier:

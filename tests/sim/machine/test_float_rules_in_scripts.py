@@ -1,4 +1,4 @@
-"""A script follows a GPU's float rules, bit for bit alike on both engines."""
+"""A script's floats obey a GPU's rules, and have the same bits on both engines."""
 
 import numpy as np
 import pytest

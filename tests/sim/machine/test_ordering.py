@@ -1,4 +1,4 @@
-"""Fences, flags, counters and locks order threads by address and by scope. Each race stands beside its correct twin."""
+"""Fences, flags, counters and locks order threads by address and by scope. Each race is tested beside its fix."""
 
 import numpy as np
 import pytest
@@ -9,10 +9,14 @@ from kernelviz.sim.machine.order_graph import _Search
 
 pytestmark = pytest.mark.nvrtc
 
-FENCE, BLOCK_FENCE = "__threadfence();", "__threadfence_block();"
-TAKE, GIVE = "while (atomicCAS(flag, 0, 1)) {} __threadfence();", "__threadfence(); atomicExch(flag, 0);"
-WAIT, SET = "while (!atomicAdd(flag, 0)) {}", "atomicExch(flag, 1);"
-VOLATILE_FLAG, VOLATILE_DATA = "((volatile int*)flag)[0]", "((volatile int*)data)[0]"
+FENCE = "__threadfence();"
+BLOCK_FENCE = "__threadfence_block();"
+LOCK = "while (atomicCAS(flag, 0, 1)) {} __threadfence();"
+UNLOCK = "__threadfence(); atomicExch(flag, 0);"
+WAIT = "while (!atomicAdd(flag, 0)) {}"
+SET = "atomicExch(flag, 1);"
+VOLATILE_FLAG = "((volatile int*)flag)[0]"
+VOLATILE_DATA = "((volatile int*)data)[0]"
 
 
 def findings(body, grid=2, block=1, before=""):
@@ -50,25 +54,26 @@ PAIRS = {
         f"if ({VOLATILE_FLAG}) out[0] = data[0]; else {WAIT} if ({VOLATILE_FLAG}) out[1] = data[0];", "", FENCE),
     "volatile data": (f"{VOLATILE_DATA} = 1; {FENCE} {SET}", f"$ out[0] = {VOLATILE_DATA};", FENCE, WAIT),
     "a volatile store beside an atomic": ("$", "atomicAdd(data, 1);", f"{VOLATILE_DATA} = 5;", "atomicExch(data, 5);"),
-    "a lock passed by": (f"{TAKE} {VOLATILE_DATA} = 1; {GIVE}", "$",
-        f"{VOLATILE_DATA} = 2;", f"{TAKE} {VOLATILE_DATA} = 2; {GIVE}"),
-    "another lock": (f"{TAKE} data[0] += 1; {GIVE}", f"flag += $; {TAKE} data[0] += 2; {GIVE}", "1", "0"),
-    "a lock that is only looked at": (f"{TAKE} data[0] = 1; {GIVE}", f"$ {FENCE} data[0] = 2; {GIVE}",
-        "out[0] = atomicCAS(flag, 5, 6) + atomicAdd(flag, 0);", TAKE),
-    "no fence after taking": (f"while (atomicCAS(flag, 0, 1)) {{}} $ data[0] += 1; {GIVE}",
-        f"{TAKE} data[0] += 2; {GIVE}", "", FENCE),
-    "a block's fence after taking": (f"while (atomicCAS(flag, 0, 1)) {{}} $ data[0] += 1; {GIVE}",
-        f"{TAKE} data[0] += 2; {GIVE}", BLOCK_FENCE, FENCE),
-    "no fence before giving back": (f"{TAKE} data[0] += 1; $ atomicExch(flag, 0);",
-        f"{TAKE} data[0] += 2; $ atomicExch(flag, 0);", "", FENCE),
-    "a lock given back by a volatile store": (f"{TAKE} data[0] += 1; $ {VOLATILE_FLAG} = 0;",
-        f"{TAKE} data[0] += 2; $ {VOLATILE_FLAG} = 0;", "", FENCE),
-    "a lock given back by a plain store": (f"{TAKE} data[0] += 1; {FENCE} $ = 0;",
-        f"{TAKE} data[0] += 2; {FENCE} $ = 0;", "flag[0]", VOLATILE_FLAG),
-    "an input read before the fence": (f"while (atomicCAS(flag, 0, 1)) {{}} int v = $; {FENCE} data[0] = v + 1; {GIVE}",
-        f"{TAKE} data[0] += 2; {GIVE}", "data[0]", "data[1]"),
-    "two locks at once": (f"{TAKE} data[0]++; flag++; {TAKE} data[1]++; {GIVE} flag--; {GIVE}",
-        f"flag += $; {TAKE} data[0]++; {GIVE}", "2", "0"),
+    "a lock passed by": (f"{LOCK} {VOLATILE_DATA} = 1; {UNLOCK}", "$",
+        f"{VOLATILE_DATA} = 2;", f"{LOCK} {VOLATILE_DATA} = 2; {UNLOCK}"),
+    "another lock": (f"{LOCK} data[0] += 1; {UNLOCK}", f"flag += $; {LOCK} data[0] += 2; {UNLOCK}", "1", "0"),
+    "a lock that is only looked at": (f"{LOCK} data[0] = 1; {UNLOCK}", f"$ {FENCE} data[0] = 2; {UNLOCK}",
+        "out[0] = atomicCAS(flag, 5, 6) + atomicAdd(flag, 0);", LOCK),
+    "no fence after taking": (f"while (atomicCAS(flag, 0, 1)) {{}} $ data[0] += 1; {UNLOCK}",
+        f"{LOCK} data[0] += 2; {UNLOCK}", "", FENCE),
+    "a block's fence after taking": (f"while (atomicCAS(flag, 0, 1)) {{}} $ data[0] += 1; {UNLOCK}",
+        f"{LOCK} data[0] += 2; {UNLOCK}", BLOCK_FENCE, FENCE),
+    "no fence before giving back": (f"{LOCK} data[0] += 1; $ atomicExch(flag, 0);",
+        f"{LOCK} data[0] += 2; $ atomicExch(flag, 0);", "", FENCE),
+    "a lock given back by a volatile store": (f"{LOCK} data[0] += 1; $ {VOLATILE_FLAG} = 0;",
+        f"{LOCK} data[0] += 2; $ {VOLATILE_FLAG} = 0;", "", FENCE),
+    "a lock given back by a plain store": (f"{LOCK} data[0] += 1; {FENCE} $ = 0;",
+        f"{LOCK} data[0] += 2; {FENCE} $ = 0;", "flag[0]", VOLATILE_FLAG),
+    "an input read before the fence": (
+        f"while (atomicCAS(flag, 0, 1)) {{}} int v = $; {FENCE} data[0] = v + 1; {UNLOCK}",
+        f"{LOCK} data[0] += 2; {UNLOCK}", "data[0]", "data[1]"),
+    "two locks at once": (f"{LOCK} data[0]++; flag++; {LOCK} data[1]++; {UNLOCK} flag--; {UNLOCK}",
+        f"flag += $; {LOCK} data[0]++; {UNLOCK}", "2", "0"),
 }
 # fmt: on
 
@@ -109,7 +114,7 @@ def test_one_finding_advises_on_the_kind_of_signal_that_the_kernel_uses(name, ad
 
 
 def test_a_lock_elsewhere_does_not_change_the_advice_on_a_missing_barrier():
-    body = f"""__shared__ int s[64]; if (t == 0) {{ {TAKE} data[0]++; {GIVE} }}
+    body = f"""__shared__ int s[64]; if (t == 0) {{ {LOCK} data[0]++; {UNLOCK} }}
         s[t] = t; out[i] = s[63 - t];"""
     (finding,) = findings(body, 2, 64)
     assert finding.message.endswith("with nothing to order the two. Put __syncthreads() between them.")
@@ -180,7 +185,7 @@ def test_a_chain_of_blocks_passes_the_first_one_s_data_on():
 
 
 def test_many_threads_take_one_lock():
-    body = f"for (bool done = false; !done;) if (!atomicCAS(flag, 0, 1)) {{ {FENCE} data[0]++; {GIVE} done = true; }}"
+    body = f"for (bool done = false; !done;) if (!atomicCAS(flag, 0, 1)) {{ {FENCE} data[0]++; {UNLOCK} done = true; }}"
     assert findings(body, 3, 40) == []
 
 
@@ -233,9 +238,9 @@ def test_a_script_s_counter_orders_by_its_address(engine, counter, found):
     assert [finding.kind for finding in trace.findings] == found
 
 
-BLOCK_LOCK = f"""if (t == 0) {{ {TAKE} }} __syncthreads();
+BLOCK_LOCK = f"""if (t == 0) {{ {LOCK} }} __syncthreads();
     data[t] += 1; $
-    if (t == 0) {{ {GIVE} }}"""
+    if (t == 0) {{ {UNLOCK} }}"""
 
 
 @pytest.mark.parametrize(("grid", "block"), [(3, 8), (8, 8)])
@@ -261,14 +266,15 @@ def test_a_grid_barrier_with_no_fence_is_one_finding(fence, count):
 @pytest.mark.parametrize(
     "body",
     [
-        f"if (t == 0) {{ {TAKE} data[0] += 1; {GIVE} }}",
-        f"if (t == 0) {{ {TAKE} if (!data[0]) data[0] = 1; {GIVE} }}",
+        f"if (t == 0) {{ {LOCK} data[0] += 1; {UNLOCK} }}",
+        f"if (t == 0) {{ {LOCK} if (!data[0]) data[0] = 1; {UNLOCK} }}",
         GRID_BARRIER.replace("$", FENCE),
     ],
     ids=["updates", "reads", "grid barrier"],
 )
 def test_the_search_for_an_order_grows_only_as_the_grid_does(body, monkeypatch):
-    visits, advance = [], _Search.advance
+    visits = []
+    advance = _Search.advance
     monkeypatch.setattr(_Search, "advance", lambda *args: visits.append(advance(*args)) or visits[-1])
     totals = []
     for grid in (32, 128):
@@ -279,7 +285,8 @@ def test_the_search_for_an_order_grows_only_as_the_grid_does(body, monkeypatch):
 
 
 def test_blocks_that_take_turns_run_in_small_batches(monkeypatch):
-    sizes, batch = [], launcher.Batch
+    sizes = []
+    batch = launcher.Batch
     monkeypatch.setattr(turns, "_FEW_THREADS", 16)
     monkeypatch.setattr(launcher, "Batch", lambda *args: sizes.append(len(args[2])) or batch(*args))
     assert findings(BLOCK_LOCK.replace("$", "__syncthreads();"), 64, 4) == []

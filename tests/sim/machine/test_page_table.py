@@ -1,4 +1,4 @@
-"""The table of a sparse buffer's pages, against a dict."""
+"""Check a sparse buffer's page table against a dict."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,9 @@ from kernelviz.sim.machine.page_table import ABSENT, PageTable
 
 @pytest.mark.parametrize("stride", [1, 4096, 2**40 + 1])
 def test_pages_keep_their_places_as_the_table_grows(stride):
-    random, table, known = np.random.default_rng(0), PageTable(), {}
+    random = np.random.default_rng(0)
+    table = PageTable()
+    known = {}
     for count in (1, 3, 600, 10, 5000, 20_000):
         pages = random.integers(0, 50_000, (2, count)) * stride
         places = table.find(pages)

@@ -1,4 +1,4 @@
-"""A device printf's text, against C's own."""
+"""Check the text of a device `printf` against the C library's."""
 
 import ctypes
 import itertools
@@ -23,7 +23,8 @@ def ours(template, *values):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc" or platform.machine() != "x86_64", reason="compares with glibc")
 @pytest.mark.parametrize("kind", [*"diouxXeEfFgGaA", "hhd", "hx"])
 def test_every_flag_width_and_precision(kind):
-    snprintf, text = ctypes.CDLL(None).snprintf, ctypes.create_string_buffer(100)
+    snprintf = ctypes.CDLL(None).snprintf
+    text = ctypes.create_string_buffer(100)
     values = FLOATS if kind in "eEfFgGaA" else [0, 8, -1, 255, -(2**31)]
     for flags, width, precision, value in itertools.product(FLAGS, ["", "12"], ["", ".", ".1", ".5"], values):
         template = f"%{flags}{width}{precision}{kind}"

@@ -1,4 +1,4 @@
-"""An index that leaves its row is out of bounds wherever the shape is known. A pointer is held to the whole array."""
+"""An index outside its axis is a finding where the shape is known. A pointer is checked against the whole array."""
 
 import numpy as np
 import pytest
@@ -131,7 +131,7 @@ def test_a_subscript_in_a_header(tmp_path):
 
 
 def script_with(access, shape=(4, 8), dtype="float32"):
-    """A script whose 8 threads call `access(X, tile, own, t)`."""
+    """Return a script whose 8 threads call `access(X, tile, own, t)`."""
 
     @kv.script
     def kernel(X: kv.array(shape, dtype), Y: kv.array(8)):
@@ -205,7 +205,8 @@ def test_a_guarded_script_index_is_not_blamed(engine):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("is_vectorized", [False, True])
 def test_an_index_from_data_in_a_compute(engine, is_vectorized):
-    X, ids = kv.placeholder((4, 8), name="X"), kv.placeholder(4, "int32", name="ids")
+    X = kv.placeholder((4, 8), name="X")
+    ids = kv.placeholder(4, "int32", name="ids")
     schedule = kv.Schedule(kv.compute(4, lambda i: X[i, ids[i]], name="Y"))
     kernel = (schedule.vectorize("i") if is_vectorized else schedule.bind("i", "threadIdx.x")).build()
     x = np.arange(32, dtype="float32").reshape(4, 8)

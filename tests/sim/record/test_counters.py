@@ -1,3 +1,5 @@
+"""The counts of requests, sectors and wavefronts, for access patterns whose costs are known."""
+
 import math
 
 import numpy as np

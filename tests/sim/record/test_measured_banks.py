@@ -1,4 +1,4 @@
-"""The bank rules against what Nsight Compute counted on an NVIDIA H200.
+"""Check the bank rules against what Nsight Compute counted on an NVIDIA H200.
 
 Each row of the table is one launch of one warp, with one `ld.volatile.shared` or `st.volatile.shared`. `elements` has
 each lane's index, in units of `size` bytes, or -1 if it is inactive. The counts are the load or store variants of

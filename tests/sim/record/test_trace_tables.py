@@ -15,7 +15,8 @@ pytestmark = pytest.mark.nvrtc
 @pytest.mark.parametrize("mode", ["", "_up", "_down", "_xor"])
 def test_source_lanes(mode, operand, width):
     def source(lane):
-        base, b = lane - lane % width, operand & 31
+        base = lane - lane % width
+        b = operand & 31
         j = {"": base + b % width, "_up": lane - b, "_down": lane + b, "_xor": lane ^ b}[mode]
         return lane if j >= base + width or (j < base and mode == "_up") else j
 
@@ -33,7 +34,8 @@ def test_source_lanes(mode, operand, width):
 
 @pytest.mark.parametrize("dtype", ["float32", "int32", "float64", "int64"])
 def test_both_engines_log_the_same_shuffles(dtype):
-    A, k = kv.placeholder((4, 8), dtype, name="A"), kv.reduce_axis(8)
+    A = kv.placeholder((4, 8), dtype, name="A")
+    k = kv.reduce_axis(8)
     out = kv.compute(4, lambda i: kv.sum(A[i, k], axis=k), name="out")
     kernel = kv.Schedule(out).bind("i", "threadIdx.y").bind("k", "threadIdx.x").build()
     data = (np.arange(32).reshape(4, 8) - 9).astype(dtype)
