@@ -23,7 +23,7 @@ from kernelviz.lang.typing_rules import (
     check_size,
     convert,
 )
-from kernelviz.lang.value import Operand, Value, expr_of, extent_of, public_shape, term_of
+from kernelviz.lang.value import Operand, Value, check_index_count, expr_of, extent_of, public_shape, term_of
 
 MAX_ELEMENTS = 2**60
 MAX_DIMENSIONS = 16
@@ -69,8 +69,7 @@ class Tensor:
     def __getitem__(self, key: Any) -> Value:
         indices = key if isinstance(key, tuple) else (key,)
         name = self.name or "The tensor"
-        if len(indices) != self.ndim:
-            raise AlgorithmError(f"{name} has shape {self.shape}, so it takes {self.ndim} indices, not {len(indices)}.")
+        check_index_count(name, packed.element_shape(self._buffer), len(indices))
         return Value(packed.element(self._buffer, tuple(_as_index(index, name) for index in indices)))
 
     def __iter__(self) -> NoReturn:

@@ -289,6 +289,12 @@ def public_shape(extents: tuple[Extent, ...]) -> tuple[Any, ...]:
     return tuple(extent if is_constant(extent) else Value(extent) for extent in extents)
 
 
+def check_index_count(name: str, shape: tuple[Extent, ...], count: int) -> None:
+    if count != len(shape):
+        needed = "1 index" if len(shape) == 1 else f"{len(shape)} indices"
+        raise AlgorithmError(f"{name} has shape {public_shape(shape)}, so it takes {needed}, not {count}.")
+
+
 def _may_be_in_extent(node: Expr) -> bool:
     match node:
         case Op("//", (_, divisor)):

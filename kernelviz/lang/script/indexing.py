@@ -20,7 +20,7 @@ from kernelviz.lang.packed import element_shape
 from kernelviz.lang.script.tracing import current
 from kernelviz.lang.script.vector import Vector, WideLoad, check_lanes, with_lanes
 from kernelviz.lang.typing_rules import Term, check_is_index, common_type, convert
-from kernelviz.lang.value import Value, public_shape, stored_as, term_of
+from kernelviz.lang.value import Value, check_index_count, stored_as, term_of
 
 
 def element_index(buffer: Buffer, key: Any) -> Expr:
@@ -37,10 +37,7 @@ def flat_index(name: str, shape: tuple[Extent, ...], key: Any) -> Expr:
 def indices_of(name: str, shape: tuple[Extent, ...], key: Any) -> tuple[Expr, ...]:
     """Return the subscript `key` as an index for each dimension. Negative Python numbers count from the end."""
     keys = key if isinstance(key, tuple) else (key,)
-    if len(keys) != len(shape):
-        raise AlgorithmError(
-            f"{name} has shape {public_shape(shape)}, so it takes {len(shape)} indices, not {len(keys)}."
-        )
+    check_index_count(name, shape, len(keys))
     return tuple(_index(name, term_of(one), extent) for one, extent in zip(keys, shape, strict=True))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 
 from kernelviz.ir.calls import Vote
 from kernelviz.ir.dtypes import INDEX
@@ -24,8 +25,7 @@ def inline_calls(body: Body, temporaries: Collection[Var]) -> Body:
                 if not uses[stmt.var] and isinstance(stmt.value, Call):
                     stmt = Do(stmt.value)
                 elif uses[stmt.var] == 1 and kept and _can_inline_into(kept[-1], stmt):
-                    values = {stmt.var: stmt.value}
-                    kept[-1] = map_own_expressions(kept[-1], lambda expr, values=values: substitute(expr, values))  # type: ignore[misc]
+                    kept[-1] = map_own_expressions(kept[-1], partial(substitute, values={stmt.var: stmt.value}))
                     continue
             kept.append(stmt)
         return tuple(reversed(kept))

@@ -63,11 +63,41 @@ class Vector(Lanewise):
         return Value(self.exprs[0]).dtype
 
     def astype(self, dtype: Any) -> Vector:
-        """Return a vector with each lane converted to `dtype`, as `Value.astype` converts a number."""
+        """Convert each lane to another type, as `Value.astype` converts a number.
+
+        Args:
+            dtype: The new type, as a name or a NumPy dtype.
+
+        Returns:
+            The converted vector.
+
+        Example:
+            >>> @kv.script
+            ... def truncate(Y: kv.array(2, "int32")):
+            ...     for t in kv.thread_binding(1, "threadIdx.x"):
+            ...         Y[0:2] = kv.vector([1.5, 2.5]).astype("int32")
+            >>> print(truncate.simulate().arrays["Y"])
+            [1 2]
+        """
         return self.map_lanes(lambda lane: lane.astype(dtype), [self])
 
     def reinterpret(self, dtype: Any) -> Vector:
-        """Return a vector with each lane's bits read as `dtype`, which must be a type of the same size."""
+        """Read each lane's bits as another type of the same size.
+
+        Args:
+            dtype: The new type, as a name or a NumPy dtype.
+
+        Returns:
+            A vector of that type, with the same bits.
+
+        Example:
+            >>> @kv.script
+            ... def bits(Y: kv.array(2, "uint32")):
+            ...     for t in kv.thread_binding(1, "threadIdx.x"):
+            ...         Y[0:2] = kv.vector([1.0, 2.0]).reinterpret("uint32")
+            >>> [hex(word) for word in bits.simulate().arrays["Y"]]
+            ['0x3f800000', '0x40000000']
+        """
         return self.map_lanes(lambda lane: lane.reinterpret(dtype), [self])
 
     __add__, __radd__, __sub__, __rsub__ = map(_lane_by_lane, ("__add__", "__radd__", "__sub__", "__rsub__"))
