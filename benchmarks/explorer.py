@@ -30,7 +30,7 @@ import ipywidgets, psutil
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 import kernelviz as kv
-from kernelviz.api import inspection
+from kernelviz.analysis import inspection
 from kernelviz.scenes.drawing import draw
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.selection import Selection
@@ -48,7 +48,7 @@ def matmul(rows):
 
 def redraw(rows):
     kernel = matmul(rows).build()
-    figure = draw(LinkedViews(kernel, Selection(), inspection.footprint(kernel, 0, 0)).launch_panels())
+    figure = draw(LinkedViews(kernel, Selection(), inspection.footprint(kernel.call, 0, 0)).launch_panels())
     figure.savefig(png := io.BytesIO(), format="png")
     display(kernel, Image(png.getvalue()))
 

@@ -7,7 +7,6 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import from_cuda, load
 from kernelviz.api.schedule import Schedule
 from kernelviz.api.script import Script, script
-from kernelviz.api.trace import Trace
 from kernelviz.check.comparison import CheckResult
 from kernelviz.cuda.launch import Launch
 from kernelviz.cuda.read.extents import read_extents
@@ -109,6 +108,7 @@ from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
 from kernelviz.lang.value import Value
 from kernelviz.program.compiled import Resources
+from kernelviz.run.trace import Trace
 from kernelviz.scenes.charts import plot_dtypes, plot_roofline, plot_timings
 from kernelviz.scenes.figures import (
     plot_comparison,

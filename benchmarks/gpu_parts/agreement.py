@@ -34,7 +34,7 @@ def verdict(on_gpu, simulated, rtol, atol):
 def example_verdict(name, knobs):
     kernel = build(name, knobs)
     kernel.check()
-    output = next(parameter.name for parameter in kernel._program.parameters if parameter.role == "output")
+    output = next(parameter.name for parameter in kernel.call.program.parameters if parameter.role == "output")
     # A GPU fuses a multiplication with an addition, and so rounds less. Float16 may then be one place off.
     simulated = kernel.simulate().arrays[output]
     return verdict([kernel.run()], [simulated], *[1e-3 if simulated.dtype == np.float16 else 1e-5] * 2)

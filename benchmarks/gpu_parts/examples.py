@@ -38,7 +38,7 @@ def examples_at(sizes):
 def runs_here(name, knobs):
     """Whether this GPU has the instructions that the example uses."""
     capability = int(current_gpu().arch.removeprefix("sm_"))
-    return all(feature.capability <= capability for feature in build(name, knobs)._program.module.features)
+    return all(feature.capability <= capability for feature in build(name, knobs).call.program.module.features)
 
 
 @functools.cache

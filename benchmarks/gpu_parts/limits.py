@@ -18,7 +18,7 @@ DYNAMIC_BYTES = (0, 1, 1000, 5000, 7168, 7169, 12_345, 20_480, 30_000)
 def comparisons(kernel):
     """(what, ours, the driver's)"""
     gpu = current_gpu()
-    _, functions = load_functions(gpu, *kernel._program.cubin(gpu.arch))
+    _, functions = load_functions(gpu, *kernel.call.program.cubin(gpu.arch))
     for position, (launch, function) in enumerate(zip(kernel.launches, functions, strict=True)):
         ours = kernel.resources(gpu.arch, position)
         static_bytes = function.shared_size_bytes

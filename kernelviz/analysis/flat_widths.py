@@ -9,39 +9,29 @@ from dataclasses import replace
 import numpy as np
 
 from kernelviz.analysis.touches import Touches, Width
-from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.launch import Launch
-from kernelviz.cuda.read.constants import integer_constants
 from kernelviz.cuda.read.index_text import IndexText
-from kernelviz.program.foreign import ForeignProgram
-from kernelviz.run.arguments import scalars_of
+from kernelviz.run.call import KernelCall
 from kernelviz.sim.machine.lanes import Array
 
 _CHANNELS = (2, 3, 4)
 _NARROWEST = 4  # a smaller stride is that of a pixel's channels, or of a pair
 
 
-def with_widths(touches: Sequence[Touches], kernel: Kernel, launch: Launch) -> list[Touches]:
+def with_widths(touches: Sequence[Touches], call: KernelCall, launch: Launch) -> list[Touches]:
     """Return `touches` with a width for each flat global array that seems to have rows."""
     flat = {one.buffer: one.shape[0] for one in touches if one.space == "global" and len(one.shape) == 1}
     if not flat:
         return list(touches)
-    text = IndexText(kernel.source, [launch.name])
-    scalars = {name: value for name, value in scalars_of(kernel._defaults).items() if type(value) is int}
-    constants = _constants(kernel)
+    text = IndexText(call.program.source, [launch.name])
+    scalars = {name: value for name, value in call.scalars.items() if type(value) is int}
+    constants = call.program.integer_constants()
     widths = {}
     for name, size in flat.items():
         strides = [stride for one in touches if one.buffer == name for stride in _strides(one, launch)]
         factors = {factor for _, factor in text.products(name)}
         widths[name] = _best(size, scalars, constants, strides, factors, has_rows=launch.block[1] != 1)
     return [replace(one, width=widths.get(one.buffer)) if one.space == "global" else one for one in touches]
-
-
-def _constants(kernel: Kernel) -> dict[str, int]:
-    if not isinstance(program := kernel._program, ForeignProgram):
-        return {}
-    own = {name: int(match["value"]) for name, match in integer_constants(program.source).items()}
-    return own | {name: int(text) for name, text in program.device_code.defines.items() if text.isdecimal()}
 
 
 def _best(

@@ -4,55 +4,63 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from kernelviz.analysis.flat_widths import with_widths
 from kernelviz.analysis.footprint import Footprint, block_footprint
 from kernelviz.analysis.touches import Touches, touches_of, worst_requests
-from kernelviz.api.kernel import Kernel
-from kernelviz.api.trace import PrintCall, Trace
+from kernelviz.check.stages import StageInputs
 from kernelviz.cuda.compile.nvrtc import HOW_TO_INSTALL
 from kernelviz.errors import KernelFault, SimulationLimitError
-from kernelviz.ir.calls import Invoke
-from kernelviz.ir.expr import Call, Shuffle
-from kernelviz.ir.stmt import Function, nodes
-from kernelviz.run.arguments import Arguments, missing_arguments
+from kernelviz.run.arguments import missing_arguments
+from kernelviz.run.call import KernelCall
 from kernelviz.run.sampling import BUDGET, LONG_BUDGET, measure_cost
-from kernelviz.run.simulation import arguments_after, simulate
-from kernelviz.run.stages import StageInputs
+from kernelviz.run.simulation import CHECKED, Recorders, call_after, simulate
+from kernelviz.run.trace import SimulationResult
 from kernelviz.sim.flow.endless import WaitsForOtherBlocks
-from kernelviz.sim.ir.steps import count_steps
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.machine import Options
 from kernelviz.sim.machine.pace import BATCH_THREADS, work
 from kernelviz.sim.machine.restart import Need
-from kernelviz.sim.record.copy_log import CopyLog
-from kernelviz.sim.record.counters import Request, Site, Totals
-from kernelviz.sim.record.first_block import ShuffleStep
-from kernelviz.sim.record.tile_log import TileCall
+from kernelviz.sim.record.access_log import AccessRecorder
+from kernelviz.sim.record.copy_log import CopyLog, CopyRecorder
+from kernelviz.sim.record.counters import Counters, Request, Site, Totals
+from kernelviz.sim.record.print_log import PrintCall, PrintRecorder
+from kernelviz.sim.record.shuffle_log import ShuffleRecorder, ShuffleStep
+from kernelviz.sim.record.tensor_core_log import TensorCoreRecorder, TileCall
 
 # What the launches before a position leave, kept so that choosing another block does not run them again.
-_earlier: WeakKeyDictionary[Kernel, dict[int, tuple[Arguments, list[Finding]]]] = WeakKeyDictionary()
+_earlier: WeakKeyDictionary[KernelCall, dict[int, tuple[KernelCall, list[Finding]]]] = WeakKeyDictionary()
+
+_STUDY_RECORDERS: Recorders = (
+    partial(Counters, first_block_only=True),
+    AccessRecorder,
+    ShuffleRecorder,
+    TensorCoreRecorder,
+    CopyRecorder,
+    PrintRecorder,
+)
 
 
-def is_foreign(kernel: Kernel) -> bool:
-    """Whether it is more than a schedule, so that only a simulation can tell what a block does."""
-    return not kernel._program.is_scheduled
+def needs_simulation(call: KernelCall) -> bool:
+    """Return whether only a simulation can tell what a block does, which is so for anything but a plain schedule."""
+    return call.program.static_module is None
 
 
-def obstacle(kernel: Kernel) -> str | None:
-    """Why the kernel cannot be simulated as it stands, and what to do about it."""
-    if not is_foreign(kernel):
+def obstacle(call: KernelCall) -> str | None:
+    """Return why the call cannot be simulated as it stands, and what to do about it, or None if it can be."""
+    if not needs_simulation(call):
         return None
-    if kernel._program.why_not_ir and not kernel._program.code.is_available:
+    if not call.program.can_simulate:
         return (
             f"Seeing what the threads do needs NVRTC, NVIDIA's compiler library. {HOW_TO_INSTALL} "
             "On a Mac, load a file that was saved elsewhere with kernel.save(path, ptx=True)."
         )
-    if missing := missing_arguments(kernel._program, kernel._defaults):
+    if missing := missing_arguments(call.program, call.arguments):
         need = f"To see what the threads do, the kernel needs a value for {', '.join(missing)}."
-        if line := kernel._magic_line:
+        if line := call.magic_line:
             return f"{need} Start from this line, and put in your own sizes:{line.to_copy(line.suggested)}"
         return f"{need} Give arguments by name, to kernel.with_args()."
     return None
@@ -78,138 +86,116 @@ class BlockStudy:
         return self.totals[site].worst if warp is None else self.worst_by_warp[site].get(warp)
 
 
-def study_block(kernel: Kernel, position: int, block: int, budget: int | None = LONG_BUDGET) -> BlockStudy:
+def study_block(call: KernelCall, position: int, block: int, budget: int | None = LONG_BUDGET) -> BlockStudy:
     """Simulate one block for its pictures. Only a schedule has a budget, since an endless loop is a finding."""
-    module = kernel._program.module
-    options = Options(log_accesses=True, budget=None if is_foreign(kernel) else budget)
-    trace = trace_block(kernel, position, block, options=options)
-    tiles = module.functions[position].allocations("shared") if module else []
-    shapes = {tile.name: tuple(extent for extent in tile.shape if extent > 1) for tile in tiles}
-    machine = trace._machine
-    logs = machine.log.accesses.sites.values()
-    is_complete = not machine.is_cut_short
-    worst: dict[Site, dict[int, Request]] = {site: {} for site in machine.counters.totals}
+    options = Options(budget=None if needs_simulation(call) else budget)
+    result = simulate_block(call, position, block, _STUDY_RECORDERS, options)
+    logs = result.recorded(AccessRecorder).logs
+    counted = result.recorded(Counters).totals
+    printed = result.recorded(PrintRecorder)
+    is_complete = not result.is_cut_short
+    worst: dict[Site, dict[int, Request]] = {site: {} for site in counted}
     for log in (log for log in logs if log.site in worst):  # constant memory is not counted
         for warp, request in worst_requests(log, block).items():
             worst[log.site][warp] = max(worst[log.site].get(warp, request), request, key=attrgetter("excess"))
     totals = {
-        site: replace(machine.counters.totals[site], worst=max(worst[site].values(), key=attrgetter("excess")))
+        site: replace(counted[site], worst=max(worst[site].values(), key=attrgetter("excess")))
         for site in sorted(worst, key=lambda site: (site.line, site.op != "load", site))
         if worst[site]
     }
-    touches = touches_of(logs, shapes, is_complete)
-    if is_foreign(kernel):
-        touches = with_widths(touches, kernel, kernel.launches[position])
+    touches = touches_of(logs, call.program.shared_shapes(position), is_complete)
+    if needs_simulation(call):
+        touches = with_widths(touches, call, call.launches[position])
     return BlockStudy(
-        trace.findings,
-        machine.log.shuffles,
+        result.findings,
+        result.recorded(ShuffleRecorder).steps,
         touches,
         totals,
         worst,
         is_complete,
-        tuple(machine.log.tile_calls.values()),
-        machine.copies.log,
-        [call for call in trace._print_calls() if call.block in (block, None)],
-        machine.log.printing_threads,
+        result.recorded(TensorCoreRecorder).calls,
+        result.recorded(CopyRecorder).log,
+        [one for one in printed.calls if one.block in (block, None)],
+        printed.first_block_threads,
     )
 
 
-def printed_by_launch(kernel: Kernel, position: int) -> list[PrintCall] | None:
+def printed_by_launch(call: KernelCall, position: int) -> list[PrintCall] | None:
     """Return what all the blocks of a launch print, or None if they would take more than a few seconds."""
-    program = kernel._program
-    launch = kernel.launches[position]
-    arguments, _ = _before(kernel, position)
+    launch = call.launches[position]
+    ready, _ = _before(call, position)
     try:
-        if not measure_cost(program, arguments, position, BUDGET).fits(launch, launch.blocks, BUDGET):
+        if not measure_cost(ready, position, BUDGET).fits(launch, launch.blocks, BUDGET):
             return None
-        trace = simulate(program, arguments, {position: range(launch.blocks)}, Options(count=False, budget=BUDGET))
+        result = simulate(ready, {position: range(launch.blocks)}, Options(budget=BUDGET), [PrintRecorder])
     except (KernelFault, SimulationLimitError):
         return None
-    return None if trace._machine.is_cut_short else trace._print_calls()
+    return None if result.is_cut_short else result.recorded(PrintRecorder).calls
 
 
-def busiest_launch(kernel: Kernel) -> int:
+def busiest_launch(call: KernelCall) -> int:
     """The position of the one with the most threads, or of the last of those."""
-    sizes = [launch.blocks * launch.threads if launch.is_known else 0 for launch in kernel.launches]
+    sizes = [launch.blocks * launch.threads if launch.is_known else 0 for launch in call.launches]
     return max(range(len(sizes)), key=lambda position: (sizes[position], position))
 
 
-def fits_budget(kernel: Kernel, position: int, budget: int) -> bool:
-    """Whether a block of a built kernel is likely to run to its end."""
-    module = kernel._program.module
-    assert module
-    function = module.functions[position]
-    return work(count_steps(function.body), function.threads) <= budget
+def fits_budget(call: KernelCall, position: int, budget: int) -> bool:
+    """Return whether a block is likely to run to its end within `budget`. One whose steps are unknown gets to try."""
+    return work(call.program.thread_steps(position) or 0, call.launches[position].threads) <= budget
 
 
-def footprint(kernel: Kernel, position: int, block: int) -> Footprint | None:
-    """What one block of a built kernel writes, which needs no simulation."""
-    module = kernel._program.module
-    return (
-        block_footprint(module.functions[position], module.launches[position], block)
-        if module and not is_foreign(kernel)
-        else None
-    )
+def footprint(call: KernelCall, position: int, block: int) -> Footprint | None:
+    """Return what one block writes, or None if only a simulation can tell."""
+    module = call.program.static_module
+    return block_footprint(module.functions[position], module.launches[position], block) if module else None
 
 
-def shuffling_launches(kernel: Kernel) -> list[int]:
-    """The positions of the launches whose code has a shuffle."""
-    program = kernel._program
-    if program.module and not program.why_not_ir:
-        return [position for position, function in enumerate(program.module.functions) if _has_shuffle(function)]
-    image = program.code.image()
-    return [
-        position
-        for position, launch in enumerate(kernel.launches)
-        if any("shfl." in function.text for function in image.functions_of(program.code.symbol(launch.name)))
-    ]
+def shuffling_launches(call: KernelCall) -> list[int]:
+    """Return the positions of the launches whose code has a shuffle."""
+    return [position for position in range(len(call.launches)) if call.program.has_shuffle(position)]
 
 
-def trace_block(
-    kernel: Kernel, position: int, block: int, *, digits: bool = True, options: Options | None = None
-) -> Trace:
+def simulate_block(
+    call: KernelCall,
+    position: int,
+    block: int,
+    recorders: Recorders,
+    options: Options = CHECKED,
+    *,
+    digits: bool = True,
+) -> SimulationResult:
     """Simulate one block on what the launches before it leave. Their findings come first.
 
     A block that waits for others brings the whole grid along. With `digits`, omitted inputs are single digits, so
     that a reader can follow the sums.
     """
     findings: list[Finding] = []
-    if (module := kernel._program.module) and not is_foreign(kernel):
-        arguments = kernel._arguments((), {}, digits=digits)
-        arguments = StageInputs(kernel._program, arguments, BUDGET).of(module.functions[position])
-    elif digits and position == 0 and position in shuffling_launches(kernel):
+    if not needs_simulation(call):
+        ready = StageInputs(call.completed(digits=digits), BUDGET).call_for(position)
+    elif digits and position == 0 and call.program.has_shuffle(position):
         # Elsewhere digits would only distort what depends on the data, such as a histogram's conflicts.
-        arguments = kernel._arguments((), {}, digits=True)
+        ready = call.completed(digits=True)
     else:
-        arguments, findings = _before(kernel, position)
-    options = options or Options()
-    launch = kernel.launches[position]
+        ready, findings = _before(call, position)
+    launch = call.launches[position]
     try:
-        trace = simulate(kernel._program, arguments, {position: [block]}, options)
+        result = simulate(ready, {position: [block]}, options, recorders)
     except WaitsForOtherBlocks:
         if launch.blocks * launch.threads > BATCH_THREADS:
             raise
         everyone = [block, *(other for other in range(launch.blocks) if other != block)]  # pictures are of the first
         options = replace(options, needs={Need("run all blocks at once", launch.name)})
-        trace = simulate(kernel._program, arguments, {position: everyone}, options)
-    trace.findings = [*findings, *trace.findings]
-    return trace
+        result = simulate(ready, {position: everyone}, options, recorders)
+    return replace(result, findings=[*findings, *result.findings])
 
 
-def _before(kernel: Kernel, position: int) -> tuple[Arguments, list[Finding]]:
+def _before(call: KernelCall, position: int) -> tuple[KernelCall, list[Finding]]:
+    """Return the completed call with the arrays that the launches before `position` leave, and their findings."""
     if position == 0:
-        return kernel._arguments((), {}), []
-    known = _earlier.setdefault(kernel, {})
+        return call.completed(), []
+    known = _earlier.setdefault(call, {})
     if position not in known:
-        arguments, findings = _before(kernel, position - 1)
-        blocks = range(kernel.launches[position - 1].blocks)
-        trace = simulate(kernel._program, arguments, {position - 1: blocks}, Options(count=False))
-        known[position] = arguments_after(trace, arguments), [*findings, *trace.findings]
+        ready, findings = _before(call, position - 1)
+        result = simulate(ready, {position - 1: range(call.launches[position - 1].blocks)})
+        known[position] = call_after(result, ready), [*findings, *result.findings]
     return known[position]
-
-
-def _has_shuffle(function: Function) -> bool:
-    own = nodes(function.body)
-    called = {node.what.name for node in own if isinstance(node, Call) and isinstance(node.what, Invoke)}
-    routines = (replace(one, routines=function.routines) for one in function.routines if one.name in called)
-    return any(isinstance(node, Shuffle) for node in own) or any(map(_has_shuffle, routines))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from kernelviz.errors import ArgumentError
-from kernelviz.program.shapes import shape_of, sizes_of
+from kernelviz.program.parameters import shape_of, sizes_of
 from kernelviz.run.arguments import Arguments, ArrayArgument, arrays_of
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.machine.sources import ArraySource, GivenArray

@@ -17,7 +17,7 @@ from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.limits import AXES, AXIS_LIMITS, MAX_THREADS_PER_BLOCK, Dim3, as_dim3
 from kernelviz.hardware.residency import residency
 from kernelviz.ir.expr import MAX_SIZE
-from kernelviz.program.launch_rules import residency_of
+from kernelviz.program.limits import residency_of
 from kernelviz.program.program import Program
 
 
@@ -76,8 +76,7 @@ def max_size_of(program: Program, name: str, others: Mapping[str, Any]) -> SizeL
     def room(launch: Launch) -> int:
         return residency_of(launch, program.shared_bytes(launch), program.device, program.code).blocks
 
-    has_types = program.module or program.code.is_available  # those of CUDA source come from the compiler
-    types = [p.dtype for p in program.parameters if p.name == name] if has_types else []
+    types = [p.dtype for p in program.parameters if p.name == name] if program.knows_parameters else []
     return _size_limit(launches, room, min([MAX_SIZE, *(int(np.iinfo(t).max) for t in types if t.kind in "iu")]))
 
 

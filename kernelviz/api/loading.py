@@ -10,8 +10,9 @@ from typing import Any
 from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.compile.device_code import read_source
 from kernelviz.cuda.read.scanner import clean_source
-from kernelviz.program.foreign import ForeignProgram
+from kernelviz.program.program import SourceOptions
 from kernelviz.program.reading import read_program
+from kernelviz.run.call import KernelCall
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +35,7 @@ def from_cuda(
     "reduce<float, 256>".
     """
     options = (grid, block, name, shared_bytes, device, defines, include_dirs)
-    return _as_kernel(*read_program(clean_source(source), None, *options))
+    return _read_kernel(SourceOptions(clean_source(source), None, *options))
 
 
 def load(
@@ -51,8 +52,10 @@ def load(
     """As `from_cuda`, for a file. Headers beside it are found, and so is PTX that was saved with it."""
     file = Path(path).expanduser()
     options = (grid, block, name, shared_bytes, device, defines, include_dirs)
-    return _as_kernel(*read_program(read_source(file), file, *options))
+    return _read_kernel(SourceOptions(read_source(file), file, *options))
 
 
-def _as_kernel(program: ForeignProgram, scalars: dict[str, Any]) -> Kernel:
-    return Kernel(program).with_args(args=scalars) if scalars and program.code.is_available else Kernel(program)
+def _read_kernel(options: SourceOptions) -> Kernel:
+    program, scalars = read_program(options)
+    kernel = Kernel(KernelCall(program))
+    return kernel.with_args(args=scalars) if scalars and program.knows_parameters else kernel

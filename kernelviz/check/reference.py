@@ -21,6 +21,7 @@ from kernelviz.ir.bits import BitCall
 from kernelviz.ir.dtypes import BOOL, FLOAT8_E8M0FNU, FLOAT16, DType
 from kernelviz.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Op, Reduce, Select, Var, variables
 from kernelviz.ir.operations import MATH, OPERATIONS, convert
+from kernelviz.run.work import terms_per_element
 from kernelviz.sim.machine.float_rules import extreme
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.machine.pace import report_progress
@@ -45,11 +46,6 @@ class Estimate(NamedTuple):
 
 def _is_exact(estimate: Estimate) -> bool:
     return type(estimate.error) is int
-
-
-def terms_per_element(buffer: Buffer) -> int:
-    reduction = definition_of(buffer).reduction
-    return math.prod(axis.extent for axis in reduction.axes) if reduction else 1
 
 
 class Reference:

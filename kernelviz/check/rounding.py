@@ -10,12 +10,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernelviz.api.trace import Trace
 from kernelviz.errors import KernelvizError, SimulationLimitError
-from kernelviz.program.program import Program
-from kernelviz.run.arguments import Arguments, scalars_of
+from kernelviz.run.call import KernelCall
 from kernelviz.run.sampling import BUDGET, Cost, measure_cost
 from kernelviz.run.simulation import simulate
+from kernelviz.run.trace import SimulationResult
 from kernelviz.sim.machine.float_rules import NANS
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.machine.machine import Options
@@ -31,10 +30,9 @@ _GPU_BUDGET = 20_000_000  # of work in a batch, for a repeat on behalf of a GPU
 
 
 class Run(NamedTuple):
-    """A run that is being checked. `simulate(program, arguments, blocks, options)` repeats it."""
+    """A run that is being checked. `simulate(call, blocks, options)` repeats it."""
 
-    program: Program
-    arguments: Arguments
+    call: KernelCall
     blocks: Mapping[int, Sequence[int]]  # by the position of their launch
     device: str | None = None  # the GPU that ran it, or None for the simulator
 
@@ -52,9 +50,9 @@ class WidenedRuns:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._traces: dict[Options, Trace] = {}
+        self._results: dict[Options, SimulationResult] = {}
         self._has_failed = False
-        self._plain = Options(check=False, count=False, budget=_GPU_BUDGET if run.device else None)
+        self._plain = Options(check=False, budget=_GPU_BUDGET if run.device else None)
         self._widened = replace(self._plain, is_widened=True)
 
     def widened(self, place: Place) -> Array | None:
@@ -78,12 +76,10 @@ class WidenedRuns:
     @cached_property
     def work(self) -> float:
         """About what one run of every block would cost the simulator, going by the first of each launch."""
-        program = self._run.program
-        arguments = self._run.arguments
         total = 0.0
-        for position, launch in enumerate(program.launches(scalars_of(arguments))):
+        for position, launch in enumerate(self._run.call.launches):
             try:
-                cost = measure_cost(program, arguments, position, BUDGET)
+                cost = measure_cost(self._run.call, position, BUDGET)
             except SimulationLimitError:
                 return math.inf
             except KernelvizError:  # alone, the block may lack what an earlier launch leaves
@@ -93,32 +89,31 @@ class WidenedRuns:
 
     @property
     def _widening(self) -> Widening:
-        widening = self._traces[self._widened]._machine.widening
+        widening = self._results[self._widened].widening
         assert widening
         return widening
 
     def _values(self, place: Place, options: Options) -> Array | None:
-        if options not in self._traces and not self._has_failed:
+        if options not in self._results and not self._has_failed:
             self._repeat(options)
-        if options not in self._traces:
+        if options not in self._results:
             return None
-        trace = self._traces[options]
-        elements = (trace._machine.widening or Widening(None)).elements(trace._buffers[place.name], place.positions)
+        result = self._results[options]
+        elements = (result.widening or Widening(None)).elements(result.buffers[place.name], place.positions)
         rounded, residual = (member_of(with_complex_as_struct(part), place.member) for part in elements)
         return np.asarray(sum_of(rounded, residual) if rounded.dtype in NANS else rounded.astype(np.float64))
 
     def _repeat(self, options: Options) -> None:
         """Other roundings can take a kernel elsewhere, even into a fault. Such a repeat says nothing."""
         try:
-            trace = simulate(self._run.program, self._run.arguments, self._run.blocks, options)
+            result = simulate(self._run.call, self._run.blocks, options)
         except KernelvizError:
             self._has_failed = True
             return
-        machine = trace._machine
-        has_no_floats = machine.widening is not None and not machine.widening.operations
-        self._has_failed = bool(trace.findings or machine.is_cut_short or has_no_floats)
+        has_no_floats = result.widening is not None and not result.widening.operations
+        self._has_failed = bool(result.findings or result.is_cut_short or has_no_floats)
         if not self._has_failed:
-            self._traces[options] = trace
+            self._results[options] = result
 
 
 def member_of(elements: Array, member: Member) -> Array:

@@ -15,13 +15,13 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from kernelviz.check.reference import Estimate, Reference, terms_per_element
+from kernelviz.check.reference import Estimate, Reference
 from kernelviz.check.rounding import Member, Place, Run, WidenedRuns, member_of
 from kernelviz.check.user_reference import FLOATS, UserReference, WideResults, widened_type
 from kernelviz.ir.algorithm import definition_of
 from kernelviz.ir.expr import Buffer
 from kernelviz.ir.operations import convert
-from kernelviz.run.arguments import arrays_of, scalars_of
+from kernelviz.run.work import terms_per_element
 from kernelviz.sim.machine.float_rules import NANS
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.machine.sources import ArraySource
@@ -57,7 +57,7 @@ class ByAlgorithm:
         self._run = run
         self._outputs = outputs
         self._exact = Reference(given, has_bounds=False)
-        self._bounded = Reference(given, run.program.uses_tensor_cores)
+        self._bounded = Reference(given, run.call.program.uses_tensor_cores)
         self._repeats = WidenedRuns(run)
 
     def values(self, name: str, member: Member, positions: Array) -> Array:
@@ -161,19 +161,21 @@ class ByFunction:
 
     def _bound_of(self, name: str) -> Callable[[Array], Estimate] | None:
         """A schedule's bound at some positions of an output, unless it is loose enough to hide a term of a sum."""
-        algorithm = self._run.program.algorithm
-        if not (algorithm and self._run.program.is_legal_by_construction):
+        algorithm = self._run.call.program.algorithm
+        if not (algorithm and self._run.call.program.is_legal_by_construction):
             return None
         tensor = next((tensor for tensor in algorithm.outputs if tensor.name == name), None)
         if tensor is None or any(map(_has_loose_bound, algorithm.computed)):
             return None
-        inputs = {n: a.source for n, a in arrays_of(self._run.arguments).items() if a.parameter.role == "input"}
-        return partial(Reference(inputs, bool(self._run.device) and self._run.program.uses_tensor_cores).at, tensor)
+        inputs = {n: a.source for n, a in self._run.call.arrays.items() if a.parameter.role == "input"}
+        return partial(
+            Reference(inputs, bool(self._run.device) and self._run.call.program.uses_tensor_cores).at, tensor
+        )
 
     @cached_property
     def _takes_floats(self) -> bool:
-        arrays = arrays_of(self._run.arguments).values()
-        scalars = scalars_of(self._run.arguments).values()
+        arrays = self._run.call.arrays.values()
+        scalars = self._run.call.scalars.values()
         types = [*(array.contents.dtype for array in arrays), *(np.asarray(scalar).dtype for scalar in scalars)]
         return any(widened_type(dtype, np.float32) != widened_type(dtype) for dtype in types)
 
@@ -187,7 +189,7 @@ class ByFunction:
             return np.zeros(len(actual), bool)
         is_small = np.abs(expected) <= min(2 / float(ml_dtypes.finfo(actual.dtype).eps), _LARGEST_COUNT)
         is_count = is_small & _is_whole(expected) & _is_whole(actual) & (expected == self.values(*place))
-        inputs = (array.source for array in arrays_of(self._run.arguments).values())
+        inputs = (array.source for array in self._run.call.arrays.values())
         are_whole = is_count.any() and all(_is_whole(array.whole()).all() for array in inputs if array.dtype in NANS)
         return np.asarray(is_count & are_whole)
 
@@ -203,13 +205,13 @@ class ByFunction:
         share = _half_of_digits(dtype)
         if not others or np.array_equal(others[0].arrays[place.name], self._reference.in_float64.arrays[place.name]):
             size = size + np.median(size)  # the reference ignores its arguments, and shows nothing of the terms
-            share = max(share, _ERROR_OF_TF32 * self._run.program.uses_tensor_cores)
+            share = max(share, _ERROR_OF_TF32 * self._run.call.program.uses_tensor_cores)
         return np.asarray(spread + share * size)
 
     @cached_property
     def _on_disturbed_inputs(self) -> list[WideResults]:
-        types = [array.contents.dtype for array in arrays_of(self._run.arguments).values()]
-        types += [np.dtype(np.float16)] if self._run.program.uses_tensor_cores else []
+        types = [array.contents.dtype for array in self._run.call.arrays.values()]
+        types += [np.dtype(np.float16)] if self._run.call.program.uses_tensor_cores else []
         share = max(_half_of_digits(dtype) for dtype in (*types, np.dtype(np.float64)) if dtype in NANS)
         return list(filter(None, (self._reference.on_copies(np.float64, share, seed) for seed in range(4))))
 

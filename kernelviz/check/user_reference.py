@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from kernelviz.check.rounding import with_complex_as_struct
 from kernelviz.errors import ArgumentError, counted
 from kernelviz.ir.bits import pack, packed_type, unpack
 from kernelviz.ir.dtypes import DTYPES
-from kernelviz.run.arguments import Arguments, ArrayArgument, arrays_of
+from kernelviz.run.arguments import Arguments, ArrayArgument, arguments_wanted, arrays_of
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.machine.sources import ArraySource
 
@@ -195,39 +194,6 @@ def _fits(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     if len(wanted) <= 1:
         return math.prod(given) == math.prod(wanted)
     return [extent for extent in given if extent != 1] == [extent for extent in wanted if extent != 1]
-
-
-def arguments_wanted(
-    reference: Callable[..., Any], arguments: Arguments, written: Sequence[str], role: str = "reference"
-) -> tuple[list[str], list[str]]:
-    """Those to pass by position, and by keyword.
-
-    They go by name where the function uses the kernel's names. Otherwise it gets those that are only read, in order.
-    """
-    unwritten = [name for name in arguments if name not in written]
-    if isinstance(reference, np.ufunc):
-        return _in_order(reference.nin, arguments, unwritten, role), []
-    try:
-        parameters = list(inspect.signature(reference).parameters.values())
-    except ValueError:  # a function written in C
-        return [name for name in unwritten if isinstance(arguments[name], ArrayArgument)], []
-    kinds = {p.kind for p in parameters}
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
-        return unwritten, []
-    required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY)]
-    is_by_name = all(name in arguments for name in required)
-    positional = required if is_by_name else _in_order(len(required), arguments, unwritten, role)
-    # The options of NumPy's own functions, such as `out` and `n`, are not the kernel's.
-    keywords = [p.name for p in parameters if p.name in arguments] if inspect.isfunction(reference) else []
-    keywords += unwritten if inspect.Parameter.VAR_KEYWORD in kinds and is_by_name else []
-    return positional, [name for name in dict.fromkeys(keywords) if name not in required]
-
-
-def _in_order(count: int, arguments: Arguments, unwritten: list[str], role: str) -> list[str]:
-    if count > len(arguments):
-        raise ArgumentError(f"The {role} takes {count} arguments, but the kernel has only: {', '.join(arguments)}.")
-    only_arrays = [name for name in unwritten if isinstance(arguments[name], ArrayArgument)]
-    return next((c for c in (only_arrays, unwritten) if len(c) == count), list(arguments)[:count])
 
 
 def _copy(argument: Any) -> Any:

@@ -11,6 +11,7 @@ from kernelviz.cli.installing import require_lab_extra
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.compile.device_code import read_source
 from kernelviz.errors import ArgumentError, KernelvizError
+from kernelviz.program.program import SourceOptions
 from kernelviz.program.reading import read_program
 from kernelviz.program.saving import save_ptx
 
@@ -35,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _save_ptx(path: Path) -> None:
     nvrtc.require()
-    save_ptx(read_program(read_source(path), path)[0], path)
+    save_ptx(read_program(SourceOptions(read_source(path), path))[0], path)
 
 
 def _run_notebook(path: Path) -> None:

@@ -18,8 +18,6 @@ from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, KernelvizError, SourceError, counted, suggest
 from kernelviz.hardware.limits import limit_rows
 from kernelviz.hardware.occupancy import occupancy
-from kernelviz.program.resource_limits import check_resources
-from kernelviz.run.arguments import scalars_of
 from kernelviz.scenes.limits import estimating_device
 
 
@@ -54,20 +52,21 @@ def _show(options: argparse.Namespace) -> None:
     defines = {name.strip(): value if equals else None for name, equals, value in map(_cut, options.defines)}
     given = {name: getattr(options, name) for name in ("grid", "block", "name", "shared_bytes", "device")}
     kernel = load(options.file, defines=defines, include_dirs=options.include_dirs, **given)
-    shapes = kernel._general.launch_shapes()
+    program = kernel.call.program
+    shapes = program.launch_shapes()
     used = list(dict.fromkeys(name for shape in shapes for name in shape.scalars_used))
     if unknown := [name for name, _ in options.sizes if name not in used]:
         raise ArgumentError(f"No extent depends on {unknown[0]}. {suggest(unknown[0], used, 'sizes')}")
-    scalars = {**scalars_of(kernel._defaults), **dict(options.sizes)}
+    scalars = {**kernel.call.scalars, **dict(options.sizes)}
     print("\n\n".join("\n".join(_lines(kernel, shape.resolve(scalars))) for shape in shapes))
     for name in used:
-        print(f"\n{name}: {max_size_of(kernel._general, name, {**dict.fromkeys(used, 1), **scalars})}")
-    kernel._general.launches(scalars)  # raises if one is past a limit
-    check_resources(kernel._general, scalars)
+        print(f"\n{name}: {max_size_of(program, name, {**dict.fromkeys(used, 1), **scalars})}")
+    program.launches(scalars)  # raises if one is past a limit
+    program.check_resources(scalars)
 
 
 def _lines(kernel: Kernel, launch: Launch) -> Iterator[str]:
-    program = kernel._general
+    program = kernel.call.program
     shared_bytes = program.shared_bytes(launch)
     yield str(launch)
     for name, used, limit in limit_rows(launch.grid, launch.block, shared_bytes, program.device):
@@ -80,9 +79,9 @@ def _lines(kernel: Kernel, launch: Launch) -> Iterator[str]:
 
 
 def _occupancy(kernel: Kernel, launch: Launch, shared_bytes: int) -> Iterator[str]:
-    device = estimating_device(kernel._general.device, kernel)
+    device = estimating_device(kernel.call.program.device, kernel)
     try:
-        registers, spill_bytes, _ = kernel._general.code.usage(launch.name, device)
+        registers, spill_bytes, _ = kernel.call.program.code.usage(launch.name, device)
     except SourceError as error:
         yield f"  Registers are not counted. {for_the_shell(str(error))}"
         return

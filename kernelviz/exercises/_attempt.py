@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from kernelviz.api.kernel import Kernel
-from kernelviz.api.trace import Trace
 from kernelviz.errors import suggest
 from kernelviz.exercises._markdown import Place
 from kernelviz.exercises._reference import Case, Reference
+from kernelviz.run.trace import Trace
+from kernelviz.sim.record.counters import Counters
 
 
 @dataclass
@@ -39,13 +40,13 @@ class Attempt:
     @property
     def bank_ways(self) -> float:
         """The wavefronts of the worst request to shared memory, as a multiple of the least that it could take."""
-        totals = self.trace._machine.counters.totals
+        totals = self.trace.result.recorded(Counters).totals
         worst = [counts.worst for site, counts in totals.items() if site.space == "shared" and counts.worst]
         return max((request.cost / request.least_cost for request in worst), default=1)
 
     def total(self, column: str, space: str | None = None, op: str | None = None) -> int:
         """Return the sum of a column of the trace's counters."""
-        totals = self.trace._machine.counters.totals
+        totals = self.trace.result.recorded(Counters).totals
         sites = [site for site in totals if space in (None, site.space) and op in (None, site.op)]
         return sum(getattr(totals[site], column) for site in sites)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,9 @@ from kernelviz.exercises._markdown import SheetError
 from kernelviz.exercises._reference import Case, Sizes, sizes_text
 from kernelviz.exercises._sheet import LAUNCHES, NO_FINDINGS, RIGHT_VALUES, Sheet
 from kernelviz.exercises._verdict import Verdict
-from kernelviz.program.program import Parameter
+from kernelviz.program.parameters import Parameter
+from kernelviz.run.call import KernelCall
+from kernelviz.schedule.steps import replay
 from kernelviz.sim.machine.lanes import Array
 
 if TYPE_CHECKING:
@@ -97,13 +100,14 @@ class Checker:
         return attempts
 
     def _schedule_at(self, sizes: Sizes, answer: Schedule) -> Schedule:
-        return self._sheet.reference.schedule(sizes)._with_steps(answer._steps)
+        algorithm = self._sheet.reference.schedule(sizes).plan.algorithm
+        return Schedule.from_plan(replay(algorithm, answer.plan.steps))
 
     def _kernel_at(self, sizes: Sizes) -> Kernel:
         if isinstance(self._answer, Schedule):
             return self._schedule_at(sizes, self._answer).build()
-        general = Kernel(self._answer._general)  # without the learner's own arguments
-        taken = {parameter.name for parameter in general._general.parameters}
+        general = Kernel(KernelCall(self._answer.call.program.general))  # without the learner's own arguments
+        taken = {parameter.name for parameter in general.call.program.parameters}
         return general.with_args(args={name: value for name, value in sizes.items() if name in taken})
 
     def _draw_limits(self, sizes: Sizes) -> Figure:
@@ -123,9 +127,9 @@ class Checker:
 
     def _compare(self, attempt: Attempt) -> None:
         case = attempt.case
-        check = Check(*attempt.kernel._call((), {}), self._sheet.reference.function_of(case), self._sheet.tolerance)
+        call = replace(attempt.kernel.call.completed(), reference=self._sheet.reference.function_of(case))
         try:
-            result = check.of_trace(attempt.trace)
+            result = Check(call, self._sheet.tolerance).of_simulation(attempt.trace.result)
         except WrongResultError as error:
             draw = partial(pictures.of_values, attempt, self._sheet.tolerance)
             raise self._fail(RIGHT_VALUES, case.sizes, error, "values", draw) from None
@@ -151,7 +155,7 @@ class Checker:
     def _fail(self, requirement: str, sizes: Sizes, what: object, kind: str, draw: Callable[[], Figure]) -> _Failed:
         self._checks[requirement] = False
         self._evidence[requirement] = f"not with {sizes_text(sizes)}.\n{what}"
-        is_cuda = isinstance(self._answer, Kernel) and not self._answer._general.module
+        is_cuda = isinstance(self._answer, Kernel) and self._answer.call.program.origin is not None
         hints = {**_HINTS, **(_CUDA_HINTS if is_cuda else {}), **self._sheet.hints}
         self._failures.append((hints.get(kind, "The picture marks the line."), draw))
         return _Failed()
@@ -159,7 +163,7 @@ class Checker:
 
 def _check_parameters(kernel: Kernel, case: Case) -> None:
     """Refuse a kernel that does not suit the sheet. A call's own errors would say to change the arguments instead."""
-    parameters = {parameter.name: parameter for parameter in kernel._general.parameters}
+    parameters = {parameter.name: parameter for parameter in kernel.call.program.general.parameters}
     given = ", ".join(case.arguments)
     for name, value in case.arguments.items():
         if not (parameter := parameters.get(name)):

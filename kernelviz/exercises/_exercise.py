@@ -15,6 +15,7 @@ from kernelviz.exercises._checker import Checker
 from kernelviz.exercises._reference import sizes_text, starting_names
 from kernelviz.exercises._sheet import Sheet
 from kernelviz.exercises._verdict import Verdict
+from kernelviz.schedule.plan import Plan
 
 OUR_SHEETS = Path(__file__).with_name("sheets")
 
@@ -64,15 +65,15 @@ class Exercise:
         if not isinstance(answer, Schedule | Kernel):
             way = " Give its .schedule." if hasattr(answer, "controls") else ""
             raise ArgumentError(f"An answer is a schedule or a kernel, not {type(answer).__name__}.{way}")
-        if self._sheet.answer == "cuda" and (isinstance(answer, Schedule) or answer._general.module):
+        if self._sheet.answer == "cuda" and (isinstance(answer, Schedule) or not answer.call.program.origin):
             raise ArgumentError(f"Exercise {self.number} takes CUDA source, from kv.from_cuda, like its starter.")
         if isinstance(answer, Schedule):
             if self._sheet.answer == "script":
                 raise ArgumentError(f"Exercise {self.number} takes a script, like its starter, and not a schedule.")
-            if answer._with_steps(()).to_python() != self.schedule.to_python():
+            if Schedule.from_plan(Plan.unscheduled(answer.plan.algorithm)).to_python() != self.schedule.to_python():
                 owner = f"kv.exercises.get({self.number})" if self._sheet.path.parent == OUR_SHEETS else "exercise"
                 raise ArgumentError(f"That schedule is of another algorithm. Start from {owner}.schedule.")
-        elif answer._general.is_scheduled and not answer._general.sizes:
+        elif answer.call.program.static_module and not answer.call.program.sizes:
             raise ArgumentError("Give the schedule itself, without .build(), so that it can be built at other sizes.")
         return answer
 

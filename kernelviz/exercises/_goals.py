@@ -182,7 +182,7 @@ def _tensor_cores(value: _Value) -> Goal:
     is_wanted = value.is_yes()
 
     def measure(attempt: Attempt) -> Reading:
-        return Reading(attempt.kernel._program.uses_tensor_cores == is_wanted, "")
+        return Reading(attempt.kernel.call.program.uses_tensor_cores == is_wanted, "")
 
     if is_wanted:
         return Goal("Tensor cores", measure, "Multiply whole tiles on the tensor cores.", "loops", needs_trace=False)

@@ -11,7 +11,6 @@ from kernelviz.analysis import inspection
 from kernelviz.analysis.source_map import launch_of_line
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
-from kernelviz.api.script import ScriptProgram
 from kernelviz.check.comparison import GivenTolerance
 from kernelviz.cuda.launch import Launch
 from kernelviz.exercises._attempt import Attempt
@@ -94,10 +93,10 @@ def _forgiving(expected: Array, actual: Array, tolerance: GivenTolerance | None)
 def of_limits(answer: Schedule | Kernel, sizes: Sizes) -> Figure:
     """The launch that was asked for, which no kernel has."""
     if isinstance(answer, Kernel):
-        launches = [shape.resolve(sizes) for shape in answer._general.launch_shapes()]
+        launches = [shape.resolve(sizes) for shape in answer.call.program.general.launch_shapes()]
     else:
         launches = []
-        for stage in (stage for stage in answer._plan.stages if not stage.attachment):
+        for stage in answer.plan.launched_stages:
             bound = {loop.binding: loop.extent for loop in stage.loops}
             x, y, z, *block = (bound.get(axis, 1) for axis in AXES)
             launches.append(Launch(stage.name, (x, y, z), (block[0], block[1], block[2])))
@@ -107,8 +106,8 @@ def of_limits(answer: Schedule | Kernel, sizes: Sizes) -> Figure:
 def of_text(answer: Schedule | Kernel) -> Figure:
     if isinstance(answer, Schedule):
         listing = nest_listing(answer)
-    elif isinstance(answer._general, ScriptProgram):
-        listing = replace(ScriptLines(answer._general).listing(None, ()), heading="Your script")
+    elif python := answer.call.program.python:
+        listing = replace(ScriptLines(python).listing(None, ()), heading="Your script")
     else:
         listing = Listing(answer.source, "Your kernel")
     return as_figure([_code_panel(listing)])
@@ -131,6 +130,6 @@ def _own_listing(views: LinkedViews) -> Listing:
 
 
 def _views(kernel: Kernel, position: int, block: int) -> LinkedViews:
-    footprint = inspection.footprint(kernel, position, block)
-    study = inspection.study_block(kernel, position, block)
+    footprint = inspection.footprint(kernel.call, position, block)
+    study = inspection.study_block(kernel.call, position, block)
     return LinkedViews(kernel, Selection(position, block), footprint, study)

@@ -115,7 +115,7 @@ class Reference:
 
     def _arrays_of_algorithm(self, sizes: Sizes, random: np.random.Generator) -> tuple[dict[str, Any], list[str]]:
         """The inputs are single digits, so that every order of adding them gives the same sum."""
-        algorithm = self.schedule(sizes)._plan.algorithm
+        algorithm = self.schedule(sizes).plan.algorithm
         (output,) = algorithm.outputs
         with self.blaming(self._place_of("algorithm"), sizes):
             arrays = {one.name: random.integers(0, 10, one.shape).astype(one.dtype.numpy) for one in algorithm.inputs}

@@ -39,8 +39,6 @@ class CompiledCode:
     Those that are only `mentioned` in it choose the architecture if no device does, and explain a failure to compile.
     """
 
-    is_wanted = True  # if not, its program acts as it does with no NVRTC
-
     def __init__(
         self,
         compile: Callable[[str, Sequence[str]], nvrtc.Compiled],
@@ -50,7 +48,9 @@ class CompiledCode:
         saved: Mapping[str, Any] | None = None,
         features: Collection[Feature] = (),
         mentioned: Collection[Feature] = (),
+        is_wanted: bool = True,
     ) -> None:
+        self.is_wanted = is_wanted  # if not, its program acts as it does with no NVRTC
         self._compile = compile
         self.features = features
         self._mentioned = mentioned

@@ -1,144 +1,285 @@
-"""What a kernel is made of, whoever wrote its CUDA."""
+"""`Program`: the one interface to a kernel's code, whoever wrote it."""
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelviz.cuda.compile.device_code import DeviceCode
 from kernelviz.cuda.launch import Launch
 from kernelviz.cuda.print.printer import Module
+from kernelviz.errors import ArgumentError
 from kernelviz.hardware.devices import Device
 from kernelviz.hardware.fragments import multiplies_on_tensor_cores
+from kernelviz.hardware.occupancy import occupancy
 from kernelviz.ir.algorithm import Algorithm
-from kernelviz.ir.expr import Size
-from kernelviz.program.compiled import CompiledCode
+from kernelviz.program.compiled import CompiledCode, Resources
 from kernelviz.program.launch_shape import LaunchShape
+from kernelviz.program.limits import check_compiled
+from kernelviz.program.parameters import Layout, Parameter, sizes_of
+from kernelviz.program.python_source import PythonSource
+from kernelviz.sim.data_flow import Graph, Node, Use
 from kernelviz.sim.flow.launcher import Engine
-from kernelviz.sim.ir.engine import IrEngine
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.sources import ArraySource
 from kernelviz.sim.ptx.engine import PtxEngine
-
-# An "output" is any array that may be written. A "variable" is `__constant__` or `__device__`.
-Role = Literal["input", "output", "intermediate", "scalar", "variable"]
+from kernelviz.sim.ptx.value_flow import describe_kernel
 
 
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    dtype: np.dtype[Any]
-    role: Role
-    shape: tuple[Any, ...] | None = None  # ints, or C expressions of scalars; None where only the argument can tell
-    default: ArraySource | None = None
-    takes_any_dtype: bool = False  # `void*`
+class SourceOptions(NamedTuple):
+    """CUDA text, the file that it came from, and the options of `kv.from_cuda`."""
+
+    text: str
+    path: Path | None = None
+    grid: Any = None
+    block: Any = None
+    name: str | None = None
+    shared_bytes: Any = 0
+    device: str | None = None
+    defines: Mapping[str, Any] | None = None
+    include_dirs: Any = ()
 
 
-class Layout(NamedTuple):
-    """One C parameter: its size, and the named arguments at each byte offset. A struct with pointers has several."""
+class SourceOrigin(NamedTuple):
+    """How a program was read from CUDA source, so that it can be read again with other options."""
 
-    nbytes: int
-    members: Mapping[int, str]
+    options: SourceOptions
+    device_code: DeviceCode
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Program(ABC):
+    """A kernel's code, parameters and launches, without any arguments.
+
+    The methods here need nothing but PTX. A new kind of program defines the three abstract members, sets whichever
+    optional parts it has, and overrides a method only where it knows more than its PTX shows.
+    """
+
     source: str
     device: Device | None
     code: CompiledCode
-    algorithm: Algorithm | None = None
-    module: Module | None = None
-    sizes: Sequence[Size] = ()  # of a printed program
-    size_values: Mapping[str, np.int64] = {}  # once `for_sizes` has fixed them
-    why_not_ir: str | None = "this kernel came from CUDA source, so it has no IR"
-    has_reference = False  # whether NumPy can work out its algorithm
 
-    @property
-    def is_scheduled(self) -> bool:
-        """Whether its loops and its results can be told from its algorithm and its IR, with no simulation."""
-        return self.has_reference and self.default_engine == "ir"
+    # The optional parts.
+    module: Module | None = None  # the lowered IR that the source was printed from
+    algorithm: Algorithm | None = None  # the formulas that it is meant to compute
+    python: PythonSource | None = None  # the Python that its author wrote
+    origin: SourceOrigin | None = None
 
-    @property
-    def is_legal_by_construction(self) -> bool:
-        """Whether it is a schedule as we printed it. Each step was checked, so some blocks can vouch for the rest."""
-        return self.has_reference and not self.why_not_ir
+    size_values: Mapping[str, np.int64] = field(default_factory=dict)  # set by `for_sizes`
 
-    @property
-    def default_engine(self) -> str:
-        """Where it can, a user's own CUDA function runs itself, and not the NumPy function that stands in for it."""
-        has_own_cuda = self.module and self.module.user_functions and self.code.is_available
-        return "ptx" if self.why_not_ir or has_own_cuda else "ir"
+    # Parameters.
 
     @property
     @abstractmethod
-    def parameters(self) -> tuple[Parameter, ...]: ...
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The arrays and scalars of all the launches. Raises SourceError unless `knows_parameters`."""
+
+    @property
+    def knows_parameters(self) -> bool:
+        """Whether the parameters can be listed, which may need a compiler."""
+        return self.code.is_available
+
+    @property
+    def argument_order(self) -> list[str]:
+        """The names of the arguments that can be passed by position."""
+        # A struct that holds pointers is one argument, a dict, but has a parameter for each field: "A.rows".
+        names = (p.name.split(".")[0] for p in self.parameters if p.role not in ("intermediate", "variable"))
+        return list(dict.fromkeys(names))
+
+    @property
+    def allows_aliasing(self) -> bool:
+        """Whether an array that is written may be passed for two parameters."""
+        return True
+
+    @property
+    def sizes(self) -> Sequence[str]:
+        """The names of the symbolic sizes."""
+        return sizes_of(self.parameters) if self.knows_parameters else ()
+
+    def for_sizes(self, scalars: Mapping[str, Any]) -> Program:
+        """Return this program specialised to the sizes in `scalars`, or its general form if any is missing."""
+        return self
+
+    @property
+    def general(self) -> Program:
+        """This program with its sizes left symbolic."""
+        return self.for_sizes({})
+
+    def layouts(self, launch: Launch) -> list[Layout]:
+        """Return the layout of each C parameter of a launch."""
+        return [Layout(8, {0: name}) for name in launch.arguments]
+
+    def variable_symbols(self) -> Mapping[str, str]:
+        """Return the PTX symbol of each parameter that is a `__constant__` or `__device__` variable."""
+        return {}
+
+    # Launches.
 
     @abstractmethod
     def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
-        """With the extents that `scalars` are enough to work out, checked against the limits."""
+        """Return the launches, checked against the limits. An extent that needs a missing scalar stays as text."""
 
     def launch_shapes(self) -> Sequence[LaunchShape]:
+        """Return the launches as functions of the scalars, which are not checked against any limit."""
         return [
             LaunchShape(x.name, x.grid, x.block, x.shared_bytes, x.arguments, x.attributes) for x in self.launches({})
         ]
 
     @abstractmethod
     def shared_bytes(self, launch: Launch) -> int:
-        """A block's static and dynamic shared memory together."""
+        """Return a block's static and dynamic shared memory together."""
+
+    def resources(self, launch: Launch, device: Device) -> Resources:
+        """Return the registers, spills, shared memory and occupancy of a launch, as compiled for `device`."""
+        registers, spill_bytes, static_bytes = self.code.usage(launch.name, device)
+        shared_bytes = static_bytes + launch.shared_bytes
+        fit = occupancy(device, launch.threads, registers, shared_bytes)
+        return Resources(launch.name, registers, spill_bytes, shared_bytes, fit)
+
+    def check_resources(self, scalars: Mapping[str, Any]) -> None:
+        """Raise LaunchError if no GPU would load the code, or if the program's own device could not launch it."""
+        if self.code.is_available:
+            for launch in self.launches(scalars):
+                check_compiled(launch, self.device, self.code)
+
+    # What is known without running it.
+
+    @property
+    def has_reference(self) -> bool:
+        """Whether NumPy can compute the program's algorithm."""
+        return False
+
+    @property
+    def is_legal_by_construction(self) -> bool:
+        """Whether the source comes from steps that were each checked, so that some blocks can vouch for the rest."""
+        return False
+
+    @property
+    def static_module(self) -> Module | None:
+        """The lowered IR, if its loop counts and its results can be computed with no simulation."""
+        return None
 
     @property
     def uses_tensor_cores(self) -> bool:
         return multiplies_on_tensor_cores(self.source)
 
-    def for_sizes(self, scalars: Mapping[str, Any]) -> Program:
-        """This program with numbers in place of symbolic sizes, if `scalars` gives them all."""
-        return self
+    def thread_steps(self, position: int) -> int | None:
+        """Return the steps that one thread takes in the launch at `position`, or None if only a run can tell."""
+        return None
 
-    def layouts(self, launch: Launch) -> list[Layout]:
-        return [Layout(8, {0: name}) for name in launch.arguments]
+    def has_shuffle(self, position: int) -> bool:
+        """Return whether the code of the launch at `position` contains a warp shuffle."""
+        symbol = self.code.symbol(self.launch_shapes()[position].name)
+        return any("shfl." in function.text for function in self.code.image().functions_of(symbol))
 
-    def variable_symbols(self) -> Mapping[str, str]:
-        """The PTX symbol of each parameter that is a variable."""
+    def shared_shapes(self, position: int) -> dict[str, tuple[int, ...]]:
+        """Return the shapes of the shared arrays that the source of the launch at `position` declares flat."""
         return {}
 
-    def record(self, scalars: Mapping[str, Any]) -> dict[str, Any]:
-        """What a saved file needs beyond its source, in the form that `ForeignProgram` reads."""
-        return {
-            "device": self.device and self.device.name,
-            "launches": [
-                {"name": launch.name, "arguments": launch.arguments, "shared_bytes": launch.shared_bytes}
-                for launch in self.launches(scalars)
-            ],
-        }
+    def integer_constants(self) -> dict[str, int]:
+        """Return the named integers that the author defined, such as `#define TILE 16`."""
+        return {}
+
+    def value_uses(self, values: Mapping[str, Any]) -> list[Use]:
+        """Return where the arguments reach an address, a divisor or a condition. An array is an `ArraySource`."""
+        values = {**self.size_values, **values}
+        graph = Graph(values)
+        if not self.code.is_available:
+            return []
+
+        def nodes(name: str, value: Any, offset: int) -> Iterator[tuple[int, Node]]:
+            if isinstance(value, np.void) and value.dtype.fields:
+                for member, (_, within, *_) in value.dtype.fields.items():
+                    yield from nodes(name, value[member], offset + within)
+            else:
+                yield offset, graph.argument(name) if isinstance(value, ArraySource) else graph.number(value)
+
+        scalars = {name: value.item() for name, value in values.items() if isinstance(value, np.generic)}
+        for launch in self.launches(scalars):
+            parameters = [
+                dict(node for offset, name in layout.members.items() for node in nodes(name, values.get(name), offset))
+                for layout in self.layouts(launch)
+            ]
+            kernel = self.code.symbol(launch.name)
+            describe_kernel(graph, self.code.image(), kernel, launch, parameters, self.variable_symbols())
+        return graph.uses()
+
+    # Running it.
+
+    @property
+    def why_not_ir(self) -> str | None:
+        """The reason that the IR engine cannot run this program, or None if it can."""
+        return "this kernel came from CUDA source, so it has no IR"
+
+    @property
+    def can_simulate(self) -> bool:
+        """Whether either engine can run this program with the compilers that are installed."""
+        return not self.why_not_ir or self.code.is_available
 
     def engine(
         self, position: int, launch: Launch, machine: Machine, values: Mapping[str, Any], kind: str | None = None
     ) -> Engine:
-        """The engine for the launch at `position`. An array among `values` is a `GlobalBuffer`."""
-        if self.module and (kind or self.default_engine) == "ir":
-            return IrEngine(self.module.functions[position], self.module.line_of, machine, values)
+        """Return the engine for the launch at `position`. An array among `values` is a `GlobalBuffer`.
+
+        `kind` is "ir", "ptx", or None for the engine that suits the program.
+        """
         values = {**self.size_values, **values}
         parameters = [
-            dict(field for offset, name in layout.members.items() for field in _fields(values[name], offset))
+            dict(part for offset, name in layout.members.items() for part in _parts(values[name], offset))
             for layout in self.layouts(launch)
         ]
         machine.variables.update({symbol: values[name] for name, symbol in self.variable_symbols().items()})
         image = self.code.image_to_widen() if machine.widening else self.code.image(optimize=not machine.options.check)
         return PtxEngine(image, self.code.symbol(launch.name), launch, machine, parameters, self.source)
 
+    def undefined_arrays(self, positions: Iterable[int], unfilled: Collection[str]) -> set[str]:
+        """Return the arrays that start undefined when the launches at `positions` run.
+
+        `unfilled` names the arrays that neither the caller nor an earlier launch has given values.
+        """
+        return {p.name for p in self.parameters if p.role == "intermediate" and p.name in unfilled}
+
     def cubin(self, arch: str) -> tuple[bytes, list[str]]:
-        """Machine code, and each launch's symbol in it."""
+        """Return the machine code, and each launch's symbol in it."""
         return self.code.cubin(arch, [launch.name for launch in self.launches({})])
 
+    # Changing and storing it.
 
-def _fields(value: Any, offset: int) -> Iterator[tuple[int, Any]]:
+    def rewritten(self, hook: Callable[[str], str]) -> Program:
+        """Return this program with `hook(source)` as its source."""
+        raise ArgumentError("This kernel came from CUDA source. Change that text, and give it to kv.from_cuda.")
+
+    def with_short_reductions(self, terms: int) -> Program | None:
+        """Return this program with at most `terms` in each reduction, or None if it cannot be built that way."""
+        return None
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of everything that is compiled. Stored times and saved PTX are keyed by it."""
+        return hashlib.sha256(self.source.encode()).hexdigest()
+
+    def saved_form(self, scalars: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """Return the text of a saved file, and the fields of the comment from which `read_program` restores it."""
+        launches = [
+            {"name": launch.name, "arguments": launch.arguments, "shared_bytes": launch.shared_bytes}
+            for launch in self.launches(scalars)
+        ]
+        return self.source, {"device": self.device and self.device.name, "launches": launches}
+
+
+def _parts(value: Any, offset: int) -> Iterator[tuple[int, Any]]:
+    """Yield each number or buffer in an argument, with its byte offset."""
     if isinstance(value, np.ndarray):
         for position, element in enumerate(value.flat):
-            yield from _fields(element, offset + position * value.itemsize)
+            yield from _parts(element, offset + position * value.itemsize)
     elif isinstance(value, np.void) and value.dtype.fields:
         for name, (_, within, *_) in value.dtype.fields.items():
-            yield from _fields(value[name], offset + within)
+            yield from _parts(value[name], offset + within)
     else:
         yield offset, value.view(np.uint8) if isinstance(value, np.bool_) else value

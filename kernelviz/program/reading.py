@@ -28,9 +28,10 @@ from kernelviz.hardware.devices import optional_device
 from kernelviz.hardware.features import Feature
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, as_dim3
 from kernelviz.program import signature
-from kernelviz.program.foreign import ForeignProgram
-from kernelviz.program.program import Parameter
-from kernelviz.program.source_shape import PARTS, SourceShape
+from kernelviz.program.cuda_source import cuda_program
+from kernelviz.program.launch_shape import PARTS, LaunchShape
+from kernelviz.program.parameters import Parameter
+from kernelviz.program.program import Program, SourceOptions, SourceOrigin
 
 _AXES_OF = {"grid": BLOCK_AXES, "block": THREAD_AXES}
 
@@ -40,7 +41,7 @@ class _SavedLaunch:
     arguments: tuple[str, ...] = ()
     shared_bytes: int = 0
     overrides: Mapping[str, tuple[Any, list[str]]] = field(default_factory=dict)  # extents, and comments they replace
-    worked_out_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # as in `SourceShape`
+    computed_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # as in `LaunchShape`
 
 
 class _Record:
@@ -132,23 +133,14 @@ class _Kernels:
 
 
 def read_program(
-    text: str,
-    path: Path | None,
-    grid: Any = None,
-    block: Any = None,
-    name: str | None = None,
-    shared_bytes: Any = 0,
-    device: str | None = None,
-    defines: Mapping[str, Any] | None = None,
-    include_dirs: Any = (),
-    overrides: Sequence[Mapping[str, Any]] = (),
-    compiles: bool = True,
-) -> tuple[ForeignProgram, dict[str, Any]]:
-    """The program, and the scalar arguments that were saved with it.
+    options: SourceOptions, overrides: Sequence[Mapping[str, Any]] = (), compiles: bool = True
+) -> tuple[Program, dict[str, Any]]:
+    """Return the program in some CUDA source, and the scalar arguments that were saved with it.
 
     `overrides` has, for each launch, a "grid", "block" or "shared_bytes" that comes before any other. Without
     `compiles`, it has only the source and the launches that the comments give.
     """
+    text, path, grid, block, name, shared_bytes, device, defines, include_dirs = options
     as_read, fields = saved.split_record(text)
     source = readable(as_read)
     record = _Record(fields, source)
@@ -177,18 +169,17 @@ def read_program(
     ]
     builds = saved.read_ptx(path, code.fingerprint(names)) if path and not nvrtc.is_available() else None
     target = optional_device(device) or record.device
-    program = ForeignProgram(
+    program = cuda_program(
         source,
-        code,
+        SourceOrigin(options, code),
         shapes,
         declared,
         target,
         builds,
         record.features,
-        is_described=bool(record.parameters),
+        has_saved_parameters=bool(record.parameters),
         compiles=compiles,
     )
-    program.read_from = (text, path, grid, block, name, shared_bytes, device, defines, folders)
     taken = {argument for launch in program.launches({}) for argument in launch.arguments}
     return program, {key: value for key, value in record.scalars.items() if key in taken}
 
@@ -216,7 +207,7 @@ def _shape(
     stored: _SavedLaunch | None,
     given: Mapping[str, Any],
     arguments: tuple[str, ...] | None,
-) -> SourceShape:
+) -> LaunchShape:
     """What the caller gave comes first, then the record unless the comments were edited since, then the comments."""
     comments = kernels.comments(name)
     kernel = kernels.text_of(name)
@@ -239,7 +230,7 @@ def _shape(
         )
     is_restored = {what: what in replaces and given[what] is None for what in _AXES_OF}
     is_restored["shared_bytes"] = not given["shared_bytes"]
-    return SourceShape(
+    return LaunchShape(
         name,
         extents["grid"],
         extents["block"],
@@ -248,7 +239,7 @@ def _shape(
         comments.attributes if comments else LaunchAttributes(),
         has_given_names=bool(arguments),
         replaces=replaces,
-        worked_out_for={p: values for p, values in stored.worked_out_for.items() if is_restored[p]} if stored else {},
+        computed_for={p: values for p, values in stored.computed_for.items() if is_restored[p]} if stored else {},
     )
 
 

@@ -13,17 +13,12 @@ from kernelviz.cuda.read.extents import Signature
 from kernelviz.errors import KernelvizError, SourceError, whole_number
 from kernelviz.ir.bits import packed_type
 from kernelviz.ir.dtypes import DTYPES, PAIR_OF, as_dtype
-from kernelviz.program.program import Layout, Parameter, Role
+from kernelviz.program.parameters import Layout, PairPointer, Parameter, Role, sizes_of
 from kernelviz.program.seeded_inputs import seeded_input
-from kernelviz.program.shapes import sizes_of
 from kernelviz.sim.machine.sources import SeededRandom
 from kernelviz.sim.ptx.debug_info import CType, component_type
 
 _RANDOM_FIELDS: dict[str, Any] = {"low": float, "high": float, "whole_numbers": bool, "skip_zero": bool}
-
-
-class PairPointer(Parameter):
-    """A pointer to pairs of floats or of doubles, such as `float2*` or `cuDoubleComplex*`. It takes complex numbers."""
 
 
 def members_of(name: str, c_type: CType, offset: int = 0) -> Iterator[tuple[int, Parameter]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import numbers
@@ -16,10 +17,9 @@ from kernelviz.gpu.device import current_gpu
 from kernelviz.ir.bits import pack, packed_type, unpack
 from kernelviz.ir.dtypes import OTHER_E4M3, DType
 from kernelviz.ir.float_formats import FORMATS, round_as_cuda
-from kernelviz.program.program import Parameter, Program
+from kernelviz.program.parameters import PairPointer, Parameter, fits, infer_sizes, shape_of, sizes_of, with_sizes
+from kernelviz.program.program import Program
 from kernelviz.program.seeded_inputs import seeded_input
-from kernelviz.program.shapes import fits, infer_sizes, shape_of, sizes_of, with_sizes
-from kernelviz.program.signature import PairPointer
 from kernelviz.run import dlpack
 from kernelviz.run.seeded_values import indices_in_range
 from kernelviz.sim.machine.lanes import Array
@@ -96,9 +96,7 @@ def check_writable(arguments: Mapping[str, object], is_written: Callable[[str], 
 def given_arguments(program: Program, positional: Sequence[Any], named: Mapping[str, Any]) -> Arguments:
     """The arguments that a call gives. The name `args` holds those whose names clash with an option."""
     parameters = {p.name: p for p in program.parameters if p.role != "intermediate"}
-    # A struct that holds pointers is one argument, a dict, but a parameter for each field: "A.rows".
-    in_order = [p.name if program.module else p.name.split(".")[0] for p in parameters.values() if p.role != "variable"]
-    in_order = list(dict.fromkeys(in_order))
+    in_order = program.argument_order
     if len(positional) > len(in_order):
         raise ArgumentError(
             f"The kernel takes {counted(len(in_order), 'argument')} ({', '.join(in_order)}), but got {len(positional)}."
@@ -124,7 +122,7 @@ def given_arguments(program: Program, positional: Sequence[Any], named: Mapping[
             raise ArgumentError(
                 f"{name} is a struct that holds pointers. Give a dict of its fields: {', '.join(fields)}."
             )
-    _share_overlapping(arguments, is_allowed=program.module is None)
+    _share_overlapping(arguments, is_allowed=program.allows_aliasing)
     shapes = [(argument.parameter, argument.contents.shape) for argument in arrays_of(arguments).values()]
     arguments |= {
         name: _scalar(parameters[name], size) for name, size in infer_sizes(shapes, scalars_of(arguments)).items()
@@ -182,6 +180,39 @@ def detached(arguments: Arguments) -> Arguments:
     arrays = arrays_of(arguments)
     copies = {a.contents: GivenArray.of(a.source.whole().reshape(a.contents.shape).copy()) for a in arrays.values()}
     return {**arguments, **{name: ArrayArgument(a.parameter, copies[a.contents]) for name, a in arrays.items()}}
+
+
+def arguments_wanted(
+    reference: Callable[..., Any], arguments: Arguments, written: Sequence[str], role: str = "reference"
+) -> tuple[list[str], list[str]]:
+    """Return the names of the arguments that a user's function takes by position, and of those it takes by keyword.
+
+    They go by name where the function uses the kernel's names. Otherwise it gets those that are only read, in order.
+    """
+    unwritten = [name for name in arguments if name not in written]
+    if isinstance(reference, np.ufunc):
+        return _in_order(reference.nin, arguments, unwritten, role), []
+    try:
+        parameters = list(inspect.signature(reference).parameters.values())
+    except ValueError:  # a function written in C
+        return [name for name in unwritten if isinstance(arguments[name], ArrayArgument)], []
+    kinds = {p.kind for p in parameters}
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return unwritten, []
+    required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY)]
+    is_by_name = all(name in arguments for name in required)
+    positional = required if is_by_name else _in_order(len(required), arguments, unwritten, role)
+    # The options of NumPy's own functions, such as `out` and `n`, are not the kernel's.
+    keywords = [p.name for p in parameters if p.name in arguments] if inspect.isfunction(reference) else []
+    keywords += unwritten if inspect.Parameter.VAR_KEYWORD in kinds and is_by_name else []
+    return positional, [name for name in dict.fromkeys(keywords) if name not in required]
+
+
+def _in_order(count: int, arguments: Arguments, unwritten: list[str], role: str) -> list[str]:
+    if count > len(arguments):
+        raise ArgumentError(f"The {role} takes {count} arguments, but the kernel has only: {', '.join(arguments)}.")
+    only_arrays = [name for name in unwritten if isinstance(arguments[name], ArrayArgument)]
+    return next((c for c in (only_arrays, unwritten) if len(c) == count), list(arguments)[:count])
 
 
 def _scalar(parameter: Parameter, value: Any) -> np.generic:

@@ -6,35 +6,62 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from kernelviz.program.foreign import ForeignProgram
-from kernelviz.program.program import Program
-from kernelviz.run.arguments import Arguments, ArrayArgument, arrays_of, scalars_of
+from kernelviz.cuda.read.saved import Measurement
+from kernelviz.errors import ArgumentError
+from kernelviz.gpu.timing import Timing
+from kernelviz.run.arguments import Arguments, ArrayArgument, arrays_of
+from kernelviz.run.call import KernelCall
 
 _FINGERPRINT_DIGITS = 16
 
 
-def identity_of(program: Program, arguments: Arguments) -> dict[str, Any]:
-    """Results files hold this, so a change to it orphans every stored time."""
-    return {**source_and_launches(program, scalars_of(arguments)), **shapes_and_scalars(arguments)}
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SweepTiming(Timing):
+    """A time that knows its place in its sweep, and the kernel that it belongs to."""
+
+    identity: Mapping[str, Any] = field(hash=False)
+    is_recorded: bool = False  # read from a results file
+    position: int = 1
+    sweep_length: int = 1
+
+    def __repr__(self) -> str:
+        return f"recorded: {super().__repr__()}" if self.is_recorded else super().__repr__()
 
 
-def source_and_launches(program: Program, scalars: Mapping[str, Any]) -> dict[str, Any]:
-    launches = program.launches(scalars)
-    if isinstance(program, ForeignProgram):
-        source = program.device_code.fingerprint([launch.name for launch in launches])  # with defines and headers
-    else:
-        source = hashlib.sha256(program.source.encode()).hexdigest()
+def identity_of(call: KernelCall) -> dict[str, Any]:
+    """Return what a stored time is keyed by. Results files hold it, so a change to it orphans every stored time."""
+    return {**_source_and_launches(call), **shapes_and_scalars(call.completed().arguments)}
+
+
+def _source_and_launches(call: KernelCall) -> dict[str, Any]:
     return {
-        "source": source,
+        "source": call.program.fingerprint,
         "launches": [
             {"name": x.name, "grid": list(x.grid), "block": list(x.block), "shared_bytes": x.shared_bytes}
-            for x in launches
+            for x in call.launches
         ],
     }
+
+
+def measurement_of(timing: Timing, call: KernelCall) -> Measurement:
+    """Return a time in the form that a saved file holds. Raises ArgumentError if it is another kernel's."""
+    seconds = timing.median_ms / 1000
+    if not isinstance(timing, SweepTiming):
+        return Measurement(seconds, timing.device)
+    own = {**_source_and_launches(call), "scalars": as_json(call.scalars)}
+    if "baseline" in timing.identity:
+        raise ArgumentError(f"That time is of the baseline {timing.identity['baseline']!r}, and not of a kernel.")
+    if differing := [part for part, value in own.items() if value != timing.identity.get(part)]:
+        raise ArgumentError(
+            f"That time is of combination {timing.position} of its sweep, whose kernel differs from this one in its "
+            f"{' and '.join(differing)}. Make the kernel from the knobs in the same row."
+        )
+    return Measurement(seconds, timing.device, timing.position, timing.sweep_length)
 
 
 def shapes_and_scalars(arguments: Arguments) -> dict[str, Any]:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from kernelviz.check.user_reference import arguments_wanted
 from kernelviz.errors import ArgumentError
 from kernelviz.gpu.device import Gpu, cuda_errors, current_gpu
 from kernelviz.gpu.exclusive import exclusively
@@ -18,25 +17,30 @@ from kernelviz.gpu.launcher import Launcher, as_parameter, download, upload, zer
 from kernelviz.gpu.stopwatch import measure
 from kernelviz.gpu.timing import Timing, TimingOptions
 from kernelviz.ir.bits import unpack
-from kernelviz.program.program import Program
-from kernelviz.program.resource_limits import check_resources
-from kernelviz.run.arguments import Arguments, ArrayArgument, NullPointer, arrays_of, check_writable, scalars_of
-from kernelviz.run.work import work_of_call
+from kernelviz.run.arguments import (
+    ArrayArgument,
+    NullPointer,
+    arguments_wanted,
+    arrays_of,
+    check_writable,
+    scalars_of,
+)
+from kernelviz.run.call import KernelCall
+from kernelviz.run.work import work_of
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.machine.sources import ArraySource
-
-if TYPE_CHECKING:
-    from kernelviz.api.kernel import Kernel
 
 
 class GpuCall:
     """A program loaded on the GPU, with its arguments there. With `on_copies`, the caller's arrays stay untouched."""
 
-    def __init__(self, program: Program, arguments: Arguments, *, on_copies: bool) -> None:
-        check_resources(program, scalars_of(arguments))
+    def __init__(self, call: KernelCall, *, on_copies: bool) -> None:
+        program = call.program
+        arguments = call.arguments
+        program.check_resources(call.scalars)
         self.gpu = current_gpu()
-        self._arrays = arrays_of(arguments)
-        launches = program.launches(scalars_of(arguments))
+        self._arrays = call.arrays
+        launches = call.launches
         self._launcher = Launcher(self.gpu, *program.cubin(self.gpu.arch), launches)
         # CuPy takes only NumPy's own scalar types.
         nulls = {name: np.uint64(0) for name, value in arguments.items() if isinstance(value, NullPointer)}
@@ -97,7 +101,7 @@ class GpuCall:
         return may_change and self.download(name).tobytes() != argument.contents.whole().tobytes()
 
 
-def time_function(kernel: Kernel, function: Callable[..., Any], options: TimingOptions) -> Timing:
+def time_function(call: KernelCall, function: Callable[..., Any], options: TimingOptions) -> Timing:
     """Time a baseline, such as `lambda A, B: A @ B`, as `kernel.time()` would time the kernel.
 
     It gets the kernel's arguments that it names, or else its inputs in order, with arrays as CuPy's. Its result is not
@@ -106,7 +110,7 @@ def time_function(kernel: Kernel, function: Callable[..., Any], options: TimingO
     if not callable(function):
         raise ArgumentError(f"A baseline is a function such as `lambda A, B: A @ B`, not {type(function).__name__}.")
     gpu = current_gpu()
-    (program, arguments) = kernel._call((), {})
+    arguments = call.completed().arguments
     arrays = arrays_of(arguments)
     written = [name for name, argument in arrays.items() if argument.parameter.role != "input"]
     positional, keywords = arguments_wanted(function, arguments, written, "baseline")
@@ -117,7 +121,7 @@ def time_function(kernel: Kernel, function: Callable[..., Any], options: TimingO
     with exclusively(gpu), cuda_errors(gpu, "The baseline", runs_kernel=True):
         enqueue()  # a first call may compile
         timing = measure(gpu, enqueue, options, "the baseline")
-    work = work_of_call(program, arguments)
+    work = work_of(call)
     return replace(timing, bytes_moved=work.bytes_moved, flops=work.flops)
 
 

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from kernelviz.api.trace import Trace
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SimulationLimitError
-from kernelviz.program.program import Program
-from kernelviz.run.arguments import Arguments, scalars_of
-from kernelviz.run.simulation import arguments_after, raise_on_findings, simulate
+from kernelviz.run.call import KernelCall
+from kernelviz.run.simulation import CHECKED, Recorders, call_after, fault_of, simulate
+from kernelviz.run.trace import TRACE_RECORDERS, ReplayedTrace, SimulationResult
 from kernelviz.sim.flow.endless import WaitsForOtherBlocks
 from kernelviz.sim.flow.launcher import launch_work
 from kernelviz.sim.flow.teams import with_teammates
-from kernelviz.sim.ir.steps import count_steps
 from kernelviz.sim.machine import pace
 from kernelviz.sim.machine.machine import Options
 from kernelviz.sim.machine.races import MAX_THREADS
@@ -30,8 +28,6 @@ QUICK_BUDGET = BUDGET // 10  # for what is done again and again: a sweep's rows,
 PATIENCE = 4  # how far a budget stretches for what cannot be divided, such as one block
 LONG_BUDGET = BUDGET * PATIENCE
 VALUES_PER_STEP = 20  # how many numbers NumPy generates or combines in one unit of work
-
-WITHOUT_COUNTERS = Options(count=False)
 
 _VALUES_PER_THREAD = 5  # for seeding and comparing the elements of even the simplest thread
 _ENOUGH_BLOCKS = 16  # for the corners, the edges and the inside of a two-dimensional grid
@@ -174,67 +170,57 @@ def _blocks_at(launch: Launch, places: Sequence[Sequence[int]]) -> Sequence[int]
 
 
 class Reach(NamedTuple):
-    """How far a budget goes: the launches before `position` run whole, and leave `arguments` to a sample of it."""
+    """How far a budget goes: the launches before `position` run whole, and leave `call` to a sample of it."""
 
     position: int
-    arguments: Arguments
+    call: KernelCall
     sample: Sample
 
 
-def reach_of(program: Program, arguments: Arguments, budget: float, block_budget: int | None) -> Reach:
+def reach_of(call: KernelCall, budget: float, block_budget: int | None) -> Reach:
     """Run launches whole while `budget` lasts, and choose the blocks of the last or of the first that does not fit.
 
     Raises KernelFault on a finding, and SimulationLimitError if one block takes more than `block_budget`.
     """
-    launches = program.launches(scalars_of(arguments))
+    launches = call.launches
     position = 0
     while True:
         launch = launches[position]
-        cost = measure_cost(program, arguments, position, block_budget)
+        cost = measure_cost(call, position, block_budget)
         sample = sample_blocks(launch, cost, budget)
         if len(sample.blocks) < launch.blocks:  # it stays a sample however large it is, so keep it quick
             enough = max(QUICK_BUDGET, cost.of(launch, _ENOUGH_BLOCKS * launch.blocks_together))
-            return Reach(position, arguments, sample_blocks(launch, cost, min(budget, enough)))
+            return Reach(position, call, sample_blocks(launch, cost, min(budget, enough)))
         if position == len(launches) - 1:
-            return Reach(position, arguments, sample)
-        arguments = arguments_after(run_blocks(program, arguments, {position: sample.blocks}), arguments)
+            return Reach(position, call, sample)
+        call = call_after(run_blocks(call, {position: sample.blocks}), call)
         budget -= cost.of(launch, launch.blocks)
         position += 1
 
 
-def measure_cost(program: Program, arguments: Arguments, position: int, block_budget: int | None = None) -> Cost:
+def measure_cost(call: KernelCall, position: int, block_budget: int | None = None) -> Cost:
     """Return what a block of a launch costs: a schedule's from its loops, and any other by running the first."""
-    if program.module and program.is_scheduled:
-        return Cost(count_steps(program.module.functions[position].body))
+    steps = call.program.thread_steps(position)
+    if steps is not None:
+        return Cost(steps)
     try:
-        trace = run_blocks(program, arguments, {position: [0]}, replace(WITHOUT_COUNTERS, budget=block_budget))
+        return Cost(run_blocks(call, {position: [0]}, Options(budget=block_budget)).steps)
     except WaitsForOtherBlocks:
         return Cost(0)  # only the whole grid can tell
-    return Cost(trace._machine.steps)
 
 
 def run_blocks(
-    program: Program, arguments: Arguments, blocks: dict[int, Sequence[int]], options: Options = WITHOUT_COUNTERS
-) -> Trace:
+    call: KernelCall, blocks: Mapping[int, Sequence[int]], options: Options = CHECKED, recorders: Recorders = ()
+) -> SimulationResult:
     """Simulate these blocks of each launch, and raise KernelFault on a finding that the whole grid would have too.
 
-    Findings that may come only from the absence of other blocks stay in the trace.
+    Findings that may come only from the absence of other blocks stay in the result.
     """
-    trace = simulate(program, arguments, blocks, options)
-    if trace._machine.is_cut_short:
+    result = simulate(call, blocks, options, recorders)
+    if result.is_cut_short:
         raise SimulationLimitError("One block takes too long to simulate quickly.")
-    doubtful = "uninitialized" if needs_other_blocks(trace) else None  # a missing block may have been the writer
-    if certain := [finding for finding in trace.findings if finding.kind != doubtful]:
-        trace.findings = certain
-        raise_on_findings(trace)
-    return trace
-
-
-def needs_other_blocks(trace: Trace) -> bool:
-    """Whether blocks were left out of a run whose blocks work together, through atomics or flags in global memory."""
-    return trace._machine.used_atomics and not is_whole(trace)
-
-
-def is_whole(trace: Trace) -> bool:
-    """Whether each launch of the trace ran all its blocks."""
-    return all(len(blocks) == launch.blocks for blocks, launch in zip(trace._blocks, trace.launches, strict=True))
+    doubtful = "uninitialized" if result.needs_other_blocks else None  # a missing block may have been the writer
+    if certain := [finding for finding in result.findings if finding.kind != doubtful]:
+        trace = ReplayedTrace(lambda: replace(simulate(call, blocks, options, TRACE_RECORDERS), findings=certain))
+        raise fault_of(result.source, certain, trace)
+    return result

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,12 +18,10 @@ from kernelviz.errors import ArgumentError
 from kernelviz.ir.expr import Interval
 from kernelviz.program.program import Program
 from kernelviz.program.seeded_inputs import seeded_indices
-from kernelviz.sim.data_flow import Form, Graph, Memory, Node, Term, Use
-from kernelviz.sim.ir.value_flow import describe_function
+from kernelviz.sim.data_flow import Form, Memory, Term, Use
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.index_checks import names_an_axis
 from kernelviz.sim.machine.sources import ArraySource, SeededRandom
-from kernelviz.sim.ptx.value_flow import describe_kernel
 
 Values = Mapping[str, Any]  # a `ArraySource` for each array, and a number for each scalar
 
@@ -69,7 +67,7 @@ def indices_in_range(program: Program, values: Values) -> dict[str, ArraySource]
     # An algorithm's inputs are seeded from its formulas.
     if program.algorithm or not any(source.dtype.kind in "iu" for source in seeded.values()):
         return {}
-    uses = _uses(program, values)
+    uses = program.value_uses(values)
     divisors = {array for use in uses if use.action == "divide" for array in use.form.arrays}
     changed: dict[str, ArraySource] = {}
     for name, indexings in _indexings(uses).items():
@@ -86,7 +84,7 @@ def own_findings(program: Program, values: Values, findings: Sequence[Finding]) 
     is_seeded = any(isinstance(value, SeededRandom) for value in values.values())
     if not is_seeded or not any(finding.kind in (*_OF_AN_ADDRESS, *_OF_A_VALUE) for finding in findings):
         return list(findings)
-    uses = _uses(program, values)
+    uses = program.value_uses(values)
     causes = [_seeded_causes(finding, uses, values) for finding in findings]
     if findings[0].kind == "step-limit" and causes[0]:  # a finding all the same, since the loop is endless on these
         hint = f"The loop depends on the seeded values of {', '.join(sorted(causes[0]))}: it may end on real ones."
@@ -100,34 +98,6 @@ def own_findings(program: Program, values: Values, findings: Sequence[Finding]) 
         "the seeded random ones do not suit it. Pass them to this call, or once with with_args(). "
         f"With the seeded values: {findings[0].message}"
     )
-
-
-def _uses(program: Program, values: Values) -> list[Use]:
-    values = {**program.size_values, **values}
-    graph = Graph(values)
-    if program.module and not program.why_not_ir:
-        for function in program.module.functions:
-            describe_function(graph, function, program.module.line_of)
-    elif program.code.is_available:
-        scalars = {name: value.item() for name, value in values.items() if isinstance(value, np.generic)}
-        for launch in program.launches(scalars):
-            parameters = [
-                dict(
-                    field for at, name in layout.members.items() for field in _fields(graph, name, values.get(name), at)
-                )
-                for layout in program.layouts(launch)
-            ]
-            kernel = program.code.symbol(launch.name)
-            describe_kernel(graph, program.code.image(), kernel, launch, parameters, program.variable_symbols())
-    return graph.uses()
-
-
-def _fields(graph: Graph, name: str, value: Any, offset: int) -> Iterator[tuple[int, Node]]:
-    if isinstance(value, np.void) and value.dtype.fields:
-        for member, (_, within, *_) in value.dtype.fields.items():
-            yield from _fields(graph, name, value[member], offset + within)
-    else:
-        yield offset, graph.argument(name) if isinstance(value, ArraySource) else graph.number(value)
 
 
 def _indexings(uses: Sequence[Use]) -> dict[str, list[_Indexing]]:

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from kernelviz.api.trace import Trace
 from kernelviz.cuda.launch import Launch
-from kernelviz.errors import KernelFault, counted
+from kernelviz.errors import ArgumentError, KernelFault, counted
 from kernelviz.program.program import Program
-from kernelviz.run.arguments import Arguments, ArrayArgument, arrays_of, check_writable, contents_of, scalars_of
-from kernelviz.run.python_findings import in_python
+from kernelviz.run.arguments import ArrayArgument, check_writable, contents_of
+from kernelviz.run.call import KernelCall
 from kernelviz.run.seeded_values import own_findings
+from kernelviz.run.trace import TRACE_RECORDERS, SimulationResult, Trace
 from kernelviz.sim.flow.launcher import choose_blocks, run_launch
 from kernelviz.sim.flow.teams import with_teammates
-from kernelviz.sim.ir.steps import count_steps
+from kernelviz.sim.machine.events import Recorder
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.machine import Machine, Options, StopLaunch
 from kernelviz.sim.machine.memory import GlobalBuffer
@@ -26,44 +26,68 @@ from kernelviz.sim.machine.pace import watched_by
 from kernelviz.sim.machine.restart import StartAgain
 from kernelviz.sim.machine.sources import ArraySource, GivenArray
 
+Recorders = Sequence[Callable[[], Recorder]]  # classes or functions, since a run that starts again needs new ones
+
+CHECKED = Options()
+
 _QUIET_SECONDS = 5
 _MAX_QUOTED_FINDINGS = 5
 
 
-def blocks_of_each_launch(program: Program, arguments: Arguments, blocks: Any) -> dict[int, Sequence[int]]:
+def chosen_engine(program: Program, engine: str | None, optimize: bool) -> str | None:
+    """Return "ir" or "ptx" for a user's options, or None where the program may choose."""
+    if engine is None:
+        return "ptx" if optimize else None
+    kind = str(engine).strip().lower()
+    if kind not in ("ir", "ptx"):
+        raise ArgumentError(f'engine is "ir" or "ptx", not {engine!r}.')
+    why_not_ir = "optimize=True runs the compiled code" if optimize else program.why_not_ir
+    if kind == "ir" and why_not_ir:
+        raise ArgumentError(f'engine="ir" cannot be used: {why_not_ir}. Use engine="ptx".')
+    return kind
+
+
+def blocks_of_each_launch(call: KernelCall, blocks: Any) -> dict[int, Sequence[int]]:
     """What `blocks=` means for each launch, by position.
 
     It chooses from the last launch. Earlier ones run whole, so that the last reads true values.
     """
-    launches = program.launches(scalars_of(arguments))
+    launches = call.launches
     return {p: choose_blocks(blocks if p == len(launches) - 1 else None, launch) for p, launch in enumerate(launches)}
 
 
 def simulate(
-    program: Program,
-    arguments: Arguments,
+    call: KernelCall,
     blocks: Mapping[int, Sequence[int]],
-    options: Options,
+    options: Options = CHECKED,
+    recorders: Recorders = (),
     engine: str | None = None,
-) -> Trace:
-    """Run the launches in `blocks` on copies of the arguments. A block brings along those that it may wait for."""
-    launches = program.launches(scalars_of(arguments))
+) -> SimulationResult:
+    """Run some blocks of each launch in `blocks`, by its position, on copies of a completed call's arrays.
+
+    A block brings along those that it may wait for.
+    """
+    program = call.program
+    launches = call.launches
     blocks = {position: with_teammates(launches[position], chosen) for position, chosen in blocks.items()}
     most_read = _most_elements_read(program, launches, blocks)
-    arrays = arrays_of(arguments)
+    arrays = call.arrays
     sources = {argument.contents: (name, argument.source) for name, argument in reversed(arrays.items())}
-    undefined = _undefined_arrays(program, arguments, blocks)
+    unfilled = [name for name, argument in arrays.items() if type(argument.contents) is ArraySource]
+    undefined = program.undefined_arrays(blocks, unfilled)
     while True:
-        machine = Machine(options)
+        listening = [make() for make in recorders]
+        machine = Machine(options, listening)
         distinct = {
             contents: GlobalBuffer(name, source, sparse=contents.size > most_read, starts_undefined=name in undefined)
             for contents, (name, source) in sources.items()
         }
         buffers = {name: distinct[argument.contents] for name, argument in arrays.items()}
+        values = {**call.arguments, **buffers}
         try:
             with suppress(StopLaunch):
                 for position, chosen in blocks.items():
-                    runner = program.engine(position, launches[position], machine, {**arguments, **buffers}, engine)
+                    runner = program.engine(position, launches[position], machine, values, engine)
                     run_launch(machine, runner, launches[position], chosen)
                     for buffer in (*buffers.values(), *machine.variables.values()):
                         buffer.end_launch()
@@ -74,44 +98,41 @@ def simulate(
             else:
                 options = replace(options, needs={*options.needs, need})
             continue
-        ran = [launches[position] for position in blocks]
-        trace = Trace(program.source, ran, list(blocks.values()), buffers, machine)
-        python_lines = program.module.python_lines if program.module else {}
-        findings = [in_python(finding, python_lines) for finding in trace.findings]
-        trace.findings = own_findings(program, contents_of(arguments), findings)
-        return trace
-
-
-def _undefined_arrays(program: Program, arguments: Arguments, positions: Iterable[int]) -> set[str]:
-    """What these launches of a schedule compute, or else the scratch arrays that no earlier launch has filled."""
-    if program.algorithm and program.module:
-        return {program.module.functions[position].output.name for position in positions}
-    arrays = arrays_of(arguments).items()
-    return {
-        name for name, array in arrays if array.parameter.role == "intermediate" and type(array.contents) is ArraySource
-    }
+        findings = machine.reporter.findings
+        if program.python:
+            findings = list(map(program.python.reworded, findings))
+        return SimulationResult(
+            source=program.source,
+            launches=[launches[position] for position in blocks],
+            blocks=list(blocks.values()),
+            buffers=buffers,
+            findings=own_findings(program, contents_of(call.arguments), findings),
+            recorders={type(recorder): recorder for recorder in listening},
+            steps=machine.steps,
+            is_optimized=not options.check,
+            is_cut_short=machine.is_cut_short,
+            used_atomics=machine.used_atomics,
+            widening=machine.widening,
+        )
 
 
 def _most_elements_read(program: Program, launches: Sequence[Launch], blocks: Mapping[int, Sequence[int]]) -> float:
     """An array with more elements than this is touched only in part, so it is not brought into memory whole."""
     if any(chosen != range(launches[position].blocks) for position, chosen in blocks.items()):
         return 0
-    if not (program.module and program.is_scheduled):
-        return math.inf
-    functions = program.module.functions
-    return sum(count_steps(functions[n].body) * launches[n].blocks * launches[n].threads for n in blocks)
+    return sum((program.thread_steps(n) or math.inf) * launches[n].blocks * launches[n].threads for n in blocks)
 
 
-def arguments_after(trace: Trace, arguments: Arguments) -> Arguments:
-    """Return `arguments` with each array that the simulation wrote as it left it."""
+def call_after(result: SimulationResult, call: KernelCall) -> KernelCall:
+    """Return `call` with each array that the simulation wrote as the simulation left it."""
     # By buffer, so that an array given twice stays one array.
-    left = {buffer: GivenArray.of(buffer.to_array()) for buffer in set(trace._buffers.values()) if buffer.is_written}
+    left = {buffer: GivenArray.of(buffer.to_array()) for buffer in set(result.buffers.values()) if buffer.is_written}
     changed = {
-        name: ArrayArgument(argument.parameter, left[trace._buffers[name]])
-        for name, argument in arrays_of(arguments).items()
-        if trace._buffers[name] in left
+        name: ArrayArgument(argument.parameter, left[result.buffers[name]])
+        for name, argument in call.arrays.items()
+        if result.buffers[name] in left
     }
-    return {**arguments, **changed}
+    return replace(call, arguments={**call.arguments, **changed})
 
 
 def _with_its_cuda(finding: Finding, lines: Sequence[str]) -> str:
@@ -119,21 +140,33 @@ def _with_its_cuda(finding: Finding, lines: Sequence[str]) -> str:
     return f"{finding}\n  {label} | {''.join(lines[finding.line - 1 : finding.line]).strip()}"
 
 
-def raise_on_findings(trace: Trace) -> None:
-    if not trace.findings:
-        return
-    lines = trace.source.split("\n")
-    quoted = [_with_its_cuda(finding, lines) for finding in trace.findings[:_MAX_QUOTED_FINDINGS]]
-    if (more := len(trace.findings) - len(quoted)) > 0:
+def fault_of(source: str, findings: Sequence[Finding], trace: Trace) -> KernelFault:
+    """Return the error that quotes these findings, each with its line of `source`."""
+    lines = source.split("\n")
+    quoted = [_with_its_cuda(finding, lines) for finding in findings[:_MAX_QUOTED_FINDINGS]]
+    if (more := len(findings) - len(quoted)) > 0:
         quoted.append(f"Pass strict=False for {counted(more, 'more finding')}.")
-    raise KernelFault("\n".join(quoted), trace.findings, trace)
+    return KernelFault("\n".join(quoted), findings, trace)
 
 
-def write_back(trace: Trace, arguments: Arguments) -> None:
-    check_writable(arguments, lambda name: trace._buffers[name].is_written)
-    for name, argument in arrays_of(arguments).items():
-        if trace._buffers[name].is_written:
-            argument.store(*trace._buffers[name].written())
+def trace_call(call: KernelCall, blocks: Any, options: Options, engine: str | None, *, strict: bool) -> Trace:
+    """Simulate a completed call for a user: print what it prints, and write its results to the user's arrays.
+
+    With `strict`, a finding raises KernelFault and nothing is written.
+    """
+    call.program.check_resources(call.scalars)
+    chosen = blocks_of_each_launch(call, blocks)
+    with progress_bar("Simulating"):
+        result = simulate(call, chosen, options, TRACE_RECORDERS, engine)
+    trace = Trace(result)
+    print(trace.printed, end="")
+    if strict and result.findings:
+        raise fault_of(result.source, result.findings, trace)
+    check_writable(call.arguments, lambda name: result.buffers[name].is_written)
+    for name, argument in call.arrays.items():
+        if result.buffers[name].is_written:
+            argument.store(*result.buffers[name].written())
+    return trace
 
 
 @contextmanager

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from kernelviz.check.reference import terms_per_element
 from kernelviz.errors import ArgumentError
 from kernelviz.ir.algorithm import definition_of
 from kernelviz.ir.expr import Buffer, Expr, Op, Reduce, Select, children
-from kernelviz.program.program import Program
-from kernelviz.run.arguments import Arguments, arrays_of
-
-if TYPE_CHECKING:
-    from kernelviz.api.kernel import Kernel
+from kernelviz.run.call import KernelCall
 
 _NOT_ARITHMETIC = ("cast", "neg", "abs")
 
@@ -25,18 +20,22 @@ class Work(NamedTuple):
     flops: int | None  # a multiply-add is two, and a function such as exp is one
 
 
-def work_of(kernel: Kernel) -> Work:
-    """For the kernel's default arguments. It needs no GPU."""
+def work_of(call: KernelCall) -> Work:
+    """Return the least work of a call. It needs no GPU, and the call need not be complete."""
     try:
-        return work_of_call(*kernel._call((), {}))
+        arrays = call.completed().arrays
     except ArgumentError:
         return Work(None, None)
-
-
-def work_of_call(program: Program, arguments: Arguments) -> Work:
-    moved = {a.contents for a in arrays_of(arguments).values() if a.parameter.role != "intermediate"}
-    flops = sum(map(_flops_of, program.algorithm.computed)) if program.algorithm else None
+    moved = {array.contents for array in arrays.values() if array.parameter.role != "intermediate"}
+    algorithm = call.program.algorithm
+    flops = sum(map(_flops_of, algorithm.computed)) if algorithm else None
     return Work(sum(array.size * array.dtype.itemsize for array in moved), flops)
+
+
+def terms_per_element(buffer: Buffer) -> int:
+    """Return how many terms are reduced into each element of a computed tensor."""
+    reduction = definition_of(buffer).reduction
+    return math.prod(axis.extent for axis in reduction.axes) if reduction else 1
 
 
 def _flops_of(buffer: Buffer) -> int:
@@ -54,4 +53,4 @@ def _operations(expr: Expr) -> set[Expr]:
     if isinstance(expr, Select):
         return _operations(expr.condition) | max(_operations(expr.if_true), _operations(expr.if_false), key=len)
     is_counted = isinstance(expr, Op) and expr.dtype.is_float and expr.name not in _NOT_ARITHMETIC
-    return set().union(*map(_operations, children(expr)), [expr] * is_counted)
+    return set().union(*map(_operations, children(expr)), [expr] if is_counted else [])

@@ -71,13 +71,13 @@ class _Measure(NamedTuple):
 
 
 def profile_of(kernel: Kernel, device: Device) -> Profile:
-    if obstacle := inspection.obstacle(kernel):
+    if obstacle := inspection.obstacle(kernel.call):
         raise ArgumentError(obstacle)
     sizes = [launch.blocks * launch.threads for launch in kernel.launches]
-    usage = compiled_usage(kernel, inspection.busiest_launch(kernel), device)
+    usage = compiled_usage(kernel, inspection.busiest_launch(kernel.call), device)
     described = (kernel.source, "\n".join(map(str, kernel.launches)), device, sum(sizes), usage)
     try:
-        counts = count_accesses(*kernel._call((), {}), sampling.BUDGET)
+        counts = count_accesses(kernel.call, sampling.BUDGET)
     except KernelFault as fault:
         return Profile(*described, {}, f"not counted, because of a finding at line {fault.findings[0].line}", {})
     except (SimulationLimitError, SourceError) as error:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 from kernelviz.analysis import inspection
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
-from kernelviz.api.trace import Trace
 from kernelviz.errors import ArgumentError, SimulationLimitError, SourceError, position_in, suggest, whole_number
 from kernelviz.gpu.timing import Timing
 from kernelviz.hardware.devices import Device, optional_device
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
 from kernelviz.ir.dtypes import as_dtype
 from kernelviz.run.sampling import BUDGET, LONG_BUDGET
+from kernelviz.run.trace import SimulationResult, Trace
 from kernelviz.scenes.comparison import comparison_panels, profile_of
 from kernelviz.scenes.fragments import instruction_panel
 from kernelviz.scenes.limits import compiled_usage, estimating_device
-from kernelviz.scenes.linked import LinkedViews
+from kernelviz.scenes.linked import LinkedViews, with_example_sizes
 from kernelviz.scenes.memory import memory_panel
 from kernelviz.scenes.pipeline import pipeline_panel
 from kernelviz.scenes.scene import Panel
@@ -28,7 +28,9 @@ from kernelviz.scenes.shuffles import shuffle_panel, steps_of_warp
 from kernelviz.sim.flow.launcher import choose_blocks
 from kernelviz.sim.machine.lanes import coordinates_text
 from kernelviz.sim.machine.machine import Options
-from kernelviz.sim.record.counters import Request
+from kernelviz.sim.record.copy_log import CopyRecorder
+from kernelviz.sim.record.counters import Counters, Request
+from kernelviz.sim.record.shuffle_log import ShuffleRecorder
 from kernelviz.sweeps.counting import most_wasteful_requests
 
 if TYPE_CHECKING:
@@ -47,10 +49,10 @@ def plot_grid(kernel: Kernel | Schedule, block: int | Sequence[int] = 0, launch:
     position = position_in(launch, len(built.launches), "launch")
     chosen = built.launches[position]
     (number,) = choose_blocks([block], chosen) if chosen.is_known else (0,)
-    views = LinkedViews(built, Selection(position, number), inspection.footprint(built, position, number))
-    if not (note := inspection.obstacle(built)):
+    views = LinkedViews(built, Selection(position, number), inspection.footprint(built.call, position, number))
+    if not (note := inspection.obstacle(built.call)):
         try:
-            views = replace(views, study=inspection.study_block(built, position, number))
+            views = replace(views, study=inspection.study_block(built.call, position, number))
         except (SourceError, SimulationLimitError) as error:
             note = f"The block could not be simulated. {error}"
     return as_figure([*views.launch_panels(), *views.tensor_panels(), *([Panel("Tensors", note, 320)] if note else [])])
@@ -62,23 +64,25 @@ def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: i
     A trace shows the values of its first block. A kernel is simulated on its arguments, or else on single digits.
     """
     if isinstance(source, Trace):
-        trace = source
+        result = source.result
     else:
         kernel = _as_kernel(source, "plot_shuffle")
-        if note := inspection.obstacle(kernel):
+        if note := inspection.obstacle(kernel.call):
             return as_figure([Panel("Shuffles", note, 600)])
-        if not (positions := inspection.shuffling_launches(kernel)):
-            return as_figure([Panel("Shuffles", _NO_SHUFFLES + ("" if inspection.is_foreign(kernel) else _BIND), 600)])
-        trace = inspection.trace_block(kernel, positions[0], 0)
-    log = trace._machine.log
-    if not log.shuffles:
+        if not (positions := inspection.shuffling_launches(kernel.call)):
+            return as_figure(
+                [Panel("Shuffles", _NO_SHUFFLES + ("" if inspection.needs_simulation(kernel.call) else _BIND), 600)]
+            )
+        result = inspection.simulate_block(kernel.call, positions[0], 0, [ShuffleRecorder])
+    log = result.recorded(ShuffleRecorder)
+    if not log.steps:
         note = _NO_SHUFFLES + _BIND
-        if "__shfl" in trace.source or not isinstance(source, Trace):
+        if "__shfl" in result.source or not isinstance(source, Trace):
             note = "The first simulated block does not shuffle. Pass kernel.simulate(blocks=[...]) to see another."
         return as_figure([Panel("Shuffles", note, 600)])
-    warp = position_in(warp, warps_in(len(log.shuffles[0].active)), "warp")
-    first = position_in(first_step, len(steps_of_warp(log.shuffles, warp)) or 1, "first_step")
-    return as_figure([shuffle_panel(log.shuffles, warp, log.shuffling_block, first)])
+    warp = position_in(warp, warps_in(len(log.steps[0].active)), "warp")
+    first = position_in(first_step, len(steps_of_warp(log.steps, warp)) or 1, "first_step")
+    return as_figure([shuffle_panel(log.steps, warp, log.block, first)])
 
 
 def plot_fragments(
@@ -93,10 +97,10 @@ def plot_fragments(
     if isinstance(source, str):
         return as_figure([instruction_panel(source, as_dtype(dtype).name, lane)])
     kernel = _as_kernel(source, "plot_fragments")
-    if note := inspection.obstacle(kernel):
+    if note := inspection.obstacle(kernel.call):
         return as_figure([Panel("Tensor cores", note, 600)])
     for position, launch in enumerate(kernel.launches):
-        if (study := inspection.study_block(kernel, position, 0)).tile_calls:
+        if (study := inspection.study_block(kernel.call, position, 0)).tile_calls:
             number = position_in(warp, warps_in(launch.threads), "warp")
             selection = Selection(position, 0, number, None if lane is None else number * WARP_SIZE + lane)
             return as_figure(*([panel] for panel in LinkedViews(kernel, selection, study=study).fragment_panels()))
@@ -115,10 +119,10 @@ def plot_memory(
     if isinstance(source, Trace):
         text = source.source
         launches = source.launches
-        found = dict.fromkeys(_most_wasteful_in(source), launches[0] if len(launches) == 1 else None)
+        found = dict.fromkeys(_most_wasteful_in(source.result), launches[0] if len(launches) == 1 else None)
     else:
         kernel = _as_kernel(source, "plot_memory")
-        if note := inspection.obstacle(kernel):
+        if note := inspection.obstacle(kernel.call):
             return as_figure([Panel("Memory", note, 600)])
         text = kernel.source
         found = {
@@ -135,25 +139,25 @@ def plot_memory(
     return as_figure([memory_panel(request, block, text)])
 
 
-def _most_wasteful_in(trace: Trace) -> list[Request]:
-    return [totals.worst for totals in trace._machine.counters.totals.values() if totals.worst]
+def _most_wasteful_in(result: SimulationResult) -> list[Request]:
+    return [totals.worst for totals in result.recorded(Counters).totals.values() if totals.worst]
 
 
 def _most_wasteful_in_first_block(kernel: Kernel, position: int) -> list[Request]:
-    if inspection.is_foreign(kernel) or inspection.fits_budget(kernel, position, BUDGET):
-        return _most_wasteful_in(inspection.trace_block(kernel, position, 0, digits=False))
-    return most_wasteful_requests(kernel._program, kernel._arguments((), {}), position)
+    if inspection.fits_budget(kernel.call, position, BUDGET):
+        return _most_wasteful_in(inspection.simulate_block(kernel.call, position, 0, [Counters], digits=False))
+    return most_wasteful_requests(kernel.call, position)
 
 
 def plot_pipeline(kernel: Kernel | Schedule, launch: int = -1) -> Figure:
     """The first block's asynchronous copies: which stage is in flight, and which is read, at each turn."""
     built = _as_kernel(kernel, "plot_pipeline")
     position = position_in(launch, len(built.launches), "launch")
-    if note := inspection.obstacle(built):
+    if note := inspection.obstacle(built.call):
         return as_figure([Panel("Asynchronous copies", note, 600)])
-    options = Options(count=False, log_accesses=True, budget=LONG_BUDGET)
-    machine = inspection.trace_block(built, position, 0, options=options)._machine
-    return as_figure([pipeline_panel(machine.copies.log, coordinates_text(0, machine.batch.grid))])
+    result = inspection.simulate_block(built.call, position, 0, [CopyRecorder], Options(budget=LONG_BUDGET))
+    block = coordinates_text(0, built.launches[position].grid)
+    return as_figure([pipeline_panel(result.recorded(CopyRecorder).log, block)])
 
 
 def plot_limits(kernel: Kernel | Schedule, device: str | None = None, launch: int = -1) -> Figure:
@@ -186,7 +190,7 @@ def plot_comparison(
 
 
 def _device_of(kernel: Kernel, device: str | None) -> Device | None:
-    return optional_device(device) or kernel._program.device
+    return optional_device(device) or kernel.call.program.device
 
 
 def _matching(requests: list[Request], **wanted: object) -> list[Request]:
@@ -210,4 +214,4 @@ def as_figure(*rows: Sequence[Panel]) -> Figure:
 def _as_kernel(source: object, who: str, device: str | None = None) -> Kernel:
     if not isinstance(source, Kernel | Schedule):
         raise ArgumentError(f"{who} takes a kernel or a schedule, not {type(source).__name__}.")
-    return (source.build(device) if isinstance(source, Schedule) else source)._with_example_sizes()
+    return with_example_sizes(source.build(device) if isinstance(source, Schedule) else source)

@@ -16,7 +16,7 @@ from kernelviz.hardware.fragments import INPUTS, ROW_BYTES, Family, Fragment, Mu
 from kernelviz.hardware.warp import BANK_BYTES, BANKS, WARP_SIZE
 from kernelviz.scenes.scene import NARROW_WIDTH, WARP_COLOURS, Box, Panel, Text, pale, text_width, wrapped
 from kernelviz.sim.machine.lanes import Array
-from kernelviz.sim.record.tile_log import LdmatrixCall, MultiplyCall, TileCall
+from kernelviz.sim.record.tensor_core_log import LdmatrixCall, MultiplyCall, TileCall
 
 UNSPECIFIED = (
     "NVIDIA does not say which lane holds which element of a WMMA fragment, and it varies between GPUs. This is the "

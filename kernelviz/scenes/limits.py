@@ -50,7 +50,7 @@ def estimating_device(chosen: Device | None, *kernels: Kernel) -> Device:
 def declared_usage(kernel: Kernel, position: int) -> Usage:
     """As far as is known without compiling."""
     launch = kernel.launches[position]
-    return Usage(launch.threads, kernel._program.shared_bytes(launch))
+    return Usage(launch.threads, kernel.call.program.shared_bytes(launch))
 
 
 def compiled_usage(kernel: Kernel, position: int, device: Device) -> Usage:

@@ -14,7 +14,6 @@ from kernelviz.analysis.source_map import launch_of_line, launch_of_loop, lines_
 from kernelviz.analysis.touches import Touches, elements_of
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
-from kernelviz.api.script import ScriptProgram
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.devices import Device
 from kernelviz.hardware.warp import WARP_SIZE
@@ -35,10 +34,16 @@ from kernelviz.scenes.traffic import margin_notes, totals_text, traffic_panel, w
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.lanes import coordinates_text
 from kernelviz.sim.record.counters import Request
-from kernelviz.sim.record.first_block import ShuffleStep
+from kernelviz.sim.record.shuffle_log import ShuffleStep
 
 _TENSORS_SHOWN = 8
 _REQUESTS_SHOWN = 4
+
+
+def with_example_sizes(kernel: Kernel) -> Kernel:
+    """Return a kernel that can be drawn: `kernel` itself, or a copy with a value for each size that has none."""
+    call = kernel.call.with_example_sizes()
+    return kernel if call is kernel.call else type(kernel)(call)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +67,7 @@ class LinkedViews:
         name = self.selection.loop
         if not (self.schedule and name) or launch_of_loop(self.schedule, name) != self.selection.launch:
             return None
-        return self.schedule._plan.find(name)[1].binding
+        return self.schedule.plan.find(name)[1].binding
 
     @cached_property
     def touches(self) -> list[Touches]:
@@ -71,7 +76,7 @@ class LinkedViews:
         if not self.footprint or (self.study and self.study.is_complete):
             return found
         name = self.footprint.buffer
-        size = next(p.dtype.itemsize for p in self.kernel._program.parameters if p.name == name)
+        size = next(p.dtype.itemsize for p in self.kernel.call.program.parameters if p.name == name)
         return [*(one for one in found if (one.buffer, one.is_write) != (name, True)), Touches.of(self.footprint, size)]
 
     @property
@@ -107,8 +112,8 @@ class LinkedViews:
     @property
     def script(self) -> ScriptLines | None:
         """The Python of a script."""
-        program = self.kernel._program
-        return ScriptLines(program) if isinstance(program, ScriptProgram) else None
+        python = self.kernel.call.program.python
+        return ScriptLines(python) if python else None
 
     def listing(self, changed: Sequence[int] = ()) -> Listing:
         """The CUDA. A script's findings are only named here, since their place is in its Python."""

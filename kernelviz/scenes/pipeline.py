@@ -22,8 +22,8 @@ from kernelviz.scenes.scene import (
     text_width,
 )
 from kernelviz.sim.machine.lanes import Array
-from kernelviz.sim.machine.memory import Region
-from kernelviz.sim.record.copy_log import MAX_TURNS, CopyLog
+from kernelviz.sim.machine.memory import RegionInfo
+from kernelviz.sim.record.copy_log import MAX_ITERATIONS, CopyLog
 
 State = Literal["in flight", "landed", "read", "read too early"]
 
@@ -51,7 +51,7 @@ class Span(NamedTuple):
 
 
 class _Row(NamedTuple):
-    region: Region
+    region: RegionInfo
     name: str
     spans: list[Span]
 
@@ -60,11 +60,11 @@ def pipeline_panel(log: CopyLog | None, block: str) -> Panel:
     stages = list(_stages(log)) if log else []
     if not log or not stages:
         return Panel("Asynchronous copies", _NO_COPIES, 600)
-    turns = min(log.waits, MAX_TURNS) + 1
+    turns = min(log.waits, MAX_ITERATIONS) + 1
     shown = stages[:_MAX_STAGES]
     caption = f"Block {block}. A row is a stage of shared memory, and a turn runs from one wait to the next."
-    if log.waits > MAX_TURNS:
-        caption += f" These are the first {MAX_TURNS} turns."
+    if log.waits > MAX_ITERATIONS:
+        caption += f" These are the first {MAX_ITERATIONS} turns."
     if len(shown) < len(stages):
         caption += f" {counted(len(stages) - len(shown), 'further stage')} left out."
     rows = [_Row(region, _name(region, covered), _spans(log, region, covered, turns)) for region, covered in shown]
@@ -116,9 +116,9 @@ def _box(span: Span, stage: str, left: float, y: float, turn_width: float) -> Bo
     )
 
 
-def _stages(log: CopyLog) -> Iterator[tuple[Region, Array]]:
+def _stages(log: CopyLog) -> Iterator[tuple[RegionInfo, Array]]:
     """The bytes that groups fill, joined where they overlap."""
-    found: dict[Region, list[Array]] = {}
+    found: dict[RegionInfo, list[Array]] = {}
     for event, covered in log.events.items():
         if event.what == "start":
             known = found.get(event.region, [])
@@ -128,19 +128,19 @@ def _stages(log: CopyLog) -> Iterator[tuple[Region, Array]]:
         yield from ((region, stage) for stage in sorted(stages, key=np.argmax))
 
 
-def _name(region: Region, covered: Array) -> str:
+def _name(region: RegionInfo, covered: Array) -> str:
     first, last = np.flatnonzero(covered)[[0, -1]] // region.dtype.itemsize
     return f"{region.name}[{first}:{last + 1}]"
 
 
-def _spans(log: CopyLog, region: Region, stage: Array, turns: int) -> list[Span]:
+def _spans(log: CopyLog, region: RegionInfo, stage: Array, turns: int) -> list[Span]:
     events = [event for event, covered in log.events.items() if event.region is region and (covered & stage).any()]
     spans: list[Span] = []
     group: int | None = None
     resting: State | None = None  # what it is in a turn where nothing happens to it
     for turn in range(turns):
         doing: list[tuple[State, int | None]] = []
-        for event in (event for event in events if event.turn == turn):
+        for event in (event for event in events if event.iteration == turn):
             if event.what == "start":
                 group = event.group
                 resting = "in flight"

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernelviz.api.script import ScriptProgram
-from kernelviz.run.python_findings import quotation
+from kernelviz.program.python_source import PythonSource, quotation
 from kernelviz.scenes.finding_notes import finding_notes
 from kernelviz.scenes.listing import Listing
 from kernelviz.sim.machine.findings import Finding
@@ -15,12 +14,12 @@ from kernelviz.sim.machine.findings import Finding
 class ScriptLines:
     """The script comes first, then its device functions. Each row has the number that it has in its file or cell."""
 
-    def __init__(self, program: ScriptProgram) -> None:
-        self._origins = program.module.python_lines
+    def __init__(self, python: PythonSource) -> None:
+        self._origins = python.lines
         self._texts: list[str] = []
         self._numbers: list[str] = []
         offsets: dict[str, int] = {}
-        for name, first_line, text in program.traced.sources:
+        for name, first_line, text in python.functions:
             offsets[name] = len(self._texts) + 1 - first_line
             lines = text.rstrip("\n").split("\n")
             self._texts += [*lines, ""]

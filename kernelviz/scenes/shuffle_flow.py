@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kernelviz.sim.machine.lanes import Array
-from kernelviz.sim.record.first_block import ShuffleStep
+from kernelviz.sim.record.shuffle_log import ShuffleStep
 
 
 def _replace(_held: Array, received: Array) -> Array:

@@ -27,7 +27,7 @@ from kernelviz.scenes.scene import (
 )
 from kernelviz.scenes.shuffle_flow import Flow, flows_of
 from kernelviz.sim.machine.lanes import Array
-from kernelviz.sim.record.first_block import MAX_LOGGED_SHUFFLES, ShuffleStep
+from kernelviz.sim.record.shuffle_log import MAX_LOGGED_SHUFFLES, ShuffleStep
 
 STEPS_SHOWN = 10
 _TOP = 16

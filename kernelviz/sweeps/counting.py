@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernelviz.api.trace import Trace
+from kernelviz.check.stages import StageInputs
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SimulationLimitError, counted
 from kernelviz.hardware.limits import BLOCK_AXES
 from kernelviz.ir.expr import Const, variables
 from kernelviz.ir.operations import evaluate
 from kernelviz.ir.stmt import Body, For, Function, Stmt, map_bodies
-from kernelviz.program.program import Program
 from kernelviz.run import sampling
-from kernelviz.run.arguments import Arguments, scalars_of
+from kernelviz.run.call import KernelCall
 from kernelviz.run.sampling import Cost, Sample
 from kernelviz.run.simulation import simulate
-from kernelviz.run.stages import StageInputs
+from kernelviz.run.trace import SimulationResult
 from kernelviz.sim.ir.steps import count_steps
 from kernelviz.sim.machine import pace
 from kernelviz.sim.machine.machine import Options
-from kernelviz.sim.record.counters import Request, Site, Totals
+from kernelviz.sim.record.counters import Counters, Request, Site, Totals
 from kernelviz.sweeps.patterns import pattern_of
 
 COUNTERS = ("requests", "sectors", "wavefronts", "conflicts")
 _MOST_GROUPS = 8  # of blocks in a sample; each group pays for the steps again
 _SHORT_LOOP = 12  # iterations: the period of a walk through floats, and the ends
+
+_UNCHECKED = Options(check=False)
 
 _Places = Mapping[int, tuple[int, float]]
 
@@ -59,22 +59,22 @@ class Counts:
             return f"sampled, approximate to ±{math.ceil(100 * self.uncertainty)}%: {ran}"
         return f"exact: {ran}; the rest repeat them"
 
-    def add_sample(self, sample: Sample, traces: Iterable[Trace], places: _Places | None = None) -> None:
-        """Add the trace of each of a sample's groups."""
+    def add_sample(self, sample: Sample, results: Iterable[SimulationResult], places: _Places | None = None) -> None:
+        """Add the result of each of a sample's groups."""
         per_block = []
-        for (blocks, weight), trace in zip(sample.groups, traces, strict=True):
-            self.add(trace, weight, places)
-            found = trace._machine.counters.totals.values()
+        for (blocks, weight), result in zip(sample.groups, results, strict=True):
+            self.add(result, weight, places)
+            found = result.recorded(Counters).totals.values()
             per_block.append(tuple(sum(getattr(site, name) for site in found) / len(blocks) for name in COUNTERS))
         if last := sample.random_groups:
             draws = sum(len(group.blocks) for group in sample.groups[-last:])
             do_agree = last > 1 and len(set(per_block[-last:])) == 1
             self.uncertainty = max(self.uncertainty, _uncertainty(draws, do_agree=do_agree))
 
-    def add(self, trace: Trace, weight: float, places: _Places | None = None) -> None:
-        """Add a trace's counters `weight` times. `places` gives each line's true number and a further weight."""
-        self.blocks += sum(map(len, trace._blocks))
-        for found_at, found in trace._machine.counters.totals.items():
+    def add(self, result: SimulationResult, weight: float, places: _Places | None = None) -> None:
+        """Add a result's counters `weight` times. `places` gives each line's true number and a further weight."""
+        self.blocks += sum(map(len, result.blocks))
+        for found_at, found in result.recorded(Counters).totals.items():
             line, times = places[found_at.line] if places else (found_at.line, 1)
             site = found_at._replace(line=line)
             totals = self.sites[site]
@@ -130,83 +130,81 @@ def with_levelled_counts(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, An
     return result
 
 
-def count_accesses(program: Program, arguments: Arguments, budget: float, *, is_thorough: bool = False) -> Counts:
+def count_accesses(call: KernelCall, budget: float, *, is_thorough: bool = False) -> Counts:
     """Count exactly if `budget` allows that, and otherwise scale up a sample.
 
     A script or CUDA source raises KernelFault on a finding, and SimulationLimitError if no sample can be had for the
     budget. With `is_thorough`, it runs every block unless that is past the simulator's limit.
     """
-    counts = Counts(sum(launch.blocks for launch in program.launches(scalars_of(arguments))))
-    if program.is_scheduled:
-        _count_schedule(program, arguments, max(budget, sampling.BUDGET), counts)
+    call = call.completed()
+    counts = Counts(sum(launch.blocks for launch in call.launches))
+    if call.program.static_module:
+        _count_schedule(call, max(budget, sampling.BUDGET), counts)
     elif is_thorough:
-        _count_source(program, arguments, pace.MAX_WORK, None, counts)
+        _count_source(call, pace.MAX_WORK, None, counts)
     else:
-        _count_source(program, arguments, budget, int(budget), counts)
+        _count_source(call, budget, int(budget), counts)
     return counts
 
 
-def _count_source(
-    program: Program, arguments: Arguments, budget: float, block_budget: int | None, counts: Counts
-) -> None:
-    launches = program.launches(scalars_of(arguments))
-    position, before, sample = sampling.reach_of(program, arguments, budget, block_budget)
+def _count_source(call: KernelCall, budget: float, block_budget: int | None, counts: Counts) -> None:
+    launches = call.launches
+    position, before, sample = sampling.reach_of(call, budget, block_budget)
     if position < len(launches) - 1:  # a launch reads what those before it leave, so only the last can be sampled
-        sampling.run_blocks(program, before, {position: sample.blocks})  # for its findings
+        sampling.run_blocks(before, {position: sample.blocks})  # for its findings
         raise SimulationLimitError("Its first launches are too large to simulate quickly.")
     earlier = {n: range(launches[n].blocks) for n in range(position)}
     if not sample.random_groups:
-        counts.add(sampling.run_blocks(program, arguments, {**earlier, position: sample.blocks}, Options()), 1)
+        counts.add(sampling.run_blocks(call, {**earlier, position: sample.blocks}, recorders=[Counters]), 1)
         return
     if earlier:
-        counts.add(sampling.run_blocks(program, arguments, {**earlier}, Options()), 1)
+        counts.add(sampling.run_blocks(call, earlier, recorders=[Counters]), 1)
 
-    def run(blocks: Sequence[int]) -> Trace:
-        trace = sampling.run_blocks(program, before, {position: blocks}, Options())
-        if trace.findings:
+    def run(blocks: Sequence[int]) -> SimulationResult:
+        result = sampling.run_blocks(before, {position: blocks}, recorders=[Counters])
+        if result.findings:
             raise SimulationLimitError("Its blocks wait for one another, and are too many to simulate quickly.")
-        return trace
+        return result
 
     counts.add_sample(sample, (run(group.blocks) for group in sample.groups))
 
 
-def _count_schedule(program: Program, arguments: Arguments, budget: float, counts: Counts) -> None:
-    assert program.module
-    module = program.module
-    share = budget / len(program.module.functions)
-    inputs = StageInputs(program, arguments, sampling.QUICK_BUDGET)
+def _count_schedule(call: KernelCall, budget: float, counts: Counts) -> None:
+    module = call.program.static_module
+    assert module
+    share = budget / len(module.functions)
+    inputs = StageInputs(call, sampling.QUICK_BUDGET)
     for position, (function, launch) in enumerate(zip(module.functions, module.launches, strict=True)):
         loops, sample = _choose(function, launch, module.line_of, share)
-        short = _with_loops(program, position, loops)
-        own = inputs.of(function)
-        traces = (simulate(short, own, {position: group.blocks}, Options(check=False)) for group in sample.groups)
-        counts.add_sample(sample, traces, loops.places)
+        short = _with_loops(inputs.call_for(position), position, loops)
+        results = (simulate(short, {position: group.blocks}, _UNCHECKED, [Counters]) for group in sample.groups)
+        counts.add_sample(sample, results, loops.places)
         counts.has_short_loops |= loops.is_short
         counts.uncertainty = max(counts.uncertainty, loops.uncertainty)
 
 
-def most_wasteful_requests(program: Program, arguments: Arguments, position: int) -> list[Request]:
+def most_wasteful_requests(call: KernelCall, position: int) -> list[Request]:
     """Return each site's most wasteful request in a schedule's first block, from some iterations of its long loops."""
-    assert program.module
-    function = program.module.functions[position]
-    launch = program.module.launches[position]
+    module = call.program.static_module
+    assert module
+    function = module.functions[position]
+    launch = module.launches[position]
     steps = sampling.QUICK_BUDGET / pace.work(1, launch.threads)
-    loops = _Loops(function, launch, program.module.line_of, steps, may_estimate=True)
-    inputs = StageInputs(program, arguments, sampling.QUICK_BUDGET).of(function)
+    loops = _Loops(function, launch, module.line_of, steps, may_estimate=True)
+    alone = StageInputs(call.completed(), sampling.QUICK_BUDGET).call_for(position)
     counts = Counts(launch.blocks)
-    trace = simulate(_with_loops(program, position, loops), inputs, {position: [0]}, Options(check=False))
-    counts.add(trace, 1, loops.places)
+    result = simulate(_with_loops(alone, position, loops), {position: [0]}, _UNCHECKED, [Counters])
+    counts.add(result, 1, loops.places)
     return [totals.worst for totals in counts.sites.values() if totals.worst]
 
 
-def _with_loops(program: Program, position: int, loops: _Loops) -> Program:
-    """The program up to the launch at `position`, which runs only the iterations that `loops` chose."""
-    assert program.module
-    *earlier, function = program.module.functions[: position + 1]
-    short = copy.copy(program)
-    functions = (*earlier, replace(function, body=loops.body))
-    short.module = replace(program.module, functions=functions, line_of=loops.line_of)
-    return short
+def _with_loops(call: KernelCall, position: int, loops: _Loops) -> KernelCall:
+    """Return the call up to the launch at `position`, which runs only the iterations that `loops` chose."""
+    module = call.program.static_module
+    assert module
+    *earlier, function = module.functions[: position + 1]
+    short = replace(module, functions=(*earlier, replace(function, body=loops.body)), line_of=loops.line_of)
+    return replace(call, program=replace(call.program, module=short))
 
 
 def _choose(function: Function, launch: Launch, line_of: Mapping[Stmt, int], budget: float) -> tuple[_Loops, Sample]:

@@ -17,8 +17,8 @@ def checked_device(device: object) -> str | None:
 
 def default_device(*kernels: Kernel) -> str:
     """`DEFAULT_DEVICE`, or if that lacks what the kernels use, the oldest GPU that has it."""
-    own = (kernel._program.code.capability for kernel in kernels if not kernel._program.device)
-    built_for = (feature.capability for kernel in kernels for feature in kernel._program.code.features)
+    own = (kernel.call.program.code.capability for kernel in kernels if not kernel.call.program.device)
+    built_for = (feature.capability for kernel in kernels for feature in kernel.call.program.code.features)
     needed = max([find_device(DEFAULT_DEVICE).capability, *own, *built_for])
     found = well_known_device(lambda device: device.capability >= needed)
     return found.name if found else f"sm_{needed}"

@@ -19,8 +19,8 @@ from kernelviz.errors import (
 )
 from kernelviz.gpu.device import Gpu
 from kernelviz.gpu.timing import TimingOptions
-from kernelviz.program.saving import SweepTiming
 from kernelviz.run import sampling
+from kernelviz.run.identity import SweepTiming
 from kernelviz.run.work import work_of
 from kernelviz.sweeps import estimates
 from kernelviz.sweeps.counting import Counts, count_accesses
@@ -88,7 +88,7 @@ class _Evaluation:
         self._subject = job.subject
         self._kernel = job.subject.kernel
         self._settings = job.settings
-        self._work = work_of(self._kernel)
+        self._work = work_of(self._kernel.call)
         self._why_not_simulated = "simulate=False was given"
 
     def run(self) -> None:
@@ -96,7 +96,7 @@ class _Evaluation:
         gpu = local_gpu() if self._settings.measure else None
         record = self._record_for(gpu)
         self._result.bytes_moved, self._result.flops = self._work
-        self._result.tensor_cores = self._kernel._program.uses_tensor_cores
+        self._result.tensor_cores = self._kernel.call.program.uses_tensor_cores
         if record and record.fault:
             raise KernelFault(
                 f"It faulted on {record.device} on {record.date}, and is not run again until it changes: {record.fault}"
@@ -106,7 +106,7 @@ class _Evaluation:
             resources = self._estimate(gpu, record)
             counts = self._count(is_patient=not (record or gpu))
             # A user's reference may have changed since the record was checked against it.
-            is_vouched_for = record.checked and not self._kernel._reference if record else gpu is not None
+            is_vouched_for = record.checked and not self._kernel.call.reference if record else gpu is not None
             if counts and not is_vouched_for and self._subject.is_checkable:
                 self._check(counts)
         if record:
@@ -135,14 +135,14 @@ class _Evaluation:
     def _estimate(self, gpu: Gpu | None, record: Record | None) -> Mapping[str, float]:
         """Returns the resources, if they are those of the GPU that gives the time."""
         timer = record.device if record else gpu.name if gpu else None
-        built_for = self._kernel._program.device
+        built_for = self._kernel.call.program.device
         choices = (self._settings.device, timer, self._job.fallback_device, built_for.name if built_for else None)
         device = self._result.estimated_for = estimates.short_name(
             next(filter(None, choices), None) or estimates.default_device(self._kernel)
         )
         is_timer = timer is not None and estimates.short_name(timer) == device
         self._result.lower_bound_ms = estimates.lower_bound_ms(
-            self._work, device, self._kernel._program.uses_tensor_cores
+            self._work, device, self._kernel.call.program.uses_tensor_cores
         )
         target = gpu.arch if gpu and is_timer else device  # the table of cards may lack this one
         try:
@@ -159,7 +159,7 @@ class _Evaluation:
             return None
         try:
             budget = sampling.BUDGET if is_patient else sampling.QUICK_BUDGET
-            counts = count_accesses(*self._kernel._call((), {}), budget, is_thorough=self._settings.simulate is True)
+            counts = count_accesses(self._kernel.call, budget, is_thorough=self._settings.simulate is True)
         except (SimulationLimitError, SourceError) as error:  # what the simulator cannot run, a GPU still can
             self._note_not_simulated(error)
             self._result.counted = f"not counted: {self._why_not_simulated}"
@@ -182,9 +182,9 @@ class _Evaluation:
 
     def _verdict(self, counts: Counts) -> CheckResult:
         """Every block of a script or of CUDA source is checked if every block could be counted."""
-        check = Check(*self._kernel._call((), {}), self._kernel._reference)
+        check = Check(self._kernel.call.completed())
         is_quick = self._settings.simulate == "auto"
-        if not check.program.is_legal_by_construction:
+        if not check.call.program.is_legal_by_construction:
             return check.on_simulator("all" if counts.blocks == counts.total_blocks else "sample", is_quick=is_quick)
         try:
             return check.on_simulator("auto", is_quick=is_quick)

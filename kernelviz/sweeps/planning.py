@@ -10,7 +10,6 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError
 from kernelviz.hardware.devices import look_up
-from kernelviz.run.arguments import arrays_of
 from kernelviz.run.identity import as_json, digest_of, digest_of_arrays
 from kernelviz.sweeps.estimates import is_same_gpu
 from kernelviz.sweeps.evaluation import Job, Settings
@@ -88,7 +87,7 @@ class Baselines:
 
 def _with_data(baseline: Subject) -> Subject:
     """Add the hash of the given arrays that the baseline takes, as its time may depend on their values."""
-    given = arrays_of(baseline.kernel._defaults)
+    given = baseline.kernel.call.arrays
     taken = {name: given[name] for name in baseline.identity["arrays"] if name in given}
     return replace(baseline, data=digest_of_arrays(taken))
 

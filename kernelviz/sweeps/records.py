@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from kernelviz.program.saving import SweepTiming
+from kernelviz.run.identity import SweepTiming
 from kernelviz.run.work import Work
 
 VERSION = 1

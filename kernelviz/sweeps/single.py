@@ -49,11 +49,10 @@ def check_and_time(
 
 def _time_here(kernel: Kernel, options: TimingOptions) -> Timing:
     gpu = current_gpu()
-    if not kernel._program.is_scheduled:
+    if not kernel.call.program.static_module:
         with suppress(SourceError, SimulationLimitError):
-            program, arguments = kernel._call((), {})
-            reach = sampling.reach_of(program, arguments, sampling.QUICK_BUDGET, sampling.QUICK_BUDGET)
-            sampling.run_blocks(program, reach.arguments, {reach.position: reach.sample.blocks})
+            reach = sampling.reach_of(kernel.call.completed(), sampling.QUICK_BUDGET, sampling.QUICK_BUDGET)
+            sampling.run_blocks(reach.call, {reach.position: reach.sample.blocks})
     return time_on(gpu, Subject(kernel, {}), options)
 
 
@@ -72,4 +71,4 @@ def recorded_timing(
     """The time that a sweep would replay. Of several, one with the same `knobs` comes first."""
     settings = Settings(options or TimingOptions(), checked_device(device))
     record = JobMaker(settings, ResultsFile(results), []).job(Subject.of_kernel(kernel), knobs).replayed
-    return record.timing(work_of(kernel)) if record and not record.fault else None
+    return record.timing(work_of(kernel.call)) if record and not record.fault else None

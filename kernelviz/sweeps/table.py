@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal
 
-from kernelviz.program.saving import SweepTiming
+from kernelviz.run.identity import SweepTiming
 from kernelviz.sweeps.counting import with_levelled_counts
 
 if TYPE_CHECKING:

@@ -19,9 +19,10 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import from_cuda
 from kernelviz.cuda.read.constants import integer_constants
 from kernelviz.errors import ArgumentError, KernelvizError
-from kernelviz.program.magic_line import MagicLine, in_the_magics_words
+from kernelviz.run.call import MagicLine
 from kernelviz.widgets import explore
 from kernelviz.widgets.magic_mending import launch_options, mended_arguments, missing_arguments, without_c_syntax
+from kernelviz.widgets.tabs.advice import in_the_magics_words
 
 if TYPE_CHECKING:
     from kernelviz.widgets.explorer.explorer import Explorer
@@ -136,7 +137,7 @@ def _kernel_of(source: str, magic: MagicLine, values: dict[str, Any], notebook: 
         raise
     arguments = {name: value for name, value in values.items() if name not in known}
     # With no NVRTC the parameters are unknown. The explorer still shows the source and grid, and says why.
-    if kernel._program.code.is_available:
+    if kernel.call.program.knows_parameters:
         try:
             kernel = kernel.with_args(**arguments)
         except KernelvizError as error:
@@ -147,8 +148,7 @@ def _kernel_of(source: str, magic: MagicLine, values: dict[str, Any], notebook: 
         if clashing:
             missing["args"] = "{" + ", ".join(f'"{name}": {text}' for name, text in clashing.items()) + "}"
         magic = replace(magic, suggested=missing)
-    kernel._magic_line = magic
-    return kernel
+    return Kernel(replace(kernel.call, magic_line=magic))
 
 
 def _advise(error: KernelvizError, magic: MagicLine, mended: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.read.scanner import find_kernels, split_list, without_comments
-from kernelviz.program.program import Parameter
+from kernelviz.program.parameters import Parameter
 
 _CHEVRONS = re.compile(r"(?:(\w+)\s*)?<<<(.*?)>>>(?:\s*\((.*)\)\s*(?:;|$))?")
 _DIM3 = re.compile(r"\bdim3\s*(?=\()")
@@ -64,7 +64,7 @@ def _rounded_up(part: str, shape: Any) -> dict[str, str]:
 
 def mended_arguments(kernel: Kernel, expressions: Mapping[str, str], arguments: Mapping[str, Any]) -> dict[str, str]:
     """Return `expressions` with misspelt parameters renamed, and with arrays converted to their parameters' types."""
-    parameters = {parameter.name: parameter for parameter in kernel._program.parameters}
+    parameters = {parameter.name: parameter for parameter in kernel.call.program.parameters}
     unused = {name.lower(): name for name in parameters if name not in arguments}
     mended = {}
     for given, text in expressions.items():
@@ -97,8 +97,8 @@ def missing_arguments(kernel: Kernel, notebook: Mapping[str, Any]) -> dict[str, 
     launch = kernel.launches[0]
     threads = launch.blocks * launch.threads if launch.is_known else _FALLBACK_LENGTH
     side = int(launch.grid[0]) * int(launch.block[0]) if launch.is_known else _FALLBACK_LENGTH
-    missing = [p for p in kernel._program.parameters if p.shape is None and p.name not in kernel._defaults]
-    own = [notebook.get(p.name) for p in kernel._program.parameters if p.role != "scalar"]
+    missing = [p for p in kernel.call.program.parameters if p.shape is None and p.name not in kernel.call.arguments]
+    own = [notebook.get(p.name) for p in kernel.call.program.parameters if p.role != "scalar"]
     if launch.block[1] == 1:  # an example size must not overrun the notebook's own arrays
         side = min([side, *(array.size for array in own if isinstance(array, np.ndarray))])
     found = {}

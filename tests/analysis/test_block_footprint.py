@@ -9,7 +9,7 @@ from kernelviz.analysis.footprint import block_footprint
 
 def last_footprint(kernel):
     launch = kernel.launches[-1]
-    return block_footprint(kernel._program.module.functions[-1], launch, launch.blocks - 1)
+    return block_footprint(kernel.call.program.module.functions[-1], launch, launch.blocks - 1)
 
 
 def test_a_footprint_is_what_the_last_block_writes():
@@ -23,7 +23,7 @@ def test_a_footprint_is_what_the_last_block_writes():
         except (kv.ScheduleError, kv.LaunchError):
             return
         footprint = last_footprint(kernel)
-        written, _ = kernel.simulate(blocks=[kernel.launches[-1].blocks - 1])._buffers["out"].written()
+        written, _ = kernel.simulate(blocks=[kernel.launches[-1].blocks - 1]).result.buffers["out"].written()
         assert footprint.is_complete
         assert sorted(footprint.elements) == sorted(written)
         compared.append(case)

@@ -271,7 +271,7 @@ def test_copied_python_has_the_gpu_and_the_shuffle_form(explorer_of):
     exec("\n".join(steps), namespace)
     kernel = eval(shown, namespace)
     assert kernel.source.splitlines() == code(explorer).locator(".kv-line-text").all_text_contents()
-    assert kernel._program.device.name == "H100"
+    assert kernel.call.program.device.name == "H100"
 
 
 def test_the_shuffle_explorer(explorer_of):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import kernelviz as kv
-from kernelviz.run import sampling
+from kernelviz.run import sampling, simulation
+from kernelviz.sim.flow.launcher import launch_work
 
 F = np.float32
 TWICE = "if (i < n) y[i] = 2 * x[i];"
@@ -298,10 +299,10 @@ HUGE = {
 
 @pytest.mark.parametrize("name", HUGE)
 def test_a_huge_schedule_is_checked_and_compared_within_the_budget(monkeypatch, name):
-    spent, run_launch = [], kv.api.simulation.run_launch
+    spent, run_launch = [], simulation.run_launch
 
     def metered(machine, engine, launch, blocks):
-        spent.append(kv.sim.launcher.launch_work(engine.steps, len(blocks), launch.threads))
+        spent.append(launch_work(engine.steps, len(blocks), launch.threads))
         run_launch(machine, engine, launch, blocks)
 
     monkeypatch.setattr("kernelviz.run.simulation.run_launch", metered)
@@ -310,7 +311,7 @@ def test_a_huge_schedule_is_checked_and_compared_within_the_budget(monkeypatch, 
     result = kernel.check()
     assert result and result.blocks < result.total_blocks and 0 < sum(spent) <= sampling.LONG_BUDGET
     assert ("sums were cut" in repr(result)) == (name not in ("transpose", "many stages", "lookup"))
-    if kernel._program.code.is_available:
+    if kernel.call.program.code.is_available:
         spent.clear()
         kv.plot_comparison(kernel, kernel)
         assert 0 < sum(spent) <= sampling.LONG_BUDGET

@@ -6,7 +6,9 @@ import pytest
 from kernels_under_test import assert_gives, per_request, whole_numbers
 
 import kernelviz as kv
+from kernelviz.analysis.inspection import simulate_block
 from kernelviz.cuda.compile.nvrtc import compile_cuda
+from kernelviz.sim.record.counters import Counters
 
 examples = kv.examples
 
@@ -17,7 +19,7 @@ def counters(name, step):
     kernel = getattr(examples, name)(
         step, **({"n": 2**16} if name == "reduction" and step in ("naive", "coalesced") else {})
     ).build()
-    return kv.api.inspection.trace_block(kernel, 0, 0).counters
+    return kv.Trace(simulate_block(kernel.call, 0, 0, [Counters])).counters
 
 
 def total(table, column, **where):

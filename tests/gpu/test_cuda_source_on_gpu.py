@@ -35,7 +35,7 @@ def test_python_scalars_take_the_declared_types(cupy):
 
 def test_cupy_itself_passes_a_python_float_as_a_double(cupy, tmp_path):
     arch = "sm_{major}{minor}".format_map(cupy.cuda.runtime.getDeviceProperties(0))
-    (tmp_path / "k.cubin").write_bytes(one_warp(AXPY)._program.cubin(arch)[0])
+    (tmp_path / "k.cubin").write_bytes(one_warp(AXPY).call.program.cubin(arch)[0])
     axpy, y = cupy.RawModule(path=str(tmp_path / "k.cubin")).get_function("axpy"), cupy.zeros(32, np.float32)
     axpy((1,), (32,), (5.0, cupy.asarray(X), y, 32))
     assert not y.get().any()  # the low half of the double 5.0 is zero

@@ -11,7 +11,7 @@ from small_kernels import DATA, SHAPE, gpu_name, scaled, two_stages
 
 import kernelviz as kv
 from kernelviz.errors import ArgumentError, WrongResultError
-from kernelviz.program.built import BuiltProgram
+from kernelviz.program.scheduled import ScheduledProgram
 
 
 class OnlyDLPack:
@@ -128,8 +128,8 @@ def test_check_runs_every_block_on_the_gpu(cupy):
 
 
 def test_check_catches_a_wrong_result(cupy, monkeypatch):
-    other, cubin = scaled(by=3)._program, BuiltProgram.cubin
-    monkeypatch.setattr(BuiltProgram, "cubin", lambda _, arch: cubin(other, arch))
+    other, cubin = scaled(by=3).call.program, ScheduledProgram.cubin
+    monkeypatch.setattr(ScheduledProgram, "cubin", lambda _, arch: cubin(other, arch))
     with pytest.raises(WrongResultError, match="B differs from NumPy"):
         scaled().check()
 
@@ -162,10 +162,11 @@ def test_a_gpu_result_that_is_compared_in_part_says_so(stand_in, monkeypatch):
 def test_a_refused_launch_is_named_and_harmless(cupy, monkeypatch):
     kernel = scaled()
     too_wide = dataclasses.replace(kernel.launches[0], block=(2048, 1, 1))
-    monkeypatch.setattr(kernel._program, "launches", lambda _: (too_wide,))
-    for call in (kernel.run, kernel.time):
-        with pytest.raises(kv.LaunchError, match=r"B_kernel<<<.*2048.* failed on .*INVALID_VALUE"):
-            call(DATA)
+    with monkeypatch.context() as patch:
+        patch.setattr(ScheduledProgram, "launches", lambda *_: (too_wide,))
+        for call in (kernel.run, kernel.time):
+            with pytest.raises(kv.LaunchError, match=r"B_kernel<<<.*2048.* failed on .*INVALID_VALUE"):
+                call(DATA)
     assert_array_equal(scaled(by=3).run(DATA), 3 * DATA)
 
 
@@ -205,7 +206,8 @@ def test_with_no_gpu_only_check_works(stand_in, monkeypatch, reason):
 
 
 def test_the_stand_in_ignores_strides_as_cupy_does(cupy, tmp_path):
-    cubin, (symbol,) = scaled()._program.cubin("sm_{major}{minor}".format_map(cupy.cuda.runtime.getDeviceProperties(0)))
+    arch = "sm_{major}{minor}".format_map(cupy.cuda.runtime.getDeviceProperties(0))
+    cubin, (symbol,) = scaled().call.program.cubin(arch)
     (tmp_path / "k.cubin").write_bytes(cubin)
     a, b = cupy.asarray(DATA.T.copy()), cupy.zeros(SHAPE, np.float32)
     cupy.RawModule(path=str(tmp_path / "k.cubin")).get_function(symbol)((2,), (32,), (a.T, b))

@@ -52,7 +52,7 @@ def test_other_threads_wait_for_a_timing(stand_in, other):
         assert may_end.wait(60)
 
     with ThreadPoolExecutor() as pool:
-        timing = pool.submit(time_function, kernel, baseline, TimingOptions(0, 1, graph=False))
+        timing = pool.submit(time_function, kernel.call, baseline, TimingOptions(0, 1, graph=False))
         assert has_begun.wait(60)
         waiting = pool.submit(getattr(kernel, other))
         wait([waiting], timeout=0.5)

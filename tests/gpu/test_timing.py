@@ -12,7 +12,7 @@ from small_kernels import DATA, gpu_name, scaled, two_stages
 import kernelviz as kv
 from kernelviz.errors import ArgumentError, WrongResultError
 from kernelviz.gpu.timing import TimingOptions
-from kernelviz.program.built import BuiltProgram
+from kernelviz.program.scheduled import ScheduledProgram
 from kernelviz.run.on_gpu import time_function
 from kernelviz.run.work import work_of
 
@@ -98,8 +98,8 @@ def test_every_way_of_timing_works(cupy, l2, graph):
 
 
 def test_a_wrong_kernel_gets_no_time(cupy, monkeypatch):
-    other, cubin = scaled(by=3)._program, BuiltProgram.cubin
-    monkeypatch.setattr(BuiltProgram, "cubin", lambda _, arch: cubin(other, arch))
+    other, cubin = scaled(by=3).call.program, ScheduledProgram.cubin
+    monkeypatch.setattr(ScheduledProgram, "cubin", lambda _, arch: cubin(other, arch))
     kernel = scaled()
     assert kernel.check([0]).device is None  # the simulator's word does not count for the GPU
     for arguments in ((), (DATA,), ()):
@@ -129,14 +129,14 @@ def test_a_check_just_passed_is_not_repeated(cupy):
 def test_a_baseline_gets_the_arguments_that_it_names(cupy):
     seen = {}
     kernel = foreign().with_args(DATA, np.zeros_like(DATA), 7)
-    timing = time_function(kernel, lambda n, x: (seen.update(n=n, x=x), x.sum()), TimingOptions(**BRIEF))
+    timing = time_function(kernel.call, lambda n, x: (seen.update(n=n, x=x), x.sum()), TimingOptions(**BRIEF))
     assert seen["n"] == 7 and np.array_equal(seen["x"].get(), DATA)
     assert (timing.device, timing.bytes_moved, len(timing.times_ms)) == (gpu_name(cupy), 2 * DATA.nbytes, 2)
 
 
 def test_a_baseline_is_timed_alike(stand_in):
     stand_in.sum_ms = 1 / 8
-    timing = time_function(scaled(), lambda anything: anything.sum(), TimingOptions(**BRIEF))
+    timing = time_function(scaled().call, lambda anything: anything.sum(), TimingOptions(**BRIEF))
     assert (timing.times_ms, timing.launches_per_graph) == ((1 / 8, 1 / 8), 8)
 
 
@@ -145,17 +145,17 @@ def test_a_baseline_that_no_graph_can_hold(cupy):
         A.sum().get()
 
     cupy.sum_ms = 1 / 8
-    assert time_function(scaled(), waits, TimingOptions(**BRIEF)).launches_per_graph is None
+    assert time_function(scaled().call, waits, TimingOptions(**BRIEF)).launches_per_graph is None
     with pytest.raises(ArgumentError, match="A CUDA graph cannot hold the baseline.*graph=False"):
-        time_function(scaled(), waits, TimingOptions(graph=True))
+        time_function(scaled().call, waits, TimingOptions(graph=True))
     assert scaled().time(**BRIEF, graph=True).launches_per_graph
 
 
 def test_bad_baselines(cupy):
     with pytest.raises(ArgumentError, match="A baseline is a function"):
-        time_function(scaled(), "cupy", TimingOptions())
+        time_function(scaled().call, "cupy", TimingOptions())
     with pytest.raises(ArgumentError, match="The baseline takes 3 arguments.*A, B"):
-        time_function(scaled(), lambda x, y, z: x, TimingOptions())
+        time_function(scaled().call, lambda x, y, z: x, TimingOptions())
 
 
 def test_the_ladders_copies_move_the_bytes_that_their_kernels_must(cupy):
@@ -169,7 +169,7 @@ def test_the_ladders_copies_move_the_bytes_that_their_kernels_must(cupy):
 @pytest.mark.gpu
 def test_cublas_as_a_baseline():
     kernel = kv.examples.matmul("shared", 64, 64, 64).build()
-    timing = time_function(kernel, kv.examples.BASELINES["matmul"]["cuBLAS"], TimingOptions(**BRIEF))
+    timing = time_function(kernel.call, kv.examples.BASELINES["matmul"]["cuBLAS"], TimingOptions(**BRIEF))
     assert timing.flops == 2 * 64**3 and timing.median_ms > 0
 
 
@@ -185,18 +185,21 @@ def test_cublas_as_a_baseline():
     ],
 )
 def test_work_needs_no_gpu(schedule, work):
-    assert work_of(schedule.build()) == work
+    assert work_of(schedule.build().call) == work
 
 
 def test_work_waits_for_a_symbolic_size():
     kernel = kv.examples.vector_add(kv.size("n")).build()
-    assert (work_of(kernel), work_of(kernel.with_args(n=10))) == ((None, None), (120, 10))
+    assert (work_of(kernel.call), work_of(kernel.with_args(n=10).call)) == ((None, None), (120, 10))
 
 
 def test_integer_arithmetic_is_no_flop():
-    assert work_of(scaled(dtype="int8")) == (120, 0)
+    assert work_of(scaled(dtype="int8").call) == (120, 0)
 
 
 @pytest.mark.nvrtc
 def test_work_of_cuda_source():
-    assert (work_of(foreign()), work_of(foreign().with_args(DATA, DATA + 1, 1))) == ((None, None), (480, None))
+    assert (work_of(foreign().call), work_of(foreign().with_args(DATA, DATA + 1, 1).call)) == (
+        (None, None),
+        (480, None),
+    )

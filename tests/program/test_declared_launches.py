@@ -18,7 +18,7 @@ def source(attributes="", body="", blocks=8, before=""):
 
 
 def architecture(kernel):
-    return kernel._program.code._arch
+    return kernel.call.program.code._arch
 
 
 def test_attributes_are_read_with_no_compiler(monkeypatch):

@@ -46,7 +46,7 @@ def test_a_null_pointer_stays_none_for_a_reference_in_a_file_and_on_a_worker(tmp
     assert unbiased.with_args(reference=lambda bias, x: x + (100 if bias is None else bias)).check().status == "ok"
     unbiased.save(tmp_path / "k.cu")
     assert np.array_equal(kv.load(tmp_path / "k.cu").simulate(x=X, y=X * 0).arrays["y"], X + 100)
-    assert pickle.loads(pickle.dumps(unbiased._defaults["bias"])).item() is None
+    assert pickle.loads(pickle.dumps(unbiased.call.arguments["bias"])).item() is None
 
 
 @pytest.mark.parametrize("body", ["y[i] = p[i];", "p[i + 1000] = 1;", "atomicAdd(p, 1.0f);"])

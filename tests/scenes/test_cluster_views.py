@@ -62,7 +62,7 @@ def test_a_grid_with_no_clusters_has_no_outlines():
 
 
 def test_the_study_of_a_block_counts_that_block_alone():
-    alone, clustered = (study_block(s.build(), 0, 7) for s in (doubled(), doubled().cluster(4)))
+    alone, clustered = (study_block(s.build().call, 0, 7) for s in (doubled(), doubled().cluster(4)))
     assert [(t.requests, t.sectors) for t in clustered.totals.values()] == [(4, 13)] * 2
     for ours, theirs in zip(clustered.touches, alone.touches, strict=True):
         np.testing.assert_array_equal(ours.elements, theirs.elements)

@@ -7,7 +7,7 @@ from view_helpers import panels
 import kernelviz as kv
 from kernelviz.scenes.fragments import instruction_panel
 from kernelviz.scenes.scene import Box
-from kernelviz.widgets.loop_edits import edits_of
+from kernelviz.schedule.edits import edits_at
 
 
 def titled(explorer, start):
@@ -56,7 +56,7 @@ def test_the_explorer_follows_the_thread_the_padding_and_the_instruction(explore
 
 def test_tensor_cores_are_offered_only_where_they_could_apply():
     def offered(schedule, loop):
-        return [edit.label for edit in edits_of(schedule, loop) if edit.group == "tensor cores"]
+        return [edit.label for edit in edits_at(schedule.plan, loop) if edit.group == "tensor cores"]
 
     assert offered(Product().tiled(), "k_2") == ["mma", "wmma"]
     assert offered(Product().tiled(), "k_0") == offered(kv.examples.matmul("naive"), "k") == []

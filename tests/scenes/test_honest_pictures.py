@@ -7,6 +7,7 @@ from view_helpers import drawn_buttons, settled, words
 import kernelviz as kv
 from kernelviz.scenes.scene import pale, warp_colour
 from kernelviz.scenes.shuffles import shuffle_panel
+from kernelviz.sim.record.shuffle_log import ShuffleRecorder
 
 # Warp 0 takes 4 sectors where it needs 4. Warp 1 takes only 2, but needs 1.
 GLOBAL = """__global__ void k(const float* x, float* y) {
@@ -40,7 +41,7 @@ def test_plot_memory_draws_the_request_that_the_explorer_does(source, buffer):
 
 def first_row(trace):
     """The boxes of the values that the lanes hold before the first shuffle."""
-    boxes = [box for box in shuffle_panel(trace._machine.log.shuffles, 0, "0").boxes if box.label]
+    boxes = [box for box in shuffle_panel(trace.result.recorded(ShuffleRecorder).steps, 0, "0").boxes if box.label]
     return [box for box in boxes if box.y == boxes[0].y]
 
 

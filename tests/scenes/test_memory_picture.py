@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from view_helpers import transpose, words
 
 import kernelviz as kv
-from kernelviz.hardware.warp import count_sectors, count_wavefronts
+from kernelviz.hardware.warp import count_sectors_and_least, count_wavefronts
 from kernelviz.scenes.memory import memory_panel, wavefronts_of
 from kernelviz.sim.record.counters import Request, Site
 
@@ -39,7 +39,8 @@ def requests(draw, space):
     if space == "shared":
         (cost,), (least,) = count_wavefronts(addresses[None], size, op == "load")
     else:
-        (cost,), least = count_sectors(addresses[None]), -(-len(set(addresses) - {-1}) * size // 32)
+        (cost,), _ = count_sectors_and_least(addresses[None], size)
+        least = -(-len(set(addresses) - {-1}) * size // 32)
     return Request(Site(1, "a", space, op), 0, 0, tuple(addresses.tolist()), size, size, int(cost), int(least))
 
 

@@ -11,7 +11,7 @@ from kernelviz.scenes.pipeline import pipeline_panel
 
 
 def bars(kernel, stage):
-    boxes = pipeline_panel(study_block(kernel, 0, 0).copies, "0").boxes
+    boxes = pipeline_panel(study_block(kernel.call, 0, 0).copies, "0").boxes
     return [(box.tip.partition(": ")[2], round(box.width / 66)) for box in boxes if box.tip.startswith(stage)]
 
 

@@ -16,11 +16,12 @@ from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.scene import ACCENT, WARP_COLOURS, warp_colour
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import shuffle_panel
+from kernelviz.sim.record.shuffle_log import ShuffleRecorder
 
 
 def views_of(kernel, block, is_simulated=False):
-    study = inspection.study_block(kernel, 0, block) if is_simulated else None
-    return LinkedViews(kernel, Selection(0, block), inspection.footprint(kernel, 0, block), study)
+    study = inspection.study_block(kernel.call, 0, block) if is_simulated else None
+    return LinkedViews(kernel, Selection(0, block), inspection.footprint(kernel.call, 0, block), study)
 
 
 def scene(kernel, block):
@@ -55,7 +56,7 @@ def test_owners_are_the_threads_that_store_in_a_simulation(schedule, is_last):
         one for one in views_of(kernel, block, is_simulated=True).touches if one.is_write and one.space == "global"
     )
     simulated = dict(zip(written.elements.tolist(), written.threads.tolist(), strict=True))
-    assert sorted(simulated) == list(kernel.simulate(blocks=[block])._buffers[written.buffer].written()[0])
+    assert sorted(simulated) == list(kernel.simulate(blocks=[block]).result.buffers[written.buffer].written()[0])
     assert simulated and owners_in(scene(kernel, block)[2], written.shape) == simulated
 
 
@@ -98,7 +99,7 @@ def test_the_last_block_of_the_largest_grid():
 
 def shuffles_of(threads, data):
     trace = row_sum(threads, len(data), data.shape).build().simulate(data.astype(np.float32))
-    panel = shuffle_panel(trace._machine.log.shuffles, 0, "0")
+    panel = shuffle_panel(trace.result.recorded(ShuffleRecorder).steps, 0, "0")
     lanes = [box for box in panel.boxes if not box.pick]
     rows = [[box for box in lanes if box.y == y] for y in sorted({box.y for box in lanes})]
     lane_at = {box.x + box.width / 2: lane for lane, box in enumerate(rows[0])}

@@ -282,7 +282,7 @@ class RawKernel:
                 image.debug.parameters(self._name), itertools.chain(values, itertools.repeat(b"")), strict=False
             )
         ]
-        machine = Machine(Options(check=False, count=False))
+        machine = Machine(Options(check=False), [])
         machine.variables.update({name: pointer(data.ctypes.data) for name, data in self._module.variables.items()})
         with contextlib.suppress(StopLaunch):
             run_launch(

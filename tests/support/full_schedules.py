@@ -104,7 +104,7 @@ class _Author:
 
     def loops(self, stage="out"):
         """(name, loop) pairs."""
-        return [(name, loop) for name, (owner, loop) in self.schedule._plan.loops.items() if owner.name == stage]
+        return [(name, loop) for name, (owner, loop) in self.schedule.plan.loops.items() if owner.name == stage]
 
     def any_loop(self, stage="out"):
         return self.random.choice([name for name, _ in self.loops(stage)] or ["i"])
@@ -116,7 +116,7 @@ class _Author:
         return [name for name, _ in loops[max(symbolic, default=0) :]]
 
     def stages(self, is_attached):
-        return [stage.name for stage in self.schedule._plan.stages if bool(stage.attachment) == is_attached]
+        return [stage.name for stage in self.schedule.plan.stages if bool(stage.attachment) == is_attached]
 
     def reshape(self, stage):
         pick, loop, names = self.random.choice, self.any_loop(stage), [name for name, _ in self.loops(stage)]
@@ -144,13 +144,13 @@ class _Author:
     def cache(self):
         pick, loops = self.random.choice, self.loops()
         stage = pick(["out", "out", *self.stages(is_attached=True)])
-        tensor, at = pick(list(self.schedule._plan.tensors)), pick(self.fixed_size_places(stage) or ["i"])
+        tensor, at = pick(list(self.schedule.plan.tensors)), pick(self.fixed_size_places(stage) or ["i"])
         on_threads = [
             position for position, (_, loop) in enumerate(loops) if loop.binding in THREAD_AXES and loop.extent > 1
         ]
         spatial = [name for name, _ in itertools.takewhile(lambda pair: not pair[1].is_reduction, loops)]
         spatial = [name for name in spatial if name in self.fixed_size_places("out")]
-        is_symbolic = not all(map(is_constant, self.schedule._plan.tensors[tensor].shape))
+        is_symbolic = not all(map(is_constant, self.schedule.plan.tensors[tensor].shape))
         if is_symbolic and self.random.random() < 0.5:  # often it is read whole, and so has no fixed size
             return
         match pick(["shared", "shared", "local", "warp", "write"]):
@@ -226,7 +226,7 @@ def _random_algorithm(random):
 
 def _is_slow(case):
     try:
-        functions = lower(case.schedule()._plan, None)
+        functions = lower(case.schedule().plan, None)
     except kv.KernelvizError:
         return False
     return sum(_steps(function.body) for function in functions) > _MAX_STEPS

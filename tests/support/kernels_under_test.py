@@ -13,7 +13,7 @@ def whole_numbers(*shape, dtype=np.float32, seed=0):
 
 def assert_gives(kernel, expected, *arrays, output=None, rtol=0):
     """On the IR engine and, where NVRTC is installed, on both kinds of PTX. A finding raises."""
-    name = output or next(p.name for p in kernel._program.parameters if p.role == "output")
+    name = output or next(p.name for p in kernel.call.program.parameters if p.role == "output")
     for options in [{}, {"engine": "ptx"}, {"optimize": True}] if nvrtc.is_available() else [{}]:
         actual = kernel.simulate(*arrays, **options).arrays[name]
         np.testing.assert_allclose(actual.astype(np.float64), expected, rtol=rtol, err_msg=str(options))

@@ -50,7 +50,7 @@ def whole_counts(kernel):
 
 
 def count(kernel, budget=sampling.BUDGET):
-    return counting.count_accesses(*kernel._call((), {}), budget)
+    return counting.count_accesses(kernel.call, budget)
 
 
 def words(figure):

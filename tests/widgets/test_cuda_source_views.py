@@ -221,6 +221,6 @@ def test_a_block_that_waits_for_another_is_shown(fence, kinds):
       else {{ while (!atomicAdd(flag, 0)) {{}} out[0] = data[0]; }}
     }}"""
     kernel = kv.from_cuda(source, grid=2, block=1).with_args(*(np.zeros(1, "int32") for _ in range(3)))
-    study = inspection.study_block(kernel, 0, 1)
+    study = inspection.study_block(kernel.call, 0, 1)
     assert [finding.kind for finding in study.findings] == kinds
     assert {(site.buffer, site.op) for site in study.totals} == {("flag", "atomic"), ("data", "load"), ("out", "store")}

@@ -2,6 +2,7 @@ import pytest
 from view_helpers import panels
 
 import kernelviz as kv
+from kernelviz.sim.record.shuffle_log import ShuffleRecorder
 
 
 def test_factors_on_one_thread_axis_move_together(explore):
@@ -53,5 +54,6 @@ def test_each_example_opens_with_its_knobs(explore, name):
 
 def test_a_store_after_a_barrier_is_not_shown_as_a_shuffles_outcome():
     trace = kv.examples.softmax(1, 300, threads=64).build().simulate()
-    stored = [(thread, target) for step in trace._machine.log.shuffles for thread, (target, _) in step.stores.items()]
+    steps = trace.result.recorded(ShuffleRecorder).steps
+    stored = [(thread, target) for step in steps for thread, (target, _) in step.stores.items()]
     assert stored == [(32 * warp, f"{stage}_partials[{warp}]") for stage in ("top", "total") for warp in (0, 1)]

@@ -67,7 +67,7 @@ def test_a_serial_loop_lights_its_header_and_its_uses(explore):
 def test_every_loop_of_the_examples_has_its_lines(schedule):
     kernel = schedule.build()
     source = kernel.source.split("\n")
-    for name, (stage, loop) in schedule._plan.loops.items():
+    for name, (stage, loop) in schedule.plan.loops.items():
         lines = [source[number - 1] for number in lines_of_loop(schedule, kernel, name)]
         if loop.binding:
             assert all(loop.binding in line for line in lines) and "[thread_extent]" in lines[0], name

@@ -70,7 +70,7 @@ def test_a_scan_has_its_lanes_and_the_gpu_is_a_control(explore):
     explorer = settled(explore(kv.examples.warp_scan))
     assert len(explorer._board.views.warp_steps) == 5
     explorer.controls["device"].value = "H100"
-    assert explorer.kernel._program.device.name == "H100"
+    assert explorer.kernel.call.program.device.name == "H100"
 
 
 def test_a_scripts_omitted_inputs_are_single_digits_in_the_lanes(explore):

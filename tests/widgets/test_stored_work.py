@@ -234,7 +234,7 @@ def test_copied_python_builds_the_same_kernel_and_shows_it(explore):
     names = {}
     exec("\n".join(steps), names)
     assert eval(shown, names).source == explorer.kernel.source != explorer.schedule.build().source
-    assert names["kernel"]._program.device.name == "H100"
+    assert names["kernel"].call.program.device.name == "H100"
 
 
 def test_a_held_slider_is_one_edit_and_the_next_grab_another(monkeypatch):

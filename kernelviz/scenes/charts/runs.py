@@ -13,7 +13,7 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, is_sequence, suggest
 from kernelviz.gpu.timing import Timing
-from kernelviz.program.saving import SweepTiming
+from kernelviz.run.identity import SweepTiming
 from kernelviz.run.work import work_of
 from kernelviz.sweeps.table import PASSING, RESULT_COLUMNS
 
@@ -160,9 +160,13 @@ def read_runs(given: Any, who: str) -> Runs:
 def _cells_of(one: Timing | Kernel | Schedule) -> dict[str, Any]:
     if not isinstance(one, Timing):
         kernel = one.build() if isinstance(one, Schedule) else one
-        device = kernel._program.device
-        cells = {"tensor_cores": kernel._program.uses_tensor_cores, "estimated_for": device.name if device else None}
-        return {**work_of(kernel)._asdict(), **cells}
+        program = kernel.call.program
+        device = program.device
+        cells = {
+            "tensor_cores": program.uses_tensor_cores,
+            "estimated_for": device.name if device else None,
+        }
+        return {**work_of(kernel.call)._asdict(), **cells}
     return {
         **{
             name: getattr(one, name)

@@ -16,7 +16,7 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, suggest
 from kernelviz.hardware.devices import Device
-from kernelviz.scenes.linked import LinkedViews
+from kernelviz.scenes.linked import LinkedViews, with_example_sizes
 from kernelviz.scenes.listing import Listing, changed_lines, listing_panel, moved_margins
 from kernelviz.scenes.nest import nest_listing
 from kernelviz.scenes.scene import Panel
@@ -73,9 +73,9 @@ class Board:
         self, kernel: Kernel, schedule: Schedule | None, python: str, device: Device | None, continues_edit: bool
     ) -> None:
         self.python = python
-        given = kernel._defaults
-        kernel = kernel._with_example_sizes()
-        examples = [f"{name} = {value}" for name, value in kernel._defaults.items() if name not in given]
+        given = kernel.call.arguments
+        kernel = with_example_sizes(kernel)
+        examples = [f"{name} = {value}" for name, value in kernel.call.arguments.items() if name not in given]
         self._example_sizes = bool(examples) * f"with the example size{'s' * (len(examples) > 1)} {', '.join(examples)}"
         self.pictures.show(kernel, schedule, continues_edit)
         self._hardware.show(kernel, device)
@@ -85,9 +85,11 @@ class Board:
     def preview(self, kernel: Kernel, schedule: Schedule, python: str) -> dict[str, Any]:
         """Return what the code's view and the grid's would first hold if this kernel were shown next."""
         old = self.views
-        kernel = kernel._with_example_sizes()
+        kernel = with_example_sizes(kernel)
         selection = carried_over(old, LinkedViews(kernel, Selection(), schedule=schedule))
-        views = LinkedViews(kernel, selection, footprint(kernel, selection.launch, selection.block), schedule=schedule)
+        views = LinkedViews(
+            kernel, selection, footprint(kernel.call, selection.launch, selection.block), schedule=schedule
+        )
         sources = old.kernel.source, kernel.source
         moved = moved_margins(self.pictures.listing().margins, *sources)
         listing = replace(views.listing(changed_lines(*sources)), margins=moved)

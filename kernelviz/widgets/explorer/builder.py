@@ -54,7 +54,7 @@ class Builder:
         """Touches no widget."""
         made = made or self._make(state)
         device = self._toolbar.device_in(state.values)
-        if isinstance(made, Script) and device and optional_device(device) != made._program.device:
+        if isinstance(made, Script) and device and optional_device(device) != made.call.program.device:
             return made.build(device)
         if isinstance(made, Kernel):
             return made

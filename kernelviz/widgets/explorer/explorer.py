@@ -14,13 +14,14 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, KernelvizError, ScheduleError, counted, error_text, is_sequence, suggest
 from kernelviz.hardware.devices import optional_device
+from kernelviz.scenes.linked import with_example_sizes
 from kernelviz.scenes.selection import Selection
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sweeps.table import as_table
 from kernelviz.widgets.explorer.board import Board
 from kernelviz.widgets.explorer.builder import Builder
 from kernelviz.widgets.explorer.controls import Controls
-from kernelviz.widgets.explorer.edit_bar import EditBar, edited
+from kernelviz.widgets.explorer.edit_bar import EditBar, edited, refusal_text
 from kernelviz.widgets.explorer.history import History
 from kernelviz.widgets.explorer.keeping import Keeping
 from kernelviz.widgets.explorer.look_ahead import LookAhead
@@ -33,8 +34,6 @@ from kernelviz.widgets.jupyter.plumbing import set_class
 from kernelviz.widgets.jupyter.still import Still
 from kernelviz.widgets.jupyter.view import View
 from kernelviz.widgets.jupyter.worker import Worker
-from kernelviz.widgets.loop_edits import refusal_text
-from kernelviz.widgets.schedule_form import full_name
 from kernelviz.widgets.subjects.loop_rows import FactorSlider
 from kernelviz.widgets.subjects.schedule import ScheduleSubject
 from kernelviz.widgets.subjects.subject import State, Subject
@@ -97,8 +96,8 @@ class Explorer(NotebookWidget):
         super().__init__([self._toolbar.widget, self._keeping.view, top, *below])
         self._borrowed = subject.borrowed
         self._guarded(self._show)()
-        if isinstance(subject, ScheduleSubject) and self._builder.draft and not self._builder.draft._steps:
-            self.select(loop=next((loop.name for loop in self._builder.draft._plan.stages[-1].loops), None))
+        if isinstance(subject, ScheduleSubject) and self._builder.draft and not self._builder.draft.plan.steps:
+            self.select(loop=next((loop.name for loop in self._builder.draft.plan.stages[-1].loops), None))
 
     @property
     def kernel(self) -> Kernel | None:
@@ -295,7 +294,7 @@ class Explorer(NotebookWidget):
 
     def _kernel_of(self, state: State) -> Kernel | None:
         try:
-            return self._builder.build(state)._with_example_sizes()
+            return with_example_sizes(self._builder.build(state))
         except Exception:  # the user's function may fail in any way
             return None
 
@@ -345,7 +344,7 @@ class Explorer(NotebookWidget):
 
     def _choose_loop(self, name: str | None) -> None:
         if self._builder.error and self._builder.draft:
-            self._loop = name and full_name(self._builder.draft._plan, name)
+            self._loop = name and self._builder.draft.plan.full_name(name)
         else:
             self._board.select("loop", name)
 

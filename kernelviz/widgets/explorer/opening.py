@@ -30,7 +30,7 @@ def open_explorer(given: Any, named: Mapping[str, Any]) -> Explorer:
     parameters = inspect.signature(given).parameters if callable(given) else {}
     knobs = dict(named)
     device, shuffle, executor, results = (None if name in parameters else knobs.pop(name, None) for name in _OPTIONS)
-    target = optional_device(device) or (given._program.device if isinstance(given, Kernel) else None)
+    target = optional_device(device) or (given.call.program.device if isinstance(given, Kernel) else None)
     if (form := str(shuffle or "width").strip().lower()) not in SHUFFLE_FORMS.values():
         raise ArgumentError(f'shuffle= is "width" or "warp", not {shuffle!r}.')
     if shuffle and isinstance(given, Kernel):
@@ -56,5 +56,5 @@ def _subject_for(given: Any, knobs: Mapping[str, Any]) -> Subject:
     if isinstance(given, Script):
         return ScriptSubject(given)
     if isinstance(given, Kernel):
-        return SourceSubject(given) if given._program.module is None else Subject(given)
+        return SourceSubject(given) if given.call.program.origin else Subject(given)
     return ScheduleSubject(Schedule(given) if isinstance(given, Tensor) else given)

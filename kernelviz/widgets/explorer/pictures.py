@@ -11,7 +11,6 @@ from kernelviz.analysis import inspection
 from kernelviz.analysis.inspection import BlockStudy
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
-from kernelviz.api.trace import PrintCall
 from kernelviz.errors import counted
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.run.sampling import LONG_BUDGET, QUICK_BUDGET
@@ -22,7 +21,8 @@ from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.traffic import MarginNote, waste
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.lanes import coordinates_text
-from kernelviz.sim.record.first_block import MAX_LOGGED_SHUFFLES
+from kernelviz.sim.record.print_log import PrintCall
+from kernelviz.sim.record.shuffle_log import MAX_LOGGED_SHUFFLES
 from kernelviz.widgets.explorer.selecting import carried_over, selected
 from kernelviz.widgets.jupyter import recycling
 from kernelviz.widgets.jupyter.view import Button, Tone, View
@@ -74,7 +74,8 @@ class Pictures:
 
     def show(self, kernel: Kernel, schedule: Schedule | None, continues_edit: bool) -> None:
         views = self._after_edit(kernel, schedule, continues_edit)
-        self._values.show(kernel if inspection.is_foreign(kernel) and not inspection.obstacle(kernel) else None)
+        is_checked = inspection.needs_simulation(kernel.call) and not inspection.obstacle(kernel.call)
+        self._values.show(kernel if is_checked else None)
         self._visit(views)
 
     def show_outline(self, kernel: Kernel) -> None:
@@ -171,35 +172,35 @@ class Pictures:
         return tabs
 
     def _visit(self, views: LinkedViews) -> None:
-        kernel = views.kernel
+        call = views.kernel.call
         position = views.selection.launch
         block = views.selection.block
-        self._set_study(replace(views, footprint=inspection.footprint(kernel, position, block)), None)
+        self._set_study(replace(views, footprint=inspection.footprint(call, position, block)), None)
         self._worker.cancel("block")
-        self.obstacle = inspection.obstacle(kernel)
+        self.obstacle = inspection.obstacle(call)
         if self.obstacle:
             self._settle(self.obstacle)
             return
         which = f"block {coordinates_text(block, views.launch.grid)}"
         which += f" of {views.launch.name}, after the launches before it" if position else ""
-        is_foreign = inspection.is_foreign(kernel)
+        needs_simulation = inspection.needs_simulation(call)
         last = views.launch.blocks - 1
         self.is_waiting = True
-        self._is_simulating = is_foreign
-        self._say(_Note(f"Simulating {which}…" if is_foreign else "", gives_way=self._values.is_settled))
-        may_print = is_foreign and "printf" in kernel.source and position not in self._printed
+        self._is_simulating = needs_simulation
+        self._say(_Note(f"Simulating {which}…" if needs_simulation else "", gives_way=self._values.is_settled))
+        may_print = needs_simulation and "printf" in call.program.source and position not in self._printed
 
         def work() -> Iterator[Result]:
-            study = inspection.study_block(kernel, position, block, QUICK_BUDGET)
-            goes_on = not study.is_complete and inspection.fits_budget(kernel, position, LONG_BUDGET)
+            study = inspection.study_block(call, position, block, QUICK_BUDGET)
+            goes_on = not study.is_complete and inspection.fits_budget(call, position, LONG_BUDGET)
             yield partial(self._take, study, which, goes_on)
             if goes_on:
-                yield partial(self._take, inspection.study_block(kernel, position, block, LONG_BUDGET), which, False)
+                yield partial(self._take, inspection.study_block(call, position, block, LONG_BUDGET), which, False)
             # A missing guard is the commonest fault, and shows only at the far edge.
-            if is_foreign and not study.findings and block == 0 and last:
-                yield partial(self._take_last, inspection.study_block(kernel, position, last).findings, which)
+            if needs_simulation and not study.findings and block == 0 and last:
+                yield partial(self._take_last, inspection.study_block(call, position, last).findings, which)
             if may_print and last:
-                yield partial(self._take_printed, position, inspection.printed_by_launch(kernel, position))
+                yield partial(self._take_printed, position, inspection.printed_by_launch(call, position))
 
         self._worker.submit("block", Job(work, self._fail, _QUIET_SECONDS))
 
@@ -218,8 +219,8 @@ class Pictures:
         elif not (study.is_complete or goes_on):
             self._settle("Each thread has so much to do that only its start was simulated. Bind more loops to threads.")
         else:
-            is_foreign = inspection.is_foreign(self.views.kernel)
-            self._settle(f"Simulated {which}: no findings." if is_foreign else "", gives_way=True)
+            needs_simulation = inspection.needs_simulation(self.views.kernel.call)
+            self._settle(f"Simulated {which}: no findings." if needs_simulation else "", gives_way=True)
         self._is_simulating = goes_on
         self._on_change()
 
@@ -255,7 +256,7 @@ class Pictures:
         verdict = self._values.verdict
         said = _Note("") if self._is_stale else _with_verdict(note, verdict)
         self.note_view.show(message=said.text, tone=said.tone)
-        if self._is_stale or not (views and inspection.is_foreign(views.kernel)):
+        if self._is_stale or not (views and inspection.needs_simulation(views.kernel.call)):
             self._advice_view.show()
         elif not self.is_waiting:  # meanwhile the last advice stays, so that the pictures do not jump
             self._advice_view.show(message=about_values(views.kernel, views.touches, verdict is not None), tone="hint")

@@ -17,7 +17,6 @@ from kernelviz.scenes.listing import moved_line
 from kernelviz.scenes.selection import Selection
 from kernelviz.sim.flow.launcher import choose_blocks
 from kernelviz.sim.machine.lanes import coordinates
-from kernelviz.widgets.schedule_form import full_name
 
 PARTS = ("launch", "loop", "block", "warp", "thread", "line", "element", "step")  # in the order that they apply
 
@@ -42,7 +41,8 @@ def selected(views: LinkedViews, part: str, value: Any) -> Selection:
         case "loop":
             if not views.schedule:
                 raise ArgumentError("Only a schedule has loops to choose. This is a kernel.")
-            position = launch_of_loop(views.schedule, name := full_name(views.schedule._plan, value))
+            name = views.schedule.plan.full_name(value)
+            position = launch_of_loop(views.schedule, name)
             return replace(_in_launch(now, position), loop=name)
         case "line":
             return _with_line(views, whole_number(value, "line", ArgumentError))
@@ -59,7 +59,7 @@ def carried_over(old: LinkedViews | None, new: LinkedViews) -> Selection:
     launches = new.kernel.launches
     if old is None or len(launches) != len(old.kernel.launches):
         loop = old.selection.loop if old and new.schedule and old.selection.loop in new.schedule.loops else None
-        position = busiest_launch(new.kernel)
+        position = busiest_launch(new.kernel.call)
         return Selection(launch_of_loop(new.schedule, loop) if loop and new.schedule else position, loop=loop)
     was = old.selection
     launch = launches[old.selection.launch]

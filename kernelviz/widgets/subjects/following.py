@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 from kernelviz.analysis.resizing import Shapes
 from kernelviz.analysis.size_links import SizeLinks, names_of, value_of
-from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.read.index_text import IndexText
 from kernelviz.hardware.limits import Dim3
-from kernelviz.program.foreign import ForeignProgram
-from kernelviz.run.arguments import arrays_of
+from kernelviz.run.call import KernelCall
 
 
 class Note(NamedTuple):
@@ -23,16 +21,16 @@ class Note(NamedTuple):
 class Following:
     """Each method takes `values`, the integers as the controls have them, and `fixed`, what is set of the launch."""
 
-    def __init__(self, kernel: Kernel, scalars: Mapping[str, Any], constants: Mapping[str, Any]) -> None:
-        assert isinstance(kernel._program, ForeignProgram)
-        self._reference = kernel._reference
-        self._launch = kernel.launches[0]
+    def __init__(self, call: KernelCall, scalars: Mapping[str, Any], constants: Mapping[str, Any]) -> None:
+        assert call.program.origin
+        self._reference = call.reference
+        self._launch = call.launches[0]
         self._first_values = {**constants, **scalars}
-        _, _, grid, block, _, shared_bytes, *_ = kernel._program.read_from
-        self._given = {"grid": grid, "block": block, "shared_bytes": shared_bytes}
+        options = call.program.origin.options
+        self._given = {"grid": options.grid, "block": options.block, "shared_bytes": options.shared_bytes}
         self._first = {part: self._as_numbers(part) for part in ("grid", "block")}
-        self._text = IndexText(kernel.source, [launch.name for launch in kernel.launches])
-        self._arrays = {name: a for name, a in arrays_of(kernel._defaults).items() if a.parameter.shape is None}
+        self._text = IndexText(call.program.source, [launch.name for launch in call.launches])
+        self._arrays = {name: a for name, a in call.arrays.items() if a.parameter.shape is None}
         self._links = SizeLinks(
             self._text,
             _integers(scalars),

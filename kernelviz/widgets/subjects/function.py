@@ -15,9 +15,9 @@ from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, suggest
 from kernelviz.lang.tensor import Tensor
 from kernelviz.scenes.nest import nest_lines, nest_listing
+from kernelviz.schedule.edits import spread_over_threads
 from kernelviz.widgets.jupyter.plumbing import close_tree, labelled
 from kernelviz.widgets.jupyter.view import View, picked_line
-from kernelviz.widgets.starter import starter_schedule
 from kernelviz.widgets.subjects.subject import State, Subject
 
 
@@ -81,7 +81,7 @@ class FunctionSubject(Subject):
         made = self._function(**self._fixed, **{name: state.values[name] for name in self.controls})
         if not isinstance(made, Tensor | Schedule | Kernel):
             raise ArgumentError(f"The function must return a schedule or a kernel, but returned {type(made).__name__}.")
-        return starter_schedule(Schedule(made)) if isinstance(made, Tensor) else made
+        return Schedule.from_plan(spread_over_threads(Schedule(made).plan)) if isinstance(made, Tensor) else made
 
     def reflect(self, state: State, made: Schedule | Kernel) -> None:
         self._schedule = made if isinstance(made, Schedule) else None
@@ -95,7 +95,7 @@ class FunctionSubject(Subject):
     def _pick(self, what: str, which: str) -> None:
         if what != "line" or not self._schedule:
             return
-        lines = {number: line.name for number, line in enumerate(nest_lines(self._schedule._plan), 1) if line.name}
+        lines = {number: line.name for number, line in enumerate(nest_lines(self._schedule.plan), 1) if line.name}
         number = picked_line(which, self._outline.content["listing"]["chosen"], list(lines))
         if number in lines:
             self.choose_loop(lines[number])

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from kernelviz.api.kernel import Kernel
-from kernelviz.run.arguments import scalars_of
 from kernelviz.widgets.jupyter import recycling
 
 
@@ -19,8 +18,10 @@ def scalar_control(value: bool | float | str) -> Any:
 
 def typed_scalars(kernel: Kernel) -> dict[str, Any]:
     """As people type them: 0.1, not the float32 nearest to it. The page cannot hold an integer past 2**53."""
-    values = {name: value for name, value in scalars_of(kernel._defaults).items() if isinstance(value, int | float)}
-    floats = {name: float(str(kernel._defaults[name])) for name, value in values.items() if isinstance(value, float)}
+    values = {name: value for name, value in kernel.call.scalars.items() if isinstance(value, int | float)}
+    floats = {
+        name: float(str(kernel.call.arguments[name])) for name, value in values.items() if isinstance(value, float)
+    }
     return {
         name: value for name, value in (values | floats).items() if abs(value) < (math.inf if name in floats else 2**53)
     }

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import html
+from dataclasses import replace
 
 from kernelviz.analysis.resizing import declared_shapes, resized
 from kernelviz.api.script import Script
 from kernelviz.cuda.read.index_text import IndexText
 from kernelviz.errors import ArgumentError
-from kernelviz.program.shapes import sizes_of
-from kernelviz.run.arguments import arrays_of
+from kernelviz.program.parameters import sizes_of
 from kernelviz.widgets.jupyter.plumbing import labelled, set_class, text_label
 from kernelviz.widgets.subjects.scalars import scalar_control, typed_scalars
 from kernelviz.widgets.subjects.subject import State, Subject
@@ -21,9 +20,11 @@ class ScriptSubject(Subject):
 
     def __init__(self, script: Script) -> None:
         super().__init__()
-        sized = script._with_example_sizes()
-        unset = [p.name for p in script._general.parameters if p.role == "scalar" and p.name not in sized._defaults]
-        self._script = sized.with_args(args=dict.fromkeys(unset, 1)) if unset else sized
+        sized = script.call.with_example_sizes()
+        unset = [p.name for p in sized.program.parameters if p.role == "scalar" and p.name not in sized.arguments]
+        if unset:
+            sized = sized.with_defaults((), {"args": dict.fromkeys(unset, 1)})
+        self._script = script if sized is script.call else Script(sized)
         self.controls = {name: scalar_control(value) for name, value in typed_scalars(self._script).items()}
         self.rows = [labelled(name, control) for name, control in self.controls.items()]
         self._note = text_label("", "kv-follows")
@@ -35,16 +36,16 @@ class ScriptSubject(Subject):
         values = {name: state.values[name] for name in self.controls}
         if values == self.first.values:
             return self._script
-        script = copy.copy(self._script)
-        shapes = declared_shapes(script._defaults, values)
-        script._defaults = resized(script._defaults, shapes)
-        if self._indices and script._defaults != self._script._defaults:
+        call = self._script.call
+        shapes = declared_shapes(call.arguments, values)
+        arguments = resized(call.arguments, shapes)
+        if self._indices and arguments != call.arguments:
             raise ArgumentError(f"For other sizes, give with_args new arrays: {', '.join(shapes)}.")
-        return script.with_args(args=values)
+        return Script(replace(call, arguments=arguments)).with_args(args=values)
 
     def arrange(self, state: State) -> None:
         changed = {name for name in self.controls if state.values[name] != self.first.values[name]}
-        arrays = arrays_of(self._script._defaults).items()
+        arrays = self._script.call.arrays.items()
         names = ", ".join(name for name, array in arrays if changed.intersection(sizes_of([array.parameter])))
         text = f"Your values for {names} are cut or repeated to fit."
         if self._indices:
@@ -56,7 +57,7 @@ class ScriptSubject(Subject):
 def _given_indices(script: Script) -> list[str]:
     """The user's arrays whose values are indices into an array that has a symbolic size."""
     text = IndexText(script.source, [launch.name for launch in script.launches])
-    sized = [parameter.name for parameter in script._general.parameters if sizes_of([parameter])]
+    sized = [parameter.name for parameter in script.call.program.general.parameters if sizes_of([parameter])]
     behind = {name for array in sized for name in text.names_in_indices(array)}
-    given = arrays_of(script._defaults).items()
+    given = script.call.arrays.items()
     return [name for name, array in given if name in behind and array.contents.dtype.kind in "iu"]

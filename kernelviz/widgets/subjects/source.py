@@ -16,9 +16,11 @@ from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.read.constants import integer_constants, with_constants
 from kernelviz.cuda.read.scanner import find_kernels, split_list, without_comments
 from kernelviz.hardware.devices import optional_device
-from kernelviz.program.foreign import ForeignProgram
+from kernelviz.program.program import Program
 from kernelviz.program.reading import read_program
 from kernelviz.run.arguments import ArrayArgument
+from kernelviz.run.call import KernelCall
+from kernelviz.scenes.linked import with_example_sizes
 from kernelviz.widgets.jupyter import recycling
 from kernelviz.widgets.jupyter.plumbing import labelled, set_class, text_label
 from kernelviz.widgets.subjects.following import Following
@@ -34,17 +36,18 @@ class SourceSubject(Subject):
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        assert isinstance(kernel._program, ForeignProgram)
-        self._program = kernel._program
-        self._sized = kernel._with_example_sizes()
+        self._program = kernel.call.program
+        assert self._program.origin
+        self._origin = self._program.origin
+        self._sized = with_example_sizes(kernel)
         self._parts: dict[str, tuple[int, str, int]] = {}  # each launch control's launch, part and dimension
-        self._launches = self._sized.launches
+        self._launches = self._sized.call.launches
         for position in range(len(self._launches)):
             self._add_launch(position)
         self._notes: dict[str, Any] = {}  # by control: the label that says what follows it
         self._scalars = self._add("scalars", typed_scalars(self._sized))
         self._template = self._add("template arguments", self._template_integers())
-        given = self._program.device_code.defines
+        given = self._origin.device_code.defines
         self._defines = self._add("defines", {n: int(v) if _INTEGER.fullmatch(v) else v for n, v in given.items()})
         own = {name: int(match["value"]) for name, match in integer_constants(self._program.source).items()}
         self._constants = self._add("constants in the source", {n: v for n, v in own.items() if n not in given})
@@ -52,7 +55,7 @@ class SourceSubject(Subject):
         self._integers = {**self._constants, **self._defines, **self._template, **self._scalars}
         constants = {name: control for name, control in self._integers.items() if name not in self._scalars}
         first = self.first.values
-        self._following = Following(self._sized, _chosen(self._scalars, first), _chosen(constants, first))
+        self._following = Following(self._sized.call, _chosen(self._scalars, first), _chosen(constants, first))
 
     def changed(self, state: State, name: str, value: Any) -> State:
         together = {
@@ -67,22 +70,22 @@ class SourceSubject(Subject):
         values = {name: value for name, value in state.values.items() if name in self.controls}
         if values == self.first.values and optional_device(device) == self._program.device:
             return self._kernel
-        kernel = Kernel(program := self._read(values, device, compiles=True))
-        kernel._magic_line = self._kernel._magic_line
-        if not program.code.is_available:
-            return kernel
+        first = self._sized.call
+        program = self._read(values, device, compiles=True)
+        if not program.knows_parameters:
+            return Kernel(KernelCall(program, magic_line=first.magic_line))
         layouts = {p.name: (p.dtype, p.shape) for p in program.parameters}
-        kernel._defaults = {
+        kept = {
             name: given
-            for name, given in self._sized._defaults.items()
+            for name, given in first.arguments.items()
             if name in layouts
             if not isinstance(given, ArrayArgument) or layouts[name] == (given.parameter.dtype, given.parameter.shape)
         }
         scalars = {name: value for name, value in _chosen(self._scalars, values).items() if name in layouts}
         guessed = self._following.shapes(_chosen(self._integers, values), self._set_by_hand(values)[0])
-        shapes = {name: shape for name, shape in guessed.items() if name in kernel._defaults}
-        kernel._defaults = resized(kernel._defaults, {**shapes, **declared_shapes(kernel._defaults, scalars)})
-        return kernel.with_args(args=scalars, reference=self._kernel._reference)
+        shapes = {name: shape for name, shape in guessed.items() if name in kept}
+        arguments = resized(kept, {**shapes, **declared_shapes(kept, scalars)})
+        return Kernel(KernelCall(program, arguments, first.reference, first.magic_line)).with_args(args=scalars)
 
     def must_compile(self, built: State, wanted: State) -> bool:
         at_launch = {*self._parts, *self._scalars.values()}
@@ -90,12 +93,11 @@ class SourceSubject(Subject):
         return is_changed and nvrtc.is_available()
 
     def outline(self, state: State, device: str | None) -> Kernel:
-        kernel = Kernel(self._read(state.values, device, compiles=False))
+        program = self._read(state.values, device, compiles=False)
         scalars: dict[str, Any] = {
             name: np.array(value)[()] for name, value in _chosen(self._scalars, state.values).items()
         }
-        kernel._defaults = {**self._sized._defaults, **scalars}
-        return kernel
+        return Kernel(KernelCall(program, {**self._sized.call.arguments, **scalars}))
 
     def arrange(self, state: State) -> None:
         values = _chosen(self._integers, state.values)
@@ -108,7 +110,7 @@ class SourceSubject(Subject):
 
     def reflect(self, state: State, made: Schedule | Kernel) -> None:
         assert isinstance(made, Kernel)
-        launches = made._with_example_sizes().launches
+        launches = made.call.with_example_sizes().launches
         for name, (position, part, dimension) in self._parts.items():
             value = getattr(launches[position], part)
             value = value[dimension] if part in _SHAPES else value
@@ -116,17 +118,15 @@ class SourceSubject(Subject):
                 self.controls[name].value = value
         self._launches = launches
 
-    def _read(self, values: Mapping[str, Any], device: str | None, compiles: bool) -> ForeignProgram:
-        text, path, grid, block, name, shared_bytes, _, defines, folders = self._program.read_from
-        program, _ = read_program(
-            with_constants(text, _chosen(self._constants, values)),
-            *(path, grid, block, self._instance(values) if self._template else name, shared_bytes, device),
-            {**(defines or {}), **_chosen(self._defines, values)},
-            folders,
-            self._overrides(values),
-            compiles=compiles,
+    def _read(self, values: Mapping[str, Any], device: str | None, compiles: bool) -> Program:
+        first = self._origin.options
+        options = first._replace(
+            text=with_constants(first.text, _chosen(self._constants, values)),
+            name=self._instance(values) if self._template else first.name,
+            device=device,
+            defines={**(first.defines or {}), **_chosen(self._defines, values)},
         )
-        return program
+        return read_program(options, self._overrides(values), compiles)[0]
 
     def _add_launch(self, position: int) -> None:
         launch = self._launches[position]
@@ -157,7 +157,7 @@ class SourceSubject(Subject):
 
     def _template_arguments(self) -> dict[str, str]:
         base, _, rest = self._launches[0].name.partition("<")
-        kernels = (kernel for text in self._program.device_code.live.values() for kernel in find_kernels(text))
+        kernels = (kernel for text in self._origin.device_code.live.values() for kernel in find_kernels(text))
         names = next((kernel.template_parameters for kernel in kernels if kernel.name == base), None) or ()
         arguments = [text.strip() for text in split_list(rest.removesuffix(">"))] if rest else []
         return {names[n] if n < len(names) and names[n] else f"argument {n}": text for n, text in enumerate(arguments)}

@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from kernelviz.analysis.touches import Touches
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.script import Script
-from kernelviz.program.magic_line import MagicLine, in_the_magics_words
-from kernelviz.run.arguments import scalars_of
+from kernelviz.run.call import MagicLine
+
+_IN_THE_MAGICS_WORDS = (
+    (r"Give with_args\(\.\.\., reference=\) a NumPy function", "Give the %%kernelviz line a reference="),
+    (r"with_args takes a reference=", "the %%kernelviz line takes a reference="),
+    (r"Give with_args\(\) other", "Give the %%kernelviz line other"),
+    (r"Pass them to this call, or once with with_args\(\)", "Give them on the %%kernelviz line"),
+    (r"Give them with with_args\(\)", "Give them on the %%kernelviz line"),
+    (r" to (kv\.)?from_cuda or (kv\.)?load", " on the %%kernelviz line"),
+    (r" For a file, use kv\.load\(path\)\.", ""),
+)
+
+
+def in_the_magics_words(message: str) -> str:
+    """Return `message` with the `%%kernelviz` line in place of calls such as `with_args`."""
+    for pattern, words in _IN_THE_MAGICS_WORDS:
+        message = re.sub(pattern, words, message)
+    return message
 
 
 def worded_for(kernel: Kernel, message: str) -> str:
     """Return `message` in the magic's syntax, if the kernel came from a `%%kernelviz` cell."""
-    return in_the_magics_words(message) if kernel._magic_line else message
+    return in_the_magics_words(message) if kernel.call.magic_line else message
 
 
 def about_values(kernel: Kernel, touches: Sequence[Touches], is_checked: bool) -> str:
     """Return how to have the values checked, unless they are, and where a `%%kernelviz` cell's results are."""
-    arrays = [one for one in touches if one.space == "global" and one.buffer in kernel._defaults]
+    arrays = [one for one in touches if one.space == "global" and one.buffer in kernel.call.arguments]
     written = [one.buffer for one in arrays if one.is_write]
-    if not (line := kernel._magic_line):
+    if not (line := kernel.call.magic_line):
         is_unchecked = not is_checked and any(one.is_write and one.space == "global" for one in touches)
         where = "@kv.script" if isinstance(kernel, Script) else "with_args"
         return f"The values are not checked: {where} takes a NumPy function as reference=." if is_unchecked else ""
@@ -30,8 +47,8 @@ def about_values(kernel: Kernel, touches: Sequence[Touches], is_checked: bool) -
     results = _where_results_are(line, written)
     if is_checked:
         return results
-    taken = [*(one.buffer for one in arrays if not one.is_write), *scalars_of(kernel._defaults)]
-    reference = f"lambda {', '.join(name for name in kernel._defaults if name in taken)}".rstrip() + ": ..."
+    taken = [*(one.buffer for one in arrays if not one.is_write), *kernel.call.scalars]
+    reference = f"lambda {', '.join(name for name in kernel.call.arguments if name in taken)}".rstrip() + ": ..."
     line = replace(line, variable=line.variable or line.spare_variable)
     return (
         f"The values are not checked. Use this line, with NumPy for the expected {', '.join(written)} in place of "

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from kernelviz.api.trace import PrintCall
 from kernelviz.errors import counted
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.listing import Listing
 from kernelviz.sim.machine.lanes import coordinates_text
+from kernelviz.sim.record.print_log import PrintCall
 from kernelviz.widgets.jupyter.view import View, picked_line
 
 _MOST_LINES = 300

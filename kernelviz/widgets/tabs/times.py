@@ -50,7 +50,7 @@ class Swept:
 
 
 def _key(kernel: Kernel) -> str:
-    return fingerprint(identity_of(*kernel._call((), {})))
+    return fingerprint(identity_of(kernel.call))
 
 
 class Times:
@@ -119,7 +119,7 @@ class Times:
                 checked = kernel.check()
                 why = ""
             except SimulationLimitError:
-                if kernel._program.is_legal_by_construction:
+                if kernel.call.program.is_legal_by_construction:
                     raise
                 checked = kernel.check("sample")
                 why = "\nThe whole grid is past the simulator's limit. Use a smaller size."

@@ -46,7 +46,7 @@ class ValueCheck:
     def show(self, kernel: Kernel | None) -> None:
         self._worker.cancel("values")
         self.verdict = None
-        if kernel is None or not (kernel._reference or kernel._program.has_reference):
+        if kernel is None or not kernel.call.is_checkable:
             return
 
         def work() -> Iterator[Result]:
@@ -69,7 +69,7 @@ class ValueCheck:
 
 def _verdict_on(kernel: Kernel) -> Verdict:
     try:
-        result = Check(*kernel._call((), {}), kernel._reference).within_budget()
+        result = Check(kernel.call.completed()).within_budget()
     except KernelFault as fault:
         if fault.findings:
             return Verdict("The values are not compared while there is a finding.", "bad", fault.findings)

@@ -1,15 +1,44 @@
-"""Shapes that depend on scalar arguments: read the sizes off the arrays, and check that all agree."""
+"""A program's parameters, and their shapes, which may depend on its scalar arguments."""
 
 from __future__ import annotations
 
 import bisect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from kernelviz.cuda.read import c_arithmetic
 from kernelviz.errors import ArgumentError
 from kernelviz.ir.expr import MAX_SIZE
-from kernelviz.program.program import Parameter
+from kernelviz.sim.machine.sources import ArraySource
+
+# An "output" is any array that may be written. A "variable" is `__constant__` or `__device__`.
+Role = Literal["input", "output", "intermediate", "scalar", "variable"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An array or a scalar that a program takes."""
+
+    name: str
+    dtype: np.dtype[Any]
+    role: Role
+    shape: tuple[Any, ...] | None = None  # ints, or C expressions of scalars; None where only the argument can tell
+    default: ArraySource | None = None
+    takes_any_dtype: bool = False  # `void*`
+
+
+class PairPointer(Parameter):
+    """A pointer to pairs of floats or of doubles, such as `float2*` or `cuDoubleComplex*`. It takes complex numbers."""
+
+
+class Layout(NamedTuple):
+    """One C parameter: its size, and the named arguments at each byte offset. A struct with pointers has several."""
+
+    nbytes: int
+    members: Mapping[int, str]
 
 
 def sizes_of(parameters: Sequence[Parameter]) -> list[str]:

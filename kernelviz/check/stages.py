@@ -10,17 +10,18 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from kernelviz.check.reference import Reference, terms_per_element
+from kernelviz.check.reference import Reference
 from kernelviz.errors import SimulationLimitError
 from kernelviz.ir.algorithm import buffers_read, definition_of
 from kernelviz.ir.expr import Buffer, loads
 from kernelviz.ir.stmt import Body, For, Function, If, VectorLoad, expressions, nested
-from kernelviz.program.built import BuiltProgram
 from kernelviz.program.program import Program
 from kernelviz.program.seeded_inputs import seeded_input
 from kernelviz.run import sampling
 from kernelviz.run.arguments import Arguments, ArrayArgument, arrays_of
+from kernelviz.run.call import KernelCall
 from kernelviz.run.sampling import Cost
+from kernelviz.run.work import terms_per_element
 from kernelviz.sim.ir.steps import count_steps, trip_count
 from kernelviz.sim.machine import pace
 from kernelviz.sim.machine.lanes import Array
@@ -40,15 +41,14 @@ _MOST_SCATTERED_LOADS = 2**20
 class Stage(NamedTuple):
     """Some blocks of one launch, with arguments on which they can run alone."""
 
-    program: Program
+    call: KernelCall
     position: int
-    arguments: Arguments
     blocks: Sequence[int]
-    note: str = ""  # how `program` differs from the kernel that is being checked
+    note: str = ""  # how its program differs from the kernel that is being checked
 
     @property
     def output(self) -> Buffer:
-        return _function(self.program, self.position).output
+        return _function(self.call.program, self.position).output
 
 
 class StageInputs:
@@ -58,18 +58,20 @@ class StageInputs:
     output `is_compared`, the partial sums of an rfactor stay true, since the algorithm does not know of them.
     """
 
-    def __init__(
-        self, program: Program, arguments: Arguments, budget: float = math.inf, *, is_compared: bool = False
-    ) -> None:
-        assert program.module
+    def __init__(self, call: KernelCall, budget: float = math.inf, *, is_compared: bool = False) -> None:
         self._is_compared = is_compared
-        self._program = program
-        self._arrays = arrays_of(arguments)
-        self._reference = Reference(input_sources(arguments), has_bounds=False)
+        self._program = call.program
+        self._arrays = call.arrays
+        self._reference = Reference(input_sources(call.arguments), has_bounds=False)
         self._values = budget * sampling.VALUES_PER_STEP
-        self._values_of_each = self._values / len(program.module.functions)
+        self._values_of_each = self._values / len(call.launches)
 
-    def of(self, function: Function) -> Arguments:
+    def call_for(self, position: int, program: Program | None = None) -> KernelCall:
+        """Return a call on which the launch at `position` can run alone. `program` replaces the schedule's own."""
+        program = program or self._program
+        return KernelCall(program, self._arguments_of(_function(program, position)))
+
+    def _arguments_of(self, function: Function) -> Arguments:
         # The reference may reach inputs that the function does not read, as after rfactor.
         inputs = {name: array for name, array in self._arrays.items() if array.parameter.role == "input"}
         contents = {name: array.source for name, array in inputs.items()}
@@ -157,14 +159,14 @@ def _values_of_whole(buffer: Buffer, given: Collection[Buffer] = ()) -> int:
     return sum(tensor.size * (terms_per_element(tensor) + _VALUES_TO_KEEP) for tensor in tensors)
 
 
-def sampled_stages(program: Program, arguments: Arguments, budget: float, *, is_limited: bool) -> list[Stage]:
+def sampled_stages(call: KernelCall, budget: float, *, is_limited: bool) -> list[Stage]:
     """Return a sample of each launch, which together cost about `budget`.
 
     With `is_limited`, a block that would take much longer has its sums cut short, or raises SimulationLimitError.
     """
-    assert program.module
-    launches = program.module.launches
-    inputs = StageInputs(program, arguments, budget, is_compared=True)
+    program = call.program
+    launches = call.launches
+    inputs = StageInputs(call, budget, is_compared=True)
     share = budget / len(launches)
     stages = []
     least_work = 0.0
@@ -177,7 +179,7 @@ def sampled_stages(program: Program, arguments: Arguments, budget: float, *, is_
             own = shortened
             note = (
                 f"A block of {launch.name} would take long to check, so its sums were cut to at most "
-                f"{shortened.longest_reduction:,} terms."
+                f"{_longest_reduction(shortened):,} terms."
             )
         cost = _cost(own, position)
         own_launch = own.launches({})[position]
@@ -191,7 +193,7 @@ def sampled_stages(program: Program, arguments: Arguments, budget: float, *, is_
                 + (' check(blocks="sample") takes the time.' if can_wait else "")
             )
         blocks = sampling.sample_blocks(own_launch, cost, share).blocks
-        stages.append(Stage(own, position, inputs.of(_function(own, position)), blocks, note))
+        stages.append(Stage(inputs.call_for(position, own), position, blocks, note))
     return stages
 
 
@@ -201,9 +203,8 @@ def _function(program: Program, position: int) -> Function:
 
 
 def _cost(program: Program, position: int) -> Cost:
-    assert program.module
-    function = program.module.functions[position]
-    launch = program.module.launches[position]
+    function = _function(program, position)
+    launch = program.launches({})[position]
     output = function.output
     partial_sums = _partial_sums(program, function)
     values = _values_of_whole(output, function.parameters)
@@ -235,11 +236,17 @@ def _partial_sums(program: Program, function: Function) -> list[Buffer]:
     return [buffer for buffer in function.parameters[:-1] if buffer.definition and buffer.name not in names]
 
 
-def _with_short_sums(program: Program, position: int, budget: float) -> BuiltProgram | None:
+def _longest_reduction(program: Program) -> int:
+    """Return the extent of the algorithm's longest reduce axis, or 0 if there is none."""
+    assert program.algorithm
+    reductions = (definition_of(buffer).reduction for buffer in program.algorithm.computed)
+    return max((axis.extent for reduction in reductions if reduction for axis in reduction.axes), default=0)
+
+
+def _with_short_sums(program: Program, position: int, budget: float) -> Program | None:
     """The same steps on sums that are short enough for two blocks of a launch to fit `budget`."""
-    assert isinstance(program, BuiltProgram)
-    launch = program.module.launches[position]
-    longest = program.longest_reduction
+    launch = program.launches({})[position]
+    longest = _longest_reduction(program)
     if longest <= _SHORTEST_SUM:
         return None
     excess = _cost(program, position).of_smallest_sample(launch) / budget
@@ -248,7 +255,7 @@ def _with_short_sums(program: Program, position: int, budget: float) -> BuiltPro
         shortened = program.with_short_reductions(terms)
         if not shortened:
             return None
-        launch = shortened.module.launches[position]
+        launch = shortened.launches({})[position]
         if _cost(shortened, position).of_smallest_sample(launch) <= budget or terms < 2 * _SHORTEST_SUM:
             return shortened
         terms = max(_SHORTEST_SUM, terms // 4)

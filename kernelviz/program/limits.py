@@ -1,42 +1,64 @@
-"""Refuse a kernel that needs more registers, constant memory or local memory than a GPU has."""
+"""Refuse a launch that breaks its own attributes, or needs more registers or memory than a GPU has."""
 
 from __future__ import annotations
 
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
 
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.launch import Launch
+from kernelviz.cuda.print.printer import Module
 from kernelviz.errors import LaunchError, SourceError
+from kernelviz.hardware.attributes import NO_BOUNDS, why_unreachable
 from kernelviz.hardware.devices import CONSTANT_BYTES, LOCAL_BYTES_PER_THREAD, Device
 from kernelviz.hardware.limits import MAX_THREADS_PER_BLOCK
 from kernelviz.hardware.occupancy import MAX_REGISTERS_PER_THREAD, most_registers, occupancy
+from kernelviz.hardware.residency import Residency, residency
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.ir.calls import Invoke
 from kernelviz.ir.expr import Call, walk
 from kernelviz.ir.stmt import Allocate, Body, For, Function, If, While, expressions
 from kernelviz.program.compiled import CompiledCode
-from kernelviz.program.program import Program
 from kernelviz.sim.ptx.image import Image
 
 _STACK_FRAME = re.compile(r"\.local\s+(?:\.align \d+\s+)?\.b8\s+[\w$]+\[(\d+)\]")
 
 
-def check_resources(program: Program, scalars: Mapping[str, Any]) -> None:
-    """Raise LaunchError if no GPU would load the program's code, or if the one that it names could not launch it.
+def check_module(module: Module, device: Device | None, code: CompiledCode) -> None:
+    for function, launch in zip(module.functions, module.launches, strict=True):
+        _check_local_arrays(function, launch.name)
+        if function.attributes.bounds != NO_BOUNDS or function.attributes.cluster or launch.cooperative:
+            loops = {axis: binding.loop for axis, binding in function.bindings.items()}
+            check_attributes(launch, function.shared_bytes, device, code, loops)
+            if why := why_unreachable(launch.bounds, device):
+                raise LaunchError(why)
 
-    The CUDA that kernelviz prints needs no compiling for this: it declares `__launch_bounds__`, has no constant
-    memory, and had its local arrays counted when it was built.
-    """
-    if program.default_engine == "ptx" and program.code.is_available:
-        for launch in program.launches(scalars):
-            _check_compiled(launch, program.device, program.code)
+
+def check_attributes(
+    launch: Launch, shared_bytes: int, device: Device | None, code: CompiledCode, loops: Mapping[str, str] | None = None
+) -> None:
+    """`shared_bytes` are a block's static and dynamic ones together."""
+    launch.check_attributes(loops)
+    if not (launch.cooperative and launch.is_known):
+        return
+    # Compiling takes a second, which a grid that fits however many registers it has can be spared.
+    if launch.blocks > residency(device, launch.threads, MAX_REGISTERS_PER_THREAD, shared_bytes).blocks:
+        residency_of(launch, shared_bytes, device, code).check(launch.name, launch.blocks)
 
 
-def _check_compiled(launch: Launch, device: Device | None, code: CompiledCode) -> None:
-    """Check one launch. The debug build shows that most fit, and only the others are compiled again."""
+def residency_of(launch: Launch, shared_bytes: int, device: Device | None, code: CompiledCode) -> Residency:
+    registers = 0
+    if device and code.is_wanted and nvrtc.is_available():
+        with suppress(SourceError):  # this NVRTC may not know the device
+            registers = code.usage(launch.name, device)[0]
+    return residency(device, launch.threads, registers, shared_bytes)
+
+
+def check_compiled(launch: Launch, device: Device | None, code: CompiledCode) -> None:
+    """Raise LaunchError if a launch needs too many registers, or too much constant or local memory."""
+    # The debug build shows that most launches fit, and only the others are compiled again.
     symbol = code.symbol(launch.name)
     if _constant_bytes(code.image()) > CONSTANT_BYTES:
         _check_constant_memory(code.image(optimize=True))
@@ -48,7 +70,7 @@ def _check_compiled(launch: Launch, device: Device | None, code: CompiledCode) -
         _check_registers(launch, device, code)
 
 
-def check_local_arrays(function: Function, name: str) -> None:
+def _check_local_arrays(function: Function, name: str) -> None:
     """Raise LaunchError if the local arrays that a lowered function holds at one time are more than a thread has."""
     routines: dict[str, int] = {}
     for routine in function.routines:  # each calls only those before it

@@ -1,3 +1,0 @@
-from kernelviz.schedule.plan import Plan
-
-full_name = Plan.full_name
