@@ -61,8 +61,8 @@ class ExpressionPrinter(PrintContext):
         if type(expr) is Op and expr.name != "cast":
             text, precedence = self._operation(expr, unsigned_ok)
             if expr.dtype.is_integer and expr.dtype.is_narrow:  # C has widened it to int
-                operand = text if precedence >= _UNARY else f"({text})"
-                return f"({self.c_type(expr.dtype)}){operand}", _UNARY
+                bracketed = text if precedence >= _UNARY else f"({text})"
+                return f"({self.c_type(expr.dtype)}){bracketed}", _UNARY
             return text, precedence
         if type(expr) is Const:
             return (str(expr.value), ATOM) if expr.dtype is INT32 and expr.value >= 0 else self._literal(expr)
