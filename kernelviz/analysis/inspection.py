@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from kernelviz.analysis.flat_widths import with_widths
 from kernelviz.analysis.footprint import Footprint, block_footprint
-from kernelviz.analysis.touches import Touches, touches_of, worst_requests
+from kernelviz.analysis.touches import Touches, touches_of
 from kernelviz.check.stages import StageInputs
 from kernelviz.cuda.compile.nvrtc import HOW_TO_INSTALL
 from kernelviz.errors import KernelFault, SimulationLimitError
@@ -22,8 +21,7 @@ from kernelviz.run.trace import SimulationResult
 from kernelviz.sim.flow.endless import WaitsForOtherBlocks
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.machine import Options
-from kernelviz.sim.machine.pace import BATCH_THREADS, work
-from kernelviz.sim.machine.restart import Need
+from kernelviz.sim.machine.pace import BATCH_THREADS, Need, work
 from kernelviz.sim.record.access_log import AccessRecorder
 from kernelviz.sim.record.copy_log import CopyLog, CopyRecorder
 from kernelviz.sim.record.counters import Counters, Request, Site, Totals
@@ -73,8 +71,7 @@ class BlockStudy:
     findings: list[Finding]
     shuffles: list[ShuffleStep]
     touches: list[Touches]
-    totals: dict[Site, Totals]  # whose `worst` is the most wasteful request
-    worst_by_warp: dict[Site, dict[int, Request]]
+    totals: dict[Site, Totals]  # by line, with loads first
     is_complete: bool
     tile_calls: tuple[TileCall, ...] = ()
     copies: CopyLog | None = None
@@ -82,8 +79,9 @@ class BlockStudy:
     printing_threads: Collection[int] = ()  # all of them, even if some calls are left out of `printed`
 
     def request(self, site: Site, warp: int | None) -> Request | None:
-        """The most wasteful at `site`, of one warp or of any."""
-        return self.totals[site].worst if warp is None else self.worst_by_warp[site].get(warp)
+        """Return the most wasteful request at `site`, of one warp or of any."""
+        totals = self.totals[site]
+        return totals.worst if warp is None else totals.worst_by_warp.get(warp)
 
 
 def study_block(call: KernelCall, position: int, block: int, budget: int | None = LONG_BUDGET) -> BlockStudy:
@@ -94,15 +92,8 @@ def study_block(call: KernelCall, position: int, block: int, budget: int | None 
     counted = result.recorded(Counters).totals
     printed = result.recorded(PrintRecorder)
     is_complete = not result.is_cut_short
-    worst: dict[Site, dict[int, Request]] = {site: {} for site in counted}
-    for log in (log for log in logs if log.site in worst):  # constant memory is not counted
-        for warp, request in worst_requests(log, block).items():
-            worst[log.site][warp] = max(worst[log.site].get(warp, request), request, key=attrgetter("excess"))
-    totals = {
-        site: replace(counted[site], worst=max(worst[site].values(), key=attrgetter("excess")))
-        for site in sorted(worst, key=lambda site: (site.line, site.op != "load", site))
-        if worst[site]
-    }
+    sites = sorted(counted, key=lambda site: (site.line, site.op != "load", site))
+    totals = {site: counted[site] for site in sites if counted[site].worst}
     touches = touches_of(logs, call.program.shared_shapes(position), is_complete)
     if needs_simulation(call):
         touches = with_widths(touches, call, call.launches[position])
@@ -111,7 +102,6 @@ def study_block(call: KernelCall, position: int, block: int, budget: int | None 
         result.recorded(ShuffleRecorder).steps,
         touches,
         totals,
-        worst,
         is_complete,
         result.recorded(TensorCoreRecorder).calls,
         result.recorded(CopyRecorder).log,

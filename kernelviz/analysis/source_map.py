@@ -4,32 +4,25 @@ from __future__ import annotations
 
 import functools
 
-from kernelviz.api.kernel import Kernel
-from kernelviz.api.schedule import Schedule
 from kernelviz.cuda.launch import extent_comment
 from kernelviz.cuda.read.scanner import find_kernels, line_at
 from kernelviz.ir.expr import LaunchIndex, LoopId, Var, variables
-from kernelviz.ir.stmt import (
-    Stmt,
-    expressions,
-    loops_of,
-    statements,
-)
+from kernelviz.ir.stmt import Stmt, expressions, loops_of, statements
+from kernelviz.run.call import KernelCall
+from kernelviz.schedule.plan import Plan
 
 
-def launch_of_loop(schedule: Schedule, name: str) -> int:
+def launch_of_loop(plan: Plan, name: str) -> int:
     """Return the position of the launch that runs loop `name`."""
-    plan = schedule.plan
     return plan.launched_stages.index(plan.root_of(plan.find(name)[0]))
 
 
-def launch_of_line(kernel: Kernel, line: int) -> int | None:
+def launch_of_line(call: KernelCall, line: int) -> int | None:
     """Return the position of the first launch whose kernel contains `line`, or None if no kernel's body does."""
-    program = kernel._program
-    launches = kernel.launches
+    launches = call.launches
     if len(launches) == 1:
         return 0
-    bodies = _body_lines(program.source)
+    bodies = _body_lines(call.program.source)
     for position, launch in enumerate(launches):
         if any(first <= line <= last for first, last in bodies.get(launch.name.partition("<")[0], ())):
             return position
@@ -42,12 +35,12 @@ def _body_lines(source: str) -> dict[str, list[tuple[int, int]]]:
     return {k.name: [(line_at(source, a), line_at(source, b)) for a, b in k.bodies] for k in find_kernels(source)}
 
 
-def lines_of_loop(schedule: Schedule, kernel: Kernel, name: str) -> list[int]:
+def lines_of_loop(plan: Plan, call: KernelCall, name: str) -> list[int]:
     """Return the lines that come from a loop or use its index. A serial loop with one iteration may have none."""
-    module = kernel._program.module
+    module = call.program.module
     assert module
-    stage, loop = schedule.plan.find(name)
-    body = module.functions[launch_of_loop(schedule, name)].body
+    stage, loop = plan.find(name)
+    body = module.functions[launch_of_loop(plan, name)].body
     if loop.binding:
         found = [stmt for stmt in statements(body) if _uses_axis(stmt, loop.binding)]
         above = module.source.split("\n")[: module.line_of[body[0]]]

@@ -1,4 +1,4 @@
-"""From a block's logged accesses: the elements that each thread touches, and each warp's requests."""
+"""From a block's logged accesses: the elements that each thread touches."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelviz.analysis.footprint import Footprint
-from kernelviz.hardware.warp import WARP_SIZE, count_sectors_and_least, count_wavefronts, warps_in
 from kernelviz.ir.bits import packed_type
 from kernelviz.ir.dtypes import DType
 from kernelviz.sim.machine.lanes import Array
@@ -83,24 +82,6 @@ def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], i
 def elements_of(request: Request) -> list[int]:
     size = request.element_size
     return [e for at in request.addresses if at >= 0 for e in range(at // size, (at + request.size - 1) // size + 1)]
-
-
-def worst_requests(log: SiteLog, block: int) -> dict[int, Request]:
-    """For each warp that makes one here, the first of its most wasteful requests."""
-    by_thread = np.pad(log.addresses, ((0, 0), (0, -log.threads % WARP_SIZE)), constant_values=-1)
-    found = {}
-    for warp in range(warps_in(log.threads)):
-        addresses = by_thread[:, warp * WARP_SIZE : (warp + 1) * WARP_SIZE]
-        if log.site.space == "shared":
-            costs, least = count_wavefronts(addresses, log.size, log.site.op == "load")
-        else:
-            costs, least = count_sectors_and_least(addresses, log.size)
-        worst = np.lexsort((-costs, -costs / np.maximum(least, 1)))[0]
-        if costs[worst]:
-            lanes = tuple(addresses[worst].tolist())
-            sizes = (log.size, log.region.dtype.itemsize)
-            found[warp] = Request(log.site, block, warp, lanes, *sizes, int(costs[worst]), int(least[worst]))
-    return found
 
 
 def _pairs(log: SiteLog) -> Array:

@@ -63,7 +63,7 @@ def of_goal(picture: Picture, attempt: Attempt, answer: Schedule | Kernel) -> Fi
 
 def of_findings(attempt: Attempt) -> Figure:
     first = attempt.trace.findings[0]
-    position = launch_of_line(attempt.kernel, first.line) or 0
+    position = launch_of_line(attempt.kernel.call, first.line) or 0
     block = first.threads[0][0] if first.threads else 0
     views = replace(_views(attempt.kernel, position, block), findings=attempt.trace.findings)
     touched = (*views.tensor_panels(), *views.tensor_panels(is_shared=True))

@@ -22,8 +22,7 @@ from kernelviz.sim.machine.events import Recorder
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.machine import Machine, Options, StopLaunch
 from kernelviz.sim.machine.memory import GlobalBuffer
-from kernelviz.sim.machine.pace import watched_by
-from kernelviz.sim.machine.restart import StartAgain
+from kernelviz.sim.machine.pace import StartAgain, watched_by
 from kernelviz.sim.machine.sources import ArraySource, GivenArray
 
 Recorders = Sequence[Callable[[], Recorder]]  # classes or functions, since a run that starts again needs new ones

@@ -65,7 +65,7 @@ class LinkedViews:
     def axis(self) -> str | None:
         """That of the chosen loop."""
         name = self.selection.loop
-        if not (self.schedule and name) or launch_of_loop(self.schedule, name) != self.selection.launch:
+        if not (self.schedule and name) or launch_of_loop(self.schedule.plan, name) != self.selection.launch:
             return None
         return self.schedule.plan.find(name)[1].binding
 
@@ -122,7 +122,7 @@ class LinkedViews:
             self.kernel.source,
             "\n".join(map(str, self.kernel.launches)),
             chosen=self.selection.line,
-            lit=lines_of_loop(self.schedule, self.kernel, loop) if self.schedule and loop else (),
+            lit=lines_of_loop(self.schedule.plan, self.kernel.call, loop) if self.schedule and loop else (),
             changed=changed,
             margins=margin_notes(self.study.totals, self.study.is_complete) if self.study else {},
             notes=finding_notes(self.findings, _named_if_in_python),
@@ -231,7 +231,7 @@ class LinkedViews:
 
     def _own_findings(self) -> list[Finding]:
         """Those of the launch that is shown, and of functions that any may call."""
-        return [f for f in self.findings if launch_of_line(self.kernel, f.line) in (None, self.selection.launch)]
+        return [f for f in self.findings if launch_of_line(self.kernel.call, f.line) in (None, self.selection.launch)]
 
     def _activity(self) -> Activity | None:
         threads = self.launch.threads

@@ -9,6 +9,7 @@ import kernelviz as kv
 from kernelviz.check.reference import Reference
 from kernelviz.ir.expr import TRUE, Const, Load, Reduce, constant, op, rewrite
 from kernelviz.ir.stmt import For, If, map_own_expressions, map_statements
+from kernelviz.lang.tensor import buffer_of
 from kernelviz.lower import passes
 from kernelviz.sim.machine.sources import GivenArray
 
@@ -189,7 +190,7 @@ def test_the_bound_on_a_sum_holds_for_any_order(length):
     a = np.float32(families)
     A, k = kv.placeholder(a.shape, name="A"), kv.reduce_axis(length)
     out = kv.compute(len(a), lambda i: kv.sum(A[i, k], axis=k))
-    value, error = Reference({"A": GivenArray.of(a)}).at(out._buffer, np.arange(len(a)))
+    value, error = Reference({"A": GivenArray.of(a)}).at(buffer_of(out), np.arange(len(a)))
     for lanes in (1, 2, 4):
         for order in (a, a[:, ::-1]):
             total = np.cumsum(order.reshape(len(a), -1, lanes), axis=1)[:, -1].sum(1)
@@ -199,7 +200,7 @@ def test_the_bound_on_a_sum_holds_for_any_order(length):
 def test_a_conversion_that_cpp_leaves_undefined_is_not_compared():
     A, a = kv.placeholder(4, name="A"), np.float32([np.nan, 1e30, -3, -0.5])
     out = kv.compute(4, lambda i: A[i].astype("uint64"))
-    assert list(Reference({"A": GivenArray.of(a)}).at(out._buffer, np.arange(4)).error) == [np.inf] * 3 + [0]
+    assert list(Reference({"A": GivenArray.of(a)}).at(buffer_of(out), np.arange(4)).error) == [np.inf] * 3 + [0]
 
 
 def products(A, B, order):
@@ -228,7 +229,7 @@ def test_blas_agrees_with_the_plain_evaluation(monkeypatch, seed):
     sources = {name: GivenArray.of(array) for name, array in arrays.items()}
     tensors = (kv.placeholder(array.shape, array.dtype.name, name=name) for name, array in arrays.items())
     for name, tensor in products(*tensors).items():
-        size = tensor._buffer.size
+        size = buffer_of(tensor).size
         for positions in (np.arange(size), random.integers(0, size, 500), random.integers(0, size, 3)):
-            quick, plain = (Reference(sources, has_bounds=b).at(tensor._buffer, positions) for b in (False, True))
+            quick, plain = (Reference(sources, has_bounds=b).at(buffer_of(tensor), positions) for b in (False, True))
             np.testing.assert_allclose(quick.value, plain.value, rtol=0, atol=1e-11, err_msg=name)

@@ -94,7 +94,7 @@ def test_the_race_is_not_there_at_the_shown_size(answer_of):
     racy = answer_of(exercise, exercise.starter)
     assert not racy.simulate(m=4).findings
     verdict = exercise.check(racy.with_args(m=4))
-    assert "ran first, as when a loop comes round" in repr(verdict) and "kept, read" in titles(verdict)
+    assert "ran first, as in a loop's previous iteration" in repr(verdict) and "kept, read" in titles(verdict)
 
 
 def test_the_race_is_shown_in_the_lines_that_the_learner_wrote():

@@ -134,7 +134,8 @@ def test_to_python_keeps_the_stages():
 def test_a_fetch_loop_has_the_lines_of_its_copies(stages):
     schedule = pipelined(tiled_matmul(), stages, stages)
     kernel = schedule.build()
-    lines = [kernel.source.split("\n")[line - 1] for line in lines_of_loop(schedule, kernel, "A_shared.fetch")]
+    numbers = lines_of_loop(schedule.plan, kernel.call, "A_shared.fetch")
+    lines = [kernel.source.split("\n")[line - 1] for line in numbers]
     assert sum("CP_ASYNC(" in line for line in lines) == sum("A_row =" in line for line in lines) == 2
     assert not any("B_" in line for line in lines)
 

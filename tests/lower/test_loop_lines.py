@@ -7,7 +7,7 @@ from kernelviz.analysis.source_map import lines_of_loop
 def lines(schedule, loop):
     kernel = schedule.build()
     source = kernel.source.split("\n")
-    return [source[number - 1].strip() for number in lines_of_loop(schedule, kernel, loop)]
+    return [source[number - 1].strip() for number in lines_of_loop(schedule.plan, kernel.call, loop)]
 
 
 def row_sums(A, name):

@@ -68,7 +68,7 @@ def test_every_loop_of_the_examples_has_its_lines(schedule):
     kernel = schedule.build()
     source = kernel.source.split("\n")
     for name, (stage, loop) in schedule.plan.loops.items():
-        lines = [source[number - 1] for number in lines_of_loop(schedule, kernel, name)]
+        lines = [source[number - 1] for number in lines_of_loop(schedule.plan, kernel.call, name)]
         if loop.binding:
             assert all(loop.binding in line for line in lines) and "[thread_extent]" in lines[0], name
         elif stage.cache and (stage.is_left_to_lowering or loop.is_vector):

@@ -87,9 +87,8 @@ class Board:
         old = self.views
         kernel = with_example_sizes(kernel)
         selection = carried_over(old, LinkedViews(kernel, Selection(), schedule=schedule))
-        views = LinkedViews(
-            kernel, selection, footprint(kernel.call, selection.launch, selection.block), schedule=schedule
-        )
+        written = footprint(kernel.call, selection.launch, selection.block)
+        views = LinkedViews(kernel, selection, written, schedule=schedule)
         sources = old.kernel.source, kernel.source
         moved = moved_margins(self.pictures.listing().margins, *sources)
         listing = replace(views.listing(changed_lines(*sources)), margins=moved)
@@ -195,7 +194,8 @@ class Board:
         views = self.pictures.views
         if not (views and views.schedule and (line := views.selection.line)):
             return []
-        return [name for name in views.schedule.loops if line in lines_of_loop(views.schedule, views.kernel, name)]
+        plan = views.schedule.plan
+        return [name for name in plan.loops if line in lines_of_loop(plan, views.kernel.call, name)]
 
     def panels_of(self, view: str) -> Sequence[Panel]:
         views = self.views
@@ -231,7 +231,7 @@ class Board:
         for finding in self.views.findings:
             if line in (finding.line, finding.other_line) and finding.threads:
                 block, thread = finding.threads[0 if line == finding.line else -1]
-                if (position := launch_of_line(self.views.kernel, line)) is not None:
+                if (position := launch_of_line(self.views.kernel.call, line)) is not None:
                     self.select("launch", position)
                 if block < self.views.launch.blocks and thread < self.views.launch.threads:
                     self.select("block", block)

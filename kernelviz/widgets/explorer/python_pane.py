@@ -26,7 +26,7 @@ class PythonPane:
         requesting = {site.line for site in views.study.totals} if views.study else set()
 
         def interest(cuda: int) -> tuple[int, ...]:
-            is_shown = launch_of_line(views.kernel, cuda) in (None, views.selection.launch)
+            is_shown = launch_of_line(views.kernel.call, cuda) in (None, views.selection.launch)
             return cuda == chosen, is_shown, cuda in requesting, -cuda
 
         self._targets = {rows[cuda]: cuda for cuda in sorted(rows, key=interest)}

@@ -42,7 +42,7 @@ def selected(views: LinkedViews, part: str, value: Any) -> Selection:
             if not views.schedule:
                 raise ArgumentError("Only a schedule has loops to choose. This is a kernel.")
             name = views.schedule.plan.full_name(value)
-            position = launch_of_loop(views.schedule, name)
+            position = launch_of_loop(views.schedule.plan, name)
             return replace(_in_launch(now, position), loop=name)
         case "line":
             return _with_line(views, whole_number(value, "line", ArgumentError))
@@ -60,7 +60,7 @@ def carried_over(old: LinkedViews | None, new: LinkedViews) -> Selection:
     if old is None or len(launches) != len(old.kernel.launches):
         loop = old.selection.loop if old and new.schedule and old.selection.loop in new.schedule.loops else None
         position = busiest_launch(new.kernel.call)
-        return Selection(launch_of_loop(new.schedule, loop) if loop and new.schedule else position, loop=loop)
+        return Selection(launch_of_loop(new.schedule.plan, loop) if loop and new.schedule else position, loop=loop)
     was = old.selection
     launch = launches[old.selection.launch]
     if not (launch.is_known and old.launch.is_known):
@@ -99,7 +99,7 @@ def _thread(views: LinkedViews, value: Any) -> int:
 def _with_line(views: LinkedViews, line: int) -> Selection:
     if line > (count := len(views.kernel.source.splitlines())):
         raise ArgumentError(f"There is no line {line}: the source has {count}.")
-    if (position := launch_of_line(views.kernel, line)) not in (None, views.selection.launch):
+    if (position := launch_of_line(views.kernel.call, line)) not in (None, views.selection.launch):
         return Selection(position or 0, line=line)
     steps = [number for number, step in enumerate(views.warp_steps) if step.line == line]
     return replace(views.selection, line=line, step=steps[0] if steps else None)
