@@ -54,11 +54,6 @@ def shuffle_source(mode: ShuffleMode, lane: Any, operand: Any, width: Any, stop:
     return np.where(in_range, source, lane), in_range
 
 
-def count_sectors(addresses: Any) -> Any:
-    """Return the number of 32-byte sectors that each request touches."""
-    return _distinct(addresses // SECTOR_BYTES)[1].sum(axis=1)
-
-
 def count_sectors_and_least(addresses: Any, size: int) -> tuple[Any, Any]:
     """Return each request's sectors, and the fewest that could hold its distinct accesses of `size` bytes."""
     ordered, is_new = _distinct(addresses)

@@ -166,7 +166,7 @@ def test_small_indices_whose_product_passes_32_bits():
     schedule = kv.Schedule(kv.compute((2**23, 1000), lambda i, j: i * 1000 + j, name="out"))
     kernel = schedule.bind("i", "blockIdx.x").bind("j", "threadIdx.x").build()
     assert "out[(long long)i * 1000 + j]" in kernel.source
-    positions, values = kernel.simulate(blocks=[2**23 - 1])._buffers["out"].written()
+    positions, values = kernel.simulate(blocks=[2**23 - 1]).result.buffers["out"].written()
     assert list(positions) == list(values) == list(range((2**23 - 1) * 1000, 2**23 * 1000))
 
 

@@ -120,7 +120,7 @@ def test_a_name_that_fits_several_cards_has_no_roof():
 
 def test_a_saved_file_keeps_a_variant_that_the_table_lacks(tmp_path):
     kv.examples.vector_add(100).build("GeForce RTX 2070 with Max-Q Design").save(tmp_path / "add.cu")
-    assert kv.load(tmp_path / "add.cu")._program.device.name == "RTX 2070 Max-Q"
+    assert kv.load(tmp_path / "add.cu").call.program.device.name == "RTX 2070 Max-Q"
 
 
 @pytest.mark.nvrtc
