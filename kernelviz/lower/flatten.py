@@ -29,7 +29,7 @@ from kernelviz.lang.script.arrays import position_of
 
 
 @dataclass(frozen=True)
-class _Unproved(Intrinsic):
+class UnprovedPosition(Intrinsic):
     """Takes a position, its indices, and for each axis but the first whether the first and the last element are on it.
 
     The simplifier makes those conditions true where it can.
@@ -53,7 +53,7 @@ def flatten_script_indices(function: Function) -> Function:
 
 def settle_index_checks(function: Function) -> Function:
     """Drop the checks that the simplifier has proved, and give the rest their final form."""
-    if not any(is_call_of(_Unproved, node) for node in nodes(function.body)):
+    if not any(is_call_of(UnprovedPosition, node) for node in nodes(function.body)):
         return function
     body = map_statements(function.body, lambda stmt: map_own_expressions(stmt, lambda e: rewrite(e, _settled)))
     return replace(function, body=body)
@@ -114,11 +114,11 @@ def _with_check(position: Expr, buffer: Buffer, indices: tuple[Expr, ...], count
         op("and", op(">=", first, 0), op("<", last, as_expr(extent)))
         for first, last, extent in zip(indices[1:], lasts, buffer.shape[1:], strict=True)
     ]
-    return Call(_Unproved(buffer, count), (position, *indices, *conditions), INT64)
+    return Call(UnprovedPosition(buffer, count), (position, *indices, *conditions), INT64)
 
 
 def _settled(node: Expr) -> Expr:
-    if not (type(node) is Call and isinstance(what := node.what, _Unproved)):
+    if not (type(node) is Call and isinstance(what := node.what, UnprovedPosition)):
         return node
     buffer = what.buffer
     rank = len(what.buffer.shape)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable
 
 from kernelviz.errors import ScheduleError
+from kernelviz.hardware.attributes import LaunchAttributes
 from kernelviz.ir.expr import Buffer, Expr, Load, Reduce, Var, loads, map_children, rewrite, substitute, take_apart
 from kernelviz.ir.extents import largest, sizes_in
 from kernelviz.ir.stmt import Allocate, Body, Comment, Function, Let
@@ -62,6 +63,7 @@ class _Builder:
             {p.storage.buffer: p.storage.turn for p in placed if p.storage and p.storage.turn},
             any(p.is_prefetched for p in placed),
             pipelined=frozenset(p.target.buffer for p in placed if p.is_pipelined),
+            attributes=self._plan.attributes.get(root.name, LaunchAttributes()),
         )
 
     def _place(self, stage: Stage) -> None:

@@ -12,8 +12,8 @@ from kernelviz.ir.calls import SyncWarp
 from kernelviz.ir.dtypes import UINT32
 from kernelviz.ir.expr import Buffer, Const, Expr, Load, Var, constant, loads, op, substitute, take_apart, variables
 from kernelviz.ir.extents import is_constant
-from kernelviz.ir.stmt import Allocate, Body, Comment, Do, For, Function, Let, Store, statements
-from kernelviz.ir.tensor_cores import ClearFragment, LoadFragment, MultiplyFragments, StoreFragment
+from kernelviz.ir.stmt import Allocate, Body, Comment, For, Let, Store
+from kernelviz.ir.tensor_cores import ClearFragment, MultiplyFragments, StoreFragment
 from kernelviz.lower.fragments import (
     FragmentArray,
     Operand,
@@ -35,17 +35,6 @@ from kernelviz.schedule.tensor_cores import LANE_AXIS, factors_of, warp_tile
 _MAX_ACCUMULATORS = 256
 _MAX_UNROLLED_DEPTH = 8  # tiles
 _SCRATCH_ROW = 20  # 16 results, and a pad that spreads eight rows over all the banks
-
-
-def prepare_wmma_tiles(function: Function) -> Function:
-    """WMMA needs its shared tiles aligned. One that it stores is a warp's own, so it needs no `__syncthreads()`."""
-    calls = [stmt.call for stmt in statements(function.body) if isinstance(stmt, Do)]
-    calls = [one for one in calls if isinstance(one.what, LoadFragment | StoreFragment)]
-    used = {pointer.buffer for one in calls for pointer in one.pointed_at("read", "write")}
-    stored = {pointer.buffer for one in calls for pointer in one.pointed_at("write")}
-    body = (replace(s, alignment=32) if isinstance(s, Allocate) and s.buffer in used else s for s in function.body)
-    private = function.private | stored.intersection(function.allocations("shared"))
-    return replace(function, body=tuple(body), private=private)
 
 
 class TensorizedNest:

@@ -1,17 +1,46 @@
-"""Turn exact indices into C's integers: 32 bits where the range allows, and a `/` that truncates."""
+"""The two passes that leave only types and operations that CUDA C++ has: one for indices, one for narrow floats."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from kernelviz.ir.bounds import Facts, integer_type
-from kernelviz.ir.dtypes import INDEX, INT32, INT64, DType
-from kernelviz.ir.expr import Const, Expr, Interval, LaunchIndex, Op, Select, Var, cast, map_children, op
+from kernelviz.ir.dtypes import (
+    BFLOAT16,
+    FLOAT8_E8M0FNU,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INDEX,
+    INT32,
+    INT64,
+    SMALL_FLOATS,
+    DType,
+)
+from kernelviz.ir.expr import (
+    COMPARISONS,
+    Const,
+    Expr,
+    Interval,
+    LaunchIndex,
+    Op,
+    Select,
+    Var,
+    cast,
+    map_children,
+    op,
+    rewrite,
+)
 from kernelviz.ir.linear import Sum
-from kernelviz.ir.stmt import Body, For, Function, If, Let, Stmt, While, map_own_expressions
+from kernelviz.ir.stmt import Body, For, Function, If, Let, Stmt, While, map_own_expressions, map_statements, nodes
+from kernelviz.ir.vectors import PAIRED
+
+_NARROW_FLOATS = {FLOAT16, BFLOAT16, *SMALL_FLOATS}
+_NATIVE_OPERATIONS = {*PAIRED, *COMPARISONS}
 
 
 def choose_c_integers(function: Function) -> Function:
+    """Turn exact indices into C's integers: 32 bits where the range allows, with a `/` that truncates."""
     return replace(function, body=_Converter().body(function.body, Facts()))
 
 
@@ -127,3 +156,41 @@ class _Converter:
         if name == "+" and dtype is INT64:
             args = (_widened_first(expr.args[0], args[0]), args[1])
         return op(name, *(_to(arg, dtype) for arg in args))
+
+
+def widen_narrow_floats(function: Function) -> Function:
+    """Compute in float32 every operation on a narrow float, except the arithmetic and comparisons that CUDA has."""
+    if not {node.dtype for node in nodes(function.body)} & _NARROW_FLOATS:
+        return function
+    body = map_statements(function.body, lambda stmt: map_own_expressions(stmt, lambda e: rewrite(e, _widen)))
+    return replace(function, body=body)
+
+
+def needs_widening(node: object) -> bool:
+    """Return whether `node` is an operation on a narrow float that has yet to be computed in float32."""
+    return isinstance(node, Op) and _widen(node) != node
+
+
+def _widen(node: Expr) -> Expr:
+    if not isinstance(node, Op) or node.name in _NATIVE_OPERATIONS:
+        return node
+    if _NARROW_FLOATS.isdisjoint((node.dtype, node.args[0].dtype)):
+        return node
+    if node.name == "cast" and _must_cast_directly(node.args[0].dtype, node.dtype):
+        return node
+    wide = [_as_float32(arg) for arg in node.args]
+    return cast(wide[0] if node.name == "cast" else op(node.name, *wide), node.dtype)
+
+
+def _as_float32(expr: Expr) -> Expr:
+    if isinstance(expr, Const) and expr.dtype in _NARROW_FLOATS:
+        return Const(expr.value, FLOAT32)
+    return cast(expr, FLOAT32)
+
+
+def _must_cast_directly(source: DType, target: DType) -> bool:
+    """Return whether a cast through float32 would round twice, or fail to saturate."""
+    if target.is_integer:
+        return target.is_narrow
+    # The other narrow floats overflow long before float32 starts to round integers.
+    return source is FLOAT64 or (source.is_integer and not source.is_narrow and target in (BFLOAT16, FLOAT8_E8M0FNU))
