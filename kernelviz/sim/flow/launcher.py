@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, SimulationLimitError, counted, is_sequence, whole_number
+from kernelviz.sim.flow.contention import blocks_in_small_batch
+from kernelviz.sim.flow.scheduler import Scheduler
 from kernelviz.sim.flow.teams import in_running_order
-from kernelviz.sim.flow.turns import few_blocks
 from kernelviz.sim.machine.lanes import Batch
 from kernelviz.sim.machine.machine import Machine, StopLaunch
 from kernelviz.sim.machine.pace import BATCH_THREADS, MAX_BATCH_STEPS, MAX_BATCH_WORK, MAX_WORK, report_progress, work
@@ -29,12 +30,7 @@ _LARGE_LAUNCH_THREADS = 4 * BATCH_THREADS
 np.empty(2**24, np.uint8)
 
 
-class Engine(Protocol):
-    steps: int | None  # for one block, where that is known before it runs
-    shared_bytes: int  # for each block
-    local_bytes: int  # for each thread
-
-    def run_batch(self) -> None: ...
+Engine = Scheduler[Any]
 
 
 def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
@@ -82,7 +78,7 @@ def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequenc
         if Need("run all blocks at once", launch.name) in machine.options.needs:
             count = len(blocks)
         elif Need("run few blocks at once", launch.name) in machine.options.needs:
-            count = min(count, few_blocks(launch))
+            count = min(count, blocks_in_small_batch(launch))
         batch = Batch(launch.grid, launch.block, np.array(blocks[done : done + count], np.int64), done, launch.cluster)
         step_limit = min(MAX_BATCH_STEPS, MAX_BATCH_WORK / work(1, batch.blocks * batch.threads))
         machine.start_batch(batch, steps, math.inf if engine.steps else step_limit)

@@ -7,21 +7,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from kernelviz.sim.machine import index_checks, poison
-from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.flow import reads_and_writes
 from kernelviz.sim.ptx.parser import Address, Body, Instruction, Literal, Operand, names_in
-from kernelviz.sim.ptx.semantics import S64, Modifiers, integer_literal
-
-if TYPE_CHECKING:
-    from kernelviz.sim.ptx.engine import PtxEngine
-    from kernelviz.sim.ptx.registers import Registers
-    from kernelviz.sim.ptx.steps import Step
+from kernelviz.sim.ptx.semantics import integer_literal
 
 # The mangled name of `kernelviz_index<axis, is_inside, ...>`, from `cuda/subscripts.h`.
 _MARKER = re.compile(r"_Z\d+kernelviz_indexILi(\d+)ELb([01])E")
@@ -114,36 +104,3 @@ def _subscript_checks(instructions: list[Instruction], marks: Sequence[_Mark]) -
 
 def _is_accessed(address: str, instruction: Instruction) -> bool:
     return any(isinstance(operand, Address) and operand.base == address for operand in instruction.operands)
-
-
-def check_step(m: Modifiers, line: int, source: Callable[[Operand, np.dtype[Any]], int], registers: Registers) -> Step:
-    """The step for a `check` instruction. `source` gives the slot that holds an operand."""
-    if m.take("divisor"):
-        divisor = source(m.operands[1], m.type)
-        return lambda r, engine: index_checks.check_divisor(
-            engine.machine, r[divisor], engine.mask, line or engine.frame.line
-        )
-
-    m.need("subscript")
-    result = registers[str(m.operands[0])]
-    address, index, extent = (source(operand, S64) for operand in m.operands[1:4])
-    axis = int(m.literal(4) or 0)
-    is_inside = bool(m.literal(5))
-
-    def step(r: list[Any], engine: PtxEngine) -> None:
-        outside = index_checks.outside_axis(r[index], r[extent], engine.mask)
-        if outside is None:
-            return
-        machine = engine.machine
-        pointer = poison.plain(r[address]).astype(S64)
-        place = machine.batch.first_of(outside)
-        number = int(machine.batch.pick(pointer, place)) >> addresses.RANGE_BITS
-        if (buffer := engine.memory.buffer(number)) is None:
-            return  # the access reports a pointer into no buffer
-        offset = int(machine.batch.pick(pointer, place)) - int(addresses.start_of(number))
-        subscript = index_checks.Subscript(r[index].view(S64), r[extent], axis, is_inside)
-        index_checks.report_subscript(machine, buffer, subscript, offset, place, line or engine.frame.line)
-        nowhere = addresses.start_of(number) - index_checks.BEFORE_THE_BUFFER
-        r[result] = poison.select(outside, nowhere, r[address].view(S64))
-
-    return step

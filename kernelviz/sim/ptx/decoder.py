@@ -1,33 +1,27 @@
-"""Decode a PTX function into blocks of steps, with what the engine must know about each block's end."""
+"""Decode a PTX function into blocks of steps, with what the scheduler must know about each block's end."""
 
 from __future__ import annotations
 
 import functools
-import re
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from kernelviz.errors import SourceError
+from kernelviz.sim.flow.graph import CallSite
+from kernelviz.sim.flow.undefined_branches import Controlled
 from kernelviz.sim.machine.pace import ACCESS_STEPS
 from kernelviz.sim.machine.widening import Widening
+from kernelviz.sim.ptx.collectives import decode_collective
 from kernelviz.sim.ptx.flow import BARRIERS, WARP_CALLS, Block, Flow, reads_and_writes
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
 from kernelviz.sim.ptx.parser import Address, Instruction, names_in
 from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.semantics import PRED, S32, S64, Modifiers, Unsupported
-from kernelviz.sim.ptx.steps import Pointers, Step, StepWriter
+from kernelviz.sim.ptx.steps import Pointers, StepContext, StepWriter
 from kernelviz.sim.ptx.store_patterns import bit_field_clears, outer_pointer
 from kernelviz.sim.ptx.tensor_steps import TENSOR_OPCODES, TensorStepWriter
-from kernelviz.sim.ptx.together import Collective, decode_collective
 from kernelviz.sim.ptx.uses import Uses
 from kernelviz.sim.ptx.wide_shared import merge_shared_accesses
 from kernelviz.sim.ptx.widened_steps import WidenedStepWriter
-
-if TYPE_CHECKING:
-    from kernelviz.sim.ptx.engine import PtxEngine
-
-Ending = Literal["next", "latch", "branch", "switch", "call", "return", "exit", "trap", "barrier", "warp"]
 
 # What an instruction costs to simulate, in memory accesses.
 _ACCESSES_IN = {
@@ -41,52 +35,26 @@ _ACCESSES_IN = {
 }
 
 
-class Call(NamedTuple):
-    callee: str | int  # a name, or the slot of a function pointer
-    arguments: list[int]
-    results: list[int]
-    argument_names: list[str]
-    result_names: list[str]
+class Branch(NamedTuple):
+    """What a branch decides, as far as its code can tell."""
+
+    controlled: Controlled
+    local_variables: set[int]  # those that it may assign
+    pointers: list[int]  # the slots that it stores through: an effect, unless they point to the thread's own memory
 
 
-class Controlled(NamedTuple):
-    """What a branch decides, up to the block where its paths meet."""
-
-    join: int
-    has_effects: bool
-    slots: list[int]
-    local_variables: set[int]
-    pointers: list[int]  # slots that it stores through: an effect, unless they point to the thread's own memory
-    # If the branch only skips some code, which may itself come to nothing as `a && b` does: the way into that code,
-    # and its blocks that have effects.
-    way_in: bool | None
-    effects: frozenset[int]
-
-
-@dataclass(eq=False, slots=True)
-class DecodedBlock:
-    number: int
-    line: int
-    live_slots: list[int]
-    cost: int
-    steps: list[Step] = field(default_factory=list)
-    pointers: Pointers = field(default_factory=dict)
-    successors: list[DecodedBlock] = field(default_factory=list)
-    ending: Ending = "next"
-    condition: int = 0  # the slot that a branch or switch reads
-    call: Call | None = None
-    collective: Collective | None = None
-
-
-def routine_of(image: Image, name: str) -> Routine:
+def routine_of(image: Image, name: str) -> PtxRoutine:
+    """Return the function called `name`, which is decoded once for each image."""
     if name not in image.decoded:
-        image.decoded[name] = Routine(image, name)
+        image.decoded[name] = PtxRoutine(image, name)
     routine = image.decoded[name]
-    assert isinstance(routine, Routine)
+    assert isinstance(routine, PtxRoutine)
     return routine
 
 
-class Routine:
+class PtxRoutine:
+    """A PTX function whose basic blocks have been decoded into steps."""
+
     def __init__(self, image: Image, name: str, widening: Widening | None = None) -> None:
         self.image = image
         self.function = image.module.functions[name]
@@ -101,12 +69,10 @@ class Routine:
         self.uses = Uses(self.function, self.flow)
         parts = (self.registers, self.layout, image, self.uses)
         writer = WidenedStepWriter(widening, *parts) if widening else TensorStepWriter(*parts)
-        self.blocks = [self._decode(block, writer) for block in self.flow.blocks]
-        for block, decoded in zip(self.flow.blocks, self.blocks, strict=True):
-            decoded.successors = [self.blocks[successor.number] for successor in block.successors]
-            if decoded.ending == "branch" and block.end and str(block.end.guard).startswith("!"):
-                decoded.successors.reverse()
-        self.controlled_by = functools.cache(self._controlled_by)
+        self.live_slots = self.registers.live_slots
+        self.call_results: dict[int, list[str]] = {}  # by the number of the block that ends in the call
+        self.pointers = [self._decode(block, writer) for block in self.flow.blocks]
+        self.branch_at = functools.cache(self._branch_at)
 
     def first_use(self, register: str) -> tuple[int, str | None]:
         """The line that first reads a register that was never set, and the variable's name where it is known."""
@@ -121,47 +87,48 @@ class Routine:
                     copies.update(writes)
         return 0, None
 
-    def _decode(self, block: Block, writer: StepWriter) -> DecodedBlock:
+    def _decode(self, block: Block, writer: StepWriter) -> Pointers:
+        """Fill in the steps and the ending of `block`, and return the addresses that its steps use."""
         self.registers.place_temporaries(block)
-        cost = 1 + sum(map(self._cost, block.all_instructions))
-        line = (block.end and block.end.line) or block.line
-        decoded = DecodedBlock(block.number, line, self.registers.live_slots[block.number], cost)
-        writer.steps = decoded.steps
-        writer.pointers = decoded.pointers
+        block.cost = 1 + sum(map(self._cost, block.all_instructions))
+        block.line = (block.end and block.end.line) or block.line
+        writer.steps = block.steps
+        writer.pointers = {}
         clears_field = bit_field_clears(block.instructions)
         for instruction in block.all_instructions:
             try:
                 if instruction is block.end:
-                    self._decode_end(instruction, decoded, writer)
+                    self._decode_end(instruction, block, writer)
                 else:
                     writer.write(instruction)
                     if id(instruction) in clears_field:
                         writer.make_defined(str(instruction.operands[0]))
             except Unsupported as lack:
                 # It is an error only if a thread gets there.
-                decoded.steps.append(functools.partial(_refuse, instruction, " ".join(lack.args)))
-        if block.is_latch:
-            decoded.ending = "latch"
-        return decoded
+                block.steps.append(functools.partial(_refuse, instruction, " ".join(lack.args)))
+        return writer.pointers
 
-    def _decode_end(self, end: Instruction, decoded: DecodedBlock, writer: StepWriter) -> None:
+    def _decode_end(self, end: Instruction, block: Block, writer: StepWriter) -> None:
         if end.opcode == "bra":
-            decoded.ending = "branch"
-            decoded.condition = writer.source(str(end.guard).lstrip("!"), PRED)
+            block.ending = "branch"
+            block.condition = writer.source(str(end.guard).lstrip("!"), PRED)
+            if str(end.guard).startswith("!"):
+                block.successors.reverse()
         elif end.opcode == "brx":
-            decoded.ending = "switch"
-            decoded.condition = writer.source(end.operands[0], S32)
+            block.ending = "switch"
+            block.condition = writer.source(end.operands[0], S32)
         elif end.opcode == "call":
-            results, callee, arguments = _parts_of_call(end)
+            results, callee, arguments = parts_of_call(end)
             target = writer.source(callee, S64) if callee in self.registers else callee
             given, returned = ([self.registers[name] for name in names] for names in (arguments, results))
-            decoded.ending = "call"
-            decoded.call = Call(target, given, returned, arguments, results)
+            self.call_results[block.number] = results
+            block.ending = "call"
+            block.call = CallSite(target, given, returned)
         elif end.opcode in (*WARP_CALLS, *BARRIERS):
-            decoded.collective = decode_collective(Modifiers(end), writer, self.registers)
-            decoded.ending = "barrier" if decoded.collective.members is None else "warp"
+            block.collective = decode_collective(Modifiers(end), writer, self.registers)
+            block.ending = "collective"
         else:
-            decoded.ending = "return" if end.opcode == "ret" else "exit" if end.opcode == "exit" else "trap"
+            block.ending = "return" if end.opcode == "ret" else "exit" if end.opcode == "exit" else "trap"
 
     def _cost(self, instruction: Instruction) -> int:
         if instruction.opcode in ("mov", "param") or any(name.startswith("param") for name in instruction.modifiers):
@@ -174,7 +141,7 @@ class Routine:
         address = next(operand for operand in access.operands if isinstance(operand, Address))
         return self.layout.locate(*address) is not None or address.base in self.layout.pointing_to
 
-    def _controlled_by(self, number: int) -> Controlled:
+    def _branch_at(self, number: int) -> Branch:
         join, blocks = self.flow.controlled_by(self.flow.blocks[number])
         instructions = [instruction for block in blocks for instruction in block.all_instructions]
         written = {name for instruction in instructions for name in reads_and_writes(instruction)[1]}
@@ -187,28 +154,27 @@ class Routine:
             self.registers.types.get(name) == "pred" for name in written if self.registers.is_live(name, join)
         )
         way_in = None
-        successors = self.blocks[number].successors
-        is_simple = len(successors) == 2 and not any(block.is_latch for block in blocks)
-        if is_simple and (effects or only_tests) and self.blocks[join.number] in successors:
-            arm = next((block for block in successors if block.number != join.number), None)
-            if arm and self.flow.can_reach(self.flow.blocks[arm.number], join, avoiding=effects):
+        successors = self.flow.blocks[number].successors
+        is_simple = len(successors) == 2 and not any(block.ending == "latch" for block in blocks)
+        if is_simple and (effects or only_tests) and join in successors:
+            arm = next((block for block in successors if block is not join), None)
+            if arm and self.flow.can_reach(arm, join, avoiding=effects):
                 way_in = arm is successors[0]
-        return Controlled(
+        controlled = Controlled(
             join.number,
-            len(slots) < len(pointers),
-            self.registers.lasting(written),
-            variables,
-            slots,
-            way_in,
-            frozenset(block.number for block in effects),
+            has_effects=len(slots) < len(pointers),
+            slots=self.registers.lasting(written),
+            way_in=way_in,
+            effects={block.number for block in effects},
         )
+        return Branch(controlled, variables, slots)
 
-    def _has_effect(self, instruction: Instruction, seen: set[Routine]) -> bool:
+    def _has_effect(self, instruction: Instruction, seen: set[PtxRoutine]) -> bool:
         """Whether other threads could notice the instruction."""
         if instruction.opcode == "st":
             is_own = any(name.startswith(("param", "local")) for name in instruction.modifiers)
             return not is_own and self.layout.stored_variable(instruction) is None
-        if instruction.opcode == "call" and (name := _parts_of_call(instruction)[1]) in self.image.module.functions:
+        if instruction.opcode == "call" and (name := parts_of_call(instruction)[1]) in self.image.module.functions:
             if (callee := routine_of(self.image, name)) in seen:
                 return False
             seen.add(callee)
@@ -216,12 +182,13 @@ class Routine:
         return instruction.opcode in ("atom", "red", "cp", *TENSOR_OPCODES, *WARP_CALLS, *BARRIERS)
 
 
-def _parts_of_call(call: Instruction) -> tuple[list[str], str, list[str]]:
+def parts_of_call(call: Instruction) -> tuple[list[str], str, list[str]]:
+    """Return the names of the results, of the callee and of the arguments of a `call` instruction."""
     operands = call.operands if isinstance(call.operands[0], list) else [[], *call.operands]
     arguments = operands[2] if len(operands) > 2 and isinstance(operands[2], list) else []
     return names_in(operands[0]), str(operands[1]), names_in(arguments)
 
 
-def _refuse(instruction: Instruction, operand: str, _registers: list[Any], engine: PtxEngine) -> None:
-    what = f"the PTX register {operand}" if re.match("%", operand) else f"the PTX instruction {instruction.name}"
-    raise SourceError(engine.cannot_run(what, instruction.line))
+def _refuse(instruction: Instruction, operand: str, _registers: list[Any], engine: StepContext) -> None:
+    what = f"the PTX register {operand}" if operand.startswith("%") else f"the PTX instruction {instruction.name}"
+    raise engine.cannot_run(what, instruction.line)

@@ -1,41 +1,53 @@
-"""Run a PTX kernel on the machine: always the earliest group first, so that divergent threads meet again."""
+"""The PTX front end of the scheduler: it gives a kernel its address space, and makes its calls."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.sim.flow.endless import report_endless
-from kernelviz.sim.flow.turns import Turns
-from kernelviz.sim.machine.access import Strength
-from kernelviz.sim.machine.lanes import Lanes, both, narrowed
+from kernelviz.errors import SimulationLimitError, SourceError
+from kernelviz.sim.flow.groups import Frame, Group
+from kernelviz.sim.flow.scheduler import Scheduler
+from kernelviz.sim.flow.undefined_branches import Controlled
+from kernelviz.sim.machine.lanes import Array, Lanes
+from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine, StopLaunch
-from kernelviz.sim.machine.memory import GlobalBuffer, Region, SharedBuffer
-from kernelviz.sim.machine.poison import Poisoned
+from kernelviz.sim.machine.memory import GlobalBuffer, Region, SharedBuffer, Strength, padding_bytes
+from kernelviz.sim.machine.pace import ACCESS_STEPS
+from kernelviz.sim.machine.poison import Cause, plain
+from kernelviz.sim.machine.printf import format_text
 from kernelviz.sim.machine.sources import GivenArray
 from kernelviz.sim.ptx import addresses
-from kernelviz.sim.ptx.calls import Calls, Fields
-from kernelviz.sim.ptx.decoder import Ending, Routine, routine_of
+from kernelviz.sim.ptx.decoder import PtxRoutine, routine_of
 from kernelviz.sim.ptx.distributed import ClusterAddressSpace, DistributedBuffer
-from kernelviz.sim.ptx.groups import Frame, Group, Position, line_of
+from kernelviz.sim.ptx.frame_layout import LocalVariable
 from kernelviz.sim.ptx.image import DYNAMIC_SHARED, Image, Symbol
-from kernelviz.sim.ptx.loop_probe import LoopProbe, has_no_way_out
+from kernelviz.sim.ptx.loop_probe import PtxLoopProbe, recurses_for_ever
 from kernelviz.sim.ptx.memory import AddressSpace
-from kernelviz.sim.ptx.semantics import S32
-from kernelviz.sim.ptx.undefined_branches import UndefinedBranches
+from kernelviz.sim.ptx.semantics import S32, S64, TYPES
+from kernelviz.sim.ptx.specials import SPECIAL_REGISTERS
+from kernelviz.sim.ptx.steps import as_type
 from kernelviz.sim.ptx.uses import Deciding
-from kernelviz.sim.ptx.waiting import Waiting
+from kernelviz.sim.ptx.widened_steps import library_function
 
-_POLLS_BEFORE_YIELDING = 2
-_FIRST_PROBE_STEPS = 50_000
+MAX_CALL_DEPTH = 2000
 _RESERVED_SHARED_BYTES = 1024
 
+# A parameter's values by byte offset. Among a kernel's, a buffer stands for a pointer to it.
+Fields = Mapping[int, Any]
 
-class PtxEngine:
-    steps: int | None = None
+
+class PtxEngine(Scheduler[PtxRoutine]):
+    """Runs one kernel of a PTX module."""
+
+    first_probe_steps = 50_000
+    probe_share = 1 / 32
 
     def __init__(
         self,
@@ -46,17 +58,16 @@ class PtxEngine:
         parameters: Sequence[Fields],
         source: str,
     ) -> None:
-        self.machine = machine
+        super().__init__(machine)
         self._image = image
         self._launch = launch
         self._source = source
-        self._widened: dict[str, Routine] = {}
+        self._widened: dict[str, PtxRoutine] = {}
         self._kernel = self.routine(kernel)
         self._symbols = image.symbols_of(kernel)
         self.shared_bytes = image.static_shared_bytes(kernel) + launch.shared_bytes
         self.local_bytes = sum(variable.nbytes for variable in self._kernel.layout.variables)
         self._maps_shared = any(re.search(r"\bmapa\.", function.text) for function in image.functions_of(kernel))
-        self._endings = {name: getattr(self, f"_end_{name}") for name in get_args(Ending) if name != "next"}
         self._globals: dict[int, Any] = {}
         variables = machine.variables
         for symbol in self._symbols:
@@ -79,7 +90,7 @@ class PtxEngine:
             for fields in parameters
         ]
 
-    def run_batch(self) -> None:
+    def start_batch(self, group: Group[PtxRoutine]) -> None:
         shared: dict[int, Callable[[], SharedBuffer]] = {
             self._image.range_of[symbol.variable.name]: functools.partial(self._shared_buffer, symbol)
             for symbol in reversed(self._symbols)
@@ -88,218 +99,196 @@ class PtxEngine:
         shared[addresses.RESERVED_SHARED] = self._reserved_shared_buffer
         space = ClusterAddressSpace if self._maps_shared else AddressSpace
         self.memory: AddressSpace = space(self.machine, {**self._globals, **shared})
-        self._waiting = Waiting(self.machine, self._source)
-        self._turns = Turns(self.machine)
-        self._ready: dict[Position, Group] = {}
-        self.calls = Calls(self, self._image, self._launch, self._first_local)
-        self._undefined = UndefinedBranches(self.machine, self.memory)
-        self.has_polled = self.has_signalled = False
-        self._probe: LoopProbe | None = None
-        self._next_probe_steps = _FIRST_PROBE_STEPS
-        self._every_loop_yields = False
+        self._templates: dict[PtxRoutine, list[Any]] = {}
+        self._frame_ranges: dict[tuple[PtxRoutine, int], int] = {}
+        self._next_range = self._first_local
+        self._enter(group, self._kernel, self._parameters, self._kernel.flow.blocks[0].line)
 
-        first = Group([], None)
-        self.calls.enter(first, self._kernel, self._parameters, self._kernel.blocks[0].line)
-        self._make_ready([first])
-        while self._ready or self._waiting:
-            if not self._ready:
-                self._make_ready(self._waiting.release())
-                continue
-            position = min(self._ready, key=lambda at: (self._ready[at].is_yielding, at))
-            self._run(self._ready.pop(position))
+    def run_batch(self) -> None:
+        super().run_batch()
         if isinstance(self.memory, ClusterAddressSpace):
             self.memory.check_owners_stayed()
 
-    # What steps use.
+    def controlled_by(self, group: Group[PtxRoutine]) -> Controlled:
+        frame = group.frames[-1]
+        controlled, variables, pointers = frame.routine.branch_at(frame.block.number)
+        targets = [self.memory.own_buffers(frame.registers[slot], group.mask) for slot in pointers]
+        buffers = [self.memory.ranges[frame.first_local + number] for number in variables]
+        buffers += itertools.chain(*targets)
+        return controlled._replace(has_effects=controlled.has_effects or not all(targets), buffers=buffers)
 
-    @property
-    def is_alone(self) -> bool:
-        """Whether the running group holds every thread that has not exited."""
-        return not self._ready and not self._waiting
+    def closing_brace(self, routine: PtxRoutine, barrier_line: int) -> int | None:
+        return routine.flow.closing_brace(self._source, barrier_line)
 
-    @property
-    def others(self) -> list[Group]:
-        """Every group but the running one."""
-        return [*self._ready.values(), *self._waiting.at_barrier, *self._waiting.in_warp_call, *self._waiting.for_team]
+    def start_probe(self, group: Group[PtxRoutine]) -> PtxLoopProbe:
+        return PtxLoopProbe([group, *self.others], self, self.routine)
 
-    def routine(self, name: str) -> Routine:
-        """A function, decoded for this run."""
+    def routine(self, name: str) -> PtxRoutine:
+        """Return the function called `name`, decoded for this run."""
         if not self.machine.widening:
             return routine_of(self._image, name)
         if name not in self._widened:
-            self._widened[name] = Routine(self._image, name, self.machine.widening)
+            self._widened[name] = PtxRoutine(self._image, name, self.machine.widening)
         return self._widened[name]
 
+    # What steps use.
+
     def is_result_used(self) -> bool:
-        """Whether any caller uses what the running function returns. In `-G` code, `atomicAdd` is such a function."""
-        for frame in reversed(self._running.frames[:-1]):
-            assert frame.block.call
-            if (fate := frame.routine.uses.fate_of(frame.block.call.result_names)) != "returned":
+        """Return whether any caller uses what the running function returns. In `-G` code, `atomicAdd` is a function."""
+        for frame in reversed(self.running.frames[:-1]):
+            if (fate := frame.routine.uses.fate_of(_result_names(frame))) != "returned":
                 return fate == "used"
         return False
 
     def strength_of_volatile_load(self, deciding: Deciding) -> Strength:
-        """By what its value decides, here or in the callers to which it is returned."""
+        """Classify a volatile load by what its value decides, here or in the callers to which it is returned."""
         is_tested = deciding.branches
-        for frame in reversed(self._running.frames[:-1]):
+        for frame in reversed(self.running.frames[:-1]):
             if deciding.ends_loop or not deciding.is_returned:
                 break
-            assert frame.block.call
-            deciding = frame.routine.uses.deciding(frame.block.call.result_names, frame.block.number)
+            deciding = frame.routine.uses.deciding(_result_names(frame), frame.block.number)
             is_tested |= deciding.branches
-        return Strength("volatile poll" if deciding.ends_loop else "volatile test" if is_tested else "volatile")
+        if deciding.ends_loop:
+            return Strength("volatile poll")
+        return Strength("volatile test" if is_tested else "volatile")
 
     def ranges_in(self, space: str) -> list[int]:
+        """Return the numbers of the address ranges in a state space."""
         if space == "shared":
             return list(range(DYNAMIC_SHARED, addresses.SHARED_RANGES))
         if space == "local":
-            return list(range(self._first_local, self.calls.next_range))
+            return list(range(self._first_local, self._next_range))
         return [number for number, buffer in self._globals.items() if buffer.space.startswith(space)]
 
-    def cannot_run(self, what: str, line: int) -> str:
+    def copy_to_local(self, fields: Fields) -> np.int64:
+        """Return the address of a new copy of a parameter."""
+        size = max((offset + value.dtype.itemsize for offset, value in fields.items()), default=0)
+        buffer = self.memory.ranges[self._next_range] = LocalBuffer(self.machine, "a parameter", size, 1)
+        for offset, value in fields.items():
+            buffer.store(np.intp(offset), value, None, 0)
+        self._next_range += 1
+        return addresses.start_of(self._next_range - 1)
+
+    def cannot_run(self, what: str, line: int) -> SourceError:
+        """Return the error for an instruction or a function that the simulator lacks."""
         line = line or self.frame.line
         text = "".join(self._source.split("\n")[line - 1 : line]).strip()
-        return (
+        return SourceError(
             f"The simulator does not have {what}, which line {line} needs. That is the simulator's limit.\n"
             f"  {line} | {text}"
         )
 
-    # Scheduling.
+    # Calls.
 
-    def _make_ready(self, groups: list[Group]) -> None:
-        for group in groups:
-            if (other := self._ready.setdefault(group.position, group)) is not group:
-                other.absorb(group)
-                if not both(self._waiting.alive, ~other.mask).any():
-                    other.mask = self._waiting.alive
-
-    def _run(self, group: Group) -> None:
-        """Run `group` until it ends, waits or splits, or for one block if others are ready."""
-        machine = self.machine
-        waiting = self._waiting
-        group.is_yielding = False
-        self._running = group
-        while True:
-            frame = self.frame = group.frames[-1]
-            block = frame.block
-            registers = frame.registers
-            self.mask = group.mask
-            if (waiting.at_barrier or waiting.teams) and (released := waiting.note_passing(group)):
-                self._make_ready([group, *released])
-                return
-            if self._undefined.open:
-                self._undefined.arrive(group)
-            if self._probe:
-                self._probe.run_block(group)
-            else:
-                for step in block.steps:
-                    step(registers, self)
-            machine.steps += block.cost
-            if block.ending == "next":
-                frame.block = block.successors[0]
-                if not self._ready and not self.has_signalled:
-                    continue
-                going = [group]
-            else:
-                going = self._endings[block.ending](group, frame)
-            if self.has_signalled:
-                self._wake_others(group)
-            if self._ready or len(going) != 1 or going[0] is not group:
-                self._make_ready(going)
-                return
-
-    def _wake_others(self, group: Group) -> None:
-        self.has_signalled = False
-        if not self.has_polled or not group.polls:
-            self._wake_all()
-
-    def _end_latch(self, group: Group, frame: Frame) -> list[Group]:
-        self.machine.spend(0, group.mask, line_of(group))
-        if self._probe or self.machine.steps >= self._next_probe_steps:
-            self._look_for_endless_loop(group, frame)
-        self.has_polled |= self._every_loop_yields
-        group.polls = group.polls + 1 if self.has_polled else 0
-        self.has_polled = False
-        if group.polls:
-            self._turns.note_waiting(group.mask)
-        # A loop that waits on memory gives way, so that the thread it waits for can run.
-        group.is_yielding = bool(self._ready) and group.polls >= _POLLS_BEFORE_YIELDING
-        if group.is_yielding and all(other.is_yielding for other in self._ready.values()):
-            self._wake_all()
-        if group.is_yielding or self._waiting.in_warp_call:
-            self._waiting.is_in_step = False
-        frame.block = frame.block.successors[0]
-        if group.polls >= _POLLS_BEFORE_YIELDING and not self._ready and self._waiting:
-            return [group, *self._waiting.release(may_force=False)]
+    def call(self, group: Group[PtxRoutine], frame: Frame[PtxRoutine]) -> list[Group[PtxRoutine]]:
+        call = frame.block.call
+        assert call
+        arguments = [frame.registers[slot] for slot in call.arguments]
+        if not isinstance(call.callee, str):
+            return self._call_through(frame.registers[call.callee], group, arguments)
+        widening = self.machine.widening
+        function = library_function(widening, call.callee) if widening else None
+        if not function and call.callee in self._image.module.functions:
+            self._enter(group, self.routine(call.callee), arguments, group.line)
+            return [group]
+        runtime: dict[str, Callable[..., Lanes]] = {"vprintf": self._printf, "__assertfail": self._fail_assert}
+        function = function or runtime.get(call.callee)
+        if not function:
+            raise self.cannot_run(f"the function {call.callee}", group.line)
+        result = function(*(argument[0] for argument in arguments))
+        for slot in call.results:
+            frame.registers[slot] = {0: result}
+        group.advance()
         return [group]
 
-    def _look_for_endless_loop(self, group: Group, frame: Frame) -> None:
-        """Probe now and then, for a small share of the steps taken so far."""
+    def _call_through(
+        self, pointer: Lanes, group: Group[PtxRoutine], arguments: list[Fields]
+    ) -> list[Group[PtxRoutine]]:
+        """Call through a function pointer, and return a group for each function that some thread's points to."""
         machine = self.machine
-        if self._probe is None:
-            if has_no_way_out(frame.routine, frame.block.number):
-                report_endless(machine, group.mask, line_of(group))
-            self._probe = LoopProbe(self, group, machine.steps + max(_FIRST_PROBE_STEPS // 2, machine.steps // 32))
-            self._next_probe_steps = 4 * machine.steps
-        elif machine.steps > self._probe.until_steps:
-            self._probe = None
-        elif self._probe.repeats(group):
-            if not self._probe.may_wait_for(list(self._ready)):
-                report_endless(machine, group.mask, self._probe.line, self._probe.awaited)
-            self._every_loop_yields = True
-        machine.counts_changes = self._probe is not None
-
-    def _wake_all(self) -> None:
-        for other in self._ready.values():
-            other.is_yielding = False
-
-    def _end_branch(self, group: Group, frame: Frame) -> list[Group]:
-        condition = self._condition(group, frame)
-        taken, not_taken = frame.block.successors
-        if not condition.ndim:
-            frame.block = taken if condition else not_taken
-            return [group]
-        return self._split(group, [(condition, taken), (~condition, not_taken)])
-
-    def _end_switch(self, group: Group, frame: Frame) -> list[Group]:
-        index = self._condition(group, frame)
-        return self._split(group, [(index == case, block) for case, block in enumerate(frame.block.successors)])
-
-    def _split(self, group: Group, ways: list[tuple[Lanes, Any]]) -> list[Group]:
-        masks = [(mask, block) for condition, block in ways if (mask := narrowed(group.mask, condition)) is not False]
-        parts = [group, *(group.part(None) for _ in masks[1:])]
-        for part, (mask, block) in zip(parts, masks, strict=False):
-            if len(masks) > 1:
-                part.mask = self.machine.batch.spread(mask)
-            part.frames[-1].block = block
+        pointer = machine.defined(as_type(pointer, S64), group.mask, "calls through", group.line)
+        names = {self._image.range_of[name]: name for name in self._image.module.functions}
+        parts = []
+        for number, _, threads in addresses.by_range(pointer, group.mask, machine.batch):
+            if number not in names:
+                text = "calls through a pointer that points to no function."
+                machine.reporter.add("out-of-bounds", group.line, machine.batch.first_of(threads), text)
+                raise StopLaunch
+            parts.append(group.part(threads))
+            self._enter(parts[-1], self.routine(names[number]), arguments, group.line)
         return parts
 
-    def _condition(self, group: Group, frame: Frame) -> Lanes:
-        condition = frame.registers[frame.block.condition]
-        return self._undefined.decide(group, condition) if type(condition) is Poisoned else condition
+    def _enter(self, group: Group[PtxRoutine], routine: PtxRoutine, arguments: Sequence[Fields], line: int) -> None:
+        depth = len(group.frames)
+        if depth >= MAX_CALL_DEPTH:
+            if not recurses_for_ever(group):
+                raise SimulationLimitError(
+                    f"The call at line {line} is {MAX_CALL_DEPTH:,} calls deep, which is the simulator's limit. Check "
+                    "that the recursion ends. A GPU's stack is 1 KiB for each thread unless the program enlarges it."
+                )
+            text = "is in a recursion that cannot end. Give the function a case that returns, and move towards it."
+            self.machine.reporter.add("step-limit", line, self.machine.batch.first_of(group.mask), text)
+            raise StopLaunch
+        self.machine.spend(ACCESS_STEPS, group.mask, line)
+        self.enter(group, routine, list(self._templates.get(routine) or self._template(routine, line)), arguments, line)
+        if routine.layout.variables:
+            group.frames[-1].first_local = self._allocate_locals(routine, depth)
 
-    def _end_barrier(self, group: Group, _frame: Frame) -> list[Group]:
-        return self._waiting.arrive(group)
+    def _allocate_locals(self, routine: PtxRoutine, depth: int) -> int:
+        """Return the first address range of a call's local variables.
 
-    _end_warp = _end_barrier
+        Calls of one routine at one depth share their ranges, since no thread is in two of them at once.
+        """
+        variables = routine.layout.variables
+        if (first := self._frame_ranges.get((routine, depth))) is None:
+            first = self._frame_ranges[routine, depth] = self._next_range
+            self._next_range += len(variables)
+        elif any(f.routine is routine for other in self.others for f in other.frames[depth : depth + 1]):
+            return first
+        for number, variable in enumerate(variables, first):
+            self.memory.ranges[number] = LocalBuffer(
+                self.machine, variable.name, variable.nbytes, variable.element_size, variable.phase, _padding(variable)
+            )
+        return first
 
-    def _end_call(self, group: Group, frame: Frame) -> list[Group]:
-        return self.calls.call(group, frame)
+    def _template(self, routine: PtxRoutine, line: int) -> list[Any]:
+        """Return the registers with which every call of `routine` in this batch starts."""
+        registers = routine.registers
+        template = self._templates[routine] = list(registers.template)
+        for name, slot in registers.specials.items():
+            template[slot] = np.asarray(SPECIAL_REGISTERS[name](self.machine.batch, self._launch)).astype(S32)[()]
+        for name in registers.unset_at_entry:
+            used_at, variable = routine.first_use(name)
+            cause = Cause("uninitialized", used_at or line, variable, is_array=False)
+            template[registers[name]] = self.machine.unwritten(TYPES[registers.types[name]], cause, 0)
+        return template
 
-    def _end_return(self, group: Group, frame: Frame) -> list[Group]:
-        return self._end_exit(group, frame) if len(group.frames) == 1 else self.calls.leave(group, frame)
+    # The functions of CUDA's device runtime.
 
-    def _end_exit(self, group: Group, _frame: Frame) -> list[Group]:
-        if not self.is_alone:
-            alive = self._waiting.alive = both(self._waiting.alive, ~group.mask)
-            if len(others := self.others) == 1:
-                others[0].mask = alive
-        return []
+    def _printf(self, template: Lanes, packed: Lanes) -> Lanes:
+        memory = self.memory
+        templates: dict[int, str] = {}
 
-    def _end_trap(self, group: Group, _frame: Frame) -> list[Group]:
-        place = self.machine.batch.first_of(group.mask)
-        self.machine.reporter.add("assert", line_of(group), place, "traps, which ends the launch.")
+        def text_of(place: tuple[int, int]) -> str:
+            where, start = (int(self.machine.batch.pick(plain(pointer), place)) for pointer in (template, packed))
+            if where not in templates:
+                templates[where] = memory.peek_text(where, place)
+            return format_text(
+                templates[where],
+                lambda offset, dtype: memory.peek(start + offset, dtype, place),
+                functools.partial(memory.peek_text, place=place),
+            )
+
+        self.machine.events.on_printf(self.mask, text_of)
+        return np.int32(0)
+
+    def _fail_assert(self, condition: Lanes, *_: Lanes) -> Lanes:
+        place = self.machine.batch.first_of(self.mask)
+        text = self.memory.peek_text(int(self.machine.batch.pick(plain(condition), place)), place)
+        self.machine.reporter.add("assert", self.running.line, place, f"fails assert({text}), which ends the launch.")
         raise StopLaunch
+
+    # Shared memory.
 
     def _shared_buffer(self, symbol: Symbol) -> SharedBuffer:
         nbytes = symbol.variable.nbytes
@@ -317,3 +306,15 @@ class PtxEngine:
         buffer = SharedBuffer("reserved shared memory", S32, (words,), _RESERVED_SHARED_BYTES, self.machine.batch)
         buffer.is_reserved = True
         return buffer
+
+
+def _result_names(caller: Frame[PtxRoutine]) -> list[str]:
+    """Return the names that receive the results of the call that `caller` is making."""
+    return caller.routine.call_results[caller.block.number]
+
+
+def _padding(variable: LocalVariable) -> Array | None:
+    """Return which bytes of `variable` are padding, or None if it is not made of structs."""
+    if variable.dtype is None or not variable.dtype.fields:
+        return None
+    return np.tile(padding_bytes(variable.dtype), variable.declared_bytes // variable.dtype.itemsize)

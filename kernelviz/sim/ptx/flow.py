@@ -1,36 +1,29 @@
-"""A function's basic blocks, in an order that makes divergent threads meet again.
-
-The engine always runs the earliest block that any thread is at. Blocks are in topological order, each loop
-is contiguous and ends in a latch, so threads wait for each other at their post-dominator.
-"""
+"""Divide a PTX function into basic blocks, and put them in the order that the scheduler needs."""
 
 from __future__ import annotations
 
-import functools
-import operator
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from kernelviz.sim.flow.graph import BasicBlock, ControlFlowGraph
 from kernelviz.sim.ptx.parser import Body, Instruction, names_in
 
 WARP_CALLS = ("shfl", "vote", "match", "redux")
 BARRIERS = ("bar", "barrier")
 CARRY = "%carry"
+TAKE_CARRY = ("addc", "subc", "madc")
 
 _ENDS_BLOCK = ("bra", "brx", "ret", "exit", "trap", "call", *WARP_CALLS, *BARRIERS)
 _NO_RESULT = ("st", "cp", "red", "bra", "brx", "nanosleep", "prefetch", "prefetchu")
 
 
 @dataclass(eq=False)
-class Block:
+class Block(BasicBlock):
+    """A basic block with its PTX. The decoder fills in its steps."""
+
     instructions: list[Instruction] = field(default_factory=list)
-    end: Instruction | None = None  # where control may do more than go on to the successor
-    successors: list[Block] = field(default_factory=list)  # of a branch: taken, then not taken
-    is_latch: bool = False
-    line: int = 0
-    position: tuple[int, int] = (0, 0)  # line and column of the last statement that starts here
-    number: int = 0
+    end: Instruction | None = None  # a last instruction that may do more than go on to the successor
+    position: tuple[int, int] = (0, 0)  # the line and the column of the last statement that starts here
 
     @property
     def all_instructions(self) -> list[Instruction]:
@@ -38,6 +31,7 @@ class Block:
 
 
 def reads_and_writes(instruction: Instruction) -> tuple[list[str], list[str]]:
+    """Return the names of the registers that `instruction` reads, and of those that it writes."""
     opcode = instruction.opcode
     operands = instruction.operands
     modifiers = instruction.modifiers
@@ -48,48 +42,36 @@ def reads_and_writes(instruction: Instruction) -> tuple[list[str], list[str]]:
     reads = names_in(operands[1:] if has_result else operands) + names_in(instruction.guard or [])
     if opcode == "st" and any(modifier.startswith("param") for modifier in modifiers):
         writes = names_in(operands[0])
-    return reads + [CARRY] * (opcode in ("addc", "subc", "madc")), writes + [CARRY] * ("cc" in modifiers)
+    if opcode in TAKE_CARRY:
+        reads.append(CARRY)
+    if "cc" in modifiers:
+        writes.append(CARRY)
+    return reads, writes
 
 
-class Flow:
+class Flow(ControlFlowGraph[Block]):
+    """The control-flow graph of a PTX function."""
+
     def __init__(self, body: Body) -> None:
-        self.exit = Block(end=Instruction("ret", (), [], 0))
-        self.blocks = _in_meeting_order(_split_into_blocks(body, self.exit), self.exit)
-        for number, block in enumerate(self.blocks):
-            block.number = number
+        exit_block = Block(end=Instruction("ret", (), [], 0))
+        super().__init__(_in_reconverging_order(_split_into_blocks(body, exit_block), exit_block))
 
-    def live_in(self, at_exit: list[str]) -> list[set[str]]:
-        """For each block, the names whose values are still needed as it starts."""
-        needs = []
-        defines = []
+    def live_registers(self, at_exit: list[str]) -> list[set[str]]:
+        """Return, for each block, the names of the registers whose values are still needed when it starts."""
+        reads: list[set[str]] = [set() for _ in self.blocks]
+        writes: list[set[str]] = [set() for _ in self.blocks]
+        reads[self.exit.number].update(at_exit)
         for block in self.blocks:
-            needed: set[str] = set(at_exit) if block is self.exit else set()
-            defined: set[str] = set()
-            for reads, writes in map(reads_and_writes, block.all_instructions):
-                needed.update(name for name in reads if name not in defined)
-                defined.update(writes)
-            needs.append(needed)
-            defines.append(defined)
-        has_grown = True
-        while has_grown:
-            has_grown = False
-            for block in reversed(self.blocks):
-                before = len(needs[block.number])
-                for successor in block.successors:
-                    needs[block.number] |= needs[successor.number] - defines[block.number]
-                has_grown |= len(needs[block.number]) > before
-        return needs
-
-    def post_dominators(self, block: Block) -> list[Block]:
-        """The blocks on every path from `block` to the exit, nearest first."""
-        bits = self._post_dominator_bits
-        found = [other for other in self.blocks if bits[block.number] >> other.number & 1 and other is not block]
-        return sorted(found, key=lambda other: -bits[other.number].bit_count())
+            for read, written in map(reads_and_writes, block.all_instructions):
+                reads[block.number].update(name for name in read if name not in writes[block.number])
+                writes[block.number].update(written)
+        return self.live_in(reads, writes)
 
     def closing_brace(self, source: str, barrier_line: int) -> int | None:
-        """The block that threads pass when they reach the function's `}`. A `return` jumps past it.
+        """Return the number of the block that threads pass when they reach the function's `}`.
 
-        If the barrier is in a function that was inlined as the last statement, it is that function's `}`.
+        A `return` jumps past it. If the barrier is in a function that was inlined as the last statement, it is that
+        function's `}`.
         """
         lines = source.split("\n")
         ends = [block for block in self.blocks if any(s is self.exit or self.only_returns(s) for s in block.successors)]
@@ -103,51 +85,9 @@ class Flow:
             return next((block.number for block in reversed(self.blocks) if self.only_returns(block)), None)
         return None
 
-    def only_returns(self, block: Block) -> bool:
-        return not block.all_instructions and block.successors == [self.exit]
-
-    def controlled_by(self, branch: Block) -> tuple[Block, list[Block]]:
-        """Where a branch's paths meet, and the blocks before that."""
-        join = next(iter(self.post_dominators(branch)), self.exit)
-        seen = {join: None}
-        pending = list(branch.successors)
-        while pending:
-            if (block := pending.pop()) not in seen:
-                seen[block] = None
-                pending += block.successors
-        return join, list(seen)[1:]
-
-    def can_reach(self, start: Block, goal: Block, avoiding: set[Block]) -> bool:
-        """Whether some path leads from `start` to `goal` through none of `avoiding`."""
-        seen = set(avoiding)
-        pending = [start]
-        while pending:
-            if (block := pending.pop()) is goal:
-                return True
-            if block not in seen:
-                seen.add(block)
-                pending += block.successors
-        return False
-
-    @cached_property
-    def loops(self) -> list[range]:
-        """The numbers of each loop's blocks."""
-        return [range(block.successors[0].number, block.number + 1) for block in self.blocks if block.is_latch]
-
-    @cached_property
-    def _post_dominator_bits(self) -> list[int]:
-        everything = (1 << len(self.blocks)) - 1
-        bits = [everything] * len(self.blocks)
-        before: list[int] = []
-        while bits != before:
-            before = list(bits)
-            for block in reversed(self.blocks):
-                shared = functools.reduce(operator.and_, (bits[s.number] for s in block.successors), everything)
-                bits[block.number] = (shared if block.successors else 0) | 1 << block.number
-        return [0 if found == everything and n else found for n, found in enumerate(bits)]  # an endless loop has none
-
 
 def _split_into_blocks(body: Body, exit_block: Block) -> Block:
+    """Return the entry block. A branch's successors are its target, and then the block after it."""
     entry = current = Block()
     labelled: dict[str, Block] = {}
     targets = {str(i.operands[0]) for i in body.instructions if i.opcode == "bra"}.union(*body.jump_tables.values())
@@ -168,7 +108,7 @@ def _split_into_blocks(body: Body, exit_block: Block) -> Block:
         if instruction.column:
             current.position = instruction.line, instruction.column
         after = None
-        if instruction.guard and opcode != "bra":  # a guarded instruction is a branch round it
+        if instruction.guard and opcode != "bra":  # a guarded instruction is a branch around it
             guard = instruction.guard[1:] if instruction.guard[0] == "!" else f"!{instruction.guard}"
             current.end = Instruction("bra", (), [], instruction.line, guard)
             after = Block()
@@ -211,7 +151,8 @@ def _reverse_postorder(entry: Block) -> list[Block]:
     return order[::-1]
 
 
-def _in_meeting_order(entry: Block, exit_block: Block) -> list[Block]:
+def _in_reconverging_order(entry: Block, exit_block: Block) -> list[Block]:
+    """Return the blocks in topological order, with each loop's blocks together and ending in a new latch."""
     order = _reverse_postorder(entry)
     rank = {block: position for position, block in enumerate(order)}
     predecessors: dict[Block, list[Block]] = {block: [] for block in order}
@@ -233,7 +174,7 @@ def _in_meeting_order(entry: Block, exit_block: Block) -> list[Block]:
         for block in members:
             enclosing[block].append(rank[header])
         lines = [block.line for block in (header, *tails) if block.line]
-        latch = Block(successors=[header], is_latch=True, line=min(lines, default=0))
+        latch = Block(successors=[header], ending="latch", line=min(lines, default=0))
         keys[latch] = [*enclosing[header], len(order)]
         for tail in tails:
             tail.successors = [latch if successor is header else successor for successor in tail.successors]

@@ -17,7 +17,6 @@ from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.checks import add_checks
 from kernelviz.sim.ptx.debug_info import DebugInfo, component_type
-from kernelviz.sim.ptx.grid_sync import GRID_WAIT, with_grid_barriers
 from kernelviz.sim.ptx.parser import Body, Function, Variable, parse_ptx, source_name
 from kernelviz.sim.ptx.semantics import TYPES, Type, literal_value
 from kernelviz.sim.ptx.vector_types import VectorTypes
@@ -25,6 +24,9 @@ from kernelviz.sim.ptx.whole_vectors import join_vectors
 
 DYNAMIC_SHARED = 1  # the range that every `extern __shared__` array starts at
 _NO_SOURCE = VectorTypes()
+_GRID_WAIT = "barrier.grid.wait"
+_SYNC_HEADER = re.compile(r'\.file\s+(\d+)\s+"(?:[^"]*cooperative_groups[/\\]+details[/\\]+)?sync\.h"')
+_PLACE_OR_ACCESS = re.compile(r"\.loc\s+(\d+)|\b(atom\.add\.release|ld\.acquire)\.gpu\.u32\s+(%\w+)\s*,[^;]*;")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Image:
     def __init__(
         self, ptx: str, debug_ptx: str, shared_arrays: tuple[SharedArray, ...], vector_types: VectorTypes
     ) -> None:
-        self.module = parse_ptx(with_grid_barriers(ptx), FILE_NAME)
+        self.module = parse_ptx(_with_grid_barriers(ptx), FILE_NAME)
         self._ptx = ptx
         self.is_optimized = ptx != debug_ptx
         self.debug: DebugInfo = (
@@ -108,7 +110,7 @@ class Image:
 
         bounds = (next(iter(numbers(directive)), None) for directive in ("maxntid", "minnctapersm", "maxclusterrank"))
         cluster = numbers("reqnctapercluster")
-        is_cooperative = any(GRID_WAIT in function.text for function in self.functions_of(kernel))
+        is_cooperative = any(_GRID_WAIT in function.text for function in self.functions_of(kernel))
         return LaunchAttributes(LaunchBounds(*bounds), as_cluster(cluster) if cluster else None, is_cooperative)
 
     def initial_value(self, symbol: Symbol) -> Array:
@@ -136,6 +138,29 @@ class Image:
         if variable.space == "shared":
             return Symbol(variable, name, *layout_of(name, variable.nbytes, variable.alignment, shared_arrays))
         return Symbol(variable, name, TYPES[variable.type], (variable.count,))
+
+
+def _with_grid_barriers(ptx: str) -> str:
+    """Return `ptx` with the grid barrier of cooperative groups, for which PTX has no instruction, made into one.
+
+    CUDA's header has one thread of each block add to a counter and then poll it, between two `__syncthreads()`. Run as
+    it stands, a missing block would look like an endless loop, and the polls would be counted as the kernel's traffic.
+    So those two accesses become `barrier.grid.arrive` and `barrier.grid.wait`, which only this simulator has.
+    """
+    if "%envreg" not in ptx or not (header := _SYNC_HEADER.search(ptx)):  # those registers point to the counter
+        return ptx
+    file = None
+
+    def replaced(found: re.Match[str]) -> str:
+        nonlocal file
+        file = found[1] or file
+        if found[1] or file != header[1]:
+            return found[0]
+        # The poll ends once the counter's top bit differs from what the arrival saw.
+        instruction, value = ("barrier.grid.arrive", 0) if found[2].startswith("atom") else (_GRID_WAIT, 2**31)
+        return f"{instruction}; mov.u32 {found[3]}, {value};"
+
+    return _PLACE_OR_ACCESS.sub(replaced, ptx)
 
 
 def _finish_debug_body(function: str, debug: DebugInfo, vector_types: VectorTypes, body: Body) -> None:

@@ -1,23 +1,21 @@
-"""Steps for the instructions that use addresses: loads, stores, atomics and fences."""
+"""Steps for the instructions that use addresses: loads, stores, atomics, fences and `cp.async`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from kernelviz.ir.async_copies import COPY_SIZES
 from kernelviz.sim.machine import atomics, poison
-from kernelviz.sim.machine.access import Scope, Strength
+from kernelviz.sim.machine.async_copies import commit_copies, wait_for_copies
 from kernelviz.sim.machine.float_rules import with_gpu_nans
 from kernelviz.sim.machine.local import read_cells
+from kernelviz.sim.machine.memory import Scope, Strength
 from kernelviz.sim.ptx import addresses, float_ops
-from kernelviz.sim.ptx.copy_steps import CopyStepWriter
 from kernelviz.sim.ptx.parser import Address, Literal, Operand
-from kernelviz.sim.ptx.semantics import S64, TYPES, Modifiers, Type, Unsupported, signed, unsigned
-from kernelviz.sim.ptx.steps import as_type, remembering_step
-
-if TYPE_CHECKING:
-    from kernelviz.sim.ptx.engine import PtxEngine
+from kernelviz.sim.ptx.semantics import PRED, S64, TYPES, U32, Modifiers, Type, Unsupported, signed, unsigned
+from kernelviz.sim.ptx.steps import StepContext, StepWriter, as_type, remembering_step
 
 _SPACES = (
     "global",
@@ -35,7 +33,7 @@ _SCOPES: dict[str, Scope] = {"cta": "block", "cluster": "cluster", "gpu": "devic
 _CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
 
 
-class MemoryStepWriter(CopyStepWriter):
+class MemoryStepWriter(StepWriter):
     def _address(self, operand: Operand, space: str | None) -> int:
         """The slot that holds an operand's generic address."""
         slot = self._generic_address(operand, space)
@@ -71,7 +69,7 @@ class MemoryStepWriter(CopyStepWriter):
         result = self._registers[str(m.operands[0])]
         source = self.source(m.operands[1], S64)
 
-        def step(r: list[Any], engine: PtxEngine) -> None:
+        def step(r: list[Any], engine: StepContext) -> None:
             numbers = engine.ranges_in(space.partition("::")[0])
             r[result] = poison.apply(lambda a: np.isin(a >> addresses.RANGE_BITS, numbers)[()], as_type(r[source], S64))
 
@@ -113,7 +111,7 @@ class MemoryStepWriter(CopyStepWriter):
         if self._is_parameter(address.base):
             cells, offsets = self._fields_at(address, dtype, count)
 
-            def step(r: list[Any], engine: PtxEngine) -> None:
+            def step(r: list[Any], engine: StepContext) -> None:
                 fields = r[cells]
                 for result, offset in zip(results, offsets, strict=True):
                     r[result] = read_cells(fields, offset, dtype)
@@ -123,7 +121,7 @@ class MemoryStepWriter(CopyStepWriter):
             atomic = Strength("atomic", scope) if order else None
             deciding = self._uses.deciding_of(self._instruction) if order == "volatile" else None
 
-            def step(r: list[Any], engine: PtxEngine) -> None:
+            def step(r: list[Any], engine: StepContext) -> None:
                 strength = engine.strength_of_volatile_load(deciding) if deciding else atomic
                 values = engine.memory.load(r[pointer], loaded, count, engine.mask, line or engine.frame.line, strength)
                 for result, value in zip(results, values, strict=True):
@@ -152,14 +150,14 @@ class MemoryStepWriter(CopyStepWriter):
         if self._is_parameter(address.base):
             cells, offsets = self._fields_at(address, dtype, len(sources))
 
-            def step(r: list[Any], engine: PtxEngine) -> None:
+            def step(r: list[Any], engine: StepContext) -> None:
                 r[cells] = {**r[cells], **{offset: r[slot] for offset, slot in zip(offsets, sources, strict=True)}}
 
         else:
             pointer = self._address(address, space)
             strength = Strength("volatile" if order == "volatile" else "atomic", scope) if order else None
 
-            def step(r: list[Any], engine: PtxEngine) -> None:
+            def step(r: list[Any], engine: StepContext) -> None:
                 values = [as_type(r[slot], r[sources[0]].dtype) for slot in sources]
                 engine.memory.store(
                     r[pointer], values, engine.mask, line or engine.frame.line, strength, engine.is_alone
@@ -185,17 +183,65 @@ class MemoryStepWriter(CopyStepWriter):
         update = atomics.combining(combine) if combine else atomics.compare_and_swap
         fate = self._uses.fate_of([str(target)])
 
-        def step(r: list[Any], engine: PtxEngine) -> None:
+        def step(r: list[Any], engine: StepContext) -> None:
             values = [as_type(r[slot], dtype) for slot in sources]
             is_used = engine.is_result_used() if fate == "returned" else fate == "used"
             r[result] = engine.memory.atomic(
                 r[pointer], values, update, engine.mask, line or engine.frame.line, scope, is_used
             )
-            engine.has_signalled = True
-            engine.has_polled |= name in ("cas", "exch") or not poison.plain(values[0]).any()
+            engine.note_atomic(name, values[0])
 
         self.steps.append(step)
         if order in ("acquire", "acq_rel"):
             self._fence(scope, releases=False)
 
     _op_red = _op_atom
+
+    def _op_cp(self, m: Modifiers, line: int) -> None:
+        m.need("async")
+        kind = m.need("ca", "cg", "commit_group", "wait_group", "wait_all")
+        if kind in ("ca", "cg"):
+            self._start_copy(m, line)
+            return
+        if kind != "wait_group":
+            self.steps.append(lambda _, engine: commit_copies(engine.machine, engine.mask))
+        if kind != "commit_group":
+            pending = _number(m, 0) if kind == "wait_group" else 0
+            self.steps.append(
+                lambda _, engine: wait_for_copies(engine.machine, pending, engine.mask, line or engine.frame.line)
+            )
+
+    def _op_createpolicy(self, m: Modifiers, _line: int) -> None:
+        """A policy is a hint to the cache, and changes no value."""
+        m.left.clear()
+        slot = self._registers[str(m.operands[0])]
+        self.steps.append(lambda r, _: r.__setitem__(slot, np.int64(0)))
+
+    def _start_copy(self, m: Modifiers, line: int) -> None:
+        space = m.need("shared", "shared::cta")
+        m.need("global")
+        m.take("L2::64B", "L2::128B", "L2::256B")
+        target, source, _size, *rest = m.operands[:-1] if m.take("L2::cache_hint") else m.operands
+        if (size := _number(m, 2)) not in COPY_SIZES:
+            raise Unsupported
+        to = self._address(target, space)
+        origin = self._address(source, "global")
+        if not rest:
+            source_size = self._registers.constant(np.uint32(size))
+        elif self._registers.types.get(str(rest[0]).lstrip("!")) == "pred":
+            ignored = self.source(rest[0], PRED)
+            source_size = self._derived(lambda a: ~a * np.uint32(size), ignored, PRED)
+        else:
+            source_size = self.source(rest[0], U32)
+
+        def step(r: list[Any], engine: StepContext) -> None:
+            nbytes = as_type(r[source_size], U32)
+            engine.memory.start_copy(r[to], r[origin], size, nbytes, engine.mask, line or engine.frame.line)
+
+        self.steps.append(step)
+
+
+def _number(m: Modifiers, position: int) -> int:
+    if (number := m.literal(position)) is None:
+        raise Unsupported
+    return number

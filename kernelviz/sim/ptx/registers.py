@@ -22,7 +22,7 @@ class Registers:
         parameters = {name for name, variable in body.variables.items() if variable.space == "param"}
         self._names = self.types.keys() | parameters
 
-        live_in = [names & self._names for names in flow.live_in([result.name for result in function.results])]
+        live_in = [names & self._names for names in flow.live_registers([result.name for result in function.results])]
         for name in sorted({*parameters.intersection(v.name for v in function.parameters)}.union(*live_in)):
             self._slots[name] = self.new_slot({} if name in parameters else None)
         self.live_slots = [[self._slots[name] for name in sorted(names)] for names in live_in]

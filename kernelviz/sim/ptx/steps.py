@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
-from kernelviz.sim.machine import poison
+from kernelviz.errors import SourceError
+from kernelviz.sim.flow.groups import Frame
+from kernelviz.sim.machine import index_checks, poison
+from kernelviz.sim.machine.lanes import Lanes, Mask
+from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.memory import Strength
 from kernelviz.sim.machine.poison import Poisoned
 from kernelviz.sim.machine.widened import moved
 from kernelviz.sim.ptx import addresses, conversions, float_ops, integer_ops  # noqa: F401 (they fill the table)
-from kernelviz.sim.ptx.checks import check_step
-from kernelviz.sim.ptx.flow import CARRY
+from kernelviz.sim.ptx.flow import CARRY, TAKE_CARRY
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
+from kernelviz.sim.ptx.memory import AddressSpace
 from kernelviz.sim.ptx.parser import Instruction, Literal, Operand, Pair, type_bits
 from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.semantics import (
     PRED,
+    S64,
     TYPES,
     Modifiers,
     Semantics,
@@ -32,12 +38,30 @@ from kernelviz.sim.ptx.semantics import (
     unsigned,
 )
 from kernelviz.sim.ptx.specials import SPECIAL_REGISTERS
-from kernelviz.sim.ptx.uses import Uses
+from kernelviz.sim.ptx.uses import Deciding, Uses
 
-if TYPE_CHECKING:
-    from kernelviz.sim.ptx.engine import PtxEngine
 
-Step = Callable[[list[Any], "PtxEngine"], None]
+class StepContext(Protocol):
+    """What a step can use of the running kernel."""
+
+    machine: Machine
+    memory: AddressSpace
+    mask: Mask  # the threads that run the step
+    frame: Frame[Any]
+    has_polled: bool
+    has_signalled: bool
+
+    @property
+    def is_alone(self) -> bool: ...
+    def note_atomic(self, operation: str, operand: Lanes) -> None: ...
+    def is_result_used(self) -> bool: ...
+    def strength_of_volatile_load(self, deciding: Deciding) -> Strength: ...
+    def ranges_in(self, space: str) -> list[int]: ...
+    def copy_to_local(self, fields: Mapping[int, Any]) -> np.int64: ...
+    def cannot_run(self, what: str, line: int) -> SourceError: ...
+
+
+Step = Callable[[list[Any], StepContext], object]
 # By the position of a step: the instructions that then have an address ready, each with the slot that holds it.
 Pointers = dict[int, list[tuple[Instruction, int]]]
 
@@ -105,7 +129,7 @@ class StepWriter:
         return name in self._registers and name not in self._registers.types
 
     def _take_local_address(self, slot: int, variable: int, offset: int) -> None:
-        def step(r: list[Any], engine: PtxEngine) -> None:
+        def step(r: list[Any], engine: StepContext) -> None:
             r[slot] = addresses.start_of(engine.frame.first_local + variable) + offset
 
         self.steps.append(step)
@@ -138,7 +162,8 @@ class StepWriter:
     def _compute(self, m: Modifiers) -> None:
         semantics = self._semantics_of(m)
         (target, *operands) = m.operands
-        operands += [CARRY] * (m.opcode in ("addc", "subc", "madc"))
+        if m.opcode in TAKE_CARRY:
+            operands.append(CARRY)
         if len(operands) != len(semantics.sources):
             raise Unsupported
         sources = [self.source(operand, dtype) for operand, dtype in zip(operands, semantics.sources, strict=True)]
@@ -156,14 +181,14 @@ class StepWriter:
             self._registers[name] for name in (target if isinstance(target, Pair) else (str(target), CARRY))
         )
 
-        def step(r: list[Any], _: PtxEngine) -> None:
+        def step(r: list[Any], _: StepContext) -> None:
             values = [as_type(r[slot], dtype) for slot, dtype in zip(sources, semantics.sources, strict=True)]
             r[first], r[second] = (poison.apply(lambda *a, n=n: semantics.function(*a)[n], *values) for n in (0, 1))
 
         self.steps.append(step)
 
     def _note_split(self, slot: int) -> None:
-        self.steps.append(lambda r, engine: engine.machine.log.split(r[slot]))
+        self.steps.append(lambda r, engine: engine.machine.events.on_split(r[slot]))
 
     def make_defined(self, register: str) -> None:
         slot = self._registers[register]
@@ -188,12 +213,12 @@ class StepWriter:
         elif self._is_parameter(source):  # its address
             result = self._registers[str(target)]
             cells = self._registers[str(source)]
-            self.steps.append(lambda r, engine: r.__setitem__(result, engine.calls.copy_to_local(r[cells])))
+            self.steps.append(lambda r, engine: r.__setitem__(result, engine.copy_to_local(r[cells])))
         else:
             result = self._registers[str(target)]
             slot = self.source(source, signed(m.type))
 
-            def move(r: list[Any], _: PtxEngine) -> None:
+            def move(r: list[Any], _: StepContext) -> None:
                 r[result] = r[slot]
 
             self.steps.append(move)
@@ -207,7 +232,39 @@ class StepWriter:
         )
 
     def _op_check(self, m: Modifiers, line: int) -> None:
-        self.steps.append(check_step(m, line, self.source, self._registers))
+        """Write the step for a `check` instruction, which `checks.py` has added."""
+        if m.take("divisor"):
+            divisor = self.source(m.operands[1], m.type)
+            self.steps.append(
+                lambda r, engine: index_checks.check_divisor(
+                    engine.machine, r[divisor], engine.mask, line or engine.frame.line
+                )
+            )
+            return
+
+        m.need("subscript")
+        result = self._registers[str(m.operands[0])]
+        address, index, extent = (self.source(operand, S64) for operand in m.operands[1:4])
+        axis = int(m.literal(4) or 0)
+        is_inside = bool(m.literal(5))
+
+        def step(r: list[Any], engine: StepContext) -> None:
+            outside = index_checks.outside_axis(r[index], r[extent], engine.mask)
+            if outside is None:
+                return
+            machine = engine.machine
+            pointer = poison.plain(r[address]).astype(S64)
+            place = machine.batch.first_of(outside)
+            number = int(machine.batch.pick(pointer, place)) >> addresses.RANGE_BITS
+            if (buffer := engine.memory.buffer(number)) is None:
+                return  # the access reports a pointer into no buffer
+            offset = int(machine.batch.pick(pointer, place)) - int(addresses.start_of(number))
+            subscript = index_checks.Subscript(r[index].view(S64), r[extent], axis, is_inside)
+            index_checks.report_subscript(machine, buffer, subscript, offset, place, line or engine.frame.line)
+            nowhere = addresses.start_of(number) - index_checks.BEFORE_THE_BUFFER
+            r[result] = poison.select(outside, nowhere, r[address].view(S64))
+
+        self.steps.append(step)
 
     def _op_activemask(self, m: Modifiers, _line: int) -> None:
         result = self._registers[str(m.operands[0])]
@@ -224,7 +281,7 @@ def remembering_step(function: Callable[[Any], Any], result: int, source: int, d
     compute = pure_step(function, result, [source], (dtype,))
     of_scalar = functools.lru_cache(maxsize=256)(lambda a: function(a.view(dtype)))
 
-    def step(r: list[Any], engine: PtxEngine) -> None:
+    def step(r: list[Any], engine: StepContext) -> None:
         if type(r[source]) in _INTEGER_SCALARS:
             r[result] = of_scalar(r[source])
         else:
@@ -239,7 +296,7 @@ def pure_step(function: Callable[..., Any], result: int, sources: list[int], dty
         (first,) = sources
         (first_type,) = dtypes
 
-        def step(r: list[Any], _: PtxEngine) -> None:
+        def step(r: list[Any], _: StepContext) -> None:
             a = r[first]
             if a.dtype is not first_type:
                 a = a.view(first_type)
@@ -249,7 +306,7 @@ def pure_step(function: Callable[..., Any], result: int, sources: list[int], dty
         (first, second) = sources
         (first_type, second_type) = dtypes
 
-        def step(r: list[Any], _: PtxEngine) -> None:
+        def step(r: list[Any], _: StepContext) -> None:
             a, b = r[first], r[second]
             if a.dtype is not first_type:
                 a = a.view(first_type)
@@ -259,7 +316,7 @@ def pure_step(function: Callable[..., Any], result: int, sources: list[int], dty
 
     else:
 
-        def step(r: list[Any], _: PtxEngine) -> None:
+        def step(r: list[Any], _: StepContext) -> None:
             r[result] = poison.apply(function, *[as_type(r[slot], t) for slot, t in zip(sources, dtypes, strict=True)])
 
     return step

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +19,7 @@ from kernelviz.sim.machine.tensor_cores import Tile, register_type
 from kernelviz.sim.ptx.memory_steps import MemoryStepWriter
 from kernelviz.sim.ptx.parser import Instruction, Operand, names_in
 from kernelviz.sim.ptx.semantics import S32, U32, Unsupported
-from kernelviz.sim.ptx.steps import as_type
-
-if TYPE_CHECKING:
-    from kernelviz.sim.ptx.engine import PtxEngine
+from kernelviz.sim.ptx.steps import StepContext, as_type
 
 TENSOR_OPCODES = ("wmma", "mma", "ldmatrix")
 
@@ -58,7 +55,7 @@ class TensorStepWriter(MemoryStepWriter):
         pointer = self._address(instruction.operands[1], space)
         count = len(results)
 
-        def step(r: list[Any], engine: PtxEngine) -> None:
+        def step(r: list[Any], engine: StepContext) -> None:
             machine = engine.machine
             line = instruction.line or engine.frame.line
             batch = machine.batch
@@ -94,7 +91,7 @@ class TensorStepWriter(MemoryStepWriter):
         sources = [self._sources(*pair) for pair in zip(operands, what.fragments, strict=False)]
         results = self._results(target)
 
-        def step(r: list[Any], engine: PtxEngine) -> None:
+        def step(r: list[Any], engine: StepContext) -> None:
             held = [[r[slot] for slot in own] for own in sources]
             line = instruction.line or engine.frame.line
             _assign(r, results, tensor_cores.multiply(engine.machine, what, held, engine.mask, line))
@@ -115,7 +112,7 @@ class TensorStepWriter(MemoryStepWriter):
         stride = self.source(given[0], S32) if given else self._registers.constant(default)
         slots = self._results(first) if action == "load" else self._sources(second, fragment)
 
-        def step(r: list[Any], engine: PtxEngine) -> None:
+        def step(r: list[Any], engine: StepContext) -> None:
             machine = engine.machine
             line = instruction.line or engine.frame.line
             ldm = as_type(r[stride], S32)
@@ -155,7 +152,7 @@ def _assign(registers: list[Any], slots: Sequence[int], values: Sequence[Lanes])
         registers[slot] = values[position % len(values)]
 
 
-def _places(engine: PtxEngine, address: Lanes, line: int) -> Iterator[tuple[Region, Lanes, Mask]]:
+def _places(engine: StepContext, address: Lanes, line: int) -> Iterator[tuple[Region, Lanes, Mask]]:
     for buffer, offset, threads in engine.memory.targets(address, 1, "load", engine.mask, line):
         if isinstance(buffer, Region):
             yield buffer, offset, threads
@@ -165,7 +162,11 @@ def _places(engine: PtxEngine, address: Lanes, line: int) -> Iterator[tuple[Regi
 
 
 def _loaded(
-    engine: PtxEngine, address: Lanes, line: int, load: Callable[[Region, Lanes, Mask], list[Lanes]], blank: list[Lanes]
+    engine: StepContext,
+    address: Lanes,
+    line: int,
+    load: Callable[[Region, Lanes, Mask], list[Lanes]],
+    blank: list[Lanes],
 ) -> list[Lanes]:
     """Warps may point into different buffers."""
     result = blank

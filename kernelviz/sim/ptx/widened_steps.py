@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,8 @@ from kernelviz.sim.machine.widened import exact_of, moved, rounded_from
 from kernelviz.sim.machine.widening import TF32_FRACTION_BITS, Widening, comparable, rounds_on_purpose
 from kernelviz.sim.ptx.float_ops import element_type
 from kernelviz.sim.ptx.semantics import F32, F64, S64, TYPES, U32, Modifiers, Semantics, Type
-from kernelviz.sim.ptx.steps import as_type
+from kernelviz.sim.ptx.steps import StepContext, as_type
 from kernelviz.sim.ptx.tensor_steps import TensorStepWriter
-
-if TYPE_CHECKING:
-    from kernelviz.sim.ptx.engine import PtxEngine
 
 Function = Callable[..., Lanes]
 
@@ -131,7 +128,7 @@ class WidenedStepWriter(TensorStepWriter):
         dtype = element_type(m)
         update = atomics.combining(np.add)
 
-        def step(r: list[Any], engine: PtxEngine) -> None:
+        def step(r: list[Any], engine: StepContext) -> None:
             found = [
                 engine.memory.atomic(
                     as_type(r[pointer], S64) + 2 * n,

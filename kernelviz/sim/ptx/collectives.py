@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
 
 from kernelviz.errors import SourceError
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE, ShuffleMode
+from kernelviz.sim.flow.graph import SYNCTHREADS, BarrierHalf, Collective
 from kernelviz.sim.machine import poison, warp_calls
 from kernelviz.sim.machine.atomics import COMBINERS
 from kernelviz.sim.machine.float_rules import extreme
@@ -23,20 +23,11 @@ from kernelviz.sim.ptx.steps import StepWriter, as_type
 
 _SHUFFLE_MODES: dict[str, ShuffleMode] = {"idx": "index", "up": "up", "down": "down", "bfly": "xor"}
 
-# Takes the machine, the members, the threads, the line and the operands. Gives the results.
+# It takes the machine, the member mask, the threads, the line and the operands, and returns the results.
 Run = Callable[..., Sequence[Lanes]]
 
 
-@dataclass(frozen=True)
-class Collective:
-    name: str  # as CUDA calls it; only calls with the same name match
-    run: Run
-    members: int | None  # the slot of the lane mask; None for a whole block
-    sources: tuple[int, ...] = ()
-    results: tuple[int, ...] = ()
-
-
-def decode_collective(m: Modifiers, writer: StepWriter, registers: Registers) -> Collective:
+def decode_collective(m: Modifiers, writer: StepWriter, registers: Registers) -> Collective | BarrierHalf:
     operands = m.operands
     if m.opcode in ("bar", "barrier") and not m.take("warp"):
         collective = _barrier(m, writer, registers)
@@ -65,18 +56,21 @@ def _refuse_without_sync(m: Modifiers) -> NoReturn:
     )
 
 
-def _barrier(m: Modifiers, writer: StepWriter, registers: Registers) -> Collective:
+def _barrier(m: Modifiers, writer: StepWriter, registers: Registers) -> Collective | BarrierHalf:
     m.take("cta")
     m.take("aligned")
-    if team := m.take("cluster", "grid"):  # `team_barriers` knows these by name
-        half = m.need("arrive", "wait")
-        order = m.take("relaxed", "release", "acquire")
-        return Collective(f"{team}.{half}{'.relaxed' * (order == 'relaxed')}", lambda *_: (), None)
+    if scope := m.take("cluster", "grid"):
+        return BarrierHalf(
+            "grid" if scope == "grid" else "cluster",
+            "wait" if m.need("arrive", "wait") == "wait" else "arrive",
+            releases=m.take("relaxed", "release", "acquire") != "relaxed",
+            stands_for_block=scope == "grid",
+        )
     is_reduction = m.need("sync", "red") == "red"
     if len(m.operands) != (3 if is_reduction else 1):  # a thread count makes it a barrier for part of the block
         raise Unsupported
     if not is_reduction:
-        return Collective("__syncthreads", lambda *_: (), None)
+        return SYNCTHREADS
     kind = m.need("popc", "and", "or")
 
     def run(machine: Machine, _members: None, mask: Mask, line: int, vote: Lanes) -> list[Lanes]:
