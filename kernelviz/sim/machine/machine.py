@@ -47,10 +47,8 @@ class Options:
     """The settings of one simulation."""
 
     check: bool = True  # for races and undefined values; bounds are always checked
-    count: bool = True
     max_steps: int | None = None
     needs: Collection[Need] = ()
-    log_accesses: bool = False  # the first block's, for pictures
     is_widened: bool = False  # see `widening.py`
     jitter: Jitter | None = None
     budget: int | None = None  # of work, after which the run ends early with no finding
@@ -59,11 +57,11 @@ class Options:
 class Machine(OldNames):  # type: ignore[misc]
     """The state of one simulation, which runs each launch a batch of blocks at a time."""
 
-    def __init__(self, options: Options, recorders: Sequence[Recorder] | None = None) -> None:
+    def __init__(self, options: Options, recorders: Sequence[Recorder]) -> None:
         self.options = options
         self.widening = Widening(options.jitter) if options.is_widened else None
         self.reporter = Reporter()
-        self.events = Broadcaster(self._default_recorders(options) if recorders is None else recorders)
+        self.events = Broadcaster(recorders)
         self.variables: dict[str, GlobalBuffer] = {}  # `__device__` and `__constant__` ones, by symbol
         self.used_atomics = False  # or flags, in global memory; if so, one block's result may depend on another's
         self.is_cut_short = False  # whether the budget ran out

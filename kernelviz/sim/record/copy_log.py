@@ -13,7 +13,6 @@ from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask
 from kernelviz.sim.machine.memory import Access, RegionInfo
 
 MAX_ITERATIONS = 12
-MAX_TURNS = MAX_ITERATIONS
 
 CopyEventKind: TypeAlias = Literal["start", "land", "read", "early read"]
 
@@ -25,10 +24,6 @@ class CopyEvent(NamedTuple):
     what: CopyEventKind
     region: RegionInfo
     group: int | None  # None for a read
-
-    @property
-    def turn(self) -> int:
-        return self.iteration
 
 
 @dataclass(eq=False)

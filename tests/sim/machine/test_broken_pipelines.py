@@ -9,7 +9,7 @@ import kernelviz as kv
 from kernelviz.cuda.print.printer import print_module
 from kernelviz.ir.async_copies import CommitCopies, WaitForCopies, wait_for_copies
 from kernelviz.ir.stmt import Barrier, Comment, Do, statements
-from kernelviz.program.built import BuiltProgram
+from kernelviz.run.call import KernelCall
 
 pytestmark = pytest.mark.nvrtc
 
@@ -40,12 +40,17 @@ def with_statement(body, old, new):
 
 
 def mutants(kernel):
-    program = kernel._program
+    program = kernel.call.program
     (function,) = program.module.functions
     for stmt in statements(function.body):
         for new, kind in mutations(stmt):
             module = print_module([replace(function, body=with_statement(function.body, stmt, new))])
-            yield kv.Kernel(BuiltProgram(program.algorithm, module, None, program._rebuild)), kind
+            yield (
+                kv.Kernel(
+                    KernelCall(program.of(module, (), None, algorithm=program.algorithm, rebuild=program.rebuild))
+                ),
+                kind,
+            )
 
 
 @pytest.mark.parametrize(("name", "count"), list(zip(SCHEDULES, (5, 6, 6), strict=True)))

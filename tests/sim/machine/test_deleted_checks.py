@@ -14,7 +14,7 @@ import kernelviz as kv
 from kernelviz.cuda.print.printer import print_module
 from kernelviz.ir.expr import TRUE
 from kernelviz.ir.stmt import Barrier, Comment, If, map_statements, statements
-from kernelviz.program.built import BuiltProgram
+from kernelviz.run.call import KernelCall
 from kernelviz.sim.ir.steps import count_steps
 
 pytestmark = pytest.mark.nvrtc
@@ -28,17 +28,17 @@ def built(case):
 
 def numbered(kernel, kind):
     """Return each statement of `kind` with its line number and text, parents first."""
-    module = kernel._program.module
+    module = kernel.call.program.module
     lines = kernel.source.split("\n")
     found = [stmt for stmt in statements(module.functions[0].body) if isinstance(stmt, kind)]
     return [(stmt, module.line_of[stmt], lines[module.line_of[stmt] - 1]) for stmt in found]
 
 
 def findings_on_both_engines(case, kernel, change, new_lines):
-    program = kernel._program
+    program = kernel.call.program
     (function,) = program.module.functions
     module = print_module([replace(function, body=map_statements(function.body, change))])
-    from_ir = kv.Kernel(BuiltProgram(program.algorithm, module, None, program._rebuild))
+    from_ir = kv.Kernel(KernelCall(program.of(module, (), None, algorithm=program.algorithm, rebuild=program.rebuild)))
     text = "\n".join(new_lines.get(number, line) for number, line in enumerate(kernel.source.split("\n"), 1))
     arguments = {tensor.name: array for tensor, array in zip(case.inputs, case.arrays(), strict=True)}
     return [
@@ -54,7 +54,7 @@ def test_without_the_guard_on_its_rows_a_kernel_writes_past_the_output(case):
     assume(len(kernel.launches) == 1)
     guards = [guard for guard in numbered(kernel, If) if re.search(rf"\bi < {case.output.shape[0]}\b", guard[2])]
     assume(guards)
-    assume(count_steps(kernel._program.module.functions[0].body) < 20_000)  # unguarded, every iteration runs
+    assume(count_steps(kernel.call.program.module.functions[0].body) < 20_000)  # unguarded, every iteration runs
     conditions = [stmt.condition for stmt, _, _ in guards]
 
     def unguarded(stmt):
