@@ -2,11 +2,10 @@
 
 from kernelviz import examples, exercises
 from kernelviz.analysis.size_limit import SizeLimit, max_size
-from kernelviz.api.device_function import device_function
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import from_cuda, load
 from kernelviz.api.schedule import Schedule
-from kernelviz.api.script import Script, script
+from kernelviz.api.script import Script, device_function, script
 from kernelviz.check.comparison import CheckResult
 from kernelviz.cuda.launch import Launch
 from kernelviz.cuda.read.extents import read_extents

@@ -1,4 +1,4 @@
-"""`@script`: a kernel written as a Python function."""
+"""`@script` and `device_function`: kernels, and the functions that they call, written in Python."""
 
 from __future__ import annotations
 
@@ -8,9 +8,13 @@ from collections.abc import Callable
 from typing import Any, cast, overload
 
 from kernelviz.api.kernel import Kernel
+from kernelviz.cuda.read.user_function import read_user_function
+from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.devices import optional_device
+from kernelviz.lang.script.device_functions import DeviceFunction
 from kernelviz.lang.script.kernels import trace_script
 from kernelviz.lang.script.source import Source
+from kernelviz.lang.user_calls import CudaFunction
 from kernelviz.program.scripted import ScriptProgram, script_program
 from kernelviz.run.call import KernelCall
 
@@ -57,3 +61,20 @@ def script(
     defaults = {name: p.default for name, p in source.signature.parameters.items() if p.default is not p.empty}
     program = script_program(trace_script(source), optional_device(device))
     return Script(KernelCall(program)).with_args(reference=reference, args=defaults)
+
+
+def device_function(
+    function: str | Callable[..., Any], /, *, name: str | None = None, numpy: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
+    """A `__device__` function, which is printed once however often it is called.
+
+    Above a `def`, it makes one that scripts can call. Given CUDA text, it makes one that `compute` can call too:
+    `name` chooses among several, and `numpy` does the same on arrays, for `check` and for the simulator with no NVRTC.
+    """
+    if isinstance(function, str):
+        if numpy is not None and not callable(numpy):
+            raise AlgorithmError(f"numpy= takes a function such as `lambda x: x * x`, not {type(numpy).__name__}.")
+        return CudaFunction(read_user_function(function, name, numpy))
+    if name or numpy:
+        raise AlgorithmError("name= and numpy= are for a device function that is given as CUDA text.")
+    return DeviceFunction(Source(function, "@kv.device_function", sys._getframe(1).f_locals))

@@ -11,7 +11,7 @@ from typing import Any
 from kernelviz.check.comparison import CheckResult, Comparison, GivenTolerance, Output, Status
 from kernelviz.check.outputs import at_most, has_changed, run_on_gpu, simulated_output, with_whole_inputs
 from kernelviz.check.rounding import Run
-from kernelviz.check.stages import Stage, StageInputs, input_sources, sampled_stages, values_per_element
+from kernelviz.check.stages import StageInputs, StageSample, input_sources, sampled_stages, values_per_element
 from kernelviz.check.tolerance import ByAlgorithm, ByFunction
 from kernelviz.check.user_reference import UserReference
 from kernelviz.cuda.launch import Launch
@@ -145,7 +145,7 @@ class Check:
         """Check these blocks. Only the last launch may lack some."""
         if self._is_against_algorithm:
             inputs = StageInputs(self.call, is_compared=True)
-            stages = (Stage(inputs.call_for(position), position, chosen) for position, chosen in blocks.items())
+            stages = (StageSample(inputs.call_for(position), position, chosen) for position, chosen in blocks.items())
             return self._by_algorithm(stages, "sampled")
         last = len(blocks) - 1
         before = self.call
@@ -174,7 +174,7 @@ class Check:
         simulated = run_blocks(reach.call, {position: blocks[position]})
         return self._by_function(simulated, reach.call, blocks, status)
 
-    def _by_algorithm(self, stages: Iterable[Stage], status_of_sample: Status) -> CheckResult:
+    def _by_algorithm(self, stages: Iterable[StageSample], status_of_sample: Status) -> CheckResult:
         """Each launch is checked alone, so that a sample of one does not starve the next."""
         comparison = Comparison(self.tolerance)
         blocks = {}
@@ -285,7 +285,7 @@ class Check:
                 )
 
 
-def _deserves_whole_run(stage: Stage, output: Output, simulated: SimulationResult) -> bool:
+def _deserves_whole_run(stage: StageSample, output: Output, simulated: SimulationResult) -> bool:
     """A sample has the first and the last block, so an unwritten end of the output hints at a short guard."""
     positions = output.positions
     (launch,) = simulated.launches

@@ -37,7 +37,7 @@ class Run(NamedTuple):
     device: str | None = None  # the GPU that ran it, or None for the simulator
 
 
-class Place(NamedTuple):
+class Elements(NamedTuple):
     """One number of each of some elements of an array."""
 
     name: str
@@ -55,16 +55,16 @@ class WidenedRuns:
         self._plain = Options(check=False, budget=_GPU_BUDGET if run.device else None)
         self._widened = replace(self._plain, is_widened=True)
 
-    def widened(self, place: Place) -> Array | None:
+    def widened(self, place: Elements) -> Array | None:
         """What a widened run leaves there, as float64s. None if it has no floats to round, or cannot be made."""
         return self._values(place, self._widened)
 
-    def jittered(self, place: Place, jitter: Jitter) -> Array | None:
+    def jittered(self, place: Elements, jitter: Jitter) -> Array | None:
         """As `widened`, which must have given values."""
         most = _MOST_GROWTH * self._widening.operations + 1000
         return self._values(place, replace(self._widened, jitter=jitter._replace(most_operations=most)))
 
-    def plain(self, place: Place) -> Array | None:
+    def plain(self, place: Elements) -> Array | None:
         """What the simulator leaves there with the kernel's own types."""
         return self._values(place, self._plain)
 
@@ -93,7 +93,7 @@ class WidenedRuns:
         assert widening
         return widening
 
-    def _values(self, place: Place, options: Options) -> Array | None:
+    def _values(self, place: Elements, options: Options) -> Array | None:
         if options not in self._results and not self._has_failed:
             self._repeat(options)
         if options not in self._results:

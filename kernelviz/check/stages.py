@@ -38,7 +38,7 @@ _STEPS_PER_FETCH = 200
 _MOST_SCATTERED_LOADS = 2**20
 
 
-class Stage(NamedTuple):
+class StageSample(NamedTuple):
     """Some blocks of one launch, with arguments on which they can run alone."""
 
     call: KernelCall
@@ -159,7 +159,7 @@ def _values_of_whole(buffer: Buffer, given: Collection[Buffer] = ()) -> int:
     return sum(tensor.size * (terms_per_element(tensor) + _VALUES_TO_KEEP) for tensor in tensors)
 
 
-def sampled_stages(call: KernelCall, budget: float, *, is_limited: bool) -> list[Stage]:
+def sampled_stages(call: KernelCall, budget: float, *, is_limited: bool) -> list[StageSample]:
     """Return a sample of each launch, which together cost about `budget`.
 
     With `is_limited`, a block that would take much longer has its sums cut short, or raises SimulationLimitError.
@@ -193,7 +193,7 @@ def sampled_stages(call: KernelCall, budget: float, *, is_limited: bool) -> list
                 + (' check(blocks="sample") takes the time.' if can_wait else "")
             )
         blocks = sampling.sample_blocks(own_launch, cost, share).blocks
-        stages.append(Stage(inputs.call_for(position, own), position, blocks, note))
+        stages.append(StageSample(inputs.call_for(position, own), position, blocks, note))
     return stages
 
 

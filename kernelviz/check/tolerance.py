@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from kernelviz.check.reference import Estimate, Reference
-from kernelviz.check.rounding import Member, Place, Run, WidenedRuns, member_of
+from kernelviz.check.rounding import Elements, Member, Run, WidenedRuns, member_of
 from kernelviz.check.user_reference import FLOATS, UserReference, WideResults, widened_type
 from kernelviz.ir.algorithm import definition_of
 from kernelviz.ir.expr import Buffer
@@ -70,7 +70,7 @@ class ByAlgorithm:
             return self._bounded.at(self._outputs[name], positions)
         with np.errstate(all="ignore"):
             expected = _as_stored(self.values(name, member, positions), actual.dtype)
-            place = Place(name, member, positions)
+            place = Elements(name, member, positions)
             jitter = Jitter(0, doubts_constants=False)
             allowed = _measured(self._repeats, place, jitter, _Elements(actual, expected))
             wrong = np.flatnonzero(~_is_within(actual, expected, allowed))
@@ -99,11 +99,11 @@ class ByFunction:
 
     def values(self, name: str, member: Member, positions: Array) -> Array:
         """Return the expected values of the array `name` at these row-major positions."""
-        return _at(self._reference.as_given, Place(name, member, positions))
+        return _at(self._reference.as_given, Elements(name, member, positions))
 
     def estimate(self, name: str, member: Member, positions: Array, actual: Array) -> Estimate:
         """Return the expected values at these positions, where the run left `actual`, and what each is allowed."""
-        place = Place(name, member, positions)
+        place = Elements(name, member, positions)
         with np.errstate(all="ignore"):
             as_given = _as_stored(self.values(*place), actual.dtype)
             if _is_within(actual, as_given, 0).all():
@@ -143,7 +143,7 @@ class ByFunction:
             jitter = jitter._replace(gain_of_narrow=4, gain_of_single=gain, is_other_order=True, is_gpu=True)
         return jitter
 
-    def _allowed(self, place: Place, jitter: Jitter, elements: _Elements) -> Array:
+    def _allowed(self, place: Elements, jitter: Jitter, elements: _Elements) -> Array:
         # A double's bound says nothing of a reference that rounds in float32.
         is_bounded = not (elements.actual.itemsize == 8 and jitter.most_fraction_bits < 52)
         repeats = self._repeats
@@ -181,7 +181,7 @@ class ByFunction:
 
     # A GPU's launch that is too large to repeat on the simulator.
 
-    def _is_count(self, place: Place, elements: _Elements) -> Array:
+    def _is_count(self, place: Elements, elements: _Elements) -> Array:
         """Whether each is a whole number on all sides, from whole inputs, and so small that no order would round it."""
         actual = elements.actual
         expected = elements.expected
@@ -193,7 +193,7 @@ class ByFunction:
         are_whole = is_count.any() and all(_is_whole(array.whole()).all() for array in inputs if array.dtype in NANS)
         return np.asarray(is_count & are_whole)
 
-    def _unmeasured(self, place: Place, expected: Array, dtype: np.dtype[Any]) -> Array:
+    def _unmeasured(self, place: Elements, expected: Array, dtype: np.dtype[Any]) -> Array:
         """Allow half the digits of the result, and of each input."""
         if dtype not in FLOATS:
             return np.zeros(len(expected))
@@ -294,7 +294,7 @@ class _Allowance:
 
 def _measured(
     repeats: WidenedRuns,
-    place: Place,
+    place: Elements,
     jitter: Jitter,
     elements: _Elements,
     bound: Callable[[Array], Estimate] | None = None,
@@ -354,7 +354,7 @@ def _has_loose_bound(tensor: Buffer) -> bool:
     return reduction.dtype.itemsize < 4 or terms_per_element(tensor) > _LONGEST_BOUNDED_SUM
 
 
-def _at(arrays: Mapping[str, Array], place: Place) -> Array:
+def _at(arrays: Mapping[str, Array], place: Elements) -> Array:
     return member_of(arrays[place.name][place.positions], place.member)
 
 

@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
         raise ArgumentError(f"--jobs must be at least 1, not {options.jobs}.")
     sheets = sheets_path(options.sheets)
     course = load_course(sheets)
-    if any(exercise._sheet.answer == "cuda" for exercise in course):
+    if any(exercise.sheet.answer == "cuda" for exercise in course):
         nvrtc.require()  # or every answer would fail, through no fault of its own
     notebooks = _find_notebooks(options.notebooks)
     output = _output_path(options.output)

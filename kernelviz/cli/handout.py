@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _try_out(exercise: Exercise) -> str:
     """Return what happened to the solution and the starter. Raise SheetError if it is not what should."""
-    sheet = exercise._sheet
+    sheet = exercise.sheet
     solved = "there is no solution to try"
     if sheet.solution is not None:
         if failure := _failure_of(exercise, sheet.solution):
@@ -62,7 +62,7 @@ def _try_out(exercise: Exercise) -> str:
 def _failure_of(exercise: Exercise, answer: str) -> str:
     """Return why an answer does not pass, or "" if it does."""
     try:
-        return exercise.check(answer)._first_failure()
+        return exercise.check(answer).first_failure()
     except SheetError:
         raise
     except Exception as error:  # a starter may be unfinished code
@@ -76,7 +76,7 @@ def _write(course: Course, folder: Path) -> None:
     (folder / "sheets").mkdir(parents=True)
     cells = [new_markdown_cell(_INTRODUCTION), new_code_cell(_FIRST_CELL)]
     for exercise in course:
-        text = exercise._sheet.document.text_without("solution")
+        text = exercise.sheet.document.text_without("solution")
         (folder / "sheets" / f"{exercise.name}.md").write_text(text, encoding="utf-8")
         name = json.dumps(exercise.name, ensure_ascii=False)
         gap = "\n\n" if "\ndef answer" in exercise.starter else ""

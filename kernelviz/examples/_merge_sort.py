@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from kernelviz.api.device_function import device_function
-from kernelviz.api.script import Script, script
+from kernelviz.api.script import Script, device_function, script
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError
 from kernelviz.examples._ladder import knob

@@ -11,8 +11,8 @@ import numpy as np
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.errors import suggest
-from kernelviz.exercises._markdown import Place
-from kernelviz.exercises._reference import Case, Reference
+from kernelviz.exercises._markdown import SheetLine
+from kernelviz.exercises._reference import Case, SheetReference
 from kernelviz.run.trace import Trace
 from kernelviz.sim.record.counters import Counters
 
@@ -76,7 +76,7 @@ COUNTS = _BEFORE_SIMULATING | _AFTER_SIMULATING
 class Formula:
     """A Python expression in a sheet. It may use the counts, the sizes, and the names in the sheet's Reference."""
 
-    def __init__(self, text: str, place: Place, reference: Reference, sizes: Iterable[str]) -> None:
+    def __init__(self, text: str, place: SheetLine, reference: SheetReference, sizes: Iterable[str]) -> None:
         self._place = place
         self._reference = reference
         try:

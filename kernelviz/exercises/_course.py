@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernelviz.errors import ArgumentError, suggest, whole_number
 from kernelviz.exercises._exercise import Exercise
-from kernelviz.exercises._markdown import Place, SheetError
+from kernelviz.exercises._markdown import SheetError, SheetLine
 from kernelviz.exercises._sheet import Sheet, name_of, read_sheet
 
 SUFFIXES = (".md", ".markdown")
@@ -45,7 +45,7 @@ def load_course(path: str | os.PathLike[str]) -> Course:
     """Return the exercises of a sheet or of a folder, once each sheet's own Python has run without an error."""
     course = read_course(Path(path).expanduser())
     for exercise in course:
-        exercise._sheet.try_every_size()
+        exercise.sheet.try_every_size()
     return course
 
 
@@ -75,7 +75,7 @@ def _numbered(sheets: Iterable[Sheet]) -> Course:
     for sheet in sorted(sheets, key=lambda sheet: sheet.number or math.inf):
         number = sheet.number or max(by_number, default=0) + 1
         if other := by_name.get(sheet.name):
-            raise Place(sheet.path, 1).error(f"{other.path.name} has the name {sheet.name!r} too. Rename one file.")
+            raise SheetLine(sheet.path, 1).error(f"{other.path.name} has the name {sheet.name!r} too. Rename one file.")
         if other := by_number.get(number):
             raise sheet.number_place.error(f"{other.path.name} has the number {number} too.")
         by_name[sheet.name] = sheet

@@ -27,26 +27,26 @@ class Exercise:
         self.number = number
         self.name = sheet.name
         self.title = sheet.title
-        self._sheet = sheet
+        self.sheet = sheet  # for the rest of kernelviz; its type is not public
 
     @property
     def starter(self) -> str:
         """Python that sets `answer`, to something that does not pass yet."""
-        return self._sheet.starter
+        return self.sheet.starter
 
     @property
     def solution(self) -> str:
         """Python that sets `answer` to one that passes, and then why it does. `check` takes this text as it is."""
-        if self._sheet.solution is None:
+        if self.sheet.solution is None:
             raise ArgumentError(f"The sheet of exercise {self.number} comes without a solution.")
-        return self._sheet.solution
+        return self.sheet.solution
 
     @property
     def schedule(self) -> Schedule:
         """The algorithm at the sizes that the task shows, with no steps yet."""
-        if not self._sheet.reference.has_algorithm:
+        if not self.sheet.reference.has_algorithm:
             raise ArgumentError(f"Exercise {self.number} has no schedule. Start from print(exercise.starter).")
-        return self._sheet.reference.schedule(self._sheet.shown)
+        return self.sheet.reference.schedule(self.sheet.shown)
 
     def check(self, answer: Schedule | Kernel | str) -> Verdict:
         """Simulate `answer` at the sheet's sizes, and judge its values and its efficiency.
@@ -54,24 +54,21 @@ class Exercise:
         A schedule's steps are taken again at each size. A kernel must take any size, through `kv.size`. Text is
         Python that sets `answer`, as the starter does, or else CUDA source.
         """
-        return self._judge(answer)
-
-    def _judge(self, answer: object) -> Verdict:
         given = self._answer_in(answer) if isinstance(answer, str) else answer
-        return Checker(self._sheet, self._accepted(given)).verdict(f"exercise {self.number}, {self.title}")
+        return Checker(self.sheet, self._accepted(given)).verdict(f"exercise {self.number}, {self.title}")
 
     def _accepted(self, answer: object) -> Schedule | Kernel:
         """Return `answer` if it is of a kind that this exercise can judge."""
         if not isinstance(answer, Schedule | Kernel):
             way = " Give its .schedule." if hasattr(answer, "controls") else ""
             raise ArgumentError(f"An answer is a schedule or a kernel, not {type(answer).__name__}.{way}")
-        if self._sheet.answer == "cuda" and (isinstance(answer, Schedule) or not answer.call.program.origin):
+        if self.sheet.answer == "cuda" and (isinstance(answer, Schedule) or not answer.call.program.origin):
             raise ArgumentError(f"Exercise {self.number} takes CUDA source, from kv.from_cuda, like its starter.")
         if isinstance(answer, Schedule):
-            if self._sheet.answer == "script":
+            if self.sheet.answer == "script":
                 raise ArgumentError(f"Exercise {self.number} takes a script, like its starter, and not a schedule.")
             if Schedule.from_plan(Plan.unscheduled(answer.plan.algorithm)).to_python() != self.schedule.to_python():
-                owner = f"kv.exercises.get({self.number})" if self._sheet.path.parent == OUR_SHEETS else "exercise"
+                owner = f"kv.exercises.get({self.number})" if self.sheet.path.parent == OUR_SHEETS else "exercise"
                 raise ArgumentError(f"That schedule is of another algorithm. Start from {owner}.schedule.")
         elif answer.call.program.static_module and not answer.call.program.sizes:
             raise ArgumentError("Give the schedule itself, without .build(), so that it can be built at other sizes.")
@@ -97,7 +94,7 @@ class Exercise:
         return f"<Exercise {self.number}: {self.title}>"
 
     def _repr_markdown_(self) -> str:
-        sheet = self._sheet
+        sheet = self.sheet
         parts = [f"#### Exercise {self.number}: {self.title}", sheet.task]
         if sheet.reference.has_algorithm:
             _, *lines = repr(sheet.reference.algorithm(sheet.shown)).splitlines()

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 from kernelviz.errors import counted
 from kernelviz.exercises._attempt import Attempt, Formula
-from kernelviz.exercises._markdown import Item, Place, key_of
-from kernelviz.exercises._reference import Reference
+from kernelviz.exercises._markdown import Item, SheetLine, key_of
+from kernelviz.exercises._reference import SheetReference
 from kernelviz.hardware.warp import SECTOR_BYTES, WARP_SIZE
 
 Picture = Literal["threads", "memory", "code", "loops"]
@@ -42,7 +42,7 @@ class _Value(NamedTuple):
     """What follows a goal's name and colon."""
 
     text: str
-    place: Place
+    place: SheetLine
 
     def limit(self, side: str) -> float:
         """Return the number in "at most 4". A goal has only one side, so the words may be left out."""
@@ -224,7 +224,7 @@ def _number_text(number: float) -> str:
     return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
-def read_goal(item: Item, reference: Reference, sizes: Collection[str]) -> Goal:
+def read_goal(item: Item, reference: SheetReference, sizes: Collection[str]) -> Goal:
     """Read "Traffic: at most 4" or "Own words: `formula`", with the hints below it."""
     own = re.fullmatch(r"(.+?) ?: ?`([^`]+)`\.?", item.text)
     if own and not _LIMIT.fullmatch(own[2]):

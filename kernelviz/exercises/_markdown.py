@@ -22,7 +22,7 @@ class SheetError(KernelvizError):
     """An exercise's sheet cannot be read, or its own Python fails. The message starts with the file and the line."""
 
 
-class Place(NamedTuple):
+class SheetLine(NamedTuple):
     path: Path
     line: int  # from 1
 
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 class Code(NamedTuple):
-    place: Place  # of its first line, inside the fence
+    place: SheetLine  # of its first line, inside the fence
     language: str
     text: str
 
@@ -40,7 +40,7 @@ class Code(NamedTuple):
 class Item:
     """An entry of a list, on one line, with the entries that are indented below it."""
 
-    place: Place
+    place: SheetLine
     text: str
     below: tuple[Item, ...] = ()
 
@@ -58,7 +58,7 @@ class Item:
 
 @dataclass
 class Section:
-    place: Place
+    place: SheetLine
     heading: str
     lines: list[str]  # of the whole file
     nodes: list[SyntaxTreeNode] = field(default_factory=list)
@@ -76,7 +76,7 @@ class Section:
         if len(fences) > 1:
             raise _place_of(fences[1], self.place.path).error(f"{self.heading} takes one block of code. Join them.")
         (fence,) = fences
-        inside = Place(self.place.path, _span(fence)[0] + 2)
+        inside = SheetLine(self.place.path, _span(fence)[0] + 2)
         return Code(inside, fence.info.strip().lower(), textwrap.dedent(fence.content).rstrip() + "\n")
 
     def items(self) -> list[Item]:
@@ -142,7 +142,7 @@ def read_document(path: Path) -> Document:
         comment.parent.children.remove(comment)
     nodes = [node for node in tree.children if node.type != "hr"]
     if not nodes or nodes[0].type != "heading":
-        place = _place_of(nodes[0], path) if nodes else Place(path, 1)
+        place = _place_of(nodes[0], path) if nodes else SheetLine(path, 1)
         raise place.error("A sheet starts with its title, such as `# A first binding`.")
 
     title, *body = nodes
@@ -177,11 +177,11 @@ def _read_text(path: Path) -> str:
         raise SheetError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Place(path, line).error("This is not UTF-8 text. Save the sheet as UTF-8.") from None
+        raise SheetLine(path, line).error("This is not UTF-8 text. Save the sheet as UTF-8.") from None
     return text.replace("\xa0", " ")
 
 
-def _refuse_if_open(fence: SyntaxTreeNode, place: Place) -> None:
+def _refuse_if_open(fence: SyntaxTreeNode, place: SheetLine) -> None:
     """Markdown lets a block with no end run on into the next sections, which would then seem to be missing."""
     start, stop = _span(fence)
     inside = fence.content.removesuffix("\n").split("\n") if fence.content else []
@@ -203,5 +203,5 @@ def _span(node: SyntaxTreeNode) -> tuple[int, int]:
     return node.map
 
 
-def _place_of(node: SyntaxTreeNode, path: Path) -> Place:
-    return Place(path, _span(node)[0] + 1)
+def _place_of(node: SyntaxTreeNode, path: Path) -> SheetLine:
+    return SheetLine(path, _span(node)[0] + 1)

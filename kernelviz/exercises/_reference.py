@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import error_text
-from kernelviz.exercises._markdown import Code, Place, SheetError
+from kernelviz.exercises._markdown import Code, SheetError, SheetLine
 from kernelviz.lang.tensor import Tensor
 from kernelviz.sim.machine.lanes import Array
 
@@ -44,10 +44,10 @@ def parse_python(code: Code) -> ast.Module:
     try:
         return ast.parse("\n" * (line - 1) + code.text, str(path))
     except SyntaxError as error:
-        raise Place(path, error.lineno or line).error(f"This is not valid Python: {error.msg}.") from None
+        raise SheetLine(path, error.lineno or line).error(f"This is not valid Python: {error.msg}.") from None
 
 
-class Reference:
+class SheetReference:
     """The functions `reference`, `algorithm` and `arguments`. Each is called with the names that it asks for."""
 
     def __init__(self, code: Code) -> None:
@@ -100,7 +100,7 @@ class Reference:
         return by_name
 
     @contextmanager
-    def blaming(self, place: Place, sizes: Sizes | None = None) -> Iterator[None]:
+    def blaming(self, place: SheetLine, sizes: Sizes | None = None) -> Iterator[None]:
         """Turn an error in the teacher's code into a SheetError at its line, or else at `place`."""
         try:
             yield
@@ -109,7 +109,7 @@ class Reference:
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == str(place.path) and frame.lineno]
-            place = Place(place.path, lines[-1]) if lines else place
+            place = SheetLine(place.path, lines[-1]) if lines else place
             when = f" (with {sizes_text(sizes)})" if sizes else ""
             raise place.error(f"{error_text(error)}{when}") from None
 
@@ -173,8 +173,8 @@ class Reference:
         with self.blaming(self._place_of(function)):
             return inspect.signature(self.names[function]).parameters
 
-    def _place_of(self, function: str) -> Place:
+    def _place_of(self, function: str) -> SheetLine:
         code = getattr(self.names.get(function), "__code__", None)
         if code and code.co_filename == str(self._place.path):
-            return Place(self._place.path, code.co_firstlineno)
+            return SheetLine(self._place.path, code.co_firstlineno)
         return self._place

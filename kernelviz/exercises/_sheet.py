@@ -12,8 +12,8 @@ from typing import get_args
 
 from kernelviz.check.comparison import GivenTolerance
 from kernelviz.exercises._goals import WHOLE_NUMBER, Goal, read_goal
-from kernelviz.exercises._markdown import TASK, Document, Item, Place, Section, key_of, read_document
-from kernelviz.exercises._reference import Reference, Sizes, parse_python
+from kernelviz.exercises._markdown import TASK, Document, Item, Section, SheetLine, key_of, read_document
+from kernelviz.exercises._reference import SheetReference, Sizes, parse_python
 from kernelviz.sim.machine.findings import Kind
 
 FORMAT = 1
@@ -35,9 +35,9 @@ class Sheet:
     task: str
     answer: str  # one of _ANSWERS
     number: int | None
-    number_place: Place
+    number_place: SheetLine
     tolerance: GivenTolerance | None  # None allows the kernel's own rounding
-    reference: Reference
+    reference: SheetReference
     shown: Sizes
     hidden: Sequence[Sizes]
     only_launched: Sequence[Sizes]  # too large to simulate
@@ -72,7 +72,7 @@ def name_of(text: str) -> str:
 def read_sheet(path: Path) -> Sheet:
     document = read_document(path)
     settings = _read_settings(document)
-    reference = Reference(document.required("reference").code())
+    reference = SheetReference(document.required("reference").code())
     shown, hidden, only_launched = _read_sizes(document.required("sizes"))
     solution = document.sections.get("solution")
     return Sheet(
@@ -136,7 +136,7 @@ def _read_settings(document: Document) -> dict[str, Item]:
     return settings
 
 
-def _read_answer(item: Item, reference: Reference) -> str:
+def _read_answer(item: Item, reference: SheetReference) -> str:
     answer = key_of(item.text)
     if answer not in _ANSWERS:
         raise item.place.error(f"An answer is a schedule, a script or CUDA, not {item.text!r}.")
@@ -185,7 +185,7 @@ def _read_sizes(section: Section) -> tuple[Sizes, list[Sizes], list[Sizes]]:
     return by_use["Shown"][0], by_use["Checked"], by_use["Launched"]
 
 
-def _sizes_in(text: str, place: Place) -> Sizes:
+def _sizes_in(text: str, place: SheetLine) -> Sizes:
     if not text or _SIZE.sub("", text):
         raise place.error(f"Sizes are whole numbers, as in `m = 72, n = 10,000` or `n = 2**16`, not {text!r}.")
     sizes: dict[str, int] = {}
@@ -196,7 +196,7 @@ def _sizes_in(text: str, place: Place) -> Sizes:
     return sizes
 
 
-def _read_goals(items: Sequence[Item], reference: Reference, sizes: Sizes) -> list[Goal]:
+def _read_goals(items: Sequence[Item], reference: SheetReference, sizes: Sizes) -> list[Goal]:
     goals: list[Goal] = []
     for item in items:
         if re.match(r"hint( if\b|$)", key_of(item.text.partition(":")[0])):

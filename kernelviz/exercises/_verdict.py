@@ -54,7 +54,7 @@ class Verdict:
             rows.append(f"Hint: {self.hint}")
         return "\n".join([self._heading(), *rows])
 
-    def _first_failure(self) -> str:
+    def first_failure(self) -> str:
         """Return the first requirement that is not met with its evidence, or "" if the answer passed."""
         return next((text for is_met, text in self._rows() if is_met is False), "")
 

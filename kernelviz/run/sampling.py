@@ -71,7 +71,7 @@ class Pattern(NamedTuple):
         return [(positions, times) for positions, times in parts if positions]
 
 
-class Group(NamedTuple):
+class WeightedBlocks(NamedTuple):
     """Blocks that each stand for `weight` blocks of the grid."""
 
     blocks: Sequence[int]
@@ -79,7 +79,7 @@ class Group(NamedTuple):
 
 
 class Sample(NamedTuple):
-    groups: Sequence[Group]
+    groups: Sequence[WeightedBlocks]
     random_groups: int = 0  # the last groups are this many draws from the same blocks; 0 if the sample is exact
 
     @property
@@ -101,7 +101,7 @@ def sample_blocks(launch: Launch, cost: Cost, budget: float, patterns: Sequence[
     With a pattern for each axis, the sample stands for the grid exactly, if that fits. Otherwise it is drawn at random,
     and has at least the first and the last block. Clusters stay whole, and a cooperative grid cannot be sampled.
     """
-    whole = Sample([Group(range(launch.blocks), 1)])
+    whole = Sample([WeightedBlocks(range(launch.blocks), 1)])
     if launch.blocks <= 2 * launch.blocks_together:
         return whole
     if patterns and (exact := _repeating_blocks(launch, cost, budget, patterns)):
@@ -129,7 +129,7 @@ def _repeating_blocks(launch: Launch, cost: Cost, budget: float, patterns: Seque
     for parts in itertools.product(*axes):
         ranges, times = zip(*parts, strict=True)
         by_weight.setdefault(math.prod(times), []).extend(itertools.product(*ranges))
-    return Sample([Group(_blocks_at(launch, places), weight) for weight, places in by_weight.items()])
+    return Sample([WeightedBlocks(_blocks_at(launch, places), weight) for weight, places in by_weight.items()])
 
 
 def _random_blocks(launch: Launch, clusters: int) -> Sample:
@@ -137,7 +137,7 @@ def _random_blocks(launch: Launch, clusters: int) -> Sample:
     grid = [extent // cluster for extent, cluster in zip(launch.grid, launch.cluster, strict=True)]
     if clusters < math.prod(min(extent, 3) for extent in grid):
         ends = _blocks_at(launch, [(0, 0, 0), [extent - 1 for extent in grid]])
-        return Sample(_divided(launch, Group(ends, launch.blocks / len(ends)), 2), 2)
+        return Sample(_divided(launch, WeightedBlocks(ends, launch.blocks / len(ends)), 2), 2)
     random = np.random.default_rng(0)
     groups = []
     kinds = list(itertools.product(*([False, True] if extent > 2 else [False] for extent in grid)))
@@ -148,18 +148,20 @@ def _random_blocks(launch: Launch, clusters: int) -> Sample:
         draws = min(math.prod(inner), max(1, clusters // (max(1, len(kinds) - 1) * len(starts))))
         offsets = np.transpose(np.unravel_index(random.choice(math.prod(inner), draws, replace=False), inner))
         places = (starts[:, None] + offsets).reshape(-1, 3).tolist()
-        groups.append(Group(_blocks_at(launch, places), math.prod(inner) / draws))
+        groups.append(WeightedBlocks(_blocks_at(launch, places), math.prod(inner) / draws))
     if all(group.weight == 1 for group in groups):
-        return Sample([Group(range(launch.blocks), 1)])
+        return Sample([WeightedBlocks(range(launch.blocks), 1)])
     *others, inside = groups
     parts = _divided(launch, inside, 4 if len(inside.blocks) >= 16 * launch.blocks_together else 2)
     return Sample([*others, *parts], len(parts))
 
 
-def _divided(launch: Launch, group: Group, count: int) -> list[Group]:
+def _divided(launch: Launch, group: WeightedBlocks, count: int) -> list[WeightedBlocks]:
     """Up to `count` groups of whole clusters. Whether they agree shows how much the blocks vary."""
     clusters = np.reshape(group.blocks, (-1, launch.blocks_together))
-    return [Group(part.ravel().tolist(), group.weight) for part in np.array_split(clusters, count) if len(part)]
+    return [
+        WeightedBlocks(part.ravel().tolist(), group.weight) for part in np.array_split(clusters, count) if len(part)
+    ]
 
 
 def _blocks_at(launch: Launch, places: Sequence[Sequence[int]]) -> Sequence[int]:

@@ -18,11 +18,10 @@ from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.devices import Device
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.scenes.block import Activity, block_panel
-from kernelviz.scenes.finding_notes import finding_notes
 from kernelviz.scenes.fragments import Warp, tile_call_panels
 from kernelviz.scenes.grid import grid_panel, unknown_panel
 from kernelviz.scenes.limits import Usage, attributes_panel, estimating_device, limits_panel, occupancy_panel
-from kernelviz.scenes.listing import Listing
+from kernelviz.scenes.listing import Listing, finding_notes
 from kernelviz.scenes.memory import memory_panel
 from kernelviz.scenes.pipeline import pipeline_panel
 from kernelviz.scenes.scene import Panel

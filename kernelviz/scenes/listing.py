@@ -5,12 +5,13 @@ from __future__ import annotations
 import difflib
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelviz.scenes.code import COLOURS, Pieces, highlighted_lines
 from kernelviz.scenes.scene import ACCENT, ALERT, NARROW_WIDTH, Box, Panel, Text, text_width, wrapped
 from kernelviz.scenes.traffic import MarginNote
+from kernelviz.sim.machine.findings import Finding
 
 _ROW = 14
 _LEFT = 30
@@ -20,6 +21,8 @@ _CHARACTER = 6.02  # of the monospace font
 _AFTER_SPACE = re.compile(r"(?<= )\S")
 _AFTER_MARK = re.compile(r"(?<=[^\w.]).")
 CHANGED = "#e0a800"
+
+_OTHER_SIDES = {"race": "The other side of the race at {}.", "unfinished-copy": "This copy is still in flight at {}."}
 
 
 @dataclass(frozen=True)
@@ -137,3 +140,18 @@ def _rows_of(line: str, columns: int) -> list[tuple[int, int, int]]:
         indent = min(margin + _HANG, columns // 3)
         start = stop
     return rows if len(rows) == _MOST_ROWS else [*rows, (indent, start, len(line))]
+
+
+def finding_notes(
+    findings: Sequence[Finding],
+    describe: Callable[[Finding], str],
+    row_of: Callable[[int], int | None] = lambda line: line,
+) -> dict[int, str]:
+    """Return the note under each row of a listing. `row_of` gives the row for a line of CUDA, if it has one."""
+    notes: dict[int | None, list[str]] = {}
+    for finding in findings:
+        notes.setdefault(row_of(finding.line), []).append(describe(finding))
+    for finding in findings:
+        if finding.kind in _OTHER_SIDES and finding.other_line:
+            notes.setdefault(row_of(finding.other_line), [_OTHER_SIDES[finding.kind].format(finding.place)])
+    return {row: "\n".join(dict.fromkeys(texts)) for row, texts in notes.items() if row}

@@ -41,7 +41,7 @@ _MAX_STAGES = 32
 _NO_COPIES = "The block starts no asynchronous copy. Give a shared cache some stages: cache_read(..., stages=3)."
 
 
-class Span(NamedTuple):
+class StageSpan(NamedTuple):
     """What a stage does from `start` to `stop`, in turns."""
 
     start: float
@@ -50,10 +50,10 @@ class Span(NamedTuple):
     group: int | None
 
 
-class _Row(NamedTuple):
+class _StageRow(NamedTuple):
     region: RegionInfo
     name: str
-    spans: list[Span]
+    spans: list[StageSpan]
 
 
 def pipeline_panel(log: CopyLog | None, block: str) -> Panel:
@@ -67,11 +67,11 @@ def pipeline_panel(log: CopyLog | None, block: str) -> Panel:
         caption += f" These are the first {MAX_ITERATIONS} turns."
     if len(shown) < len(stages):
         caption += f" {counted(len(stages) - len(shown), 'further stage')} left out."
-    rows = [_Row(region, _name(region, covered), _spans(log, region, covered, turns)) for region, covered in shown]
+    rows = [_StageRow(region, _name(region, covered), _spans(log, region, covered, turns)) for region, covered in shown]
     return _timeline(caption, rows, turns, is_narrow=False).or_narrow(_timeline(caption, rows, turns, is_narrow=True))
 
 
-def _timeline(caption: str, rows: list[_Row], turns: int, is_narrow: bool) -> Panel:
+def _timeline(caption: str, rows: list[_StageRow], turns: int, is_narrow: bool) -> Panel:
     """In the narrow layout, the turns share the whole width, and a stage's name is above its bars."""
     left = 0 if is_narrow else max(text_width(row.name, 10) for row in rows) + 10
     turn_width = (NARROW_WIDTH - 2) / turns if is_narrow else _TURN_WIDTH
@@ -106,7 +106,7 @@ def _mark(state: State) -> Mark:
     return "alert" if state == "read too early" else ""
 
 
-def _box(span: Span, stage: str, left: float, y: float, turn_width: float) -> Box:
+def _box(span: StageSpan, stage: str, left: float, y: float, turn_width: float) -> Box:
     width, height = (span.stop - span.start) * turn_width - 1, _ROW_HEIGHT - 4
     words, number = ("", "") if span.group is None else (f"group {span.group}", str(span.group))
     label = if_it_fits(words, width, height) or if_it_fits(number, width, height)
@@ -133,9 +133,9 @@ def _name(region: RegionInfo, covered: Array) -> str:
     return f"{region.name}[{first}:{last + 1}]"
 
 
-def _spans(log: CopyLog, region: RegionInfo, stage: Array, turns: int) -> list[Span]:
+def _spans(log: CopyLog, region: RegionInfo, stage: Array, turns: int) -> list[StageSpan]:
     events = [event for event, covered in log.events.items() if event.region is region and (covered & stage).any()]
-    spans: list[Span] = []
+    spans: list[StageSpan] = []
     group: int | None = None
     resting: State | None = None  # what it is in a turn where nothing happens to it
     for turn in range(turns):
@@ -157,5 +157,5 @@ def _spans(log: CopyLog, region: RegionInfo, stage: Array, turns: int) -> list[S
             start, stop = turn + part / len(doing), turn + (part + 1) / len(doing)
             if spans and spans[-1][1:] == (start, state, number):
                 start = spans.pop().start
-            spans.append(Span(start, stop, state, number))
+            spans.append(StageSpan(start, stop, state, number))
     return spans

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernelviz.program.python_source import PythonSource, quotation
-from kernelviz.scenes.finding_notes import finding_notes
-from kernelviz.scenes.listing import Listing
+from kernelviz.scenes.listing import Listing, finding_notes
 from kernelviz.sim.machine.findings import Finding
 
 

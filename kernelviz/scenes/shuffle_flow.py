@@ -23,7 +23,7 @@ _OPERATIONS: tuple[Callable[[Any, Any], Any], ...] = (np.add, np.fmax, np.fmin, 
 _BIT_OPERATIONS: tuple[Callable[[Any, Any], Any], ...] = (np.bitwise_or, np.bitwise_and, np.bitwise_xor)
 
 
-class Flow(NamedTuple):
+class ShuffleFlow(NamedTuple):
     """Of one step. Each array has an entry for each lane."""
 
     feeds: Literal["next step", "store"] | None  # None where the values do not show where its result goes
@@ -31,8 +31,8 @@ class Flow(NamedTuple):
     is_needed: Array  # whether the value that it holds does
 
 
-def flows_of(steps: Sequence[ShuffleStep], threads: range) -> list[Flow]:
-    flows: list[Flow] = []
+def flows_of(steps: Sequence[ShuffleStep], threads: range) -> list[ShuffleFlow]:
+    flows: list[ShuffleFlow] = []
     for number, step in reversed(list(enumerate(steps))):
         active = step.active[threads]
         sources = step.source_lane[threads]
@@ -52,12 +52,12 @@ def flows_of(steps: Sequence[ShuffleStep], threads: range) -> list[Flow]:
                 step, threads, after.sent[threads], after.active[threads] & after.sent_is_defined[threads]
             )
         if not feeds or found is None:
-            flows.append(Flow(None, has_read, active))
+            flows.append(ShuffleFlow(None, has_read, active))
             continue
         is_used = has_read & found[0] & needed
         is_needed = needed & ~(is_used & found[1])
         is_needed[sources[is_used]] = True
-        flows.append(Flow(feeds, is_used, is_needed))
+        flows.append(ShuffleFlow(feeds, is_used, is_needed))
     return flows[::-1]
 
 

@@ -25,7 +25,7 @@ from kernelviz.scenes.scene import (
     text_width,
     warp_colour,
 )
-from kernelviz.scenes.shuffle_flow import Flow, flows_of
+from kernelviz.scenes.shuffle_flow import ShuffleFlow, flows_of
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.record.shuffle_log import MAX_LOGGED_SHUFFLES, ShuffleStep
 
@@ -33,7 +33,7 @@ STEPS_SHOWN = 10
 _TOP = 16
 
 
-class _Layout(NamedTuple):
+class _Pixels(NamedTuple):
     """In pixels."""
 
     left: float  # the margin, for the names of the rows and the calls
@@ -56,9 +56,9 @@ class _Layout(NamedTuple):
         return Text(self.left - 5, y + self.row / 2, name, "end", "plain")
 
 
-_WIDE = _Layout(left=128, cell=24, row=18, gap=38, is_narrow=False)
+_WIDE = _Pixels(left=128, cell=24, row=18, gap=38, is_narrow=False)
 # A lane has room for two digits here, so its cell is tall, and a longer value runs upwards.
-_NARROW = _Layout(left=74, cell=13.5, row=27, gap=52, is_narrow=True)
+_NARROW = _Pixels(left=74, cell=13.5, row=27, gap=52, is_narrow=True)
 
 
 def steps_of_warp(steps: Sequence[ShuffleStep], warp: int) -> list[ShuffleStep]:
@@ -89,7 +89,12 @@ def shuffle_panel(
 
 
 def _steps_panel(
-    steps: Sequence[ShuffleStep], flows: list[Flow], shown: range, threads: range, current: int | None, layout: _Layout
+    steps: Sequence[ShuffleStep],
+    flows: list[ShuffleFlow],
+    shown: range,
+    threads: range,
+    current: int | None,
+    layout: _Pixels,
 ) -> Panel:
     panel = Panel("", "", layout.width)
     panel.texts += [
@@ -127,7 +132,7 @@ def _steps_panel(
 
 
 def _add_call(
-    panel: Panel, layout: _Layout, step: ShuffleStep, number: int, threads: range, y: float, is_current: bool
+    panel: Panel, layout: _Pixels, step: ShuffleStep, number: int, threads: range, y: float, is_current: bool
 ) -> None:
     masks = np.unique(step.members[threads][step.active[threads]])
     mask = f"mask {int(masks[0]):#010x}" if len(masks) == 1 else f"{len(masks)} masks"
@@ -154,7 +159,7 @@ def _add_call(
         panel.lines.append(Line(x, y - layout.row, x, y + layout.gap, "rule"))
 
 
-def _add_reads(panel: Panel, layout: _Layout, step: ShuffleStep, threads: range, y: float, is_used: Array) -> None:
+def _add_reads(panel: Panel, layout: _Pixels, step: ShuffleStep, threads: range, y: float, is_used: Array) -> None:
     for lane, thread in enumerate(threads):
         if step.active[thread] and (source := int(step.source_lane[thread])) != lane:
             is_absent = source >= len(threads) or not step.active[threads[source]]
@@ -179,7 +184,7 @@ def _add_legend(panel: Panel, colour: str, threads: range) -> None:
     ]
 
 
-def _blank_row(layout: _Layout, threads: range, y: float) -> list[Box]:
+def _blank_row(layout: _Pixels, threads: range, y: float) -> list[Box]:
     return [Box(*layout.place(lane, y), NEUTRAL) for lane in range(len(threads))]
 
 
@@ -212,7 +217,7 @@ def _short(value: Any) -> str:
     return f"{number:.0e}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
 
 
-def _held(layout: _Layout, step: ShuffleStep, thread: int, y: float, fill: str) -> Box:
+def _held(layout: _Pixels, step: ShuffleStep, thread: int, y: float, fill: str) -> Box:
     lane = thread % WARP_SIZE
     place = layout.place(lane, y)
     if not step.active[thread]:
@@ -227,7 +232,7 @@ def _held(layout: _Layout, step: ShuffleStep, thread: int, y: float, fill: str) 
 
 
 def _add_received(
-    panel: Panel, layout: _Layout, step: ShuffleStep, threads: range, y: float, is_reached: bool
+    panel: Panel, layout: _Pixels, step: ShuffleStep, threads: range, y: float, is_reached: bool
 ) -> float:
     panel.texts.append(layout.row_name("receives", y))
     for lane, thread in enumerate(threads):
@@ -240,7 +245,7 @@ def _add_received(
     return y + layout.row
 
 
-def _add_stores(panel: Panel, layout: _Layout, step: ShuffleStep, threads: range, y: float, is_reached: bool) -> float:
+def _add_stores(panel: Panel, layout: _Pixels, step: ShuffleStep, threads: range, y: float, is_reached: bool) -> float:
     panel.texts.append(layout.row_name("stores", y))
     panel.boxes += [] if is_reached else _blank_row(layout, threads, y)
     for lane, thread in enumerate(threads if is_reached else ()):

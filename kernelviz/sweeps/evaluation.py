@@ -24,9 +24,8 @@ from kernelviz.run.identity import SweepTiming
 from kernelviz.run.work import work_of
 from kernelviz.sweeps import estimates
 from kernelviz.sweeps.counting import Counts, count_accesses
-from kernelviz.sweeps.gpu_turn import ContextLost, ContextLostByThis, local_gpu, time_on
 from kernelviz.sweeps.records import Record
-from kernelviz.sweeps.subjects import Subject
+from kernelviz.sweeps.subjects import ContextLost, ContextLostByThis, RowSubject, local_gpu, time_on
 from kernelviz.sweeps.table import Result, Status
 
 _NO_REFERENCE = "It has nothing to be checked against. Give with_args(..., reference=) a NumPy function."
@@ -41,8 +40,8 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Job:
-    subject: Subject
+class RowJob:
+    subject: RowSubject
     knobs: Mapping[str, Any]
     settings: Settings
     records: Mapping[str, Record]  # by GPU
@@ -81,7 +80,7 @@ def status_for(error: BaseException) -> Status:
 
 
 class _Evaluation:
-    def __init__(self, job: Job, outcome: Outcome) -> None:
+    def __init__(self, job: RowJob, outcome: Outcome) -> None:
         self._job = job
         self._outcome = outcome
         self._result = outcome.result

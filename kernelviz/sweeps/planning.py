@@ -12,10 +12,10 @@ from kernelviz.errors import ArgumentError
 from kernelviz.hardware.devices import look_up
 from kernelviz.run.identity import as_json, digest_of, digest_of_arrays
 from kernelviz.sweeps.estimates import is_same_gpu
-from kernelviz.sweeps.evaluation import Job, Settings
+from kernelviz.sweeps.evaluation import RowJob, Settings
 from kernelviz.sweeps.records import applicable
 from kernelviz.sweeps.store import ResultsFile
-from kernelviz.sweeps.subjects import Subject
+from kernelviz.sweeps.subjects import RowSubject
 
 
 def as_kernel(made: object, device: str | None) -> Kernel:
@@ -35,12 +35,12 @@ class JobMaker:
         # Where the file has the GPU that was asked for, no other stands in for it.
         self._devices_to_replay = [d for d in self._devices if is_same_gpu(d, settings.device)] or self._devices
 
-    def job(self, subject: Subject, knobs: Mapping[str, Any] | None) -> Job:
+    def job(self, subject: RowSubject, knobs: Mapping[str, Any] | None) -> RowJob:
         stored = self._file.matching(subject.identity, asdict(self._settings.timing)) if self._file else []
         records = applicable(stored, as_json(knobs), subject.data)
         replayed = next((records[device] for device in self._devices_to_replay if device in records), None)
         fallback = next(iter(self._devices_to_replay), None)
-        return Job(subject, as_json(knobs or {}), self._settings, records, replayed, fallback)
+        return RowJob(subject, as_json(knobs or {}), self._settings, records, replayed, fallback)
 
 
 class Baselines:
@@ -50,7 +50,7 @@ class Baselines:
         if functions is not None and not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
             raise ArgumentError('baselines= takes a dict of functions, such as {"cupy": lambda A, B: A @ B}.')
         self._functions = {str(name): function for name, function in (functions or {}).items()}
-        self._groups: dict[str, dict[str, tuple[Subject | Exception, list[Mapping[str, Any]]]]] = {
+        self._groups: dict[str, dict[str, tuple[RowSubject | Exception, list[Mapping[str, Any]]]]] = {
             name: {} for name in self._functions
         }
 
@@ -59,17 +59,17 @@ class Baselines:
 
     def meet(self, kernel: Kernel, knobs: Mapping[str, Any]) -> None:
         for name, function in self._functions.items():
-            found: Subject | Exception
+            found: RowSubject | Exception
             try:
-                found = Subject.of_baseline(name, function, kernel)
+                found = RowSubject.of_baseline(name, function, kernel)
             except ArgumentError as error:
                 found = error
-            key = digest_of(found.identity) if isinstance(found, Subject) else str(found)
+            key = digest_of(found.identity) if isinstance(found, RowSubject) else str(found)
             if key not in self._groups[name]:
-                self._groups[name][key] = (_with_data(found) if isinstance(found, Subject) else found, [])
+                self._groups[name][key] = (_with_data(found) if isinstance(found, RowSubject) else found, [])
             self._groups[name][key][1].append(knobs)
 
-    def rows(self, combinations: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, Subject | Exception, Any]]:
+    def rows(self, combinations: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, RowSubject | Exception, Any]]:
         """Each row's name, subject and knobs. It keeps the knobs that set its shapes, and those that never change."""
         for name, groups in self._groups.items():
             if not groups:
@@ -85,7 +85,7 @@ class Baselines:
                 yield name, subject, {knob: group[0][knob] for knob in kept}
 
 
-def _with_data(baseline: Subject) -> Subject:
+def _with_data(baseline: RowSubject) -> RowSubject:
     """Add the hash of the given arrays that the baseline takes, as its time may depend on their values."""
     given = baseline.kernel.call.arrays
     taken = {name: given[name] for name in baseline.identity["arrays"] if name in given}

@@ -20,7 +20,7 @@ from kernelviz.sweeps.estimates import checked_device
 from kernelviz.sweeps.evaluation import Outcome, Settings
 from kernelviz.sweeps.planning import Baselines, JobMaker, as_kernel
 from kernelviz.sweeps.store import ResultsFile
-from kernelviz.sweeps.subjects import Subject
+from kernelviz.sweeps.subjects import RowSubject
 from kernelviz.sweeps.table import PASSING, Result, as_table
 
 if TYPE_CHECKING:
@@ -167,18 +167,18 @@ class Sweep:
                 return
             self._start(position, knobs, subject, name)
 
-    def _subject(self, knobs: Mapping[str, Any]) -> Subject | Exception:
+    def _subject(self, knobs: Mapping[str, Any]) -> RowSubject | Exception:
         try:
-            subject = Subject.of_kernel(as_kernel(self._make(**knobs), self._device))
+            subject = RowSubject.of_kernel(as_kernel(self._make(**knobs), self._device))
         except Exception as error:  # the user's function may refuse a combination in any way
             return error
         self._baselines.meet(subject.kernel, knobs)
         return subject
 
     def _start(
-        self, position: int, knobs: Mapping[str, Any], subject: Subject | Exception, baseline: str | None = None
+        self, position: int, knobs: Mapping[str, Any], subject: RowSubject | Exception, baseline: str | None = None
     ) -> None:
-        key = fingerprint(subject.identity) if isinstance(subject, Subject) else None
+        key = fingerprint(subject.identity) if isinstance(subject, RowSubject) else None
         finish = partial(self._finish, position, knobs, baseline, key)
         if isinstance(subject, Exception):
             result = Result(status="cannot launch" if isinstance(subject, LaunchError) else "cannot build")

@@ -18,10 +18,9 @@ from kernelviz.run.work import work_of
 from kernelviz.sweeps.dispatch import Dispatcher, check_executor
 from kernelviz.sweeps.estimates import checked_device
 from kernelviz.sweeps.evaluation import Settings
-from kernelviz.sweeps.gpu_turn import time_on
 from kernelviz.sweeps.planning import JobMaker
 from kernelviz.sweeps.store import ResultsFile
-from kernelviz.sweeps.subjects import Subject
+from kernelviz.sweeps.subjects import RowSubject, time_on
 
 
 def check_and_time(
@@ -53,7 +52,7 @@ def _time_here(kernel: Kernel, options: TimingOptions) -> Timing:
         with suppress(SourceError, SimulationLimitError):
             reach = sampling.reach_of(kernel.call.completed(), sampling.QUICK_BUDGET, sampling.QUICK_BUDGET)
             sampling.run_blocks(reach.call, {reach.position: reach.sample.blocks})
-    return time_on(gpu, Subject(kernel, {}), options)
+    return time_on(gpu, RowSubject(kernel, {}), options)
 
 
 def _raise(error: BaseException) -> None:
@@ -70,5 +69,5 @@ def recorded_timing(
 ) -> Timing | None:
     """The time that a sweep would replay. Of several, one with the same `knobs` comes first."""
     settings = Settings(options or TimingOptions(), checked_device(device))
-    record = JobMaker(settings, ResultsFile(results), []).job(Subject.of_kernel(kernel), knobs).replayed
+    record = JobMaker(settings, ResultsFile(results), []).job(RowSubject.of_kernel(kernel), knobs).replayed
     return record.timing(work_of(kernel.call)) if record and not record.fault else None

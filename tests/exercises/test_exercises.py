@@ -77,7 +77,7 @@ def test_a_typical_wrong_answer_fails_with_a_picture(exercise, answer_of):
 
 @ALL
 def test_the_checker_uses_sizes_that_the_task_does_not_show(exercise):
-    sheet = exercise._sheet
+    sheet = exercise.sheet
     assert len(sheet.hidden) >= 2 and sheet.shown not in sheet.hidden
 
 

@@ -147,7 +147,7 @@ AS_SAVED = {
 
 
 def meaning(exercise):
-    sheet = exercise._sheet
+    sheet = exercise.sheet
     hints = [sheet.hints, *(goal.hint for goal in sheet.goals)]
     return exercise._repr_markdown_(), exercise.starter, exercise.solution, sheet.answer, sheet.hidden, hints
 

@@ -44,7 +44,7 @@ class Table:
     def add(self, notebook: str, marks: Sequence[Mark]) -> None:
         for exercise, mark in zip(self._course, marks, strict=True):
             points = int(mark.result == PASSED)
-            requirements = len(exercise._sheet.requirements)
+            requirements = len(exercise.sheet.requirements)
             row = (notebook, exercise.number, exercise.name, mark.result, points, mark.met, requirements, mark.detail)
             self._writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
         self._file.flush()

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -45,10 +46,11 @@ class _Examiner:
     """Stands in for `Exercise.check` and `kv.exercises.load`, and stores the best mark of each exercise."""
 
     def __init__(self, course: Course, mailbox: Mailbox, folder: Path) -> None:
-        self._without_solutions = Course(Exercise(one.number, replace(one._sheet, solution=None)) for one in course)
+        self._without_solutions = Course(Exercise(one.number, replace(one.sheet, solution=None)) for one in course)
         self._folder = folder  # the notebook's own
         self._mailbox = mailbox
         self._by_name = {exercise.name: exercise for exercise in course}
+        self._real_check: Callable[[Exercise, Any], Verdict] = Exercise.check
         self._real_load = exercises.load
         self._best: dict[str, Mark] = {}
         self._last: tuple[str, object, Verdict | None] = ("", None, None)
@@ -82,19 +84,19 @@ class _Examiner:
 
     def _check(self, exercise: Exercise, answer: object) -> Verdict:
         if not (teachers := self._by_name.get(exercise.name)):
-            return exercise._judge(answer)
+            return self._real_check(exercise, answer)
         last_name, last_answer, last_verdict = self._last
         if last_name == exercise.name and last_answer is answer and last_verdict is not None:
             return last_verdict
         self._last = (exercise.name, answer, None)
         try:
-            verdict = teachers._judge(answer)
+            verdict = self._real_check(teachers, answer)
         except Exception as error:
             self._record(teachers, Mark(SHEET_ERROR if isinstance(error, SheetError) else FAILED, error_text(error)))
             raise
         self._last = (exercise.name, answer, verdict)
         met = list(verdict.checks.values()).count(True)
-        self._record(teachers, Mark(PASSED if verdict else FAILED, verdict._first_failure(), met))
+        self._record(teachers, Mark(PASSED if verdict else FAILED, verdict.first_failure(), met))
         return verdict
 
     def _record(self, exercise: Exercise, mark: Mark) -> None:

@@ -13,14 +13,14 @@ from matplotlib.ticker import PercentFormatter
 from kernelviz.errors import ArgumentError
 from kernelviz.scenes.charts import style
 from kernelviz.scenes.charts.quantity import Quantity
-from kernelviz.scenes.charts.runs import Run, Runs, shortened
+from kernelviz.scenes.charts.runs import ChartRow, Runs, shortened
 
 MAX_BARS = 100
 _BASELINE_COLOUR = "#9aa1ab"
 
 
 class Bar(NamedTuple):
-    run: Run
+    run: ChartRow
     length: float | None
     text: str
     spread: float = 0
@@ -107,7 +107,7 @@ def draw_bars(ax: Axes, runs: Runs, bars: Sequence[Bar], *, is_measured: bool, r
     return labels
 
 
-def _spread(run: Run) -> float:
+def _spread(run: ChartRow) -> float:
     return run.amount("spread_ms") or 0
 
 

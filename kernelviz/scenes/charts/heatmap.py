@@ -17,7 +17,7 @@ from matplotlib.patches import Rectangle
 from kernelviz.errors import ArgumentError
 from kernelviz.scenes.charts import style
 from kernelviz.scenes.charts.quantity import Quantity
-from kernelviz.scenes.charts.runs import Run, Runs, shortened
+from kernelviz.scenes.charts.runs import ChartRow, Runs, shortened
 from kernelviz.scenes.screen import KEEPS_COLOUR
 
 _MOST_CELLS = 100_000
@@ -71,7 +71,7 @@ def draw(runs: Runs, quantity: Quantity, x: str, y: str, ax: Axes | None) -> Fig
 
 
 def _paint(
-    ax: Axes, quantity: Quantity, cells: dict[tuple[int, int], Run], shape: tuple[int, int]
+    ax: Axes, quantity: Quantity, cells: dict[tuple[int, int], ChartRow], shape: tuple[int, int]
 ) -> dict[tuple[int, int], float]:
     """Better is brighter. Returns the brightness of each cell that has a number, from 0 to 1."""
     amounts = {place: amount for place, run in cells.items() if (amount := quantity.of(run)) is not None}

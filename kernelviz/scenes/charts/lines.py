@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from kernelviz.errors import ArgumentError
 from kernelviz.scenes.charts import style
 from kernelviz.scenes.charts.quantity import Quantity
-from kernelviz.scenes.charts.runs import Run, Runs, settings, shortened
+from kernelviz.scenes.charts.runs import ChartRow, Runs, settings, shortened
 from kernelviz.sweeps.estimates import short_name
 
 _MOST_TICKS = 12
@@ -62,7 +62,7 @@ def draw(runs: Runs, quantity: Quantity, knob: str, ax: Axes | None) -> Figure:
     return style.finish(ax, f"{quantity.name} against {knob}", notes, quantity.caveat)
 
 
-def _series(runs: Runs, quantity: Quantity, knob: str) -> dict[str, list[Run]]:
+def _series(runs: Runs, quantity: Quantity, knob: str) -> dict[str, list[ChartRow]]:
     others = [other for other in runs.varied if other != knob]
     devices = list(dict.fromkeys(run.device for run in runs.kernels if run.device)) if quantity.origins else []
     series = defaultdict(list)
@@ -107,7 +107,7 @@ def _unevenness(places: np.ndarray) -> float:
 def _label_points(
     ax: Axes,
     quantity: Quantity,
-    runs: Sequence[Run],
+    runs: Sequence[ChartRow],
     xs: Sequence[float],
     halves: np.ndarray,
     mark_in_legend: str | None,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelviz.errors import ArgumentError, suggest
-from kernelviz.scenes.charts.runs import Run, Runs
+from kernelviz.scenes.charts.runs import ChartRow, Runs
 from kernelviz.sweeps.counting import COUNTERS
 
 _MARKS = "†‡§¶#"
@@ -59,20 +59,20 @@ class Quantity:
         marks = _marks(self.origins)
         return "; ".join(f"{marks[origin]} {origin}".strip() for origin in self.origins)
 
-    def of(self, run: Run) -> float | None:
+    def of(self, run: ChartRow) -> float | None:
         return None if run.failure else run.amount(self.column)
 
-    def text(self, run: Run, *, with_unit: bool = True) -> str:
+    def text(self, run: ChartRow, *, with_unit: bool = True) -> str:
         """The number with the mark of its origin, or why there is none."""
         if (amount := self.of(run)) is None:
             return run.failure or ("not timed" if self.column in _MEASURED else "unknown")
         about = "≈ " if self.column in COUNTERS and run.uncertainty else ""
         return f"{about}{number_text(amount, self.unit)} {self.unit * with_unit}".strip() + self.mark(run)
 
-    def mark(self, run: Run) -> str:
+    def mark(self, run: ChartRow) -> str:
         return _marks(self.origins).get(run.origin, "")
 
-    def best(self, runs: Sequence[Run]) -> Run | None:
+    def best(self, runs: Sequence[ChartRow]) -> ChartRow | None:
         sign = -1 if self.more_is_better else 1
         known = [run for run in runs if self.of(run) is not None]
         return min(known, key=lambda run: sign * (self.of(run) or 0), default=None)

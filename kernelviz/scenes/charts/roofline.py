@@ -15,7 +15,7 @@ from kernelviz.errors import ArgumentError
 from kernelviz.hardware.devices import DEVICES, find_device, look_up
 from kernelviz.scenes.charts import bars, style
 from kernelviz.scenes.charts.quantity import Quantity, choose_quantity, number_text
-from kernelviz.scenes.charts.runs import Run, Runs, settings, shortened
+from kernelviz.scenes.charts.runs import ChartRow, Runs, settings, shortened
 from kernelviz.sweeps.estimates import DEFAULT_DEVICE
 
 _MOST_LABELS = 12
@@ -33,7 +33,7 @@ class _Point(NamedTuple):
     intensity: float
     gflop_per_s: float
     label: str
-    run: Run
+    run: ChartRow
 
 
 def draw(runs: Runs, device: str | None, peaks: Any, ax: Axes | None) -> Figure:
@@ -110,7 +110,7 @@ def _cards_like(name: str) -> list[str]:
     return variants or relatives[:3] or [DEFAULT_DEVICE]
 
 
-def _roof_over(run: Run, card: _Roof) -> _Roof:
+def _roof_over(run: ChartRow, card: _Roof) -> _Roof:
     """Return the roof as this run sees it. Without a rate for tensor cores, its name says that it is not theirs."""
     if not run.cells.get("tensor_cores"):
         return card
@@ -119,16 +119,16 @@ def _roof_over(run: Run, card: _Roof) -> _Roof:
     return card._replace(name=f"{card.name} tensor cores", gflop_per_s=card.tensor_gflop_per_s)
 
 
-def _rate(run: Run, column: str) -> float:
+def _rate(run: ChartRow, column: str) -> float:
     """Billions a second. Not read from the table, so that `flops` can be filled in for CUDA source."""
     return (run.amount(column) or 0) / (run.amount("time_ms") or math.inf) / 1e6
 
 
-def _intensity(run: Run) -> float:
+def _intensity(run: ChartRow) -> float:
     return (run.amount("flops") or 0) / (run.amount("bytes_moved") or math.inf)
 
 
-def _measured(runs: Runs, shown: Sequence[Run], times: Quantity) -> list[_Point]:
+def _measured(runs: Runs, shown: Sequence[ChartRow], times: Quantity) -> list[_Point]:
     rates = {run: _rate(run, "flops") for run in shown if run.amount("flops")}
     return [
         _Point(_intensity(run), rate, f"{runs.label(run)}: {number_text(rate, 'GFLOP/s')}{times.mark(run)}", run)
@@ -136,7 +136,7 @@ def _measured(runs: Runs, shown: Sequence[Run], times: Quantity) -> list[_Point]
     ]
 
 
-def _at_best(runs: Runs, shown: Sequence[Run], card: _Roof) -> list[_Point]:
+def _at_best(runs: Runs, shown: Sequence[ChartRow], card: _Roof) -> list[_Point]:
     """Schedules of one algorithm share a point."""
     groups = defaultdict(list)
     for run in shown:
@@ -195,7 +195,7 @@ def _label(ax: Axes, highest_first: Sequence[_Point]) -> None:
         )
 
 
-def _left_out(runs: Runs, shown: Sequence[Run], times: Quantity | None) -> str:
+def _left_out(runs: Runs, shown: Sequence[ChartRow], times: Quantity | None) -> str:
     drawn = {run for run in shown if run.amount("flops")}
     reasons = Counter(
         run.failure or ("not timed" if times and not run.device else "with no counted arithmetic")

@@ -21,7 +21,7 @@ _LABEL_CHARACTERS = 48
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class ChartRow:
     """One row. `cells` leaves out what is empty."""
 
     cells: Mapping[str, Any]
@@ -64,16 +64,16 @@ class Run:
 
 @dataclass(frozen=True)
 class Runs:
-    all: Sequence[Run]
+    all: Sequence[ChartRow]
     columns: Sequence[str] = ()
     is_sweep: bool = False
 
     @cached_property
-    def kernels(self) -> list[Run]:
+    def kernels(self) -> list[ChartRow]:
         return [run for run in self.all if run.baseline is None]
 
     @cached_property
-    def baselines(self) -> list[Run]:
+    def baselines(self) -> list[ChartRow]:
         return [run for run in self.all if run.baseline is not None]
 
     @cached_property
@@ -96,7 +96,7 @@ class Runs:
         runs = sorted(self.kernels, key=lambda run: run.cells[knob]) if self.is_numeric(knob) else self.kernels
         return list(dict.fromkeys(run.text(knob) for run in runs))
 
-    def label(self, run: Run) -> str:
+    def label(self, run: ChartRow) -> str:
         knobs = self.varied or self.knobs
         if "label" in run.cells:
             return shortened(str(run.cells["label"]))
@@ -106,7 +106,7 @@ class Runs:
             return shortened(name)
         return shortened(settings(run, knobs)) or f"run {run.number}"
 
-    def baseline_of(self, run: Run) -> Run | None:
+    def baseline_of(self, run: ChartRow) -> ChartRow | None:
         """The first baseline that was timed on the same GPU, and for the same sizes."""
         alike = [
             other
@@ -128,7 +128,7 @@ class Runs:
         return replace(self, all=[run for run in self.all if run.baseline in (None, name)])
 
 
-def settings(run: Run, knobs: Iterable[str]) -> str:
+def settings(run: ChartRow, knobs: Iterable[str]) -> str:
     return ", ".join(f"{knob}={run.text(knob)}" for knob in knobs)
 
 
@@ -153,7 +153,7 @@ def read_runs(given: Any, who: str) -> Runs:
             "or a DataFrame with the columns time_ms and device."
         )
     rows = [{"label": label, **_cells_of(one)} for label, one in labelled]
-    runs = [Run({k: v for k, v in row.items() if v is not None}, number) for number, row in enumerate(rows, 1)]
+    runs = [ChartRow({k: v for k, v in row.items() if v is not None}, number) for number, row in enumerate(rows, 1)]
     return Runs(runs, list(dict.fromkeys(column for run in runs for column in run.cells)))
 
 
@@ -184,7 +184,9 @@ def _from_table(table: Any) -> Runs:
         table = table.reset_index()
     runs = []
     for number, (row, has) in enumerate(zip(table.to_dict("records"), table.notna().to_numpy(), strict=True), 1):
-        run = Run({name: value for (name, value), is_there in zip(row.items(), has, strict=True) if is_there}, number)
+        run = ChartRow(
+            {name: value for (name, value), is_there in zip(row.items(), has, strict=True) if is_there}, number
+        )
         time_ms = run.cells.get("time_ms")
         device = run.cells.get("device")
         if time_ms is not None and not (isinstance(device, str) and device and _is_number(time_ms) and time_ms >= 0):

@@ -34,10 +34,10 @@ from kernelviz.widgets.jupyter.plumbing import set_class
 from kernelviz.widgets.jupyter.still import Still
 from kernelviz.widgets.jupyter.view import View
 from kernelviz.widgets.jupyter.worker import Worker
+from kernelviz.widgets.subjects.control_values import check_can_hold, values_to_sweep
 from kernelviz.widgets.subjects.loop_rows import FactorSlider
 from kernelviz.widgets.subjects.schedule import ScheduleSubject
 from kernelviz.widgets.subjects.subject import State, Subject
-from kernelviz.widgets.subjects.sweep_values import check_can_hold, values_to_sweep
 from kernelviz.widgets.tabs.times import Swept
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from kernelviz.errors import ArgumentError, KernelvizError, counted
 from kernelviz.gpu.timing import Timing
 from kernelviz.widgets.jupyter.cells import running_place
 from kernelviz.widgets.jupyter.view import Button, View
-from kernelviz.widgets.jupyter.work_file import Work, WorkFile
+from kernelviz.widgets.jupyter.work_file import StoredWork, WorkFile
+from kernelviz.widgets.subjects.control_values import check_can_hold
 from kernelviz.widgets.subjects.subject import State, Subject
-from kernelviz.widgets.subjects.sweep_values import check_can_hold
-from kernelviz.widgets.tabs.times import Run
+from kernelviz.widgets.tabs.times import TimedState
 
 _PLAIN = (bool, int, float, str, type(None))
 # What data of the wrong shape raises, and a step or a value that the cell's new code does not allow.
@@ -27,7 +27,7 @@ class Earlier(NamedTuple):
 
     states: list[State]
     pin: State | None
-    runs: list[Run]
+    runs: list[TimedState]
     left_out: int  # states that do not
 
 
@@ -48,20 +48,20 @@ class Keeping:
         self._file = WorkFile(place, subject.outline_text) if place else None
         self._data: dict[int, tuple[State, Any]] = {}  # by a state's id, so that each is converted once
         self._forms: dict[str, State] = {}  # by their steps: states can be compared only if they share a form
-        self._stored = Work([], None, [])
+        self._stored = StoredWork([], None, [])
         self._problem = ""
-        self._earlier = self._file.read() if self._file else Work()
+        self._earlier = self._file.read() if self._file else StoredWork()
         self._earlier = self._earlier._replace(states=self._up_to_last_edit(self._earlier.states))
         self._is_offered = any(self._earlier)
         self._show()
 
-    def store(self, states: Sequence[State], pin: State | None, runs: Sequence[Run]) -> None:
+    def store(self, states: Sequence[State], pin: State | None, runs: Sequence[TimedState]) -> None:
         """Write the work if it has changed. `states` are those that Undo goes through, with the current one last."""
         if not self._file:
             return
         wanted = [*states, *([pin] if pin else []), *(run.state for run in runs)]
         self._data = {id(state): self._data.get(id(state)) or (state, self._to_data(state)) for state in wanted}
-        work = Work(
+        work = StoredWork(
             [self._data[id(state)][1] for state in states if state is not self._first],
             pin and self._data[id(pin)][1],
             [{"state": self._data[id(run.state)][1], "timing": _timing_data(run.timing)} for run in runs],
@@ -82,7 +82,7 @@ class Keeping:
             raise ArgumentError("This cell has no earlier work to bring back.")
         states, pin, runs = self._earlier
         pairs = [(data, self._from_data(data)) for data in states]
-        self._earlier = Work([data for data, state in pairs if state is None])
+        self._earlier = StoredWork([data for data, state in pairs if state is None])
         self._is_offered = False
         self._show()
         fitting_runs = [run for run in map(self._run_from, runs) if run]
@@ -149,7 +149,7 @@ class Keeping:
             check_can_hold(control, name, [value])
         return value
 
-    def _run_from(self, data: Any) -> Run | None:
+    def _run_from(self, data: Any) -> TimedState | None:
         try:
             fields = data["timing"]
             timing = Timing(
@@ -159,7 +159,7 @@ class Keeping:
             state = self._from_data(data["state"])
         except _DOES_NOT_FIT:
             return None
-        return Run(state, timing) if state and timing.times_ms else None
+        return TimedState(state, timing) if state and timing.times_ms else None
 
 
 def _choices(control: Any) -> dict[str, Any]:

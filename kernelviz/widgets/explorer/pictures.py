@@ -30,7 +30,7 @@ from kernelviz.widgets.jupyter.worker import Job, Result, Worker
 from kernelviz.widgets.tabs.advice import about_values, worded_for
 from kernelviz.widgets.tabs.output_pane import OutputPane
 from kernelviz.widgets.tabs.tabs import Page, Tab
-from kernelviz.widgets.tabs.value_check import ValueCheck, Verdict
+from kernelviz.widgets.tabs.value_check import ValueCheck, ValueVerdict
 
 _QUIET_SECONDS = 0.15  # long enough for the code and the grid to be painted, and for a drag to move on
 
@@ -262,7 +262,7 @@ class Pictures:
             self._advice_view.show(message=about_values(views.kernel, views.touches, verdict is not None), tone="hint")
 
 
-def _with_verdict(note: _Note, verdict: Verdict | None) -> _Note:
+def _with_verdict(note: _Note, verdict: ValueVerdict | None) -> _Note:
     """One block's "no findings" would read as a pass, so it waits for the values to be right."""
     if verdict is None:
         return note

@@ -21,7 +21,7 @@ class _Run:
     count: int = 0  # of the explorers that it has opened, closed ones too
 
 
-class Place(NamedTuple):
+class ExplorerLocation(NamedTuple):
     """Where an explorer was opened, in a form that is the same after a restart."""
 
     store: Path  # the user's folder of stored work
@@ -52,7 +52,7 @@ def is_attended(shell: Any) -> bool:
     return bool((getattr(shell, "parent_header", None) or {}).get("content", {}).get("allow_stdin", True))
 
 
-def running_place() -> Place | None:
+def running_place() -> ExplorerLocation | None:
     """Return the place of the explorer that is being opened, if a person is running a cell."""
     shell = running_shell()
     if not (shell and shell.displayhook.exec_result and is_attended(shell)):
@@ -61,7 +61,7 @@ def running_place() -> Place | None:
     cell = getattr(info, "cell_id", None)
     # The kernel starts in its notebook's folder, and stays that notebook's even if a cell changes directory.
     folder = Path(shell.starting_dir or "")
-    return Place(Path(shell.ipython_dir) / "kernelviz", folder, cell, info.raw_cell, _last_runs[cell].count)
+    return ExplorerLocation(Path(shell.ipython_dir) / "kernelviz", folder, cell, info.raw_cell, _last_runs[cell].count)
 
 
 def _close_last_run() -> _Run:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelviz.widgets.jupyter.cells import Place
+from kernelviz.widgets.jupyter.cells import ExplorerLocation
 
 VERSION = 1
 MOST_STATES = 200
@@ -19,21 +19,21 @@ MOST_BYTES = 2**20
 MOST_FILES = 500
 
 
-class Work(NamedTuple):
+class StoredWork(NamedTuple):
     """Plain JSON data, oldest first. Nothing in it has been checked against an explorer."""
 
     states: Sequence[Any] = ()
     pin: Any = None
     runs: Sequence[Any] = ()
 
-    def then(self, later: Work) -> Work:
-        return Work([*self.states, *later.states], later.pin or self.pin, [*self.runs, *later.runs])
+    def then(self, later: StoredWork) -> StoredWork:
+        return StoredWork([*self.states, *later.states], later.pin or self.pin, [*self.runs, *later.runs])
 
 
 class WorkFile:
     """It is named after both the cell's id and the cell's text, so that it is found after either one has changed."""
 
-    def __init__(self, place: Place, subject: str) -> None:
+    def __init__(self, place: ExplorerLocation, subject: str) -> None:
         common = (str(place.folder), place.position, subject, VERSION)
         self._folder = place.store
         self._by_id = _digest(*common, place.cell_id or place.text)
@@ -41,15 +41,15 @@ class WorkFile:
         self._path = self._folder / f"{self._by_id}-{self._by_text}.json"
         self._has_pruned = False
 
-    def read(self) -> Work:
+    def read(self) -> StoredWork:
         """Return the newest work of this cell, or none if there is no file that can be read."""
         for pattern in (f"{self._by_id}-*.json", f"*-{self._by_text}.json"):
             for path in _newest_first(self._folder, pattern):
                 if work := _work_in(path):
                     return work
-        return Work()
+        return StoredWork()
 
-    def write(self, work: Work) -> None:
+    def write(self, work: StoredWork) -> None:
         """Replace the file in one step, so that a killed process leaves the old one whole. Raises OSError."""
         states = work.states[-MOST_STATES:]
         runs = work.runs[-MOST_RUNS:]
@@ -87,7 +87,7 @@ def _newest_first(folder: Path, pattern: str) -> list[Path]:
     return sorted(times, key=times.__getitem__, reverse=True)
 
 
-def _work_in(path: Path) -> Work | None:
+def _work_in(path: Path) -> StoredWork | None:
     try:
         with path.open("rb") as file:
             fields = json.loads(file.read(4 * MOST_BYTES))  # room for an editor's indentation
@@ -95,5 +95,5 @@ def _work_in(path: Path) -> Work | None:
         return None
     match fields:
         case {"version": 1, "states": list(states), "pin": pin, "runs": list(runs)}:
-            return Work(states[-MOST_STATES:], pin, runs[-MOST_RUNS:])
+            return StoredWork(states[-MOST_STATES:], pin, runs[-MOST_RUNS:])
     return None

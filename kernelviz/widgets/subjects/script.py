@@ -11,7 +11,7 @@ from kernelviz.cuda.read.index_text import IndexText
 from kernelviz.errors import ArgumentError
 from kernelviz.program.parameters import sizes_of
 from kernelviz.widgets.jupyter.plumbing import labelled, set_class, text_label
-from kernelviz.widgets.subjects.scalars import scalar_control, typed_scalars
+from kernelviz.widgets.subjects.control_values import scalar_control, typed_scalars
 from kernelviz.widgets.subjects.subject import State, Subject
 
 

@@ -23,8 +23,8 @@ from kernelviz.run.call import KernelCall
 from kernelviz.scenes.linked import with_example_sizes
 from kernelviz.widgets.jupyter import recycling
 from kernelviz.widgets.jupyter.plumbing import labelled, set_class, text_label
+from kernelviz.widgets.subjects.control_values import scalar_control, typed_scalars
 from kernelviz.widgets.subjects.following import Following
-from kernelviz.widgets.subjects.scalars import scalar_control, typed_scalars
 from kernelviz.widgets.subjects.subject import State, Subject
 
 _SHAPES = {"grid": "gridDim", "block": "blockDim"}

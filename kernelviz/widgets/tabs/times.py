@@ -29,7 +29,7 @@ _RUNS_SHOWN = 12
 _QUIET_SECONDS = 1  # before a check says how far it is
 
 
-class Run(NamedTuple):
+class TimedState(NamedTuple):
     state: State
     timing: Timing
 
@@ -70,7 +70,7 @@ class Times:
         self.status_view = View()
         self._said: dict[str, tuple[str, Tone]] = {}  # by the kind of job
         self._run_kernel: Kernel | None = None  # the one that Run last checked, until the next edit
-        self.runs: list[Run] = []
+        self.runs: list[TimedState] = []
         self.swept: Swept | None = None
         self.busy: set[str] = set()  # the kinds of job
         self._known: dict[str, tuple[Timing, str]] = {}  # by kernel: its time, and "measured" or "recorded"
@@ -97,7 +97,7 @@ class Times:
 
             self._worker.submit("recorded", Job(look_up, partial(self._fail, kind="recorded"), 0.1))
 
-    def restore(self, runs: Sequence[tuple[Kernel, Run]]) -> None:
+    def restore(self, runs: Sequence[tuple[Kernel, TimedState]]) -> None:
         """Put these earlier runs before the explorer's own."""
         self.runs[:0] = [run for _, run in runs]
         for kernel, run in runs:
@@ -113,7 +113,7 @@ class Times:
         def work() -> Iterator[Result]:
             if self._executor or has_gpu():
                 timing = check_and_time(kernel, self._executor, is_cancelled=lambda: job.is_cancelled)
-                yield partial(self._timed, _key(kernel), Run(state, timing))
+                yield partial(self._timed, _key(kernel), TimedState(state, timing))
                 return
             try:
                 checked = kernel.check()
@@ -193,7 +193,7 @@ class Times:
             self._known[key] = timing, how
         self._on_change()
 
-    def _timed(self, key: str, run: Run) -> None:
+    def _timed(self, key: str, run: TimedState) -> None:
         self.runs.append(run)
         self._learn(key, run.timing, "measured")
         verdict = "Matches NumPy." if run.timing.checked else "The values are unchecked: with_args takes a reference=."
@@ -222,7 +222,7 @@ class Times:
         self.status_view.show(message="\n".join(said), tone=worst)
 
 
-def _labelled(runs: Sequence[Run]) -> list[tuple[str, Timing]]:
+def _labelled(runs: Sequence[TimedState]) -> list[tuple[str, Timing]]:
     """Each by its number, and the controls that differ between runs."""
     names = dict.fromkeys(name for run in runs for name in run.state.values)
     varied = [name for name in names if len({repr(run.state.values.get(name)) for run in runs}) > 1]

@@ -18,13 +18,13 @@ _QUIET_SECONDS = 0.3  # so that the chosen block goes first
 _PRESS_RUN = "Run checks them all."
 
 
-class Verdict(NamedTuple):
+class ValueVerdict(NamedTuple):
     text: str
     tone: Tone
     findings: Sequence[Finding] = ()
 
 
-_PENDING = Verdict("Checking the values…", "plain")
+_PENDING = ValueVerdict("Checking the values…", "plain")
 
 
 class ValueCheck:
@@ -33,7 +33,7 @@ class ValueCheck:
     def __init__(self, worker: Worker, on_change: Callable[[], None]) -> None:
         self._worker = worker
         self._on_change = on_change
-        self.verdict: Verdict | None = None
+        self.verdict: ValueVerdict | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -57,9 +57,9 @@ class ValueCheck:
 
     def stop(self) -> None:
         if self._worker.cancel("values") and self.is_busy:
-            self.verdict = Verdict(f"Stopped before the values were checked. {_PRESS_RUN}", "unsure")
+            self.verdict = ValueVerdict(f"Stopped before the values were checked. {_PRESS_RUN}", "unsure")
 
-    def _take(self, verdict: Verdict) -> None:
+    def _take(self, verdict: ValueVerdict) -> None:
         self.verdict = verdict
         self._on_change()
 
@@ -67,21 +67,21 @@ class ValueCheck:
         self._take(_not_checked(error))
 
 
-def _verdict_on(kernel: Kernel) -> Verdict:
+def _verdict_on(kernel: Kernel) -> ValueVerdict:
     try:
         result = Check(kernel.call.completed()).within_budget()
     except KernelFault as fault:
         if fault.findings:
-            return Verdict("The values are not compared while there is a finding.", "bad", fault.findings)
-        return Verdict(worded_for(kernel, f"Wrong values: {fault}"), "bad")
+            return ValueVerdict("The values are not compared while there is a finding.", "bad", fault.findings)
+        return ValueVerdict(worded_for(kernel, f"Wrong values: {fault}"), "bad")
     except SimulationLimitError:
-        return Verdict(f"The values are not checked, since even one block takes long. {_PRESS_RUN}", "unsure")
+        return ValueVerdict(f"The values are not checked, since even one block takes long. {_PRESS_RUN}", "unsure")
     except Exception as error:  # the user's reference may fail in any way; a cancelled job's result is dropped
         verdict = _not_checked(error)
         return verdict._replace(text=worded_for(kernel, verdict.text))
     text = f"{result} {_PRESS_RUN}" if result.status == "sampled" else str(result)
-    return Verdict(worded_for(kernel, text), "good" if result else "unsure")
+    return ValueVerdict(worded_for(kernel, text), "good" if result else "unsure")
 
 
-def _not_checked(error: Exception) -> Verdict:
-    return Verdict(f"The values could not be checked against reference=. {error_text(error)}", "unsure")
+def _not_checked(error: Exception) -> ValueVerdict:
+    return ValueVerdict(f"The values could not be checked against reference=. {error_text(error)}", "unsure")

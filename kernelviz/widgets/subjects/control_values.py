@@ -1,17 +1,38 @@
-"""The values worth trying when a control is swept."""
+"""Controls for a kernel's scalar arguments, and the values worth trying when a control is swept."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import ipywidgets
 import numpy as np
 
+from kernelviz.api.kernel import Kernel
 from kernelviz.errors import ArgumentError, whole_number
+from kernelviz.widgets.jupyter import recycling
 from kernelviz.widgets.subjects.loop_rows import FactorSlider
 
 _MOST = 12
+
+
+def scalar_control(value: bool | float | str) -> Any:
+    if isinstance(value, bool):
+        return recycling.Checkbox(value, indent=False)
+    kinds = {int: recycling.IntText, float: recycling.FloatText, str: recycling.Text}
+    return kinds[type(value)](value, continuous_update=False)
+
+
+def typed_scalars(kernel: Kernel) -> dict[str, Any]:
+    """As people type them: 0.1, not the float32 nearest to it. The page cannot hold an integer past 2**53."""
+    values = {name: value for name, value in kernel.call.scalars.items() if isinstance(value, int | float)}
+    floats = {
+        name: float(str(kernel.call.arguments[name])) for name, value in values.items() if isinstance(value, float)
+    }
+    return {
+        name: value for name, value in (values | floats).items() if abs(value) < (math.inf if name in floats else 2**53)
+    }
 
 
 def values_to_sweep(control: Any) -> list[Any]:
