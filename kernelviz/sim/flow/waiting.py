@@ -99,6 +99,7 @@ class Waiting:
         # Threads that arrive one by one, as from a lock, wait as one group.
         if earlier := next((other for other in self.at_barrier if other.position == group.position), None):
             earlier.absorb(group, has_run_block=True)
+            earlier.mask = self._batch.active(earlier.mask)  # a waiting group's mask is always an array
         else:
             self.at_barrier.append(group)
         return []

@@ -146,9 +146,8 @@ class IrRoutine(ExpressionCompiler):
         self._note_use(writes)
         self._block.steps.append(step)
 
-    def _assign(self, name: Hashable, value: Evaluate) -> int:
-        """Add a step that puts `value` in the register called `name`, and return its slot."""
-        slot = self.slot(name)
+    def _assign(self, slot: int, value: Evaluate) -> int:
+        """Add a step that puts `value` in a register, and return its slot."""
 
         def step(r: Registers, scheduler: Scheduler[Any]) -> None:
             r[slot] = value(r, scheduler.mask)
@@ -158,23 +157,26 @@ class IrRoutine(ExpressionCompiler):
 
     def _operands(self, exprs: Sequence[Expr], line: int) -> list[int]:
         """Add steps that put each of `exprs` in a register of its own, and return their slots."""
-        slots = [self._assign(object(), self.expr(expr, line)) for expr in exprs]
+        slots = [self._assign(self.declare(None), self.expr(expr, line)) for expr in exprs]
         self._slots_read.update(slots)  # a later operand may end this block
         return slots
 
     # Statements.
 
     def _body(self, body: Body) -> None:
+        hidden = {s.var: self._slots[s.var] for s in body if isinstance(s, Let | For) and s.var in self._slots}
         for stmt in body:
             if not isinstance(stmt, Comment | PythonLine):
                 self._slots_read = set()
                 self._statement(stmt, self._line_of[stmt])
+        self._slots.update(hidden)
         self._scope_ends.update({stmt.buffer: self._block.number for stmt in body if isinstance(stmt, Allocate)})
 
     def _statement(self, stmt: Stmt, line: int) -> None:
         match stmt:
-            case Let(var, value):
-                self._assign(var, self.expr(value, line))
+            case Let(var, expr):
+                value_of_var = self.expr(expr, line)
+                self._assign(self.declare(var), value_of_var)
             case Allocate(buffer, initial):
                 if buffer.scope == "local":
                     self._allocate(buffer, line)
@@ -247,7 +249,7 @@ class IrRoutine(ExpressionCompiler):
         position = self.expr(stmt.index, line)
         condition = self.expr(stmt.condition, line)
         dtype = stmt.target.dtype.numpy
-        slots = [self.slot((stmt.target, part)) for part in range(stmt.target.size)]
+        slots = [self.declare((stmt.target, part)) for part in range(stmt.target.size)]
 
         def step(r: Registers, scheduler: Scheduler[Any]) -> None:
             mask = scheduler.mask
@@ -265,7 +267,7 @@ class IrRoutine(ExpressionCompiler):
 
     def _branch(self, condition: Evaluate, line: int, ending: Ending = "branch") -> BasicBlock:
         """End the current block with a test of `condition`, and return it. It has no successors yet."""
-        self._block.condition = self._assign("condition", condition)
+        self._block.condition = self._assign(self.slot("condition"), condition)
         return self._end_block(ending, line)
 
     def _if(self, stmt: If, line: int) -> None:
@@ -288,9 +290,9 @@ class IrRoutine(ExpressionCompiler):
         dtype = loop.var.dtype.numpy
         start, stop = (self.defined(self.expr(bound, line), "loops up to", line) for bound in (loop.start, loop.stop))
         stride = self.defined(self.expr(loop.step, line), "steps by", line)
-        counter = self._assign(loop.var, lambda r, mask: start(r, mask).astype(dtype))
-        end = self._assign((loop.var, "stop"), stop)
-        step = self._assign((loop.var, "step"), lambda r, mask: stride(r, mask).astype(dtype))
+        counter = self._assign(self.declare(loop.var), lambda r, mask: start(r, mask).astype(dtype))
+        end = self._assign(self.declare((loop.var, "stop")), stop)
+        step = self._assign(self.declare((loop.var, "step")), lambda r, mask: stride(r, mask).astype(dtype))
         goes_on = operator.gt if loop.counts_down else operator.lt
         before = self._branch(lambda r, _mask: goes_on(r[counter], r[end]), line)
 
@@ -332,7 +334,7 @@ class IrRoutine(ExpressionCompiler):
 
     def _jump(self, stmt: Jump, line: int) -> None:
         if stmt.value:
-            self._assign("result", self.expr(stmt.value, line))
+            self._assign(self.result_slots[0], self.expr(stmt.value, line))
         if stmt.kind == "break":
             self._open_loops[-1].breaking.append(self._block)
         elif stmt.kind == "continue":
@@ -342,7 +344,8 @@ class IrRoutine(ExpressionCompiler):
             self._returning.append(self._end_block("exit" if is_kernel else "next", line))
         self._start_block()  # which no thread reaches
 
-    # Calls. One at which a thread may wait ends its block, and the rest of its statement goes in the next.
+    # Calls. One at which a thread may wait ends its block, and the rest of its statement goes in the next block. The
+    # IR never has one inside `?:`, `&&` or `||`: a script's tracer writes those as an `if`.
 
     def _call(self, call: Call | Shuffle, line: int) -> Evaluate:
         if isinstance(call, Shuffle):
@@ -362,7 +365,7 @@ class IrRoutine(ExpressionCompiler):
                 return self.expr(TRUE, line)
             case Invoke(name):
                 arrays = tuple(self.array(element.buffer) for element in call.pointed_at("read", "write", "update"))
-                result = self.slot(object())
+                result = self.declare(None)
                 arguments = self._operands(call.args[len(arrays) :], line)
                 self._block.call = CallSite(Callee(name, arrays), arguments, [result])
                 self._start_block(self._end_block("call", line, [result]))
@@ -374,7 +377,7 @@ class IrRoutine(ExpressionCompiler):
     ) -> Evaluate:
         """End the block with a call that a warp makes together. The first of `operands` is the member mask."""
         members, *sources = self._operands(operands, line)
-        result = self.slot(object())
+        result = self.declare(None)
         self._collective(Collective(name, run, members, tuple(sources), (result,), value_bytes), line, [result])
         return self._register(result)
 

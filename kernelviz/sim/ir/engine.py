@@ -102,6 +102,6 @@ class IrEngine(Scheduler[IrRoutine]):
             axes = self.machine.batch.axes
             self._templates[routine] = [
                 axes[name.name].astype(name.dtype.numpy) if isinstance(name, LaunchIndex) else None
-                for name in routine.slots
+                for name in routine.names
             ]
         return list(self._templates[routine])

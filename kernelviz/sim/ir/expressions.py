@@ -33,7 +33,8 @@ class ExpressionCompiler(ABC):
         self.machine = scheduler.machine
         self.buffers = buffers
         self._arrays = arrays
-        self.slots: dict[Hashable, int] = {}  # by variable, or by (array, position) for a vector that has been loaded
+        self.names: list[Hashable] = []  # of each register: a variable, or (array, position) for a loaded vector
+        self._slots: dict[Hashable, int] = {}  # of the names in scope
         self._slots_read: set[int] = set()  # by the statement that is being compiled
 
     @abstractmethod
@@ -44,7 +45,14 @@ class ExpressionCompiler(ABC):
         return self._arrays.get(buffer, buffer)
 
     def slot(self, name: Hashable) -> int:
-        return self.slots.setdefault(name, len(self.slots))
+        """Return the slot of the register called `name`, which is made when it is first used."""
+        return self._slots[name] if name in self._slots else self.declare(name)
+
+    def declare(self, name: Hashable) -> int:
+        """Return the slot of a new register, which hides any earlier one of that name."""
+        self._slots[name] = len(self.names)
+        self.names.append(name)
+        return self._slots[name]
 
     def expr(self, expr: Expr, line: int) -> Evaluate:
         match expr:
@@ -141,8 +149,8 @@ class ExpressionCompiler(ABC):
         return lambda r, mask: poison.apply(float_rules.multiply_add, total(r, mask), a(r, mask), b(r, mask))
 
     def _load(self, expr: Load, line: int) -> Evaluate:
-        if (expr.buffer, 0) in self.slots:
-            return self._register(self.slots[expr.buffer, int(evaluate(expr.indices[0], {}))])
+        if (expr.buffer, 0) in self._slots:
+            return self._register(self._slots[expr.buffer, int(evaluate(expr.indices[0], {}))])
         buffer = self.array(expr.buffer)
         buffers = self.buffers
         machine = self.machine

@@ -49,7 +49,7 @@ class IrLoopProbe(LoopProbe[IrRoutine]):
     def _live_registers(self, routine: IrRoutine, block_number: int) -> Iterable[tuple[Hashable, int]]:
         if routine not in self._names:
             # A part of a vector or of a loop's range goes by the name of the whole, and a temporary always counts.
-            wholes = (name[0] if isinstance(name, tuple) else name for name in routine.slots)
+            wholes = (name[0] if isinstance(name, tuple) else name for name in routine.names)
             self._names[routine] = [name if isinstance(name, Var | Buffer) else CONTROL for name in wholes]
         return ((self._names[routine][slot], slot) for slot in routine.live_slots[block_number])
 

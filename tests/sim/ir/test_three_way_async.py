@@ -45,7 +45,7 @@ def test_random_schedules(drawn):
     with contextlib.suppress(kv.ScheduleError, kv.LaunchError):
         kernel = schedule.build()
         assume("CP_ASYNC" in kernel.source)
-        assume(sum(count_steps(function.body) for function in kernel._program.module.functions) < 20_000)
+        assume(sum(count_steps(function.body) for function in kernel.call.program.module.functions) < 20_000)
         return check_three_ways(kernel, case.arrays(), case.reference(*case.arrays()))
     return reject()
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import kernelviz as kv
 from kernelviz.check.comparison import Comparison, Output
 from kernelviz.check.tolerance import ByAlgorithm, Run
-from kernelviz.run.stages import input_sources
+from kernelviz.check.stages import input_sources
 
 WAYS = [{"engine": "ir"}, {"engine": "ptx"}, {"optimize": True}]
 DTYPES = [*strategies.STORAGE_DTYPES, *strategies.DTYPES]
@@ -29,12 +29,12 @@ def test_random_expressions(tensor, lanes):
     exec(schedule.to_python(), rebuilt)
     assert rebuilt["schedule"].build().source == kernel.source
 
-    program, arguments = kernel._call((), {})
-    (output,) = program.algorithm.outputs
-    run = Run(program, arguments, {0: range(kernel.launches[0].blocks)})
-    expectation = ByAlgorithm(run, {"out": output}, input_sources(arguments))
+    call = kernel.call.completed()
+    (output,) = call.program.algorithm.outputs
+    run = Run(call, {0: range(kernel.launches[0].blocks)})
+    expectation = ByAlgorithm(run, {"out": output}, input_sources(call.arguments))
     for way in WAYS:
-        actual = kernel.simulate(**way)._buffers["out"].to_array().ravel()
+        actual = kernel.simulate(**way).result.buffers["out"].to_array().ravel()
         Comparison(None).add(Output("out", output.shape, range(output.size), actual), expectation)
 
 
