@@ -30,9 +30,6 @@ class CopySource(NamedTuple):
     nbytes: Lanes = None  # given if it may be less than the copy's size; zeros fill the rest
 
 
-Source = CopySource
-
-
 def start_copy(
     machine: Machine,
     target: SharedBuffer,

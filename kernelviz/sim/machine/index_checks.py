@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -81,14 +80,3 @@ def may_divide_by_zero(expr: Expr) -> bool:
         return False
     divisor = expr.args[1]
     return not (type(divisor) is Const and divisor.value)
-
-
-def as_divisor(machine: Machine, value: Callable[[Mask], Lanes], line: int) -> Callable[[Mask], Lanes]:
-    """Return a function that computes `value` and checks the result against zero."""
-
-    def run(mask: Mask) -> Lanes:
-        divisor = value(mask)
-        check_divisor(machine, divisor, mask, line)
-        return divisor
-
-    return run

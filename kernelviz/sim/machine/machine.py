@@ -26,7 +26,6 @@ from kernelviz.sim.machine.memory import (
     SharedBuffer,
     Strength,
 )
-from kernelviz.sim.machine.old_names import OldNames  # type: ignore[attr-defined]
 from kernelviz.sim.machine.ordering import Ordering
 from kernelviz.sim.machine.pace import MAX_LOST_ACCESSES, RACE_CHECK_STEPS, Need, report_progress, work
 from kernelviz.sim.machine.pending_copies import PendingCopies
@@ -54,7 +53,7 @@ class Options:
     budget: int | None = None  # of work, after which the run ends early with no finding
 
 
-class Machine(OldNames):  # type: ignore[misc]
+class Machine:
     """The state of one simulation, which runs each launch a batch of blocks at a time."""
 
     def __init__(self, options: Options, recorders: Sequence[Recorder]) -> None:

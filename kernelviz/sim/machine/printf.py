@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.sim.machine.old_names import printing_threads as printing_threads  # type: ignore[attr-defined]
-
 _SPECIFIER = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXeEfFgGaAcsp%])")
 _MAX_FIELD = 1024
 

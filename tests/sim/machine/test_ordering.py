@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelviz as kv
-from kernelviz.sim.flow import launcher, turns
+from kernelviz.sim.flow import contention, launcher
 from kernelviz.sim.machine.order_graph import _Search
 
 pytestmark = pytest.mark.nvrtc
@@ -287,7 +287,7 @@ def test_the_search_for_an_order_grows_only_as_the_grid_does(body, monkeypatch):
 def test_blocks_that_take_turns_run_in_small_batches(monkeypatch):
     sizes = []
     batch = launcher.Batch
-    monkeypatch.setattr(turns, "_FEW_THREADS", 16)
+    monkeypatch.setattr(contention, "_SMALL_BATCH_THREADS", 16)
     monkeypatch.setattr(launcher, "Batch", lambda *args: sizes.append(len(args[2])) or batch(*args))
     assert findings(BLOCK_LOCK.replace("$", "__syncthreads();"), 64, 4) == []
     assert sizes == [64] + [4] * 16
