@@ -48,8 +48,7 @@ def test_one_missing_barrier_is_one_finding(engine, has_barrier, found):
     @kv.script
     def exchange(Y: kv.array(64, "int32")):
         for t in kv.thread_binding(64, "threadIdx.x"):
-            first = kv.shared(64, "int32")
-            second = kv.shared(64, "int32")
+            first, second = kv.shared(64, "int32"), kv.shared(64, "int32")
             first[t] = t
             second[t] = t
             if has_barrier:
