@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.errors import ScheduleError, whole_number
 from kernelviz.hardware.attributes import as_bounds, as_cluster
-from kernelviz.hardware.devices import Device, optional_device
-from kernelviz.ir.algorithm import Algorithm, collect_algorithm, definition_of, placeholders_read
+from kernelviz.hardware.devices import optional_device
+from kernelviz.ir.algorithm import collect_algorithm, placeholders_read
 from kernelviz.ir.expr import Buffer
-from kernelviz.ir.user_code import user_functions
 from kernelviz.lang.python_text import algorithm_source
-from kernelviz.lang.tensor import Tensor
+from kernelviz.lang.tensor import Tensor, buffer_of
 from kernelviz.lang.value import ReduceAxis
-from kernelviz.lower.passes import lower
-from kernelviz.program.built import BuiltProgram
-from kernelviz.program.row_checks import print_lowered
+from kernelviz.program.scheduled import scheduled_program
+from kernelviz.run.call import KernelCall
 from kernelviz.schedule.loops import launch_axis, split_factors
 from kernelviz.schedule.outline import outline
-from kernelviz.schedule.plan import Plan, Step
-from kernelviz.schedule.steps import replay, then
+from kernelviz.schedule.plan import Cache, Plan
+from kernelviz.schedule.steps import then
 from kernelviz.schedule.storage import cache_scope
 from kernelviz.schedule.tensor_cores import instruction_family
 
@@ -31,10 +28,29 @@ TensorName = str | Tensor
 
 
 class Schedule:
-    """The loops that compute `outputs`, one tensor or a list of them. Every method returns a new schedule.
+    """The loops that compute some tensors, and how those loops run on a GPU.
 
-    Loops are named by the lambda's arguments and the reduce axes. A bare name means a loop of the last
-    output, and "stage.loop" any other. `inputs` fixes the order of the kernel's arguments.
+    A new schedule has one serial loop for each index. Each step, such as `split` or `bind`, returns a new schedule
+    and leaves this one unchanged. `build` makes the kernel.
+
+    A stage is the loop nest of one computed tensor. Its loops are named after the lambda's arguments and the reduce
+    axes. A bare name such as "i" means a loop of the last output, and "B.i" means a loop of the stage B.
+
+    Args:
+        outputs: A tensor from `kv.compute`, or a list of them.
+        inputs: The placeholders, in the order that the kernel should take them. By default they are found from
+            the outputs.
+
+    Raises:
+        ScheduleError: If an output is not a computed tensor, or an input is not a placeholder.
+
+    Example:
+        >>> A = kv.placeholder(1000, name="A")
+        >>> B = kv.compute(1000, lambda i: 2 * A[i], name="B")
+        >>> kv.Schedule(B).split("i", 256).bind("i_0", "blockIdx.x").bind("i_1", "threadIdx.x")
+        for i_0 in range(4):      # blockIdx.x
+          for i_1 in range(256):  # threadIdx.x
+            B[i] = 2.0 * A[i]
     """
 
     def __init__(self, outputs: Tensor | Sequence[Tensor], inputs: Sequence[Tensor] | None = None) -> None:
@@ -46,65 +62,215 @@ class Schedule:
 
     @classmethod
     def from_plan(cls, plan: Plan) -> Schedule:
+        """Return the schedule that has this plan.
+
+        `schedule.plan` is the compiler's own record of a schedule's stages, loops and steps. It is meant for tools
+        that edit or search schedules, and its contents may change between releases.
+
+        Args:
+            plan: The `plan` of a schedule, or an edited one.
+
+        Returns:
+            A schedule with the plan's algorithm and steps.
+
+        Example:
+            >>> schedule = kv.examples.vector_add(1000)
+            >>> kv.Schedule.from_plan(schedule.plan).loops == schedule.loops
+            True
+        """
         schedule = object.__new__(cls)
         schedule.plan = plan
         return schedule
 
     @property
     def loops(self) -> list[str]:
-        """The names of all loops, outermost first, stage by stage."""
+        """The names of all loops, stage by stage, and outermost first within a stage."""
         return list(self.plan.loops)
 
     def split(self, loop: LoopName, factors: int | Sequence[int | None]) -> Schedule:
-        """Divide a loop into `loop_0`, `loop_1`, ... An int is the inner extent; None is worked out.
+        """Divide a loop into nested loops, which are named with the suffixes `_0`, `_1` and so on.
 
-        for i in range(1000):   ->   for i_0 in range(4):
-                                       for i_1 in range(256):
-                                         if i_0 * 256 + i_1 < 1000:
+            for i in range(1000):   ->   for i_0 in range(4):
+                                           for i_1 in range(256):
+                                             if i_0 * 256 + i_1 < 1000:
+
+        The `if` is added only where the factors do not divide the loop's extent.
+
+        Args:
+            loop: The loop to divide.
+            factors: The extent of the inner loop, or a list with the extent of each new loop, outermost first. One
+                entry may be None, and is then computed from the others.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the factors do not cover the loop, or the loop is already bound, unrolled, vectorized or
+                tensorized, or something is attached to it.
+
+        Example:
+            >>> A = kv.placeholder(1000, name="A")
+            >>> B = kv.compute(1000, lambda i: 2 * A[i], name="B")
+            >>> kv.Schedule(B).split("i", [None, 32, 4]).loops
+            ['i_0', 'i_1', 'i_2']
         """
         return self._then("split", _name(loop), split_factors(factors))
 
     def fuse(self, *loops: LoopName) -> Schedule:
-        """Join directly nested loops, all spatial or all reduce, into one called `i_j`.
+        """Join directly nested loops into one, whose name joins theirs.
 
-        for i in range(4):      ->   for i_j in range(32):
-          for j in range(8):
+            for i in range(4):      ->   for i_j in range(32):
+              for j in range(8):           i, j = divmod(i_j, 8)
+
+        Args:
+            *loops: Two or more adjacent loops of one stage, outermost first.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the loops are not directly nested, if only some of them are reduce loops, or if one is
+                already bound, unrolled, vectorized or tensorized, or has something attached to it.
+
+        Example:
+            >>> A = kv.placeholder((4, 8), name="A")
+            >>> B = kv.compute((4, 8), lambda i, j: 2 * A[i, j], name="B")
+            >>> kv.Schedule(B).fuse("i", "j").loops
+            ['i_j']
         """
         return self._then("fuse", *_names(loops))
 
     def reorder(self, *loops: LoopName) -> Schedule:
-        """Put these loops in this order, outermost first. The others keep their places."""
+        """Put some loops of one stage in a new order. The other loops keep their places.
+
+            for i in range(4):      ->   for j in range(8):
+              for j in range(8):           for i in range(4):
+
+        Args:
+            *loops: The loops to arrange, outermost first.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If a loop is named twice, the loops belong to different stages, or a tensorized loop would
+                change places with one that is not.
+
+        Example:
+            >>> A = kv.placeholder((4, 8), name="A")
+            >>> B = kv.compute((4, 8), lambda i, j: 2 * A[i, j], name="B")
+            >>> kv.Schedule(B).reorder("j", "i").loops
+            ['j', 'i']
+        """
         return self._then("reorder", *_names(loops))
 
     def bind(self, loop: LoopName, axis: str) -> Schedule:
-        """Give each iteration to its own block or thread, along an axis such as "threadIdx.x".
+        """Run each iteration of a loop in its own block or thread.
 
-        A reduce loop on a thread axis becomes a cross-thread reduction. On a block axis it is refused,
-        as is a second loop on one axis.
+            for j in range(8):      ->   j = threadIdx.x    # in a block of 8 threads
+
+        If a reduce loop is bound to a thread axis, its threads combine their results through shuffles, and through
+        shared memory where they span several warps.
+
+        Args:
+            loop: The loop to run in parallel.
+            axis: "blockIdx.x", "threadIdx.x", or the same with y or z.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If another loop of the stage has that axis, a reduce loop is bound to a block axis, or a
+                loop whose extent is not a constant is bound to a thread axis.
+
+        Example:
+            >>> A = kv.placeholder((4, 8), name="A")
+            >>> B = kv.compute((4, 8), lambda i, j: 2 * A[i, j], name="B")
+            >>> kernel = kv.Schedule(B).bind("i", "blockIdx.x").bind("j", "threadIdx.x").build()
+            >>> kernel.grid, kernel.block
+            ((4, 1, 1), (8, 1, 1))
         """
         return self._then("bind", _name(loop), launch_axis(axis))
 
     def unroll(self, loop: LoopName, count: int | None = None) -> Schedule:
-        """Ask the compiler to unroll a serial loop: whole, or `count` times. `count=1` forbids unrolling."""
+        """Ask the CUDA compiler to unroll a serial loop, which means repeating its body in place of looping.
+
+            for j in range(8):      ->   #pragma unroll
+                                         for j in range(8):
+
+        Args:
+            loop: The loop to unroll.
+            count: How many copies of the body to make. None unrolls the whole loop, and 1 forbids unrolling.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the loop is bound, vectorized or tensorized, if there would be more than 4096 copies, or
+                if `count` is None and the loop's extent is not a constant.
+
+        Example:
+            >>> A = kv.placeholder((4, 8), name="A")
+            >>> B = kv.compute((4, 8), lambda i, j: 2 * A[i, j], name="B")
+            >>> "#pragma unroll 2" in kv.Schedule(B).unroll("j", 2).build().source
+            True
+        """
         counts = () if count is None else (whole_number(count, "An unroll count", ScheduleError),)
         return self._then("unroll", _name(loop), *counts)
 
     def vectorize(self, loop: LoopName) -> Schedule:
-        """Do a short innermost loop with wide loads and stores.
+        """Run a short innermost loop with loads and stores that each move several elements.
 
-        An access is made wide only where its alignment is proven. Otherwise a comment in the CUDA says why not.
+            for i_1 in range(4):    ->   a = A[i:i + 4]        # one float4 load
+              B[i] = 2 * A[i]            B[i:i + 4] = 2 * a    # one float4 store
+
+        An access is widened only where its alignment can be proved. Otherwise a comment in the CUDA says why not.
+
+        Args:
+            loop: The loop to vectorize.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the loop's extent is not a constant of at most 64, or the loop is already bound, unrolled,
+                vectorized or tensorized.
+
+        Example:
+            >>> A = kv.placeholder(1000, name="A")
+            >>> B = kv.compute(1000, lambda i: 2 * A[i], name="B")
+            >>> "float4" in kv.Schedule(B).split("i", 4).vectorize("i_1").build().source
+            True
         """
         return self._then("vectorize", _name(loop))
 
     def tensorize(self, loop: LoopName, instruction: str = "mma") -> Schedule:
-        """Give `loop` and the two inside it, the innermost of a matrix product, to one warp's tensor cores.
+        """Run the three innermost loops of a matrix product on one warp's tensor cores.
 
-        for i_1 in range(32):       ->   load 2 fragments of A and 2 of B
-          for j_1 in range(16):          4 × mma.sync.m16n8k16
-            for k_1 in range(16):
+            for i_1 in range(32):       ->   load 2 fragments of A and 2 of B
+              for j_1 in range(16):          4 × mma.sync.m16n8k16
+                for k_1 in range(16):
 
-        "mma" uses `ldmatrix` and `mma.sync`, and "wmma" uses `nvcuda::wmma`. Each extent must be a multiple of the
-        instruction's. The warp's lanes take threadIdx.x, so bind loops over warps to threadIdx.y and threadIdx.z.
+        The warp's lanes take threadIdx.x, so bind any loops over warps to threadIdx.y and threadIdx.z.
+
+        Args:
+            loop: The outermost of the three loops.
+            instruction: "mma" for `ldmatrix` and `mma.sync`, or "wmma" for `nvcuda::wmma`.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the stage is not a sum of products in types that tensor cores take, if the loops are not
+                its rows, columns and terms, or if an extent is not a multiple of the instruction's.
+
+        Example:
+            >>> A = kv.placeholder((16, 16), "float16", name="A")
+            >>> k = kv.reduce_axis(16, name="k")
+            >>> def element(i, j):
+            ...     return kv.sum(A[i, k].astype("float32") * A[k, j].astype("float32"), axis=k)
+            >>> kv.Schedule(kv.compute((16, 16), element, name="C")).tensorize("i").build().block
+            (32, 1, 1)
         """
         return self._then("tensorize", _name(loop), instruction_family(instruction))
 
@@ -120,61 +286,193 @@ class Schedule:
         double_buffer: bool = False,
         stages: int = 1,
     ) -> Schedule:
-        """Copy what is read of `tensor` under the loop `at` into "shared", "local" or "warp" storage.
+        """Copy the part of a tensor that is read under a loop into faster memory, and read it from there.
 
-        The copy is the stage `A_shared`, with the loop `A_shared.fetch`. Unless you schedule that loop, the whole
-        block fetches a shared copy, `vector` elements at a time. `order` lays its dimensions out in another
-        order, and `pad` lengthens its rows. A warp copy is dealt to the thread loops inside `at`.
+            for k_0 in range(8):        ->   for k_0 in range(8):
+              for k_1 in range(8):             A_shared[...] = A[...]
+                S[i] += A[i, k]                for k_1 in range(8):
+                                                 S[i] += A_shared[i, k_1]
 
-        With `prefetch`, each turn of `at` loads the next turn's shared copy into registers before it does its work.
-        With `double_buffer`, turns alternate between two shared copies, which saves one barrier in each.
-        With `stages` of 2 or more, turns go round that many shared copies, and `cp.async` (sm_80 and later) fills the
-        others while one is read.
+        The copy is a new stage, such as `A_shared`, with one loop, `A_shared.fetch`. Unless you bind that loop, all
+        threads of the block fill a shared copy together. Barriers are added where they are needed.
+
+        Args:
+            tensor: The tensor to copy, or its name.
+            scope: "shared" for the block's shared memory, "local" for each thread's registers, or "warp" to spread the
+                copy over the registers of the thread loops inside `at`, which read it with shuffles.
+            at: The loop at the start of whose iterations the copy is filled.
+            pad: The number of unused elements after each row of a shared copy, to avoid bank conflicts.
+            vector: The number of elements that a thread fetches in one access: 1, 2, 4, 8 or 16.
+            order: The order of the tensor's dimensions in a shared copy. (1, 0) transposes it.
+            prefetch: If true, each iteration of `at` loads the next iteration's shared copy into registers before it
+                does its own work.
+            double_buffer: If true, iterations alternate between two shared copies, which saves one barrier in each.
+            stages: With 2 or more, iterations cycle through that many shared copies, and `cp.async` (sm_80 and later)
+                fills the others while one is read.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If nothing under `at` reads the tensor, or an option does not suit the scope.
+
+        Example:
+            >>> A = kv.placeholder((32, 64), name="A")
+            >>> k = kv.reduce_axis(64, name="k")
+            >>> S = kv.compute(32, lambda i: kv.sum(A[i, k], axis=k), name="S")
+            >>> schedule = kv.Schedule(S).bind("i", "threadIdx.x").split("k", 8)
+            >>> "__shared__" in schedule.cache_read(A, "shared", at="k_0", pad=1).build().source
+            True
         """
         if order is not None and not isinstance(order, Iterable):
             raise ScheduleError(f"order= lists the tensor's dimensions, such as (1, 0); it got {order!r}.")
+        if order is not None:
+            order = tuple(whole_number(d, "A dimension in order=", ScheduleError, 0) for d in order)
         options = {
-            "at": _name(at),
             "pad": whole_number(pad, "pad", ScheduleError, 0),
             "vector": whole_number(vector, "vector", ScheduleError),
-            "order": order is not None
-            and tuple(whole_number(d, "A dimension in order=", ScheduleError, 0) for d in order),
-            "prefetch": _switch(prefetch, "prefetch"),
-            "double_buffer": _switch(double_buffer, "double_buffer"),
+            "order": order,
+            "prefetch": _boolean(prefetch, "prefetch"),
+            "double_buffer": _boolean(double_buffer, "double_buffer"),
             "stages": whole_number(stages, "stages", ScheduleError),
         }
-        given = {name: value for name, value in options.items() if value != {"vector": 1, "stages": 1}.get(name, 0)}
-        return self._then("cache_read", self._tensor_name(tensor), cache_scope(scope), **given)
+        given = {name: value for name, value in options.items() if value != getattr(Cache, name)}  # not the defaults
+        return self._then("cache_read", self._tensor_name(tensor), cache_scope(scope), at=_name(at), **given)
 
     def cache_write(self, tensor: TensorName, scope: str, at: LoopName) -> Schedule:
-        """Keep the results under the loop `at` in registers ("local"), and write them back after it."""
+        """Keep the results that are computed under a loop in registers, and write them to memory once they are done.
+
+            for i_0 in range(8):        ->   for i_0 in range(8):
+              for k in range(64):              for k in range(64):
+                for i_1 in range(4):             for i_1 in range(4):
+                  S[i] += A[i, k]                  S_local[i_1] += A[i, k]
+                                               S[...] = S_local[...]
+
+        Args:
+            tensor: The computed tensor, or its name.
+            scope: "local", which is the only choice.
+            at: One of the tensor's own loops, outside its serial reduce loops.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If `at` belongs to another stage, or the tensor already has a `cache_write`.
+
+        Example:
+            >>> A = kv.placeholder((32, 64), name="A")
+            >>> k = kv.reduce_axis(64, name="k")
+            >>> S = kv.compute(32, lambda i: kv.sum(A[i, k], axis=k), name="S")
+            >>> schedule = kv.Schedule(S).split("i", 4).reorder("k", "i_1")
+            >>> "float S_local[4];" in schedule.cache_write(S, "local", at="i_0").build().source
+            True
+        """
         return self._then("cache_write", self._tensor_name(tensor), cache_scope(scope), at=_name(at))
 
     def inline(self, stage: TensorName) -> Schedule:
-        """Put a stage's formula wherever it is read, so that it needs no launch and no memory."""
+        """Put a stage's formula wherever its tensor is read, so that it needs no launch and no memory.
+
+            B[i] = 2 * A[i]             ->   C[i] = 2 * A[i] + 1
+            C[i] = B[i] + 1
+
+        Args:
+            stage: The computed tensor, or its name.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the stage is an output, has a reduction, or has already been scheduled.
+
+        Example:
+            >>> A = kv.placeholder(8, name="A")
+            >>> B = kv.compute(8, lambda i: 2 * A[i], name="B")
+            >>> C = kv.compute(8, lambda i: B[i] + 1, name="C")
+            >>> kv.Schedule(C).inline(B)
+            for i in range(8):
+              C[i] = 2.0 * A[i] + 1.0
+        """
         return self._then("inline", self._tensor_name(stage))
 
     def compute_at(self, stage: TensorName, loop: LoopName) -> Schedule:
-        """Compute under `loop` just the part of `stage` that is read there.
+        """Compute a stage inside a loop of a later stage, and only the part of it that is read there.
 
-        It is kept in registers if each thread needs its own part, and in shared memory if threads share it.
-        The result of a cross-thread reduction reaches every thread that reads it.
+            for i in range(8):          ->   for i in range(8):
+              B[i] = 2 * A[i]                  B = 2 * A[i]
+            for i in range(8):                 C[i] = B + 1
+              C[i] = B[i] + 1
+
+        The part is kept in registers if each thread needs its own, and in shared memory if threads share it. The
+        result of a reduction across threads reaches every thread that reads it.
+
+        Args:
+            stage: The computed tensor, or its name.
+            loop: The loop at the start of whose iterations it is computed.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the stage is an output, is already attached, or has a loop bound to a block axis, or if
+                `loop` does not belong to a later stage.
+
+        Example:
+            >>> A = kv.placeholder(8, name="A")
+            >>> B = kv.compute(8, lambda i: 2 * A[i], name="B")
+            >>> C = kv.compute(8, lambda i: B[i] + 1, name="C")
+            >>> len(kv.Schedule(C).compute_at(B, "i").build().launches)
+            1
         """
         return self._then("compute_at", self._tensor_name(stage), _name(loop))
 
     def rfactor(self, loop: LoopName) -> Schedule:
-        """Give each turn of a reduce loop its own partial result, in a new stage `C_rf` where the loop is spatial.
+        """Give each iteration of a reduce loop its own partial result, and combine those in a second reduction.
 
-        C[i] = sum over k_0, k_1   ->   C_rf[i, k_0] = sum over k_1
-                                        C[i] = sum over k_0
+            S[i] = sum over k_0, k_1    ->   S_rf[i, k_0] = sum over k_1
+                                             S[i] = sum over k_0
+
+        The partial results are a new stage with the suffix `_rf`. There the loop is not a reduce loop, so it can be
+        bound to a block axis.
+
+        Args:
+            loop: The reduce loop.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If `loop` is not a reduce loop, or its stage is already tensorized, attached or cached.
+
+        Example:
+            >>> A = kv.placeholder((32, 64), name="A")
+            >>> k = kv.reduce_axis(64, name="k")
+            >>> S = kv.compute(32, lambda i: kv.sum(A[i, k], axis=k), name="S")
+            >>> kv.Schedule(S).split("k", 8).rfactor("k_0").loops
+            ['S_rf.i', 'S_rf.k_0', 'S_rf.k_1', 'i', 'k_0']
         """
         return self._then("rfactor", _name(loop))
 
     def require_threads(self, low: int, high: int) -> Schedule:
-        """Refuse to build unless each block has from `low` to `high` threads, both included."""
-        return self._then(
-            "require_threads", *(whole_number(n, "A number of threads", ScheduleError) for n in (low, high))
-        )
+        """Make `build` raise LaunchError unless the number of threads in each block is within a range.
+
+        No loop changes. In a sweep, this rules out the combinations of factors that are not worth trying.
+
+        Args:
+            low: The fewest threads that a block may have.
+            high: The most threads that a block may have.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If `low` is above `high`.
+
+        Example:
+            >>> kv.examples.vector_add(1000, threads=128).require_threads(64, 256).build().block
+            (128, 1, 1)
+        """
+        limits = [whole_number(n, "A number of threads", ScheduleError) for n in (low, high)]
+        return self._then("require_threads", *limits)
 
     def launch_bounds(
         self,
@@ -184,32 +482,101 @@ class Schedule:
         *,
         stage: TensorName | None = None,
     ) -> Schedule:
-        """Set the arguments of `__launch_bounds__`, for the launch of `stage` or else of the last output.
+        """Set the arguments of a kernel's `__launch_bounds__`. No loop changes.
 
-        `threads` is the most in a block, and by default the block's own size. `min_blocks` makes the compiler
-        leave registers for so many blocks on a multiprocessor. `max_cluster` is the most blocks in a cluster.
+            __launch_bounds__(128)      ->   __launch_bounds__(256, 2)
+
+        Args:
+            threads: The most threads that a block may have. By default it is the block's own size.
+            min_blocks: The number of blocks that should fit on a multiprocessor. The CUDA compiler limits each
+                thread's registers to allow that.
+            max_cluster: The most blocks that a cluster may have.
+            stage: The tensor whose launch this is for, or its name. By default it is the last output.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the stage has no launch of its own.
+            LaunchError: If no launch could satisfy the bounds.
+
+        Example:
+            >>> schedule = kv.examples.vector_add(1000, threads=128)
+            >>> "__launch_bounds__(256, 2)" in schedule.launch_bounds(256, 2).build().source
+            True
         """
         given = {name: n for name, n in as_bounds(threads, min_blocks, max_cluster)._asdict().items() if n}
         return self._then("launch_bounds", **given, **self._stage_option(stage))
 
     def cluster(self, x: int | Sequence[int], y: int = 1, z: int = 1, *, stage: TensorName | None = None) -> Schedule:
-        """Launch the blocks of `stage`, or else of the last output, in clusters of this shape."""
+        """Launch a kernel's blocks in thread block clusters (sm_90 and later). No loop changes.
+
+            __global__ void kernel      ->   __global__ void __cluster_dims__(2, 1, 1) kernel
+
+        Args:
+            x: The number of blocks in a cluster along x, or the whole shape as a sequence.
+            y: The number of blocks along y.
+            z: The number of blocks along z.
+            stage: The tensor whose launch this is for, or its name. By default it is the last output.
+
+        Returns:
+            The new schedule.
+
+        Raises:
+            ScheduleError: If the stage has no launch of its own.
+            LaunchError: If the cluster is too large.
+
+        Example:
+            >>> schedule = kv.examples.vector_add(1024, threads=256)
+            >>> "__cluster_dims__(2, 1, 1)" in schedule.cluster(2).build("H100").source
+            True
+        """
         return self._then("cluster", *as_cluster(x, y, z), **self._stage_option(stage))
 
     def build(self, device: str | None = None, shuffle: str = "width") -> Kernel:
-        """Lower, verify and print. `device` is "T4", "H100", "sm_90"...; None means the limits that all share.
+        """Generate the CUDA for this schedule. No GPU and no CUDA compiler is needed.
 
-        With `shuffle="width"`, a shuffle within a small group of lanes names the group's width. With "warp",
-        it spans all 32 lanes and computes the absolute one.
+        Args:
+            device: The GPU whose limits and features apply, such as "T4", "H100" or "sm_90". None means the limits
+                that all GPUs share.
+            shuffle: How a shuffle within a small group of lanes is written. With "width" it names the group's width.
+                With "warp" it spans all 32 lanes, and computes the source lane within the warp.
+
+        Returns:
+            The `Kernel`, which can be read, simulated, checked and run.
+
+        Raises:
+            ScheduleError: If the steps do not fit together, such as two extents for one thread axis.
+            LaunchError: If a launch exceeds the device's limits.
+
+        Example:
+            >>> A = kv.placeholder(1000, name="A")
+            >>> B = kv.compute(1000, lambda i: 2 * A[i], name="B")
+            >>> kernel = kv.Schedule(B).split("i", 256).bind("i_0", "blockIdx.x").bind("i_1", "threadIdx.x").build()
+            >>> kernel.check().status
+            'ok'
         """
         target = optional_device(device)
         form = str(shuffle).strip().lower()
         if form not in ("width", "warp"):
             raise ScheduleError(f'shuffle= is "width" or "warp", not {shuffle!r}.')
-        return Kernel(_program(self.plan, target, form == "width"))
+        return Kernel(KernelCall(scheduled_program(self.plan, target, form == "width")))
 
     def to_python(self) -> str:
-        """Source that rebuilds this schedule, algorithm included, as the variable `schedule`."""
+        """Return Python source that makes this schedule again, algorithm included.
+
+        Returns:
+            Source code that assigns the schedule to the variable `schedule`.
+
+        Example:
+            >>> A = kv.placeholder(1000, name="A")
+            >>> B = kv.compute(1000, lambda i: 2 * A[i], name="B")
+            >>> print(kv.Schedule(B).split("i", 256).to_python().partition("schedule = ")[2], end="")
+            (
+                kv.Schedule(B)
+                .split("i", 256)
+            )
+        """
         algorithm = self.plan.algorithm
         lines, names = algorithm_source(algorithm)
         outputs, inputs = (", ".join(names[b] for b in buffers) for buffers in (algorithm.outputs, algorithm.inputs))
@@ -224,7 +591,8 @@ class Schedule:
             return tensor
         if not isinstance(tensor, Tensor):
             raise ScheduleError(f"A tensor is given by its name or as itself, not as {type(tensor).__name__}.")
-        if (named := self.plan.algorithm.named.get(tensor._buffer)) is None:
+        named = self.plan.algorithm.named.get(buffer_of(tensor))
+        if named is None:
             raise ScheduleError(f"The tensor {tensor.name!r} is not part of this algorithm. Was its cell run again?")
         return named.name
 
@@ -234,22 +602,13 @@ class Schedule:
     def _then(self, method: str, *args: Any, **options: Any) -> Schedule:
         return self.from_plan(then(self.plan, method, *args, **options))
 
-    @property
-    def _plan(self) -> Plan:
-        return self.plan
-
-    @property
-    def _steps(self) -> tuple[Step, ...]:
-        return self.plan.steps
-
-    def _with_steps(self, steps: Iterable[Step]) -> Schedule:
-        return self.from_plan(replay(self.plan.algorithm, steps))
-
-    if not TYPE_CHECKING:  # or every misspelling would pass mypy
+    if not TYPE_CHECKING:  # mypy would accept every misspelt attribute if it saw this
 
         def __getattr__(self, name):
-            way = f" Its kernel has: schedule.build().{name}" * (name[0] != "_" and hasattr(Kernel, name))
-            raise AttributeError(f"A Schedule has no {name!r}.{way}", name=name, obj=self)
+            message = f"A Schedule has no {name!r}."
+            if not name.startswith("_") and hasattr(Kernel, name):
+                message += f" Its kernel has: schedule.build().{name}"
+            raise AttributeError(message, name=name, obj=self)
 
     def __repr__(self) -> str:
         return outline(self.plan)
@@ -264,38 +623,28 @@ def _name(loop: LoopName) -> str:
     return loop.name if isinstance(loop, ReduceAxis) else loop
 
 
-def _switch(value: object, name: str) -> bool:
+def _boolean(value: object, name: str) -> bool:
     if value not in (True, False):
         raise ScheduleError(f"{name}= is True or False, not {value!r}.")
     return bool(value)
 
 
 def _names(loops: tuple[Any, ...]) -> list[str]:
-    """Loop names, given one by one or as one list."""
-    return [_name(loop) for loop in (loops[0] if len(loops) == 1 and isinstance(loops[0], list | tuple) else loops)]
-
-
-def _program(plan: Plan, device: Device | None, narrow_shuffles: bool) -> BuiltProgram:
-    own = user_functions(definition_of(buffer).body for buffer in plan.algorithm.computed)
-    module = print_lowered(lower(plan, device, narrow_shuffles), own)
-    return BuiltProgram(plan.algorithm, module, device, partial(_rebuilt, plan.steps, device, narrow_shuffles))
-
-
-def _rebuilt(
-    steps: tuple[Step, ...], device: Device | None, narrow_shuffles: bool, algorithm: Algorithm
-) -> BuiltProgram:
-    return _program(replay(algorithm, steps), device, narrow_shuffles)
+    """Return the names of loops that were passed either one by one or as one list."""
+    is_one_list = len(loops) == 1 and isinstance(loops[0], list | tuple)
+    return [_name(loop) for loop in (loops[0] if is_one_list else loops)]
 
 
 def _buffers(tensors: Any, who: str, *, is_computed: bool) -> list[Buffer]:
+    """Return the buffers of one tensor or a list of them, which must all be computed or all be placeholders."""
     buffers = []
     for tensor in tensors if isinstance(tensors, list | tuple) else [tensors]:
-        if not isinstance(tensor, Tensor) or (tensor._buffer.definition is not None) != is_computed:
+        if not isinstance(tensor, Tensor) or (buffer_of(tensor).definition is not None) != is_computed:
             got = f"the tensor {tensor.name!r}" if isinstance(tensor, Tensor) else type(tensor).__name__
             raise ScheduleError(
                 f"{who} takes tensors from kv.{'compute' if is_computed else 'placeholder'}, not {got}."
             )
-        if tensor._buffer in buffers:
+        if buffer_of(tensor) in buffers:
             raise ScheduleError(f"{who} is given the tensor {tensor.name!r} twice.")
-        buffers.append(tensor._buffer)
+        buffers.append(buffer_of(tensor))
     return buffers

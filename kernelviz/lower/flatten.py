@@ -25,7 +25,7 @@ from kernelviz.ir.stmt import (
 )
 from kernelviz.ir.subscripts import CheckedPosition, Indices, is_call_of
 from kernelviz.lang.packed import element_shape
-from kernelviz.lang.script.arrays import position_of
+from kernelviz.lang.script.indexing import position_of
 
 
 @dataclass(frozen=True)

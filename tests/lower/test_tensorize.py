@@ -35,8 +35,8 @@ def test_no_accepted_schedule_is_wrong(case):
         kernel = assert_is_right(case)
     except (kv.ScheduleError, kv.LaunchError):
         reject()
-    written = kernel.simulate(blocks=[0])._buffers["C"].written()[0]
-    np.testing.assert_array_equal(footprint(kernel, 0, 0).elements, written)
+    written = kernel.simulate(blocks=[0]).result.buffers["C"].written()[0]
+    np.testing.assert_array_equal(footprint(kernel.call, 0, 0).elements, written)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,10 @@ def test_the_tolerance_allows_for_truncation_only_on_tensor_cores():
         truncated += term // place * place
     rounding, cutting = (Reference({"A": GivenArray.of(a)}, cuts).at(output, np.arange(1)) for cuts in (False, True))
     assert rounding.error < terms.sum() - truncated < cutting.error
-    assert Product().schedule().build()._program.uses_tensor_cores and not matmul().build()._program.uses_tensor_cores
+    assert (
+        Product().schedule().build().call.program.uses_tensor_cores
+        and not matmul().build().call.program.uses_tensor_cores
+    )
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_pairs_give_the_values_of_single_lanes(dtype, instruction):
     expected = elementwise(formula, a, b).build().simulate(a, b).arrays["out"]
     for way in WAYS:
         assert_same_numbers(kernel.simulate(a, b, **way).arrays["out"], expected)
-    assert instruction in kernel._program.code.builds()["optimized"]["ptx"]
+    assert instruction in kernel.call.program.code.builds()["optimized"]["ptx"]
 
 
 @pytest.mark.nvrtc

@@ -32,7 +32,7 @@ def small_numbers(*shapes, dtype="float32"):
 @given(pipelines.matmuls())
 def test_random_matmuls(schedule):
     kernel = schedule.build()
-    A, B = schedule._plan.algorithm.inputs
+    A, B = schedule.plan.algorithm.inputs
     a, b = small_numbers(A.shape, B.shape, dtype=A.dtype.numpy)
     check_three_ways(kernel, (a, b), a @ b)
 

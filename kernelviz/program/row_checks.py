@@ -1,1 +1,0 @@
-from kernelviz.program.lowered import print_lowered as print_lowered
