@@ -67,16 +67,6 @@ from kernelviz.lang.functions import (
 )
 from kernelviz.lang.script.arrays import array, local, scratch, shared
 from kernelviz.lang.script.async_copies import commit_copies, copy_async, wait_for_copies
-from kernelviz.lang.script.atomics import (
-    atomic_add,
-    atomic_and,
-    atomic_cas,
-    atomic_exch,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_xor,
-)
 from kernelviz.lang.script.launch_attributes import (
     block_in_cluster,
     cluster,
@@ -89,6 +79,14 @@ from kernelviz.lang.script.launch_attributes import (
 from kernelviz.lang.script.loops import thread_binding, unroll
 from kernelviz.lang.script.tensor_cores import ldmatrix, mma
 from kernelviz.lang.script.threads import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exch,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
     ballot,
     popc,
     shfl,
@@ -103,9 +101,8 @@ from kernelviz.lang.script.threads import (
 )
 from kernelviz.lang.script.vector import vector
 from kernelviz.lang.script.warp_arrays import warp
-from kernelviz.lang.sizes import size
 from kernelviz.lang.tensor import Tensor, compute, pad, placeholder
-from kernelviz.lang.value import Value
+from kernelviz.lang.value import Value, size
 from kernelviz.program.compiled import Resources
 from kernelviz.run.trace import Trace
 from kernelviz.scenes.charts import plot_dtypes, plot_roofline, plot_timings

@@ -10,6 +10,7 @@ from hypothesis.internal.conjecture import providers
 
 import kernelviz as kv
 from kernelviz.cuda.compile import nvrtc
+from kernelviz.lower import passes
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,6 +19,8 @@ settings.load_profile("quick")
 # Hypothesis also draws the literals of whichever modules are loaded, so a test's draws would depend on those before it.
 providers._get_local_constants = lambda: providers._local_constants
 
+# Every kernel that a test lowers has its IR verified after each pass.
+passes.run_passes = passes.run_passes_verified
 
 # Asked first, because CUDA reads CUDA_VISIBLE_DEVICES only once, and NVRTC would start it while the GPU is hidden.
 HAS_GPU = kv.has_gpu()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernelviz.cuda.launch import Launch
-from kernelviz.ir.async_copies import StartCopy
+from kernelviz.ir.calls import StartCopy, StoreFragment
 from kernelviz.ir.dtypes import INT32
 from kernelviz.ir.expr import (
     Call,
@@ -25,7 +25,6 @@ from kernelviz.ir.expr import (
 )
 from kernelviz.ir.operations import evaluate
 from kernelviz.ir.stmt import Body, Do, For, Function, If, Let, Store, VectorLoad, VectorStore
-from kernelviz.ir.tensor_cores import StoreFragment
 from kernelviz.sim.ir.steps import trip_count
 from kernelviz.sim.machine.lanes import Array, Batch
 

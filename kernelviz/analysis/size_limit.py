@@ -15,7 +15,7 @@ from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, LaunchError
 from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.limits import AXES, AXIS_LIMITS, MAX_THREADS_PER_BLOCK, Dim3, as_dim3
-from kernelviz.hardware.residency import residency
+from kernelviz.hardware.occupancy import residency
 from kernelviz.ir.expr import MAX_SIZE
 from kernelviz.program.limits import residency_of
 from kernelviz.program.program import Program

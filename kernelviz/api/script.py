@@ -11,10 +11,9 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.read.user_function import read_user_function
 from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.devices import optional_device
-from kernelviz.lang.script.device_functions import DeviceFunction
+from kernelviz.lang.script.device_functions import CudaFunction, DeviceFunction
 from kernelviz.lang.script.kernels import trace_script
-from kernelviz.lang.script.source import Source
-from kernelviz.lang.user_calls import CudaFunction
+from kernelviz.lang.script.source import ScriptSource
 from kernelviz.program.scripted import ScriptProgram, script_program
 from kernelviz.run.call import KernelCall
 
@@ -57,7 +56,7 @@ def script(
     """
     if function is None:
         return functools.partial(script, device=device, reference=reference)
-    source = Source(function, "@kv.script", sys._getframe(1).f_locals)
+    source = ScriptSource(function, "@kv.script", sys._getframe(1).f_locals)
     defaults = {name: p.default for name, p in source.signature.parameters.items() if p.default is not p.empty}
     program = script_program(trace_script(source), optional_device(device))
     return Script(KernelCall(program)).with_args(reference=reference, args=defaults)
@@ -77,4 +76,4 @@ def device_function(
         return CudaFunction(read_user_function(function, name, numpy))
     if name or numpy:
         raise AlgorithmError("name= and numpy= are for a device function that is given as CUDA text.")
-    return DeviceFunction(Source(function, "@kv.device_function", sys._getframe(1).f_locals))
+    return DeviceFunction(ScriptSource(function, "@kv.device_function", sys._getframe(1).f_locals))

@@ -10,9 +10,8 @@ from kernelviz.api.script import Script, script
 from kernelviz.examples._ladder import Factor, LongLength, Threads, knob
 from kernelviz.hardware.warp import SHUFFLE_WIDTHS, WARP_SIZE
 from kernelviz.lang.script.arrays import array, shared
-from kernelviz.lang.script.atomics import atomic_add
 from kernelviz.lang.script.loops import thread_binding
-from kernelviz.lang.script.threads import shfl_up, shuffle_width, syncthreads
+from kernelviz.lang.script.threads import atomic_add, shfl_up, shuffle_width, syncthreads
 
 _BINS = 256
 

@@ -95,7 +95,7 @@ def check_threads_within(bounds: LaunchBounds, name: str, block: Dim3) -> None:
         )
 
 
-def why_unreachable(bounds: LaunchBounds, device: Device | None) -> str | None:
+def unreachable_bounds_warning(bounds: LaunchBounds, device: Device | None) -> str | None:
     """Return a warning if `min_blocks` blocks cannot fit on a multiprocessor of `device` (of any GPU, if None)."""
     if not (bounds.threads and bounds.min_blocks):
         return None

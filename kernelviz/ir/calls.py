@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelviz.errors import AlgorithmError, error_text
 from kernelviz.hardware.attributes import CLUSTERS
-from kernelviz.hardware.features import Feature
+from kernelviz.hardware.devices import Feature
 from kernelviz.hardware.fragments import LDMATRIX, Fragment, Multiplication
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.ir.dtypes import BFLOAT16, FLOAT16, FLOAT64, DType
@@ -145,7 +145,7 @@ def user_functions(exprs: Iterable[Expr]) -> list[UserFunction]:
 
 # Cooperating blocks.
 
-Team = Literal["cluster", "grid"]  # which cooperating blocks wait at a barrier
+BlockGroup = Literal["cluster", "grid"]  # which cooperating blocks wait at a barrier
 
 
 @dataclass(frozen=True)
@@ -159,14 +159,14 @@ class ClusterPlace(Intrinsic):
 
 
 @dataclass(frozen=True)
-class TeamBarrier(Intrinsic):
+class BlockGroupBarrier(Intrinsic):
     """A barrier for every thread of a cluster or of a cooperative grid."""
 
-    team: Team
+    group: BlockGroup
 
     @property
     def feature(self) -> Feature | None:
-        return CLUSTERS if self.team == "cluster" else None
+        return CLUSTERS if self.group == "cluster" else None
 
 
 # Asynchronous copies from global to shared memory (`cp.async`).

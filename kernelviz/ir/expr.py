@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernelviz.hardware.features import Feature
+from kernelviz.hardware.devices import Feature
 from kernelviz.hardware.warp import ShuffleMode
 from kernelviz.ir.dtypes import BOOL, INDEX, DType
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from kernelviz.ir.calls import DeclareFragments
 from kernelviz.ir.dtypes import BOOL, INDEX, DType
 from kernelviz.ir.expr import (
     Buffer,
@@ -40,7 +41,6 @@ from kernelviz.ir.stmt import (
     expressions,
 )
 from kernelviz.ir.subscripts import CheckedPosition
-from kernelviz.ir.tensor_cores import DeclareFragments
 
 
 class InvalidIRError(AssertionError):

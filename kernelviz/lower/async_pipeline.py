@@ -17,7 +17,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from kernelviz.errors import ScheduleError
-from kernelviz.ir.async_copies import COPY_SIZES, commit_copies, wait_for_copies
+from kernelviz.ir.calls import COPY_SIZES, commit_copies, wait_for_copies
 from kernelviz.ir.dtypes import INDEX
 from kernelviz.ir.expr import Const, Expr, Interval, Load, Var, op
 from kernelviz.ir.extents import as_expr, largest

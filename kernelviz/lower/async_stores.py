@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from kernelviz.ir.async_copies import COPY_SIZES, start_copy
 from kernelviz.ir.bounds import Facts
+from kernelviz.ir.calls import COPY_SIZES, start_copy
 from kernelviz.ir.dtypes import DType
 from kernelviz.ir.expr import (
     TRUE,

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from kernelviz.errors import ScheduleError
 from kernelviz.hardware.fragments import ROW_BYTES, Fragment
+from kernelviz.ir.calls import DeclareFragments, LoadFragment, LoadMatrices, PackRegister
 from kernelviz.ir.dtypes import INDEX, UINT32, DType
 from kernelviz.ir.expr import (
     Buffer,
@@ -28,7 +29,6 @@ from kernelviz.ir.expr import (
 )
 from kernelviz.ir.linear import Sum
 from kernelviz.ir.stmt import Allocate, Body, Comment, Do, For, If, Let, Store
-from kernelviz.ir.tensor_cores import DeclareFragments, LoadFragment, LoadMatrices, PackRegister
 from kernelviz.lower.tile_access import TileLayout, layout_of, spares_tiles
 
 

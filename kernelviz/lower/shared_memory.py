@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device
 from kernelviz.hardware.limits import check_shared_bytes
+from kernelviz.ir.calls import LoadFragment, StoreFragment
 from kernelviz.ir.stmt import Allocate, Do, Function, Stmt, map_statements, statements
-from kernelviz.ir.tensor_cores import LoadFragment, StoreFragment
 
 
 def align_wmma_tiles(function: Function) -> Function:

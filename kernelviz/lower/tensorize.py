@@ -8,12 +8,11 @@ from dataclasses import replace
 
 from kernelviz.errors import ScheduleError
 from kernelviz.hardware.warp import FULL_MASK
-from kernelviz.ir.calls import SyncWarp
+from kernelviz.ir.calls import ClearFragment, MultiplyFragments, StoreFragment, SyncWarp
 from kernelviz.ir.dtypes import UINT32
 from kernelviz.ir.expr import Buffer, Const, Expr, Load, Var, constant, loads, op, substitute, take_apart, variables
 from kernelviz.ir.extents import is_constant
 from kernelviz.ir.stmt import Allocate, Body, Comment, For, Let, Store
-from kernelviz.ir.tensor_cores import ClearFragment, MultiplyFragments, StoreFragment
 from kernelviz.lower.fragments import (
     FragmentArray,
     Operand,

@@ -10,11 +10,10 @@ from typing import Any
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.read.shared_arrays import find_shared_arrays
 from kernelviz.errors import SourceError
-from kernelviz.hardware.devices import OLDEST_IN_CUDA_13, Device
-from kernelviz.hardware.features import Feature, require_features
+from kernelviz.hardware.devices import OLDEST_IN_CUDA_13, Device, Feature, require_features
 from kernelviz.hardware.occupancy import Occupancy
 from kernelviz.sim.ptx.image import Image, load_image
-from kernelviz.sim.ptx.vector_types import VectorTypes
+from kernelviz.sim.ptx.read.vector_types import VectorTypes
 
 # The optimiser both hides faults and invents them, so findings come from the debug build.
 _OPTIONS = {"debug": ("-G",), "optimized": ("-lineinfo",)}

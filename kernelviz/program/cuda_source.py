@@ -10,12 +10,11 @@ from typing import Any
 
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.launch import Launch
-from kernelviz.cuda.read.constants import integer_constants
+from kernelviz.cuda.read.scanner import integer_constants
 from kernelviz.cuda.read.source_needs import features_mentioned
 from kernelviz.errors import ArgumentError, LaunchError, SourceError, counted, suggest
-from kernelviz.hardware.attributes import why_unreachable
-from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device
-from kernelviz.hardware.features import Feature, require_features
+from kernelviz.hardware.attributes import unreachable_bounds_warning
+from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device, Feature, require_features
 from kernelviz.hardware.limits import AXES, check_extents, check_shared_bytes
 from kernelviz.program import signature
 from kernelviz.program.compiled import CompiledCode
@@ -24,8 +23,8 @@ from kernelviz.program.limits import check_attributes
 from kernelviz.program.parameters import Layout, Parameter
 from kernelviz.program.program import Program, SourceOrigin
 from kernelviz.sim.machine.sources import GivenArray
-from kernelviz.sim.ptx.debug_info import Field
 from kernelviz.sim.ptx.image import Symbol
+from kernelviz.sim.ptx.read.debug_info import CVariable
 
 
 def cuda_program(
@@ -64,7 +63,7 @@ def cuda_program(
         _check_scalars_exist(program)
     for launch in program.launches({}):
         # Such source compiles and runs, so it is not refused as a schedule would be.
-        if compiles and (why := why_unreachable(launch.bounds, device)):
+        if compiles and (why := unreachable_bounds_warning(launch.bounds, device)):
             warnings.warn(f"{launch.name}: {why}", stacklevel=5)
     return program
 
@@ -167,7 +166,7 @@ class CudaProgram(Program):
         }
 
 
-def _fields(kernel: str, code: CompiledCode) -> list[Field]:
+def _fields(kernel: str, code: CompiledCode) -> list[CVariable]:
     return code.image().debug.parameters(code.symbol(kernel))
 
 

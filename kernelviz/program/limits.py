@@ -11,11 +11,10 @@ from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.launch import Launch
 from kernelviz.cuda.print.printer import Module
 from kernelviz.errors import LaunchError, SourceError
-from kernelviz.hardware.attributes import NO_BOUNDS, why_unreachable
+from kernelviz.hardware.attributes import NO_BOUNDS, unreachable_bounds_warning
 from kernelviz.hardware.devices import CONSTANT_BYTES, LOCAL_BYTES_PER_THREAD, Device
 from kernelviz.hardware.limits import MAX_THREADS_PER_BLOCK
-from kernelviz.hardware.occupancy import MAX_REGISTERS_PER_THREAD, most_registers, occupancy
-from kernelviz.hardware.residency import Residency, residency
+from kernelviz.hardware.occupancy import MAX_REGISTERS_PER_THREAD, Residency, most_registers, occupancy, residency
 from kernelviz.hardware.warp import WARP_SIZE
 from kernelviz.ir.calls import Invoke
 from kernelviz.ir.expr import Call, walk
@@ -32,7 +31,7 @@ def check_module(module: Module, device: Device | None, code: CompiledCode) -> N
         if function.attributes.bounds != NO_BOUNDS or function.attributes.cluster or launch.cooperative:
             loops = {axis: binding.loop for axis, binding in function.bindings.items()}
             check_attributes(launch, function.shared_bytes, device, code, loops)
-            if why := why_unreachable(launch.bounds, device):
+            if why := unreachable_bounds_warning(launch.bounds, device):
                 raise LaunchError(why)
 
 

@@ -20,15 +20,13 @@ from kernelviz.cuda.print.printer import Module, launch_of, print_module
 from kernelviz.cuda.read.extents import read_extents
 from kernelviz.cuda.read.scanner import clean_source
 from kernelviz.errors import ArgumentError, KernelvizError, SourceError
-from kernelviz.hardware.devices import Device
-from kernelviz.hardware.features import require_features
+from kernelviz.hardware.devices import Device, require_features
 from kernelviz.hardware.limits import check_extents
-from kernelviz.ir.calls import Invoke
+from kernelviz.ir.calls import Invoke, UserFunction
 from kernelviz.ir.expr import Call, Shuffle, Size
 from kernelviz.ir.specialize import Specializer
 from kernelviz.ir.stmt import Function, Stmt, nodes, statements
 from kernelviz.ir.subscripts import has_checks, without_checks
-from kernelviz.ir.user_code import UserFunction
 from kernelviz.program.compiled import CompiledCode
 from kernelviz.program.limits import check_module
 from kernelviz.program.program import Program

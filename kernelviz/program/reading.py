@@ -24,8 +24,7 @@ from kernelviz.cuda.read.scanner import (
 )
 from kernelviz.errors import KernelvizError, SourceError, suggest, whole_number
 from kernelviz.hardware.attributes import LaunchAttributes
-from kernelviz.hardware.devices import optional_device
-from kernelviz.hardware.features import Feature
+from kernelviz.hardware.devices import Feature, optional_device
 from kernelviz.hardware.limits import BLOCK_AXES, THREAD_AXES, as_dim3
 from kernelviz.program import signature
 from kernelviz.program.cuda_source import cuda_program
@@ -95,7 +94,7 @@ class _Kernels:
             raise SourceError(
                 f"grid= and block= are for one kernel, but the source has several: {listing}. Choose one with name=."
             )
-        if len(self.names) > 1 and not all((c := self.comments(name)) and c.give_a_launch for name in self.names):
+        if len(self.names) > 1 and not all((c := self.comments(name)) and c.has_launch for name in self.names):
             raise SourceError(
                 f"The source has several kernels, and not all have [thread_extent] comments: {listing}. "
                 "Choose one with name=, and give grid= and block= if it has none."
@@ -221,8 +220,8 @@ def _shape(
             extents[what] = value if callable(value) else as_dim3(value, what)
             replaces[what] = written
         elif comments:
-            comments.check_none_is_lost(axes)
-            if comments.give_a_launch or stored:
+            comments.check_none_is_ignored(axes)
+            if comments.has_launch or stored:
                 extents[what] = comments.extents(axes)
     if missing := [what for what in _AXES_OF if what not in extents]:
         raise SourceError(

@@ -14,10 +14,10 @@ from kernelviz.cuda.print.printer import Module
 from kernelviz.errors import ArgumentError, KernelvizError
 from kernelviz.hardware.devices import Device
 from kernelviz.ir.algorithm import Algorithm, definition_of
+from kernelviz.ir.calls import user_functions
 from kernelviz.ir.expr import Axis, Buffer, Expr, Reduce, rewrite
 from kernelviz.ir.extents import number_or_text, sizes_in
 from kernelviz.ir.specialize import Specializer
-from kernelviz.ir.user_code import user_functions
 from kernelviz.lang.reads import check_tensor
 from kernelviz.lower.passes import lower
 from kernelviz.program.lowered import LoweredProgram, print_lowered

@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 
 from kernelviz.hardware.devices import Device
+from kernelviz.ir.calls import user_functions
 from kernelviz.ir.expr import Buffer, Var
 from kernelviz.ir.extents import number_or_text
 from kernelviz.ir.specialize import Specializer
 from kernelviz.ir.stmt import expressions, statements
-from kernelviz.ir.user_code import user_functions
 from kernelviz.lang.script.kernels import TracedScript
 from kernelviz.lower.passes import lower_script
 from kernelviz.program.lowered import LoweredProgram, print_lowered

@@ -16,7 +16,7 @@ from kernelviz.ir.dtypes import DTYPES, PAIR_OF, as_dtype
 from kernelviz.program.parameters import Layout, PairPointer, Parameter, Role, sizes_of
 from kernelviz.program.seeded_inputs import seeded_input
 from kernelviz.sim.machine.sources import SeededRandom
-from kernelviz.sim.ptx.debug_info import CType, component_type
+from kernelviz.sim.ptx.read.debug_info import CType, component_type
 
 _RANDOM_FIELDS: dict[str, Any] = {"low": float, "high": float, "whole_numbers": bool, "skip_zero": bool}
 

@@ -14,8 +14,7 @@ from kernelviz.errors import ArgumentError
 from kernelviz.gpu.device import Gpu, cuda_errors, current_gpu
 from kernelviz.gpu.exclusive import exclusively
 from kernelviz.gpu.launcher import Launcher, as_parameter, download, upload, zeros
-from kernelviz.gpu.stopwatch import measure
-from kernelviz.gpu.timing import Timing, TimingOptions
+from kernelviz.gpu.timing import Timing, TimingOptions, measure
 from kernelviz.ir.bits import unpack
 from kernelviz.run.arguments import (
     ArrayArgument,

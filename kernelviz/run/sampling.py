@@ -15,9 +15,9 @@ from kernelviz.errors import SimulationLimitError
 from kernelviz.run.call import KernelCall
 from kernelviz.run.simulation import CHECKED, Recorders, call_after, fault_of, simulate
 from kernelviz.run.trace import TRACE_RECORDERS, ReplayedTrace, SimulationResult
+from kernelviz.sim.flow.cooperating_blocks import with_cooperating_blocks
 from kernelviz.sim.flow.endless import WaitsForOtherBlocks
 from kernelviz.sim.flow.launcher import launch_work
-from kernelviz.sim.flow.teams import with_teammates
 from kernelviz.sim.machine import pace
 from kernelviz.sim.machine.machine import Options
 from kernelviz.sim.machine.races import MAX_THREADS
@@ -168,7 +168,9 @@ def _blocks_at(launch: Launch, places: Sequence[Sequence[int]]) -> Sequence[int]
     """The blocks of the clusters at these (x, y, z). Without clusters, those are the blocks' own positions."""
     (width, height, _) = launch.grid
     (across, down, deep) = launch.cluster
-    return with_teammates(launch, sorted({(z * deep * height + y * down) * width + x * across for x, y, z in places}))
+    return with_cooperating_blocks(
+        launch, sorted({(z * deep * height + y * down) * width + x * across for x, y, z in places})
+    )
 
 
 class Reach(NamedTuple):

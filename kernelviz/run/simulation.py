@@ -16,8 +16,8 @@ from kernelviz.run.arguments import ArrayArgument, check_writable, contents_of
 from kernelviz.run.call import KernelCall
 from kernelviz.run.seeded_values import own_findings
 from kernelviz.run.trace import TRACE_RECORDERS, SimulationResult, Trace
+from kernelviz.sim.flow.cooperating_blocks import with_cooperating_blocks
 from kernelviz.sim.flow.launcher import choose_blocks, run_launch
-from kernelviz.sim.flow.teams import with_teammates
 from kernelviz.sim.machine.events import Recorder
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.machine import Machine, Options, StopLaunch
@@ -68,7 +68,7 @@ def simulate(
     """
     program = call.program
     launches = call.launches
-    blocks = {position: with_teammates(launches[position], chosen) for position, chosen in blocks.items()}
+    blocks = {position: with_cooperating_blocks(launches[position], chosen) for position, chosen in blocks.items()}
     most_read = _most_elements_read(program, launches, blocks)
     arrays = call.arrays
     sources = {argument.contents: (name, argument.source) for name, argument in reversed(arrays.items())}
@@ -91,11 +91,7 @@ def simulate(
                     for buffer in (*buffers.values(), *machine.variables.values()):
                         buffer.end_launch()
         except StartAgain as restart:
-            (need,) = restart.args
-            if need.what == "switch between threads" and engine is None and program.code.is_available:
-                engine = "ptx"
-            else:
-                options = replace(options, needs={*options.needs, need})
+            options = replace(options, needs={*options.needs, *restart.args})
             continue
         findings = machine.reporter.findings
         if program.python:

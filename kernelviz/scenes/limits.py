@@ -8,11 +8,10 @@ from typing import NamedTuple
 from kernelviz.api.kernel import Kernel
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import SourceError, counted
-from kernelviz.hardware.attributes import ONE_BLOCK, PORTABLE_CLUSTER_BLOCKS, why_unreachable
+from kernelviz.hardware.attributes import ONE_BLOCK, PORTABLE_CLUSTER_BLOCKS, unreachable_bounds_warning
 from kernelviz.hardware.devices import Device, find_device
 from kernelviz.hardware.limits import limit_rows
-from kernelviz.hardware.occupancy import Occupancy, blocks_by_limit, most_registers, occupancy
-from kernelviz.hardware.residency import Residency, residency
+from kernelviz.hardware.occupancy import Occupancy, Residency, blocks_by_limit, most_registers, occupancy, residency
 from kernelviz.hardware.warp import warps_in
 from kernelviz.scenes.scene import ACCENT, ALERT, CLEAR, GREY, NEUTRAL, Box, LegendEntry, Panel, Text, pale
 from kernelviz.sweeps.estimates import default_device
@@ -84,7 +83,7 @@ def attributes_panel(launch: Launch, usage: Usage, device: Device | None, gpu: D
     if bounds.threads and (bounds.threads != launch.threads or bounds.min_blocks):
         rows.append(("threads in a block", launch.threads, bounds.threads))
     if bounds.threads and bounds.min_blocks:
-        if why := why_unreachable(bounds, gpu):
+        if why := unreachable_bounds_warning(bounds, gpu):
             notes.append(why)
             is_alert = device is not None
         else:

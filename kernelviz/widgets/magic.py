@@ -17,7 +17,7 @@ import numpy as np
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.loading import from_cuda
-from kernelviz.cuda.read.constants import integer_constants
+from kernelviz.cuda.read.scanner import integer_constants
 from kernelviz.errors import ArgumentError, KernelvizError
 from kernelviz.run.call import MagicLine
 from kernelviz.widgets import explore

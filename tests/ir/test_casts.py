@@ -75,7 +75,7 @@ def test_casts_are_those_of_the_instructions_that_cudas_headers_choose():
     kernel = kernel_of(pairs, device="B200", defines={"__CUDA_ARCH_FAMILY_SPECIFIC__": 1000})
     assert_casts_agree(pairs, functools.partial(kernel.simulate, optimize=True))
     if nvrtc._library().nvrtcVersion()[1] >= 13:
-        ptx = kernel._program.code.builds()["optimized"]["ptx"]
+        ptx = kernel.call.program.code.builds()["optimized"]["ptx"]
         assert all(f".{form}x2" in ptx for form in ("e4m3", "e5m2", "ue8m0", "e2m3", "e3m2", "e2m1"))
 
 

@@ -30,7 +30,7 @@ def test_one_thread_writes_each_byte(way):
 
 def test_memory_holds_half_a_byte_for_each():
     kernel = transposed().build()
-    assert work_of(kernel).bytes_moved == VALUES.size
+    assert work_of(kernel.call).bytes_moved == VALUES.size
     packed = (VALUES[:, 0::2] & 15 | (VALUES[:, 1::2] & 15) << 4).astype("u1")
     out = kernel.simulate(packed, np.zeros((64, 3), "u1")).arrays["out"]
     assert_array_equal(out, (VALUES[0::2] & 15 | (VALUES[1::2] & 15) << 4).T.astype("u1"), strict=True)

@@ -6,14 +6,25 @@ from kernelviz.cuda.c_types import WORDS
 from kernelviz.cuda.print.context import PrintContext
 from kernelviz.cuda.print.tensor_cores import print_tensor_core_call
 from kernelviz.hardware.warp import FULL_MASK
-from kernelviz.ir.async_copies import CommitCopies, StartCopy, WaitForCopies
 from kernelviz.ir.bits import Pack, Reinterpret, ToFourBits, Unpack
-from kernelviz.ir.calls import Atomic, CountBits, Fence, Invoke, Printf, SyncWarp, Vote
-from kernelviz.ir.clusters import ClusterPlace, TeamBarrier
+from kernelviz.ir.calls import (
+    Atomic,
+    BlockGroupBarrier,
+    ClusterPlace,
+    CommitCopies,
+    CountBits,
+    Fence,
+    Invoke,
+    Printf,
+    StartCopy,
+    SyncWarp,
+    UserFunction,
+    Vote,
+    WaitForCopies,
+)
 from kernelviz.ir.dtypes import INT4, INT16, INT32, INT64, UINT16, UINT32, DType
 from kernelviz.ir.expr import TRUE, Call, Const, Expr, Load
 from kernelviz.ir.subscripts import CheckedPosition, parts_of
-from kernelviz.ir.user_code import UserFunction
 
 # These are macros, not functions, so that a finding about a copy names the kernel's own line.
 _COPY = r"""// Starts a copy from global to shared memory. `cache` is ca, or for 16 bytes cg, which goes past L1.
@@ -80,10 +91,10 @@ def print_call(call: Call, printer: PrintContext) -> str:
             return "int(__clusterRelativeBlockRank())"
         case ClusterPlace():
             return f"int({_CLUSTER_INDICES[what.kind]}.{'xyz'[what.axis]})"
-        case TeamBarrier() if what.team == "cluster":
+        case BlockGroupBarrier() if what.group == "cluster":
             # This is `this_cluster().sync()`, without a header that takes a second to compile.
             return "__cluster_barrier_arrive(); __cluster_barrier_wait()"
-        case TeamBarrier():
+        case BlockGroupBarrier():
             printer.headers.add("cooperative_groups.h")
             return "cooperative_groups::this_grid().sync()"
         case StartCopy():

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from kernelviz.cuda.launch import Launch, extent_comment
+from kernelviz.cuda.print.context import Names
 from kernelviz.cuda.print.expressions import ExpressionPrinter
-from kernelviz.cuda.print.names import Names
 from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.attributes import ONE_BLOCK
-from kernelviz.hardware.features import Feature
+from kernelviz.hardware.devices import Feature
 from kernelviz.hardware.limits import AXES
+from kernelviz.ir.calls import UserFunction
 from kernelviz.ir.expr import TRUE, Buffer, Const, Expr, Load, Op, op
 from kernelviz.ir.extents import number_or_text
 from kernelviz.ir.stmt import (
@@ -34,7 +35,6 @@ from kernelviz.ir.stmt import (
     While,
     statements,
 )
-from kernelviz.ir.user_code import UserFunction
 
 _INDENT = "  "
 _SHARED_POOL = "shared_memory"

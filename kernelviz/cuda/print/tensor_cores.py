@@ -6,9 +6,7 @@ import itertools
 
 from kernelviz.cuda.print.context import PrintContext
 from kernelviz.hardware.fragments import Multiplication
-from kernelviz.ir.dtypes import DType
-from kernelviz.ir.expr import Call, Const, Expr, Load
-from kernelviz.ir.tensor_cores import (
+from kernelviz.ir.calls import (
     ClearFragment,
     DeclareFragments,
     LoadFragment,
@@ -17,6 +15,8 @@ from kernelviz.ir.tensor_cores import (
     PackRegister,
     StoreFragment,
 )
+from kernelviz.ir.dtypes import DType
+from kernelviz.ir.expr import Call, Const, Expr, Load
 
 _ROLES = {"a": "matrix_a", "b": "matrix_b", "c": "accumulator"}
 _BITS_OF = {"float16": "__half_as_ushort({})", "bfloat16": "__bfloat16_as_ushort({})"}

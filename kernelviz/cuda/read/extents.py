@@ -98,8 +98,8 @@ def read_extents(text: str) -> list[Launch]:
     launches = []
     for kernel in find_kernels(source):
         comments = ExtentComments(source, kernel, macros)
-        comments.check_none_is_lost(AXES)
-        if comments.give_a_launch:
+        comments.check_none_is_ignored(AXES)
+        if comments.has_launch:
             grid = comments.extents(BLOCK_AXES)
             block = comments.extents(THREAD_AXES)
             launches.append(Launch(kernel.name, grid, block, 0, kernel.parameters).declaring(comments.attributes))
@@ -134,7 +134,7 @@ class ExtentComments:
         return LaunchAttributes(self._bounds, cluster, syncs_grid(self._source, self._kernel))
 
     @property
-    def give_a_launch(self) -> bool:
+    def has_launch(self) -> bool:
         """Whether the launch is known: from comments, or from `__launch_bounds__(1)` and no use of `blockIdx`."""
         if self._found or self._bounds.threads != 1:
             return bool(self._found)
@@ -144,7 +144,7 @@ class ExtentComments:
         """Return the distinct comments on these axes, without their spaces."""
         return sorted({"".join(f"{axis}={text}".split()) for axis in axes for _, text in self._found.get(axis, ())})
 
-    def check_none_is_lost(self, axes: tuple[str, ...]) -> None:
+    def check_none_is_ignored(self, axes: tuple[str, ...]) -> None:
         """Raise SourceError for a comment that seems meant to give one of these axes, but is misspelt or misplaced."""
         for comment in (comment for body in self._kernel.bodies for comment in _likely_extents_in(self._source, *body)):
             if comment.axis in (*axes, None) and not comment.is_well_formed:

@@ -42,7 +42,7 @@ class IndexText:
     def mentions(self, name: str) -> bool:
         return name in self._names
 
-    def names_behind(self, expression: str) -> set[str]:
+    def dependencies_of(self, expression: str) -> set[str]:
         """Return the names in `expression`, and those in the definitions of its variables."""
         if expression not in self._dependencies:
             self._dependencies[expression] = {
@@ -63,12 +63,12 @@ class IndexText:
     def bounds_of(self, expression: str) -> set[str]:
         """Return the names that `expression` is compared with."""
         wanted = expression.strip("()")
-        return {name for left, right in self._comparisons if left == wanted for name in self.names_behind(right)}
+        return {name for left, right in self._comparisons if left == wanted for name in self.dependencies_of(right)}
 
     def bounds_along(self, index: str) -> set[str]:
         """Return the names that are compared with something that depends on `index`, such as "blockIdx.x"."""
-        rights = [right for left, right in self._comparisons if index in self.names_behind(left)]
-        return {name for right in rights for name in self.names_behind(right)}
+        rights = [right for left, right in self._comparisons if index in self.dependencies_of(left)]
+        return {name for right in rights for name in self.dependencies_of(right)}
 
     def multipliers_of(self, index: str) -> set[str]:
         """Return the names and numbers that `index`, or a variable that is a copy of it, is multiplied by."""
@@ -79,14 +79,14 @@ class IndexText:
     def first_row_width(self, index: str, names: Collection[str]) -> tuple[str, bool] | None:
         """Return `width` from the first `row * width + column` that uses `index`, and whether `row` depends on it."""
         for row, width, column in _ROW_MAJOR.findall(self._code):
-            if width in names and index in self.names_behind(f"{row}+{column}"):
-                return width, index in self.names_behind(row)
+            if width in names and index in self.dependencies_of(f"{row}+{column}"):
+                return width, index in self.dependencies_of(row)
         return None
 
     def names_in_indices(self, array: str | None = None) -> set[str]:
         """Return the names that the subscripts of `array` depend on, or by default those of any array."""
         arrays = [array] if array else set(re.findall(r"(\w+)\[", self._code))
-        return {name for one in arrays for index in self.subscripts(one) for name in self.names_behind(index)}
+        return {name for one in arrays for index in self.subscripts(one) for name in self.dependencies_of(index)}
 
     def shared_extents(self) -> set[str]:
         """Return the names in the declarations of shared arrays."""
@@ -94,7 +94,7 @@ class IndexText:
 
     def limits(self) -> set[str]:
         """Return the names that anything is compared with."""
-        return {name for _, right in self._comparisons for name in self.names_behind(right)}
+        return {name for _, right in self._comparisons for name in self.dependencies_of(right)}
 
     def _with_definitions(self, expression: str) -> list[str]:
         """Return `expression` and the definitions of the variables that it depends on."""

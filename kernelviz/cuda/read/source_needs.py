@@ -9,7 +9,7 @@ from kernelviz.cuda.read.scanner import KernelText, after_arguments, closing, sp
 from kernelviz.hardware.attributes import CLUSTER_BOUND, CLUSTERS
 from kernelviz.hardware.devices import Feature
 from kernelviz.hardware.fragments import LDMATRIX
-from kernelviz.ir.async_copies import CP_ASYNC
+from kernelviz.ir.calls import CP_ASYNC
 
 # Source seems to use a feature if all of that feature's patterns occur in it.
 _MENTIONS = {

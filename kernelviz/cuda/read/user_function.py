@@ -10,9 +10,9 @@ from typing import Any
 from kernelviz.cuda.c_types import C_TYPES
 from kernelviz.cuda.read.scanner import clean_source, split_list, without_comments, without_directives
 from kernelviz.errors import AlgorithmError, suggest
+from kernelviz.ir.calls import UserFunction
 from kernelviz.ir.dtypes import DType, as_dtype
 from kernelviz.ir.expr import Use
-from kernelviz.ir.user_code import UserFunction
 
 _DEFINITION = re.compile(r"\b__device__\b(?P<result>[\w\s*&]*?)\b(?P<name>\w+)\s*+\((?P<parameters>[^()]*+)\)\s*+\{")
 _QUALIFIERS = {"inline", "__inline__", "__forceinline__", "__noinline__", "__host__", "static", "constexpr"}

@@ -13,7 +13,6 @@ from kernelviz.ir.extents import is_constant
 from kernelviz.ir.stmt import Allocate, Store
 from kernelviz.lang.packed import element_shape, element_type
 from kernelviz.lang.script.indexing import element_index, read_packed, read_slice, write_slice
-from kernelviz.lang.script.indexing import position_of as position_of
 from kernelviz.lang.script.tracing import current
 from kernelviz.lang.tensor import buffer_of, placeholder
 from kernelviz.lang.value import Value, expr_of, public_shape, stored_as

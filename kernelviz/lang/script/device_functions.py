@@ -16,7 +16,7 @@ from kernelviz.ir.stmt import Do, Function, JumpKind, ends_in_return, nodes
 from kernelviz.lang.script.arrays import Array, ArrayType, address_of
 from kernelviz.lang.script.inlining import inline_calls
 from kernelviz.lang.script.loops import ThreadBinding
-from kernelviz.lang.script.source import Source
+from kernelviz.lang.script.source import ScriptSource
 from kernelviz.lang.script.statements import StatementTracer, without_unused_line_marks
 from kernelviz.lang.script.tracing import CompilationUnit, Inferences, Retrace, Tracer, current
 from kernelviz.lang.script.variables import is_number
@@ -33,7 +33,7 @@ class DeviceFunction:
     Numbers and arrays are passed at run time. Any other argument is a compile-time constant.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ScriptSource) -> None:
         self._source = source
         self.__name__ = source.name
         self.__doc__ = source.function.__doc__
@@ -108,7 +108,7 @@ def _specialization_key(argument: Any) -> object:
 class _DeviceFunctionTracer(StatementTracer):
     """The tracer of a device function's statements, which also infers the type of its result."""
 
-    def __init__(self, source: Source, tracer: Tracer) -> None:
+    def __init__(self, source: ScriptSource, tracer: Tracer) -> None:
         super().__init__(source, tracer)
         self._declared = source.annotations.get(_RESULT)
         self._result: DType | None = None

@@ -27,7 +27,7 @@ from kernelviz.ir.stmt import (
 from kernelviz.lang.script.arrays import Array, ArrayType
 from kernelviz.lang.script.inlining import inline_calls
 from kernelviz.lang.script.loops import ThreadBinding, launch_index
-from kernelviz.lang.script.source import Source
+from kernelviz.lang.script.source import ScriptSource
 from kernelviz.lang.script.statements import StatementTracer, without_unused_line_marks
 from kernelviz.lang.script.tracing import CompilationUnit, Inferences, OpenLaunch, Retrace, Tracer
 from kernelviz.lang.value import Value
@@ -47,7 +47,7 @@ class TracedScript:
     functions: tuple[Function, ...]
 
 
-def trace_script(source: Source) -> TracedScript:
+def trace_script(source: ScriptSource) -> TracedScript:
     """Return the IR of a script, tracing it again until its variables and their types are all inferred."""
     inferred = Inferences()
     inferred_for_routines = dict[object, Inferences]()
@@ -73,7 +73,7 @@ def _used_by(body: Body) -> set[object]:
 class _ScriptTracer(StatementTracer):
     """The tracer of a script's own statements, which opens a launch at each outermost bound loop."""
 
-    def __init__(self, source: Source, tracer: Tracer) -> None:
+    def __init__(self, source: ScriptSource, tracer: Tracer) -> None:
         super().__init__(source, tracer)
         self._parameters = [self._parameter(node) for node in source.parameters]
         self._functions: list[Function] = []

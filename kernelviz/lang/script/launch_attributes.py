@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from kernelviz.errors import AlgorithmError
 from kernelviz.hardware.attributes import LaunchAttributes, as_bounds, as_cluster
-from kernelviz.ir.calls import ClusterPlace, Team, TeamBarrier
+from kernelviz.ir.calls import BlockGroup, BlockGroupBarrier, ClusterPlace
 from kernelviz.ir.dtypes import INT32
 from kernelviz.ir.expr import Call
 from kernelviz.ir.stmt import Do
@@ -135,9 +135,9 @@ def _index(what: str, kind: Literal["block", "cluster"], axis: object) -> Value:
     return Value(Call(ClusterPlace(kind, "xyz".index(name)), (), INT32))
 
 
-def _barrier(group: Team) -> None:
+def _barrier(group: BlockGroup) -> None:
     tracer = current(f"kv.{group}_sync")
-    tracer.emit(Do(Call(TeamBarrier(group))))
+    tracer.emit(Do(Call(BlockGroupBarrier(group))))
     tracer.invalidate_reads(lambda buffer: buffer.scope != "local")
 
 

@@ -15,7 +15,7 @@ from kernelviz.errors import AlgorithmError, KernelvizError, error_text
 from kernelviz.ir.stmt import PythonLine
 
 
-class Source:
+class ScriptSource:
     """The source and syntax tree of a decorated function.
 
     `nearby` holds the variables of the scope where it was decorated, which a postponed annotation may refer to.

@@ -16,7 +16,7 @@ from kernelviz.ir.stmt import For, If, Jump, JumpKind, PythonLine, Stmt, While
 from kernelviz.lang.script.arrays import Array
 from kernelviz.lang.script.expressions import compiled
 from kernelviz.lang.script.loops import Range, ThreadBinding, counter_of
-from kernelviz.lang.script.source import Source
+from kernelviz.lang.script.source import ScriptSource
 from kernelviz.lang.script.tracing import MAX_STATEMENTS, Tracer
 from kernelviz.lang.script.variables import Variables
 from kernelviz.lang.value import Value, expr_of
@@ -44,7 +44,7 @@ class StatementTracer:
     A method that traces statements returns the jump that every thread took out of them, or None.
     """
 
-    def __init__(self, source: Source, tracer: Tracer) -> None:
+    def __init__(self, source: ScriptSource, tracer: Tracer) -> None:
         self.source = source
         self.tracer = tracer
         self.variables = Variables(source, tracer)

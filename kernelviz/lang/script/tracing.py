@@ -41,7 +41,7 @@ from kernelviz.ir.stmt import (
     VectorStore,
     expressions,
 )
-from kernelviz.lang.script.source import Source
+from kernelviz.lang.script.source import ScriptSource
 from kernelviz.lang.typing_rules import check_index_arithmetic, check_size
 from kernelviz.lang.value import IS_IN_SCRIPT, Value
 
@@ -69,7 +69,7 @@ class CompilationUnit:
 
     inferred: dict[object, Inferences]  # by device function and argument types
     routines: dict[object, Function] = field(default_factory=dict)  # the traced device functions, by the same key
-    sources: dict[Source, None] = field(default_factory=dict)
+    sources: dict[ScriptSource, None] = field(default_factory=dict)
     printing: set[str] = field(default_factory=set)  # the names of the device functions that print
     call_stack: list[object] = field(default_factory=list)
     statements_run: int = 0

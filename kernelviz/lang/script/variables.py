@@ -20,7 +20,7 @@ from kernelviz.ir.dtypes import INDEX, DType
 from kernelviz.ir.expr import Buffer, Const, Load, Var
 from kernelviz.ir.stmt import Allocate, Store
 from kernelviz.lang.script.expressions import HELPERS
-from kernelviz.lang.script.source import Source
+from kernelviz.lang.script.source import ScriptSource
 from kernelviz.lang.script.tracing import Retrace, Tracer
 from kernelviz.lang.script.vector import Vector, VectorVariable
 from kernelviz.lang.typing_rules import as_data, common_type
@@ -66,7 +66,7 @@ def is_number(value: object) -> bool:
 class Variables(dict[str, Any]):
     """The namespace in which a script's expressions are evaluated. Its first scope is the code between launches."""
 
-    def __init__(self, source: Source, tracer: Tracer) -> None:
+    def __init__(self, source: ScriptSource, tracer: Tracer) -> None:
         super().__init__(HELPERS)
         self._source = source
         self._tracer = tracer

@@ -121,7 +121,7 @@ class BarrierBetweenBlocks:
         self._finished_waits += going
         # What a thread did before it exited is visible after the barrier, as it is after a `__syncthreads()`.
         self._machine.ordering.arrive(self._scope, blocks & ~self._expected())
-        self._machine.ordering.meet(self._scope, blocks)
+        self._machine.ordering.complete_barrier(self._scope, blocks)
         self._machine.events.on_barrier(going)
         passing, self.waiting = divided(self.waiting, held) if held.any() else (self.waiting, [])
         for group in passing:

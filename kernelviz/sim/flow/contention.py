@@ -10,7 +10,7 @@ import numpy as np
 from kernelviz.cuda.launch import Launch
 from kernelviz.sim.machine.lanes import Mask
 from kernelviz.sim.machine.machine import Machine
-from kernelviz.sim.machine.restart import Need, StartAgain
+from kernelviz.sim.machine.pace import Need, StartAgain
 
 _SMALL_BATCH_THREADS = 1024
 _ENOUGH_ITERATIONS = 16

@@ -19,8 +19,8 @@ from kernelviz.sim.machine.lanes import Mask, both
 from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine, StopLaunch
 from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.pace import Need, StartAgain
 from kernelviz.sim.machine.poison import plain
-from kernelviz.sim.machine.restart import Need, StartAgain
 
 CONTROL = "the control flow"  # the name under which a probe keeps the values that decide where threads go
 _MOST_THREADS_AT_ONCE = 2**18  # about what the largest GPUs hold

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
-from kernelviz.ir.clusters import Team
+from kernelviz.ir.calls import BlockGroup
 from kernelviz.sim.machine.lanes import Lanes
 
 # What happens after a block's steps. "return" leaves a function, and "exit" ends the thread.
@@ -41,7 +41,7 @@ SYNCTHREADS = Collective("__syncthreads", lambda *_: ())
 class BarrierHalf(NamedTuple):
     """One half of the barrier of a cluster or of the grid. A thread first arrives, and later waits."""
 
-    scope: Team
+    scope: BlockGroup
     half: Literal["arrive", "wait"]
     releases: bool = True  # whether arriving makes the thread's earlier accesses visible
     stands_for_block: bool = False  # whether one thread does it for its block, between two `__syncthreads()`

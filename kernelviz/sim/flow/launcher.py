@@ -11,13 +11,20 @@ import numpy as np
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, SimulationLimitError, counted, is_sequence, whole_number
 from kernelviz.sim.flow.contention import blocks_in_small_batch
+from kernelviz.sim.flow.cooperating_blocks import in_running_order
 from kernelviz.sim.flow.scheduler import Scheduler
-from kernelviz.sim.flow.teams import in_running_order
 from kernelviz.sim.machine.lanes import Batch
 from kernelviz.sim.machine.machine import Machine, StopLaunch
-from kernelviz.sim.machine.pace import BATCH_THREADS, MAX_BATCH_STEPS, MAX_BATCH_WORK, MAX_WORK, report_progress, work
+from kernelviz.sim.machine.pace import (
+    BATCH_THREADS,
+    MAX_BATCH_STEPS,
+    MAX_BATCH_WORK,
+    MAX_WORK,
+    Need,
+    report_progress,
+    work,
+)
 from kernelviz.sim.machine.races import MAX_THREADS
-from kernelviz.sim.machine.restart import Need
 
 _BATCH_SHARED_BYTES = 2**24
 _BATCH_LOCAL_BYTES = 2**28

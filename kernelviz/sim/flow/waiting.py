@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kernelviz.hardware.warp import FULL_MASK
-from kernelviz.ir.clusters import Team
+from kernelviz.ir.calls import BlockGroup
 from kernelviz.sim.flow.cluster_barriers import BarrierBetweenBlocks
 from kernelviz.sim.flow.graph import BarrierHalf, Collective
 from kernelviz.sim.flow.groups import Frame, Group, Position, divided, merged
@@ -32,7 +32,7 @@ class Waiting:
         self.alive: Mask = None  # the threads that have not exited
         self.at_barrier: list[Group[Any]] = []
         self.in_warp_call: list[Group[Any]] = []
-        self.between_blocks: dict[Team, BarrierBetweenBlocks] = {}
+        self.between_blocks: dict[BlockGroup, BarrierBetweenBlocks] = {}
         self.is_in_step = True  # until some threads get an iteration ahead of others
         self._beyond_barrier: dict[Position, tuple[set[Position], Position]] = {}
 

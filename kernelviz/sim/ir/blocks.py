@@ -7,15 +7,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS
-from kernelviz.ir.calls import Invoke, SyncWarp, Vote
-from kernelviz.ir.clusters import TeamBarrier
+from kernelviz.ir.calls import BlockGroupBarrier, Invoke, SyncWarp, Vote
 from kernelviz.ir.expr import TRUE, Buffer, Call, Const, Expr, Shuffle, walk
 from kernelviz.ir.stmt import (
     Allocate,
@@ -164,7 +163,8 @@ class IrRoutine(ExpressionCompiler):
     # Statements.
 
     def _body(self, body: Body) -> None:
-        hidden = {s.var: self._slots[s.var] for s in body if isinstance(s, Let | For) and s.var in self._slots}
+        declared = [stmt.var for stmt in body if isinstance(stmt, Let | For)]
+        hidden = [(var, self._slots[var]) for var in declared if var in self._slots]
         for stmt in body:
             if not isinstance(stmt, Comment | PythonLine):
                 self._slots_read = set()
@@ -359,7 +359,7 @@ class IrRoutine(ExpressionCompiler):
                 return self._warp_call(f"__{kind}_sync", functools.partial(_vote, kind), call.args, line)
             case SyncWarp():
                 return self._warp_call("__syncwarp", _sync_warp, call.args, line)
-            case TeamBarrier(scope):
+            case BlockGroupBarrier(scope):
                 self._collective(BarrierHalf(scope, "arrive"), line)
                 self._collective(BarrierHalf(scope, "wait"), line)
                 return self.expr(TRUE, line)
@@ -407,7 +407,7 @@ def _steps_of(body: Body) -> int:
 
 def _ends_block(expr: Expr) -> bool:
     """Return whether `expr` is a call that the scheduler makes."""
-    is_call = isinstance(expr, Call) and isinstance(expr.what, Vote | SyncWarp | TeamBarrier | Invoke)
+    is_call = isinstance(expr, Call) and isinstance(expr.what, Vote | SyncWarp | BlockGroupBarrier | Invoke)
     return is_call or isinstance(expr, Shuffle)
 
 

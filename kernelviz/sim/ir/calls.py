@@ -8,22 +8,26 @@ from typing import Any
 import numpy as np
 
 from kernelviz.hardware.fragments import Fragment
-from kernelviz.ir.async_copies import CommitCopies, StartCopy, WaitForCopies
-from kernelviz.ir.calls import Atomic, Fence, Printf
-from kernelviz.ir.clusters import ClusterPlace
-from kernelviz.ir.expr import Call, Expr, Load
-from kernelviz.ir.subscripts import CheckedPosition, parts_of
-from kernelviz.ir.tensor_cores import (
+from kernelviz.ir.calls import (
+    Atomic,
     ClearFragment,
+    ClusterPlace,
+    CommitCopies,
     DeclareFragments,
+    Fence,
     LoadFragment,
     LoadMatrices,
     MultiplyFragments,
     PackRegister,
+    Printf,
+    StartCopy,
     StoreFragment,
+    WaitForCopies,
 )
+from kernelviz.ir.expr import Call, Expr, Load
+from kernelviz.ir.subscripts import CheckedPosition, parts_of
+from kernelviz.sim.flow.cooperating_blocks import cluster_place
 from kernelviz.sim.flow.graph import Registers
-from kernelviz.sim.flow.teams import cluster_place
 from kernelviz.sim.ir.expressions import Evaluate, ExpressionCompiler
 from kernelviz.sim.machine import atomics, index_checks, poison, tensor_cores
 from kernelviz.sim.machine.async_copies import CopySource, commit_copies, start_copy, wait_for_copies

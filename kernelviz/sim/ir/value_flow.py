@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from kernelviz.ir.async_copies import StartCopy
-from kernelviz.ir.calls import Atomic, Invoke
+from kernelviz.ir.calls import Atomic, Invoke, StartCopy
 from kernelviz.ir.expr import Buffer, Call, Const, Expr, Load, Op, Select, Shuffle, Var, children
 from kernelviz.ir.stmt import (
     Allocate,

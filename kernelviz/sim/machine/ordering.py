@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelviz.errors import SimulationLimitError
 from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
-from kernelviz.ir.clusters import Team
+from kernelviz.ir.calls import BlockGroup
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, rows_of
 from kernelviz.sim.machine.memory import Access, Scope
 from kernelviz.sim.machine.signals import Covered, Exchange, Signals
@@ -32,9 +32,11 @@ class Ordering:
         self._synced_lanes: Array | None = None  # for each thread, the time of its last sync with each lane
         self._fenced: Array | None = None  # for each thread, the time before which a fence covers its accesses
         # For each thread, the time before which its accesses are released to its cluster or grid, and acquired by it.
-        self._released_until: dict[Team, Array] = {}
-        self.taken_up: dict[Team, Array] = {}
-        self.has_met = np.zeros((batch.blocks, 1), bool)  # whether a block has passed a cluster or grid barrier
+        self._released_until: dict[BlockGroup, Array] = {}
+        self.acquired_until: dict[BlockGroup, Array] = {}
+        self.has_passed_group_barrier = np.zeros(
+            (batch.blocks, 1), bool
+        )  # whether a block has passed a cluster or grid barrier
 
     @property
     def blocks_agree(self) -> bool:
@@ -48,7 +50,7 @@ class Ordering:
         self._blocks_agree = blocks is None
         self._share(None if blocks is None else blocks[:, None], self._batch.rows)
 
-    def arrive(self, group: Team, mask: Mask, *, releases: bool = True) -> None:
+    def arrive(self, group: BlockGroup, mask: Mask, *, releases: bool = True) -> None:
         """Record that threads arrive at a cluster or grid barrier.
 
         If `releases` is false, a thread releases only the accesses that an earlier fence covers.
@@ -57,20 +59,20 @@ class Ordering:
         fenced = 0 if self._fenced is None else self._fenced
         self._release(group, mask, self.time if releases else fenced)
 
-    def arrive_for_blocks(self, group: Team, blocks: Mask) -> None:
+    def arrive_for_blocks(self, group: BlockGroup, blocks: Mask) -> None:
         """Record that one thread arrives for each of `blocks`, releasing what preceded its last `__syncthreads()`."""
         self._release(group, blocks, self._barrier)
 
-    def meet(self, group: Team, blocks: Mask) -> None:
+    def complete_barrier(self, group: BlockGroup, blocks: Mask) -> None:
         """Complete the barrier of `blocks`, which are whole clusters or the grid: they acquire what was released."""
         released = self._released_until.get(group, np.zeros(self._batch.shape, np.int64))
-        self.taken_up[group] = np.where(blocks, released, self.taken_up.get(group, 0))
-        self.has_met |= blocks
-        self._barrier = np.maximum(self._barrier, self.taken_up[group].min(axis=1, keepdims=True))
+        self.acquired_until[group] = np.where(blocks, released, self.acquired_until.get(group, 0))
+        self.has_passed_group_barrier |= blocks
+        self._barrier = np.maximum(self._barrier, self.acquired_until[group].min(axis=1, keepdims=True))
         self._blocks_agree = False
         self._share(blocks, self._batch.rows // self._group_blocks(group))
 
-    def _release(self, group: Team, mask: Mask, until: Lanes) -> None:
+    def _release(self, group: BlockGroup, mask: Mask, until: Lanes) -> None:
         earlier = self._released_until.get(group, np.zeros(self._batch.shape, np.int64))
         self._released_until[group] = np.where(self._batch.active(mask), np.maximum(earlier, until), earlier)
 
@@ -130,11 +132,11 @@ class Ordering:
         ordered = (within == own) | (same_block & (time < self._barrier[row, 0]))
         if self._whole_warp is not None:
             ordered |= same_block & (within // WARP_SIZE == own // WARP_SIZE) & (time < self._whole_warp[row, own])
-        for group, taken_up in self.taken_up.items():
+        for group, acquired_until in self.acquired_until.items():
             place = thread - batch.first * batch.threads
             size = self._group_blocks(group)
             same_group = place // (size * batch.threads) == row // size
-            ordered |= same_group & (time < taken_up.take(place, mode="clip"))
+            ordered |= same_group & (time < acquired_until.take(place, mode="clip"))
         return ordered  # type: ignore[no-any-return]
 
     def first_unordered(self, row: Array, own: Array, thread: Array, time: Array, may_be_release: bool) -> int | None:
@@ -170,9 +172,9 @@ class Ordering:
         row, own = np.divmod(threads, batch.threads)
         block_start = (row + batch.first) * batch.threads
         warp_start = own - own % WARP_SIZE
-        for group, taken_up in self.taken_up.items():
+        for group, acquired_until in self.acquired_until.items():
             size = self._group_blocks(group)
-            until = taken_up.reshape(-1, size * batch.threads).min(axis=1)
+            until = acquired_until.reshape(-1, size * batch.threads).min(axis=1)
             yield Covered(block_start - row % size * batch.threads, size * batch.threads, until[row // size])
         yield Covered(block_start, batch.threads, self._barrier[row, 0])
         if self._whole_warp is not None:
@@ -188,7 +190,7 @@ class Ordering:
         if self.signals.is_used and len(threads := batch.positions(mask)):
             self.signals.share(threads, batch.spread(groups, batch.blocks).reshape(-1)[threads])
 
-    def _group_blocks(self, group: Team) -> int:
+    def _group_blocks(self, group: BlockGroup) -> int:
         return self._batch.blocks if group == "grid" else self._batch.cluster_blocks
 
     def _tick(self) -> None:

@@ -29,13 +29,7 @@ class Need(NamedTuple):
     Few kernels need one, so each is off until a run discovers the need and raises `StartAgain`.
     """
 
-    what: Literal[
-        "record loads",
-        "keep every access",
-        "run all blocks at once",
-        "run few blocks at once",
-        "switch between threads",
-    ]
+    what: Literal["record loads", "keep every access", "run all blocks at once", "run few blocks at once"]
     name: str
 
 

@@ -10,8 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from kernelviz.sim.ptx.flow import reads_and_writes
-from kernelviz.sim.ptx.parser import Address, Body, Instruction, Literal, Operand, names_in
-from kernelviz.sim.ptx.semantics import integer_literal
+from kernelviz.sim.ptx.instructions.semantics import integer_literal
+from kernelviz.sim.ptx.read.parser import Address, Body, Instruction, Literal, Operand, names_in
 
 # The mangled name of `kernelviz_index<axis, is_inside, ...>`, from `cuda/subscripts.h`.
 _MARKER = re.compile(r"_Z\d+kernelviz_indexILi(\d+)ELb([01])E")

@@ -16,9 +16,9 @@ from kernelviz.sim.machine.atomics import COMBINERS
 from kernelviz.sim.machine.float_rules import extreme
 from kernelviz.sim.machine.lanes import Lanes, Mask, both
 from kernelviz.sim.machine.machine import Machine
-from kernelviz.sim.ptx.parser import names_in
+from kernelviz.sim.ptx.instructions.semantics import F32, PRED, S32, U32, Modifiers, Type, Unsupported
+from kernelviz.sim.ptx.read.parser import names_in
 from kernelviz.sim.ptx.registers import Registers
-from kernelviz.sim.ptx.semantics import F32, PRED, S32, U32, Modifiers, Type, Unsupported
 from kernelviz.sim.ptx.steps import StepWriter, as_type
 
 _SHUFFLE_MODES: dict[str, ShuffleMode] = {"idx": "index", "up": "up", "down": "down", "bfly": "xor"}

@@ -13,14 +13,13 @@ from kernelviz.sim.ptx.collectives import decode_collective
 from kernelviz.sim.ptx.flow import BARRIERS, WARP_CALLS, Block, Flow, reads_and_writes
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
-from kernelviz.sim.ptx.parser import Address, Instruction, names_in
+from kernelviz.sim.ptx.instructions.semantics import PRED, S32, S64, Modifiers, Unsupported
+from kernelviz.sim.ptx.read.parser import Address, Instruction, names_in
+from kernelviz.sim.ptx.read.uses import Uses, bit_field_clears, outer_pointer
+from kernelviz.sim.ptx.read.wide_shared import merge_shared_accesses
 from kernelviz.sim.ptx.registers import Registers
-from kernelviz.sim.ptx.semantics import PRED, S32, S64, Modifiers, Unsupported
 from kernelviz.sim.ptx.steps import Pointers, StepContext, StepWriter
-from kernelviz.sim.ptx.store_patterns import bit_field_clears, outer_pointer
 from kernelviz.sim.ptx.tensor_steps import TENSOR_OPCODES, TensorStepWriter
-from kernelviz.sim.ptx.uses import Uses
-from kernelviz.sim.ptx.wide_shared import merge_shared_accesses
 from kernelviz.sim.ptx.widened_steps import WidenedStepWriter
 
 # What an instruction costs to simulate, in memory accesses.

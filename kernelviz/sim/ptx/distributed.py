@@ -16,8 +16,8 @@ from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import SharedBuffer
 from kernelviz.sim.ptx import addresses
+from kernelviz.sim.ptx.instructions.semantics import S64, U32, Modifiers, Semantics, instruction, signed
 from kernelviz.sim.ptx.memory import AddressSpace
-from kernelviz.sim.ptx.semantics import S64, U32, Modifiers, Semantics, instruction, signed
 
 _TAG_SHIFT = 19
 _MAX_TAG = 15
@@ -68,10 +68,10 @@ class ClusterAddressSpace(AddressSpace):
         # By array and line: the time of each thread's last access to another block (or -1), and that block's row.
         self._remote_accesses: dict[tuple[str, int], tuple[Array, Array]] = {}
 
-    def check_owners_stayed(self) -> None:
+    def check_remote_blocks_alive(self) -> None:
         """Report each access to another block that no cluster barrier follows, since that block may exit first."""
         for (name, line), (time, row) in self._remote_accesses.items():
-            unsafe = time >= self._machine.ordering.taken_up.get("cluster", 0)
+            unsafe = time >= self._machine.ordering.acquired_until.get("cluster", 0)
             if unsafe.any():
                 self._report_absent_block(name, line, unsafe, row, "may have exited by then", "before the kernel's end")
 
@@ -112,7 +112,7 @@ class ClusterAddressSpace(AddressSpace):
         ordering = self._machine.ordering
         if not self._machine.options.check:
             return
-        early = threads & ~ordering.has_met
+        early = threads & ~ordering.has_passed_group_barrier
         if early.any():
             self._report_absent_block(name, line, early, row, "may not have started yet", "before it")
         times, rows = self._remote_accesses.get((name, line), (-1, 0))

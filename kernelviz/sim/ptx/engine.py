@@ -28,12 +28,12 @@ from kernelviz.sim.ptx.decoder import PtxRoutine, routine_of
 from kernelviz.sim.ptx.distributed import ClusterAddressSpace, DistributedBuffer
 from kernelviz.sim.ptx.frame_layout import LocalVariable
 from kernelviz.sim.ptx.image import DYNAMIC_SHARED, Image, Symbol
+from kernelviz.sim.ptx.instructions.semantics import S32, S64, TYPES
 from kernelviz.sim.ptx.loop_probe import PtxLoopProbe, recurses_for_ever
 from kernelviz.sim.ptx.memory import AddressSpace
-from kernelviz.sim.ptx.semantics import S32, S64, TYPES
+from kernelviz.sim.ptx.read.uses import ControlEffect
 from kernelviz.sim.ptx.specials import SPECIAL_REGISTERS
 from kernelviz.sim.ptx.steps import as_type
-from kernelviz.sim.ptx.uses import Deciding
 from kernelviz.sim.ptx.widened_steps import library_function
 
 MAX_CALL_DEPTH = 2000
@@ -107,12 +107,12 @@ class PtxEngine(Scheduler[PtxRoutine]):
     def run_batch(self) -> None:
         super().run_batch()
         if isinstance(self.memory, ClusterAddressSpace):
-            self.memory.check_owners_stayed()
+            self.memory.check_remote_blocks_alive()
 
     def controlled_by(self, group: Group[PtxRoutine]) -> Controlled:
         frame = group.frames[-1]
         controlled, variables, pointers = frame.routine.branch_at(frame.block.number)
-        targets = [self.memory.own_buffers(frame.registers[slot], group.mask) for slot in pointers]
+        targets = [self.memory.local_buffers(frame.registers[slot], group.mask) for slot in pointers]
         buffers = [self.memory.ranges[frame.first_local + number] for number in variables]
         buffers += itertools.chain(*targets)
         return controlled._replace(has_effects=controlled.has_effects or not all(targets), buffers=buffers)
@@ -136,19 +136,19 @@ class PtxEngine(Scheduler[PtxRoutine]):
     def is_result_used(self) -> bool:
         """Return whether any caller uses what the running function returns. In `-G` code, `atomicAdd` is a function."""
         for frame in reversed(self.running.frames[:-1]):
-            if (fate := frame.routine.uses.fate_of(_result_names(frame))) != "returned":
+            if (fate := frame.routine.uses.usage_of(_result_names(frame))) != "returned":
                 return fate == "used"
         return False
 
-    def strength_of_volatile_load(self, deciding: Deciding) -> Strength:
+    def strength_of_volatile_load(self, effect: ControlEffect) -> Strength:
         """Classify a volatile load by what its value decides, here or in the callers to which it is returned."""
-        is_tested = deciding.branches
+        is_tested = effect.branches
         for frame in reversed(self.running.frames[:-1]):
-            if deciding.ends_loop or not deciding.is_returned:
+            if effect.ends_loop or not effect.is_returned:
                 break
-            deciding = frame.routine.uses.deciding(_result_names(frame), frame.block.number)
-            is_tested |= deciding.branches
-        if deciding.ends_loop:
+            effect = frame.routine.uses.control_effect(_result_names(frame), frame.block.number)
+            is_tested |= effect.branches
+        if effect.ends_loop:
             return Strength("volatile poll")
         return Strength("volatile test" if is_tested else "volatile")
 

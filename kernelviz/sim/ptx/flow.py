@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from kernelviz.sim.flow.graph import BasicBlock, ControlFlowGraph
-from kernelviz.sim.ptx.parser import Body, Instruction, names_in
+from kernelviz.sim.ptx.read.parser import Body, Instruction, names_in
 
 WARP_CALLS = ("shfl", "vote", "match", "redux")
 BARRIERS = ("bar", "barrier")

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelviz.sim.ptx.debug_info import Field
 from kernelviz.sim.ptx.flow import reads_and_writes
 from kernelviz.sim.ptx.image import Image
-from kernelviz.sim.ptx.parser import Address, Function, Instruction, Literal, names_in
+from kernelviz.sim.ptx.read.debug_info import CVariable
+from kernelviz.sim.ptx.read.parser import Address, Instruction, Literal, PtxFunction, names_in
 
 STACK_POINTERS = ("%SP", "%SPL")
 _UNNAMED = "a local array"
@@ -27,7 +27,7 @@ class LocalVariable(NamedTuple):
 
 
 class FrameLayout:
-    def __init__(self, function: Function, image: Image) -> None:
+    def __init__(self, function: PtxFunction, image: Image) -> None:
         body = function.body
         self.variables: list[LocalVariable] = []
         self._first_of: dict[str, int] = {}
@@ -72,7 +72,7 @@ class FrameLayout:
         place = self.locate(*address)
         return place[0] if place else self.pointing_to.get(address.base or "")
 
-    def _add(self, field: Field | None, start: int, end: int) -> None:
+    def _add(self, field: CVariable | None, start: int, end: int) -> None:
         if end <= start:
             return
         name, element_size = (field.name, field.type.dtype.itemsize) if field else (_UNNAMED, 1)

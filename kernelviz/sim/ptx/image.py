@@ -16,11 +16,11 @@ from kernelviz.hardware.attributes import LaunchAttributes, LaunchBounds, as_clu
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.checks import add_checks
-from kernelviz.sim.ptx.debug_info import DebugInfo, component_type
-from kernelviz.sim.ptx.parser import Body, Function, Variable, parse_ptx, source_name
-from kernelviz.sim.ptx.semantics import TYPES, Type, literal_value
-from kernelviz.sim.ptx.vector_types import VectorTypes
-from kernelviz.sim.ptx.whole_vectors import join_vectors
+from kernelviz.sim.ptx.instructions.semantics import TYPES, Type, literal_value
+from kernelviz.sim.ptx.read.debug_info import DebugInfo, component_type
+from kernelviz.sim.ptx.read.parser import Body, PtxFunction, Variable, parse_ptx, source_name
+from kernelviz.sim.ptx.read.vector_types import VectorTypes
+from kernelviz.sim.ptx.read.whole_vectors import join_vectors
 
 DYNAMIC_SHARED = 1  # the range that every `extern __shared__` array starts at
 _NO_SOURCE = VectorTypes()
@@ -92,7 +92,7 @@ class Image:
                     pending.append(word)
         return list(found)
 
-    def functions_of(self, kernel: str) -> Iterator[Function]:
+    def functions_of(self, kernel: str) -> Iterator[PtxFunction]:
         return (self.module.functions[name] for name in self.reachable(kernel) if name in self.module.functions)
 
     def symbols_of(self, kernel: str) -> list[Symbol]:

@@ -12,7 +12,7 @@ from kernelviz.sim.machine.poison import plain
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.decoder import PtxRoutine, parts_of_call
 from kernelviz.sim.ptx.flow import reads_and_writes
-from kernelviz.sim.ptx.parser import Instruction, Literal, names_in
+from kernelviz.sim.ptx.read.parser import Instruction, Literal, names_in
 from kernelviz.sim.ptx.steps import StepContext
 
 

@@ -15,7 +15,7 @@ from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import GlobalBuffer, Scope, SharedBuffer, Strength
 from kernelviz.sim.ptx import addresses
-from kernelviz.sim.ptx.semantics import S64, Type
+from kernelviz.sim.ptx.instructions.semantics import S64, Type
 
 _MAX_STRING_BYTES = 4096
 
@@ -129,7 +129,7 @@ class AddressSpace:
             else:
                 report(threads, "whose target is not in shared memory. cp.async copies global to shared memory.")
 
-    def own_buffers(self, pointer: Lanes, mask: Mask) -> list[LocalBuffer]:
+    def local_buffers(self, pointer: Lanes, mask: Mask) -> list[LocalBuffer]:
         """Return the local variables that `pointer` points into, or an empty list if any thread points elsewhere."""
         places = addresses.by_range(poison.plain(pointer).astype(S64), mask, self._machine.batch)
         buffers: list[Any] = [self.ranges.get(number) for number, _, _ in places]

@@ -6,15 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.ir.async_copies import COPY_SIZES
+from kernelviz.ir.calls import COPY_SIZES
 from kernelviz.sim.machine import atomics, poison
 from kernelviz.sim.machine.async_copies import commit_copies, wait_for_copies
 from kernelviz.sim.machine.float_rules import with_gpu_nans
 from kernelviz.sim.machine.local import read_cells
 from kernelviz.sim.machine.memory import Scope, Strength
-from kernelviz.sim.ptx import addresses, float_ops
-from kernelviz.sim.ptx.parser import Address, Literal, Operand
-from kernelviz.sim.ptx.semantics import PRED, S64, TYPES, U32, Modifiers, Type, Unsupported, signed, unsigned
+from kernelviz.sim.ptx import addresses
+from kernelviz.sim.ptx.instructions import float_ops
+from kernelviz.sim.ptx.instructions.semantics import (
+    PRED,
+    S64,
+    TYPES,
+    U32,
+    Modifiers,
+    Type,
+    Unsupported,
+    signed,
+    unsigned,
+)
+from kernelviz.sim.ptx.read.parser import Address, Literal, Operand
 from kernelviz.sim.ptx.steps import StepContext, StepWriter, as_type, remembering_step
 
 _SPACES = (
@@ -119,10 +130,10 @@ class MemoryStepWriter(StepWriter):
         else:
             pointer = self._address(address, space)
             atomic = Strength("atomic", scope) if order else None
-            deciding = self._uses.deciding_of(self._instruction) if order == "volatile" else None
+            effect = self._uses.control_effect_of_load(self._instruction) if order == "volatile" else None
 
             def step(r: list[Any], engine: StepContext) -> None:
-                strength = engine.strength_of_volatile_load(deciding) if deciding else atomic
+                strength = engine.strength_of_volatile_load(effect) if effect else atomic
                 values = engine.memory.load(r[pointer], loaded, count, engine.mask, line or engine.frame.line, strength)
                 for result, value in zip(results, values, strict=True):
                     r[result] = value
@@ -181,7 +192,7 @@ class MemoryStepWriter(StepWriter):
         if combine and m.type_name.endswith("x2"):
             combine = float_ops.on_both_halves(with_gpu_nans(combine), TYPES[m.type_name.removesuffix("x2")])
         update = atomics.combining(combine) if combine else atomics.compare_and_swap
-        fate = self._uses.fate_of([str(target)])
+        fate = self._uses.usage_of([str(target)])
 
         def step(r: list[Any], engine: StepContext) -> None:
             values = [as_type(r[slot], dtype) for slot in sources]

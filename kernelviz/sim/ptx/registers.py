@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernelviz.sim.ptx.flow import CARRY, Block, Flow, reads_and_writes
-from kernelviz.sim.ptx.parser import Function
+from kernelviz.sim.ptx.read.parser import PtxFunction
 
 
 class Registers:
     """Registers that live within one block share a few slots, so that dead arrays are freed at once."""
 
-    def __init__(self, function: Function, flow: Flow) -> None:
+    def __init__(self, function: PtxFunction, flow: Flow) -> None:
         body = function.body
         self.types = {**body.register_types, CARRY: "pred"}
         self.template: list[Any] = []  # what each slot holds as the function starts

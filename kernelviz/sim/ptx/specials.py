@@ -8,8 +8,8 @@ from typing import Any
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.attributes import ONE_BLOCK
 from kernelviz.hardware.warp import WARP_SIZE
-from kernelviz.ir.clusters import ClusterPlace
-from kernelviz.sim.flow.teams import cluster_place
+from kernelviz.ir.calls import ClusterPlace
+from kernelviz.sim.flow.cooperating_blocks import cluster_place
 from kernelviz.sim.machine.lanes import Batch
 from kernelviz.sim.ptx import addresses
 

@@ -17,14 +17,14 @@ from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import Strength
 from kernelviz.sim.machine.poison import Poisoned
 from kernelviz.sim.machine.widened import moved
-from kernelviz.sim.ptx import addresses, conversions, float_ops, integer_ops  # noqa: F401 (they fill the table)
+from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.flow import CARRY, TAKE_CARRY
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
-from kernelviz.sim.ptx.memory import AddressSpace
-from kernelviz.sim.ptx.parser import Instruction, Literal, Operand, Pair, type_bits
-from kernelviz.sim.ptx.registers import Registers
-from kernelviz.sim.ptx.semantics import (
+from kernelviz.sim.ptx.instructions import (
+    integer_ops,  # noqa: F401 (they fill the table)
+)
+from kernelviz.sim.ptx.instructions.semantics import (
     PRED,
     S64,
     TYPES,
@@ -37,8 +37,11 @@ from kernelviz.sim.ptx.semantics import (
     signed,
     unsigned,
 )
+from kernelviz.sim.ptx.memory import AddressSpace
+from kernelviz.sim.ptx.read.parser import Instruction, Literal, Operand, Pair, type_bits
+from kernelviz.sim.ptx.read.uses import ControlEffect, Uses
+from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.specials import SPECIAL_REGISTERS
-from kernelviz.sim.ptx.uses import Deciding, Uses
 
 
 class StepContext(Protocol):
@@ -55,7 +58,7 @@ class StepContext(Protocol):
     def is_alone(self) -> bool: ...
     def note_atomic(self, operation: str, operand: Lanes) -> None: ...
     def is_result_used(self) -> bool: ...
-    def strength_of_volatile_load(self, deciding: Deciding) -> Strength: ...
+    def strength_of_volatile_load(self, effect: ControlEffect) -> Strength: ...
     def ranges_in(self, space: str) -> list[int]: ...
     def copy_to_local(self, fields: Mapping[int, Any]) -> np.int64: ...
     def cannot_run(self, what: str, line: int) -> SourceError: ...

@@ -16,9 +16,9 @@ from kernelviz.sim.machine import poison, tensor_cores
 from kernelviz.sim.machine.lanes import Lanes, Mask, both
 from kernelviz.sim.machine.memory import Region
 from kernelviz.sim.machine.tensor_cores import Tile, register_type
+from kernelviz.sim.ptx.instructions.semantics import S32, U32, Unsupported
 from kernelviz.sim.ptx.memory_steps import MemoryStepWriter
-from kernelviz.sim.ptx.parser import Instruction, Operand, names_in
-from kernelviz.sim.ptx.semantics import S32, U32, Unsupported
+from kernelviz.sim.ptx.read.parser import Instruction, Operand, names_in
 from kernelviz.sim.ptx.steps import StepContext, as_type
 
 TENSOR_OPCODES = ("wmma", "mma", "ldmatrix")

@@ -12,7 +12,7 @@ from kernelviz.sim.data_flow import Graph, Memory, Node
 from kernelviz.sim.ptx.flow import Block, Flow, reads_and_writes
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
-from kernelviz.sim.ptx.parser import Address, Function, Instruction, Literal, Operand, integer_literal, names_in
+from kernelviz.sim.ptx.read.parser import Address, Instruction, Literal, Operand, PtxFunction, integer_literal, names_in
 
 Fields = dict[int, Node]  # a parameter's values, by byte offset
 
@@ -51,13 +51,15 @@ class _KernelContext:
         self.known = known  # the values of symbols and special registers
         self.flow_of = functools.cache(lambda function: Flow(function.body))
         self.layout_of = functools.cache(lambda function: FrameLayout(function, image))
-        self.live_in = functools.cache(lambda function: self.flow_of(function).live_in([]))
+        self.live_in = functools.cache(lambda function: self.flow_of(function).live_registers([]))
 
 
 class _PtxCall:
     """One call of a PTX function, as it is added to the graph. Each call has its own registers and variables."""
 
-    def __init__(self, kernel: _KernelContext, function: Function, callers: tuple[Function, ...], line: int) -> None:
+    def __init__(
+        self, kernel: _KernelContext, function: PtxFunction, callers: tuple[PtxFunction, ...], line: int
+    ) -> None:
         self._kernel = kernel
         self._graph = kernel.graph
         self._function = function
@@ -223,7 +225,7 @@ class _PtxCall:
         return [address for instruction in instructions for address in self._written.get(id(instruction), ())]
 
 
-def _is_worth_tracing(function: Function) -> bool:
+def _is_worth_tracing(function: PtxFunction) -> bool:
     """Return False for a function of the math library, which is long and has no line information."""
     return len(function.text) < _LONG_FUNCTION or ".loc\t" in function.text or ".loc " in function.text
 

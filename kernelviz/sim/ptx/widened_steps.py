@@ -15,14 +15,14 @@ from kernelviz.sim.machine import atomics, poison
 from kernelviz.sim.machine.lanes import Lanes
 from kernelviz.sim.machine.widened import exact_of, moved, rounded_from
 from kernelviz.sim.machine.widening import TF32_FRACTION_BITS, Widening, comparable, rounds_on_purpose
-from kernelviz.sim.ptx.float_ops import element_type
-from kernelviz.sim.ptx.semantics import F32, F64, S64, TYPES, U32, Modifiers, Semantics, Type
+from kernelviz.sim.ptx.instructions.float_ops import element_type
+from kernelviz.sim.ptx.instructions.semantics import F32, F64, S64, TYPES, U32, Modifiers, Semantics, Type
 from kernelviz.sim.ptx.steps import StepContext, as_type
 from kernelviz.sim.ptx.tensor_steps import TensorStepWriter
 
-Function = Callable[..., Lanes]
+PtxFunction = Callable[..., Lanes]
 
-_ARITHMETIC: dict[str, Function] = {
+_ARITHMETIC: dict[str, PtxFunction] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -32,14 +32,14 @@ _ARITHMETIC: dict[str, Function] = {
     **dict.fromkeys(("fma", "mad"), lambda a, b, c: a * b + c),
 }
 _APPROXIMATE = {"rsqrt": "rsqrt", "sin": "sin", "cos": "cos", "lg2": "log2", "ex2": "exp2", "tanh": "tanh"}
-_EXACT: dict[str, Function] = {
+_EXACT: dict[str, PtxFunction] = {
     "neg": operator.neg,
     "abs": np.abs,
     "copysign": lambda a, b: np.copysign(b, a),
     "min": lambda *operands: functools.reduce(np.fmin, operands),
     "max": lambda *operands: functools.reduce(np.fmax, operands),
 }
-_TO_WHOLE: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+_TO_WHOLE: dict[str, PtxFunction] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _ROUNDING_FUNCTIONS = ("floor", "ceil", "trunc", "rint")
 
 
@@ -57,7 +57,7 @@ class WidenedStepWriter(TensorStepWriter):
             function = _moving(m, usual.function)
         return replace(usual, function=function) if function else usual
 
-    def _float_instruction(self, m: Modifiers, usual: Semantics) -> Function | None:
+    def _float_instruction(self, m: Modifiers, usual: Semantics) -> PtxFunction | None:
         widening = self._widening
         name = m.opcode
         dtype = element_type(m)
@@ -88,7 +88,7 @@ class WidenedStepWriter(TensorStepWriter):
             return lambda *pairs: poison.joined([compute(*(_half(pair, n, dtype) for pair in pairs)) for n in (0, 1)])
         return compute
 
-    def _conversion(self, m: Modifiers, usual: Semantics) -> Function | None:
+    def _conversion(self, m: Modifiers, usual: Semantics) -> PtxFunction | None:
         widening = self._widening
         finish = _clamping(m)
         if "tf32" in m.suffixes:
@@ -148,7 +148,7 @@ class WidenedStepWriter(TensorStepWriter):
     _op_red = _op_atom
 
 
-def library_function(widening: Widening, symbol: str) -> Function | None:
+def library_function(widening: Widening, symbol: str) -> PtxFunction | None:
     """What stands in for a function of CUDA's library, whose own code depends on how each of its steps rounds."""
     name = symbol.removeprefix("__")
     dtype = F64 if name in MATH else F32
@@ -163,7 +163,7 @@ def _approximate(widening: Widening, name: str, dtype: Type, *operands: Lanes) -
     return widening.arithmetic(lambda *exact: widening.approximate(name, MATH[name](*exact)), dtype, *operands)
 
 
-def _clamping(m: Modifiers) -> Function:
+def _clamping(m: Modifiers) -> PtxFunction:
     """What `.sat` or `.relu` does to a result."""
     if "sat" in m.suffixes:
         return lambda a: np.fmin(np.fmax(a, 0), 1)
@@ -185,7 +185,7 @@ def _moves_bytes(m: Modifiers) -> bool:
     return m.opcode == "or" or (m.opcode in ("and", "prmt") and m.literal(len(m.operands) - 1) is not None)
 
 
-def _moving(m: Modifiers, function: Function) -> Function:
+def _moving(m: Modifiers, function: PtxFunction) -> PtxFunction:
     if m.opcode in ("cvt", "or"):
         return functools.partial(moved, function)
     # The last operand says which bytes go where.

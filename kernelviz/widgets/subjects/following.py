@@ -132,7 +132,7 @@ class Following:
         found = []
         for array, shape in self._links.arrays.items():
             indices = text.subscripts(array)
-            if not names_of(*shape) and any(name in text.names_behind(i) | text.bounds_of(i) for i in indices):
+            if not names_of(*shape) and any(name in text.dependencies_of(i) | text.bounds_of(i) for i in indices):
                 found.append(array)
         return found
 

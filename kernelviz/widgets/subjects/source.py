@@ -13,8 +13,7 @@ from kernelviz.analysis.resizing import declared_shapes, resized
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.cuda.compile import nvrtc
-from kernelviz.cuda.read.constants import integer_constants, with_constants
-from kernelviz.cuda.read.scanner import find_kernels, split_list, without_comments
+from kernelviz.cuda.read.scanner import find_kernels, integer_constants, split_list, with_constants, without_comments
 from kernelviz.hardware.devices import optional_device
 from kernelviz.program.program import Program
 from kernelviz.program.reading import read_program

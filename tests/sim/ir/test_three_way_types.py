@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import kernelviz as kv
 from kernelviz.check.comparison import Comparison, Output
-from kernelviz.check.tolerance import ByAlgorithm, Run
 from kernelviz.check.stages import input_sources
+from kernelviz.check.tolerance import ByAlgorithm, Run
 
 WAYS = [{"engine": "ir"}, {"engine": "ptx"}, {"optimize": True}]
 DTYPES = [*strategies.STORAGE_DTYPES, *strategies.DTYPES]

@@ -7,7 +7,7 @@ from pipelines import pipelined, tiled_matmul
 
 import kernelviz as kv
 from kernelviz.cuda.print.printer import print_module
-from kernelviz.ir.async_copies import CommitCopies, WaitForCopies, wait_for_copies
+from kernelviz.ir.calls import CommitCopies, WaitForCopies, wait_for_copies
 from kernelviz.ir.stmt import Barrier, Comment, Do, statements
 from kernelviz.run.call import KernelCall
 

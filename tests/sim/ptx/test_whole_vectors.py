@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelviz as kv
-from kernelviz.sim.ptx.vector_types import VectorTypes
+from kernelviz.sim.ptx.read.vector_types import VectorTypes
 
 pytestmark = pytest.mark.nvrtc
 
@@ -80,7 +80,7 @@ def requests(trace, buffer):
 def test_requests(element, statement, loads, stores, device):
     source = f"{TYPES}__global__ void f({element}* x, {element}* y) {{\nint t = threadIdx.x;\n{statement}\n}}"
     kernel = kv.from_cuda(source, grid=1, block=32, device=device)
-    dtype = kernel._program.parameters[0].dtype
+    dtype = kernel.call.program.parameters[0].dtype
     x = (np.arange(512 * dtype.itemsize) % 61).astype("uint8").view(dtype)
     trace, optimized = (kernel.simulate(x, np.zeros_like(x), optimize=optimize) for optimize in (False, True))
     assert (requests(trace, "x"), requests(trace, "y")) == (loads, stores)

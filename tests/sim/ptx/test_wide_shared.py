@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import kernelviz as kv
-from kernelviz.sim.ptx import wide_shared
 from kernelviz.sim.ptx.flow import Flow
-from kernelviz.sim.ptx.parser import parse_ptx
+from kernelviz.sim.ptx.read import wide_shared
+from kernelviz.sim.ptx.read.parser import parse_ptx
 
 
 def merged(statements):

@@ -16,8 +16,8 @@ from collections.abc import Container
 from dataclasses import replace
 
 from kernelviz.sim.ptx.flow import Flow, reads_and_writes
-from kernelviz.sim.ptx.parser import Address, Instruction, Literal, Operand, integer_literal, names_in
-from kernelviz.sim.ptx.uses import DefUse
+from kernelviz.sim.ptx.read.parser import Address, Instruction, Literal, Operand, integer_literal, names_in
+from kernelviz.sim.ptx.read.uses import DefUse
 
 _WIDEST_BYTES = 16
 _USES_MEMORY = ("ld", "st", "atom", "red", "membar", "fence", "wmma", "ldmatrix", "cp")

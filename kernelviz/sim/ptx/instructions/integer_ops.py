@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelviz.ir.operations import OPERATIONS
 from kernelviz.sim.machine.lanes import where
-from kernelviz.sim.ptx.semantics import (
+from kernelviz.sim.ptx.instructions.semantics import (
     PRED,
     S32,
     S64,

@@ -9,11 +9,11 @@ import numpy as np
 
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.limits import BLOCK_AXES
-from kernelviz.ir.clusters import ClusterPlace
+from kernelviz.ir.calls import ClusterPlace
 from kernelviz.sim.machine.lanes import Batch, Lanes, coordinates
 
 
-def with_teammates(launch: Launch, blocks: Sequence[int]) -> Sequence[int]:
+def with_cooperating_blocks(launch: Launch, blocks: Sequence[int]) -> Sequence[int]:
     """Return `blocks` and those that they may wait for. The first stays first, since the pictures show that one."""
     if launch.blocks_together == 1 or blocks == range(launch.blocks):
         return blocks

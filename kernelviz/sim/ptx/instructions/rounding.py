@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from kernelviz.sim.machine.lanes import where
-from kernelviz.sim.ptx.semantics import F32, F64, U64, Type, unsigned
+from kernelviz.sim.ptx.instructions.semantics import F32, F64, U64, Type, unsigned
 
 MODES = ("rn", "rz", "rm", "rp")  # to nearest even, towards zero, towards minus infinity, towards plus infinity
 _DROPPED_BITS_SHIFT = np.uint64(35)  # leaves only the 29 bits of a float64 that a float32 lacks

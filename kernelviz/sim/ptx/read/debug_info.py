@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelviz.cuda.c_types import C_TYPES, HEADERS
-from kernelviz.sim.ptx.parser import PtxModule
+from kernelviz.sim.ptx.read.parser import PtxModule
 
 # DWARF's codes for the kinds of entry, for their attributes, and for the operations in a location.
 _TAG_ARRAY = 1
@@ -72,7 +72,7 @@ class CType:
     dtype: np.dtype[Any]  # of one element
     shape: tuple[int, ...] = ()
     target: CType | None = None
-    fields: tuple[Field, ...] = ()
+    fields: tuple[CVariable, ...] = ()
     is_const: bool = False
     is_void: bool = False
     name: str = ""  # of a struct
@@ -86,7 +86,7 @@ class CType:
         return self.target is not None or any(field.type.holds_pointers for field in self.fields)
 
 
-class Field(NamedTuple):
+class CVariable(NamedTuple):
     """A variable, a parameter or a struct's member, with its byte offset in whatever contains it."""
 
     name: str
@@ -174,11 +174,11 @@ class DebugInfo:
                 offset = _DwarfReader(location[10:]).leb128() if location[9:10] == [_OP_PLUS] else 0
                 self._entries_in_symbol.setdefault(location[1], []).append((entry, offset))
 
-    def parameters(self, function: str) -> list[Field]:
+    def parameters(self, function: str) -> list[CVariable]:
         entries = [entry for entry in self._functions[function].children if entry.tag == _TAG_PARAMETER]
         return [self._field(entry, f"arg{position}") for position, entry in enumerate(entries)]
 
-    def variables_in(self, symbol: str) -> list[Field]:
+    def variables_in(self, symbol: str) -> list[CVariable]:
         """Return the source variables that a PTX variable stores. A function's local variables share one."""
         return [self._field(entry, symbol, offset) for entry, offset in self._entries_in_symbol.get(symbol, ())]
 
@@ -191,9 +191,9 @@ class DebugInfo:
         """Return the name of the last source variable that each of a function's registers holds."""
         return {register: fields[-1].name for register, fields in self.register_variables(function).items()}
 
-    def register_variables(self, function: str) -> dict[str, list[Field]]:
+    def register_variables(self, function: str) -> dict[str, list[CVariable]]:
         """Return all the source variables that each of a function's registers ever holds."""
-        variables: dict[str, list[Field]] = {}
+        variables: dict[str, list[CVariable]] = {}
         for entry in _descendants(self._functions[function]) if function in self._functions else ():
             for location in self._locations_of(entry):
                 if location[:1] == [_OP_REGISTER]:
@@ -247,8 +247,8 @@ class DebugInfo:
             return entry.attributes.get(name)
         return self._attribute(self._entries[origin], name)
 
-    def _field(self, entry: _Entry, default_name: str, offset: int = 0) -> Field:
-        return Field(self._attribute(entry, _AT_NAME) or default_name, self._type_of(entry), offset)
+    def _field(self, entry: _Entry, default_name: str, offset: int = 0) -> CVariable:
+        return CVariable(self._attribute(entry, _AT_NAME) or default_name, self._type_of(entry), offset)
 
     def _type_of(self, owner: _Entry) -> CType:
         entry = self._entries.get(self._attribute(owner, _AT_TYPE))
@@ -281,7 +281,7 @@ class DebugInfo:
         return replace(inner, is_const=True) if entry.tag == _TAG_CONST else inner
 
     def _struct(self, entry: _Entry, size: int) -> CType:
-        fields: dict[str, Field] = {}
+        fields: dict[str, CVariable] = {}
         for child in entry.children:
             place = child.attributes.get(_AT_MEMBER_OFFSET)
             if child.tag in (_TAG_MEMBER, _TAG_BASE_CLASS) and place is not None:

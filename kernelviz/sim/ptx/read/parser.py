@@ -105,7 +105,7 @@ class Body:
 
 
 @dataclass(eq=False)
-class Function:
+class PtxFunction:
     """A kernel (`.entry`) or a device function (`.func`). Its body is parsed when it is first needed."""
 
     name: str
@@ -127,7 +127,7 @@ class Function:
 class PtxModule:
     """Everything that one PTX text defines, by name."""
 
-    functions: dict[str, Function]
+    functions: dict[str, PtxFunction]
     variables: dict[str, Variable]  # in the .global, .const and .shared state spaces
     sections: dict[str, str]  # the text of each debugging section
 
@@ -172,7 +172,7 @@ def parse_ptx(text: str, file_name: str) -> PtxModule:
     functions = {}
     for head in _FUNCTION_HEAD.finditer(code):
         if head["end"] == "{":
-            functions[head["name"]] = Function(
+            functions[head["name"]] = PtxFunction(
                 head["name"],
                 _variables(head["parameters"] or ""),
                 _variables(head["results"] or ""),
@@ -213,7 +213,7 @@ def _variables(text: str) -> list[Variable]:
 class _BodyReader:
     """A parser of one function's body. A name that is declared in a nested `{ }` gets a suffix to make it unique."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: PtxFunction) -> None:
         self._function = function
         self._body = Body(variables={v.name: v for v in (*function.parameters, *function.results)})
         self._scopes: list[tuple[str, dict[str, str]]] = [("", {})]  # each one's suffix and register types

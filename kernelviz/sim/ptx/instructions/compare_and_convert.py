@@ -14,10 +14,9 @@ from kernelviz.ir.float_formats import E8M0, FORMATS, TF32, Format
 from kernelviz.ir.operations import convert
 from kernelviz.sim.machine.float_rules import conversion_has_gpu_nans, flush_subnormal, gpu_nans
 from kernelviz.sim.machine.lanes import where
-from kernelviz.sim.ptx import rounding
-from kernelviz.sim.ptx.float_ops import element_type, half_at, on_both_halves, pack_halves, saturate
-from kernelviz.sim.ptx.parser import Pair
-from kernelviz.sim.ptx.semantics import (
+from kernelviz.sim.ptx.instructions import rounding
+from kernelviz.sim.ptx.instructions.float_ops import element_type, half_at, on_both_halves, pack_halves, saturate
+from kernelviz.sim.ptx.instructions.semantics import (
     F32,
     F64,
     PRED,
@@ -32,6 +31,7 @@ from kernelviz.sim.ptx.semantics import (
     signed,
     unsigned,
 )
+from kernelviz.sim.ptx.read.parser import Pair
 
 _ORDERED: dict[str, Any] = {
     "eq": operator.eq,

@@ -17,8 +17,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from kernelviz.sim.ptx.parser import Instruction, Literal
-from kernelviz.sim.ptx.parser import integer_literal as integer_literal
+from kernelviz.sim.ptx.read.parser import Instruction, Literal
+from kernelviz.sim.ptx.read.parser import integer_literal as integer_literal
 
 Type = np.dtype[Any]
 

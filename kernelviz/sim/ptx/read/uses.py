@@ -13,14 +13,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelviz.sim.ptx.flow import Block, Flow, reads_and_writes
-from kernelviz.sim.ptx.parser import Function, Instruction, Literal, Operand, integer_literal, names_in
+from kernelviz.sim.ptx.read.parser import Instruction, Literal, Operand, PtxFunction, integer_literal, names_in
 
-Fate = typing.Literal["unused", "returned", "used"]
+Usage = typing.Literal["unused", "returned", "used"]
 
 _ACCESSES = ("ld", "ldu", "st", "atom", "red", "cp")
 
 
-class Deciding(NamedTuple):
+class ControlEffect(NamedTuple):
     """The effect of a value on the control flow of its function, and whether the caller receives it too."""
 
     ends_loop: bool  # it reaches a branch that leaves a loop around the instruction that produced it
@@ -50,17 +50,17 @@ class DefUse:
 class Uses:
     """An analysis that traces a function's values forwards to their uses. It ignores the order of instructions."""
 
-    def __init__(self, function: Function, flow: Flow) -> None:
+    def __init__(self, function: PtxFunction, flow: Flow) -> None:
         self._results = {variable.name for variable in function.results}
         self._flow = flow
-        self._fates: dict[tuple[str, ...], Fate] = {}
-        self._deciding: dict[tuple[tuple[str, ...], int], Deciding] = {}
+        self._fates: dict[tuple[str, ...], Usage] = {}
+        self._deciding: dict[tuple[tuple[str, ...], int], ControlEffect] = {}
 
-    def fate_of(self, names: Iterable[str]) -> Fate:
+    def usage_of(self, names: Iterable[str]) -> Usage:
         """Return whether the values in these registers are used, only returned, or neither. A copy is not a use."""
         key = tuple(names)
         if key not in self._fates:
-            fate: Fate = "unused"
+            fate: Usage = "unused"
             for user in self._users(key):
                 if user.opcode not in ("mov", "cvt") and not _moves_parameter(user):
                     fate = "used"
@@ -70,7 +70,7 @@ class Uses:
             self._fates[key] = fate
         return self._fates[key]
 
-    def deciding(self, names: Iterable[str], block: int) -> Deciding:
+    def control_effect(self, names: Iterable[str], block: int) -> ControlEffect:
         """Return the effect on control flow of the values that basic block `block` puts in these registers."""
         key = tuple(names), block
         if key not in self._deciding:
@@ -78,16 +78,16 @@ class Uses:
             users = list(self._users(key[0]))
             branches = [self._block_of[id(user)] for user in users if user.opcode in ("bra", "brx")]
             edges = [(branch.number, successor.number) for branch in branches for successor in branch.successors]
-            self._deciding[key] = Deciding(
+            self._deciding[key] = ControlEffect(
                 ends_loop=any(start in loop and end not in loop for start, end in edges for loop in loops),
                 branches=bool(branches),
                 is_returned=any(map(self._sets_result, users)),
             )
         return self._deciding[key]
 
-    def deciding_of(self, load: Instruction) -> Deciding:
+    def control_effect_of_load(self, load: Instruction) -> ControlEffect:
         """Return the effect on control flow of the values that a load reads."""
-        return self.deciding(reads_and_writes(load)[1], self._block_of[id(load)].number)
+        return self.control_effect(reads_and_writes(load)[1], self._block_of[id(load)].number)
 
     def _sets_result(self, instruction: Instruction) -> bool:
         return not self._results.isdisjoint(reads_and_writes(instruction)[1])

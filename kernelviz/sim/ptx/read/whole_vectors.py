@@ -20,8 +20,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kernelviz.sim.ptx.debug_info import CType, DebugInfo, Field
-from kernelviz.sim.ptx.parser import (
+from kernelviz.sim.ptx.read.debug_info import CType, CVariable, DebugInfo
+from kernelviz.sim.ptx.read.parser import (
     Address,
     Body,
     Instruction,
@@ -31,8 +31,8 @@ from kernelviz.sim.ptx.parser import (
     names_in,
     source_name,
 )
-from kernelviz.sim.ptx.uses import DefUse
-from kernelviz.sim.ptx.vector_types import VectorTypes
+from kernelviz.sim.ptx.read.uses import DefUse
+from kernelviz.sim.ptx.read.vector_types import VectorTypes
 
 _SPACES = ("global", "shared", "local", "const")
 _MEMBER_ASSIGNMENT = re.compile(r"(?:\.|->)\s*+[xyzw]\s*+=(?!=)")
@@ -240,7 +240,7 @@ class _VectorJoiner:
         return min(max([own, *members]), size & -size)
 
     @functools.cached_property
-    def _variables(self) -> dict[str, list[Field]]:
+    def _variables(self) -> dict[str, list[CVariable]]:
         return self._debug.register_variables(self._function)
 
     def _pointees_at(self, address: Address) -> list[_Pointee]:
@@ -276,7 +276,7 @@ def _converts_a_number(instruction: Instruction) -> bool:
     return instruction.opcode == "cvt" and any(name[0] != "u" for name in instruction.modifiers)
 
 
-def _member_at(struct: CType, offset: int) -> Field | None:
+def _member_at(struct: CType, offset: int) -> CVariable | None:
     return next((field for field in struct.fields if 0 <= offset - field.offset < field.type.nbytes), None)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from kernelviz.sim.machine.float_rules import extreme, flush_subnormal, with_gpu_nans
 from kernelviz.sim.machine.lanes import where
-from kernelviz.sim.ptx import rounding
-from kernelviz.sim.ptx.semantics import F32, F64, PRED, TYPES, U32, Modifiers, Semantics, Type, instruction
+from kernelviz.sim.ptx.instructions import rounding
+from kernelviz.sim.ptx.instructions.semantics import F32, F64, PRED, TYPES, U32, Modifiers, Semantics, Type, instruction
 
 _NEAREST: dict[str, Any] = {
     "add": operator.add,

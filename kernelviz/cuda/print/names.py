@@ -1,3 +1,0 @@
-from kernelviz.cuda.print.context import Names
-
-__all__ = ["Names"]

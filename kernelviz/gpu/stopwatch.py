@@ -1,3 +1,0 @@
-from kernelviz.gpu.timing import measure
-
-__all__ = ["measure"]

@@ -1,3 +1,0 @@
-from kernelviz.hardware.occupancy import Residency, residency
-
-__all__ = ["Residency", "residency"]

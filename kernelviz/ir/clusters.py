@@ -1,3 +1,0 @@
-"""Moved to `calls`."""
-
-from kernelviz.ir.calls import *  # noqa: F403

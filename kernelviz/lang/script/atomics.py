@@ -1,3 +1,0 @@
-"""Moved to `threads`."""
-
-from kernelviz.lang.script.threads import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved to `value`."""
-
-from kernelviz.lang.value import size as size

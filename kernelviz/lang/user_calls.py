@@ -1,3 +1,0 @@
-"""Moved to `script.device_functions`."""
-
-from kernelviz.lang.script.device_functions import CudaFunction as CudaFunction
