@@ -39,10 +39,6 @@ class Kernel:
         self._last_check: CheckResult | None = None  # on the default arguments; spares `time` a second one
 
     @property
-    def _program(self) -> Program:
-        return self.call.program
-
-    @property
     def source(self) -> str:
         """The CUDA text."""
         return self.call.program.source

@@ -21,9 +21,7 @@ from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.flow import CARRY, TAKE_CARRY
 from kernelviz.sim.ptx.frame_layout import FrameLayout
 from kernelviz.sim.ptx.image import Image
-from kernelviz.sim.ptx.instructions import (
-    integer_ops,  # noqa: F401 (they fill the table)
-)
+from kernelviz.sim.ptx.instructions import compare_and_convert, float_ops, integer_ops  # noqa: F401 (fill the table)
 from kernelviz.sim.ptx.instructions.semantics import (
     PRED,
     S64,
