@@ -23,11 +23,11 @@ from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.lanes import coordinates_text
 from kernelviz.sim.record.print_log import PrintCall
 from kernelviz.sim.record.shuffle_log import MAX_LOGGED_SHUFFLES
+from kernelviz.widgets.advice import advice_on_values, worded_for
 from kernelviz.widgets.explorer.selecting import carried_over, selected
 from kernelviz.widgets.jupyter import recycling
 from kernelviz.widgets.jupyter.view import Button, Tone, View
 from kernelviz.widgets.jupyter.worker import Job, Result, Worker
-from kernelviz.widgets.tabs.advice import about_values, worded_for
 from kernelviz.widgets.tabs.output_pane import OutputPane
 from kernelviz.widgets.tabs.tabs import Page, Tab
 from kernelviz.widgets.tabs.value_check import ValueCheck, ValueVerdict
@@ -259,7 +259,9 @@ class Pictures:
         if self._is_stale or not (views and inspection.needs_simulation(views.kernel.call)):
             self._advice_view.show()
         elif not self.is_waiting:  # meanwhile the last advice stays, so that the pictures do not jump
-            self._advice_view.show(message=about_values(views.kernel, views.touches, verdict is not None), tone="hint")
+            self._advice_view.show(
+                message=advice_on_values(views.kernel, views.touches, verdict is not None), tone="hint"
+            )
 
 
 def _with_verdict(note: _Note, verdict: ValueVerdict | None) -> _Note:

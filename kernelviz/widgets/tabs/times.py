@@ -19,10 +19,10 @@ from kernelviz.scenes.timings import runs_panel, sweep_panels, time_text
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sweeps.running import Row, Sweep
 from kernelviz.sweeps.single import check_and_time, recorded_timing
+from kernelviz.widgets.advice import worded_for
 from kernelviz.widgets.jupyter.view import Button, Tone, View
 from kernelviz.widgets.jupyter.worker import Job, Result, Worker
 from kernelviz.widgets.subjects.subject import State
-from kernelviz.widgets.tabs.advice import worded_for
 from kernelviz.widgets.tabs.tabs import Page, Tab
 
 _RUNS_SHOWN = 12

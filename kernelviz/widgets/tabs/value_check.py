@@ -10,9 +10,9 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.check.checking import Check
 from kernelviz.errors import KernelFault, SimulationLimitError, error_text
 from kernelviz.sim.machine.findings import Finding
+from kernelviz.widgets.advice import worded_for
 from kernelviz.widgets.jupyter.view import Tone
 from kernelviz.widgets.jupyter.worker import Job, Result, Worker
-from kernelviz.widgets.tabs.advice import worded_for
 
 _QUIET_SECONDS = 0.3  # so that the chosen block goes first
 _PRESS_RUN = "Run checks them all."

@@ -1,4 +1,4 @@
-"""What to tell the author of CUDA source or of a script, in the syntax that they used."""
+"""Advice for the author of CUDA source or of a script, in the syntax that the author used."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.script import Script
 from kernelviz.run.call import MagicLine
 
-_IN_THE_MAGICS_WORDS = (
+_MAGIC_REWORDINGS = (
     (r"Give with_args\(\.\.\., reference=\) a NumPy function", "Give the %%kernelviz line a reference="),
     (r"with_args takes a reference=", "the %%kernelviz line takes a reference="),
     (r"Give with_args\(\) other", "Give the %%kernelviz line other"),
@@ -22,33 +22,35 @@ _IN_THE_MAGICS_WORDS = (
 )
 
 
-def in_the_magics_words(message: str) -> str:
+def in_magic_syntax(message: str) -> str:
     """Return `message` with the `%%kernelviz` line in place of calls such as `with_args`."""
-    for pattern, words in _IN_THE_MAGICS_WORDS:
+    for pattern, words in _MAGIC_REWORDINGS:
         message = re.sub(pattern, words, message)
     return message
 
 
 def worded_for(kernel: Kernel, message: str) -> str:
     """Return `message` in the magic's syntax, if the kernel came from a `%%kernelviz` cell."""
-    return in_the_magics_words(message) if kernel.call.magic_line else message
+    return in_magic_syntax(message) if kernel.call.magic_line else message
 
 
-def about_values(kernel: Kernel, touches: Sequence[Touches], is_checked: bool) -> str:
-    """Return how to have the values checked, unless they are, and where a `%%kernelviz` cell's results are."""
-    arrays = [one for one in touches if one.space == "global" and one.buffer in kernel.call.arguments]
-    written = [one.buffer for one in arrays if one.is_write]
-    if not (line := kernel.call.magic_line):
-        is_unchecked = not is_checked and any(one.is_write and one.space == "global" for one in touches)
+def advice_on_values(kernel: Kernel, touches: Sequence[Touches], is_checked: bool) -> str:
+    """Return advice on how to check a kernel's values, and on how to get the results of a `%%kernelviz` cell."""
+    arguments = kernel.call.arguments
+    accesses = [access for access in touches if access.space == "global"]
+    line = kernel.call.magic_line
+    if not line:
+        if is_checked or not any(access.is_write for access in accesses):
+            return ""
         where = "@kv.script" if isinstance(kernel, Script) else "with_args"
-        return f"The values are not checked: {where} takes a NumPy function as reference=." if is_unchecked else ""
+        return f"The values are not checked: {where} takes a NumPy function as reference=."
+    written = [access.buffer for access in accesses if access.is_write and access.buffer in arguments]
     if not written:
         return ""
-    results = _where_results_are(line, written)
     if is_checked:
-        return results
-    taken = [*(one.buffer for one in arrays if not one.is_write), *kernel.call.scalars]
-    reference = f"lambda {', '.join(name for name in kernel.call.arguments if name in taken)}".rstrip() + ": ..."
+        return _where_results_are(line, written)
+    inputs = [*(access.buffer for access in accesses if not access.is_write), *kernel.call.scalars]
+    reference = f"lambda {', '.join(name for name in arguments if name in inputs)}".rstrip() + ": ..."
     line = replace(line, variable=line.variable or line.spare_variable)
     return (
         f"The values are not checked. Use this line, with NumPy for the expected {', '.join(written)} in place of "
@@ -57,13 +59,13 @@ def about_values(kernel: Kernel, touches: Sequence[Touches], is_checked: bool) -
 
 
 def _where_results_are(line: MagicLine, written: Sequence[str]) -> str:
-    own = [text for name in written if (text := line.expressions.get(name, "")).isidentifier()]
-    text = "The kernel runs on copies"
-    text += f", so your {', '.join(own)} {'is' if len(own) == 1 else 'are'} unchanged." if own else " of the arrays."
+    variables = [line.expressions[name] for name in written if line.expressions.get(name, "").isidentifier()]
+    text = "The kernel runs on copies of the arrays. "
+    if variables:
+        verb = "is" if len(variables) == 1 else "are"
+        text = f"The kernel runs on copies, so your {', '.join(variables)} {verb} unchanged. "
     if not line.variable:
         line = replace(line, variable=line.spare_variable)
-        text += f" Name the kernel:{line.to_copy({})}\n"
-    else:
-        text += " "
+        text += f"Name the kernel:{line.to_copy({})}\n"
     code = f'result = {line.variable}.simulate().arrays["{written[-1]}"]'
     return f"{text}For the result of the %%kernelviz line, run this in another cell:\n\t{code}"
