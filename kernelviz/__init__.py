@@ -1,4 +1,9 @@
-"""kernelviz shows what a loop schedule does to a GPU kernel. Only the names here are public."""
+"""kernelviz shows how GPU kernels work. Only the names in this module are public.
+
+A `Kernel` comes from a `Schedule` of tensors made with `compute`, from a Python function under `@script`, or from CUDA
+source through `from_cuda` and `load`. It can be simulated and checked with no GPU, and run and timed with one.
+`explore` shows it in a notebook, and `sweep` compares many versions of it.
+"""
 
 from kernelviz import examples, exercises
 from kernelviz.analysis.size_limit import SizeLimit, max_size

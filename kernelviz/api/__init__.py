@@ -1,1 +1,1 @@
-"""The public classes, which tie the layers above them together."""
+"""The public classes and functions that make and run kernels. They check arguments, and leave the work to others."""

@@ -1,4 +1,4 @@
-"""Kernels from CUDA source and from files."""
+"""`from_cuda` and `load`: kernels from CUDA source and from files."""
 
 from __future__ import annotations
 
@@ -28,11 +28,36 @@ def from_cuda(
     defines: Mapping[str, Any] | None = None,
     include_dirs: Sequence[PathLike] = (),
 ) -> Kernel:
-    """A kernel from CUDA C++, which may have `main()` and other host code.
+    """Make a kernel from CUDA C++ source. Simulating or running it needs NVRTC.
 
-    `grid` and `block` replace the `[thread_extent]` comments. They and `shared_bytes` (the dynamic part) are
-    numbers, or functions of the scalar arguments. `name` picks one kernel, or a template instance such as
-    "reduce<float, 256>".
+    The launch's shape comes from `grid` and `block`, or from comments in the kernel's body such as
+    `// [thread_extent] threadIdx.x = 256`.
+
+    Args:
+        source: The text. It may have `main()` and other host code, which is not run.
+        grid: The number of blocks, in place of the `[thread_extent]` comments. It is an int, a tuple (x, y, z), or a
+            function of the scalar arguments such as `lambda n: (n + 255) // 256`.
+        block: The number of threads in a block, in any of the forms that `grid` takes.
+        name: The kernel to run, if there are several, or a template instance such as "reduce<float, 256>".
+        shared_bytes: The bytes of dynamic (`extern __shared__`) memory, as an int or a function of the scalars.
+        device: The GPU whose limits and features apply, such as "T4" or "sm_90". None means the limits that all GPUs
+            share.
+        defines: Macros, as with the compiler's `-D`, such as {"TILE": 16}.
+        include_dirs: More folders to search for headers, after the working folder.
+
+    Returns:
+        The `Kernel`. Its source and launches can be read with no NVRTC.
+
+    Raises:
+        SourceError: If the source does not compile, or it is unclear which kernel to launch or with what shape.
+        LaunchError: If a launch exceeds the device's limits.
+
+    Example:
+        >>> source = "__global__ void fill(int* y, int n) { y[threadIdx.x] = n + threadIdx.x; }"
+        >>> y = np.zeros(4, "int32")
+        >>> trace = kv.from_cuda(source, grid=1, block=4).simulate(y, 10)
+        >>> y.tolist()
+        [10, 11, 12, 13]
     """
     options = (grid, block, name, shared_bytes, device, defines, include_dirs)
     return _read_kernel(SourceOptions(clean_source(source), None, *options))
@@ -49,7 +74,35 @@ def load(
     defines: Mapping[str, Any] | None = None,
     include_dirs: Sequence[PathLike] = (),
 ) -> Kernel:
-    """As `from_cuda`, for a file. Headers beside it are found, and so is PTX that was saved with it."""
+    """Make a kernel from a file of CUDA C++, which you wrote or `Kernel.save` did.
+
+    A saved file restores its launches, shapes and options, and the options given here take precedence. Simulating the
+    kernel needs NVRTC, unless its PTX was saved beside the file.
+
+    Args:
+        path: The file. It may have `main()` and other host code, which is not run.
+        grid: The number of blocks, in place of the `[thread_extent]` comments. It is an int, a tuple (x, y, z), or a
+            function of the scalar arguments such as `lambda n: (n + 255) // 256`.
+        block: The number of threads in a block, in any of the forms that `grid` takes.
+        name: The kernel to run, if there are several, or a template instance such as "reduce<float, 256>".
+        shared_bytes: The bytes of dynamic (`extern __shared__`) memory, as an int or a function of the scalars.
+        device: The GPU whose limits and features apply, such as "T4" or "sm_90". None means the saved device, or else
+            the limits that all GPUs share.
+        defines: Macros, as with the compiler's `-D`, such as {"TILE": 16}.
+        include_dirs: More folders to search for headers, after the file's own folder.
+
+    Returns:
+        The `Kernel`. Its source and launches can be read with no NVRTC.
+
+    Raises:
+        SourceError: If the file cannot be read or compiled, or it is unclear which kernel to launch or with what shape.
+        LaunchError: If a launch exceeds the device's limits.
+
+    Example:
+        >>> kv.examples.vector_add(1000, threads=256).build().save("add.cu")
+        >>> kv.load("add.cu").grid
+        (4, 1, 1)
+    """
     file = Path(path).expanduser()
     options = (grid, block, name, shared_bytes, device, defines, include_dirs)
     return _read_kernel(SourceOptions(read_source(file), file, *options))

@@ -22,12 +22,27 @@ _BFLOAT16_CAPABILITY = 80
 
 @dataclass(frozen=True)
 class Resources:
-    """What ptxas gives one launch on a device."""
+    """The registers and shared memory that one launch uses on a device, and the occupancy that they allow.
+
+    `Kernel.resources` returns one. The numbers come from NVIDIA's assembler, and may vary with its version.
+
+    Attributes:
+        name: The name of the launch's `__global__` function.
+        registers: The number of registers that each thread uses.
+        spill_bytes: The bytes that each thread stores to local memory because its registers do not suffice.
+        shared_bytes: The bytes of static and dynamic shared memory that each block uses.
+        occupancy: How many blocks and warps fit on one multiprocessor, and what limits them.
+
+    Example:
+        >>> used = kv.examples.vector_add(1000, threads=256).build().resources("T4")
+        >>> used.spill_bytes, used.shared_bytes, used.occupancy.blocks_per_sm
+        (0, 0, 4)
+    """
 
     name: str
-    registers: int  # for each thread
-    spill_bytes: int  # stored by each thread, for want of registers
-    shared_bytes: int  # for each block, static and dynamic
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
     occupancy: Occupancy
 
 

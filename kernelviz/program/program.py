@@ -255,6 +255,10 @@ class Program(ABC):
         """Return this program with `hook(source)` as its source."""
         raise ArgumentError("This kernel came from CUDA source. Change that text, and give it to kv.from_cuda.")
 
+    def for_device(self, device: Device | None) -> Program:
+        """Return this program built again for another device. Only a script keeps what that needs."""
+        raise ArgumentError("Only a script can be built again. Pass device= where this kernel is made.")
+
     def with_short_reductions(self, terms: int) -> Program | None:
         """Return this program with at most `terms` in each reduction, or None if it cannot be built that way."""
         return None

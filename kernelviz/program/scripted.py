@@ -55,6 +55,9 @@ class ScriptProgram(LoweredProgram):
         is_seeded = role == "input" or (role == "output" and name in traced.read_first)
         return Parameter(name, dtype, role, shape, seeded_input(name, dtype, shape, None) if is_seeded else None)  # type: ignore[arg-type]
 
+    def for_device(self, device: Device | None) -> ScriptProgram:
+        return script_program(self.traced, device)
+
     def with_sized_arrays(self, specializer: Specializer) -> Self:
         given = tuple(specializer.buffer(one) if isinstance(one, Buffer) else one for one in self.traced.parameters)
         scratch = tuple(map(specializer.buffer, self.traced.scratch))

@@ -1,4 +1,4 @@
-"""What one simulation did: the plain result, and `Trace`, which shows it to users."""
+"""The outcome of one simulation: `SimulationResult` holds it, and `Trace` presents it to users."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _SHUFFLE_COLUMNS = ("line", "step", "warp", "lane", "source_lane", "mask", "widt
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SimulationResult:
-    """What some blocks of some launches left in memory, their findings, and what the recorders kept."""
+    """The memory that a simulation left, its findings, and its recorders. It has no reference to the `Machine`."""
 
     source: str
     launches: Sequence[Launch]  # those that ran
@@ -46,8 +46,8 @@ class SimulationResult:
     recorders: Mapping[type[Recorder], Recorder]
     steps: int  # that a thread of the last batch of blocks took
     is_optimized: bool  # whether it ran without the checks for races and undefined values
-    is_cut_short: bool  # by its budget
-    used_atomics: bool  # or flags, in global memory
+    is_cut_short: bool  # whether its budget ran out
+    used_atomics: bool  # whether it used atomics or flags in global memory
     widening: Widening | None  # the extra digits of a widened run
 
     def recorded(self, kind: type[R]) -> R:
@@ -66,7 +66,7 @@ class SimulationResult:
 
 
 class _Arrays(Mapping[str, Array]):
-    """Makes each array when it is first asked for, since one may be huge and barely touched."""
+    """A mapping that makes each array when it is first read, since one may be huge and barely touched."""
 
     def __init__(self, buffers: Mapping[str, GlobalBuffer]) -> None:
         self._buffers = buffers
@@ -89,10 +89,27 @@ class _Arrays(Mapping[str, Array]):
 
 
 class Trace:
-    """What `Kernel.simulate` saw. It holds no times: only a GPU measures those."""
+    """The record of one simulation: its arrays, its findings, and what its memory accesses cost.
+
+    `Kernel.simulate` returns one, and a `KernelFault` from the simulator has one as `trace`. It is plain data, which
+    keeps no simulator alive. It has no times, because only a GPU can measure those.
+
+    Attributes:
+        result: The raw result, for kernelviz's own use. It may change between releases.
+
+    Example:
+        >>> trace = kv.examples.vector_add(1024, threads=256).build().simulate()
+        >>> trace
+        Trace of 4 of 4 blocks: 0 findings
+        >>> trace.counters[["buffer", "op", "requests", "sectors"]]
+          buffer     op  requests  sectors
+        0      A   load        32      128
+        1      B   load        32      128
+        2      C  store        32      128
+    """
 
     def __init__(self, result: SimulationResult) -> None:
-        self.result = result  # for the rest of kernelviz; its type is not public
+        self.result = result
 
     @property
     def source(self) -> str:
@@ -126,12 +143,17 @@ class Trace:
 
     @property
     def counter_level(self) -> Literal["source", "compiled"]:
-        """Whether `counters` describes the source as written, or the optimised code."""
+        """What `counters` describes: "source" for the code as written, or "compiled" after `optimize=True`."""
         return "compiled" if self.result.is_optimized else "source"
 
     @cached_property
     def counters(self) -> pd.DataFrame:
-        """A row for each line, buffer and operation, summed over the simulated blocks."""
+        """A table with a row for each line, buffer and operation, summed over the simulated blocks.
+
+        The columns `line`, `buffer`, `space` and `op` name the access. `requests` is how often a warp made it. Its cost
+        is `sectors` in global memory and `wavefronts` in shared memory, where `conflicts` counts the wavefronts beyond
+        the fewest possible.
+        """
         import pandas as pd
 
         rows = [
@@ -142,36 +164,51 @@ class Trace:
         return table.astype(dict.fromkeys(("line", *_COUNTS), "int64"))
 
     def per_request(self, buffer: str, op: str | None = None) -> float:
-        """The average cost of a warp's request to `buffer`: sectors in global memory, wavefronts in shared.
+        """Return the average cost of one warp's request to an array.
 
-        `op` is "load", "store" or "atomic". Without it, all count.
+        Args:
+            buffer: The name of an array in global or shared memory, or a tensor.
+            op: "load", "store" or "atomic". None counts all three.
+
+        Returns:
+            The sectors of a request to global memory, or the wavefronts of a request to shared memory.
+
+        Raises:
+            ArgumentError: If the simulation made no such request.
+
+        Example:
+            >>> kv.examples.vector_add(1024).build().simulate().per_request("A", "load")
+            4.0
         """
         name = str(getattr(buffer, "name", buffer)).strip()
         totals = self.result.recorded(Counters).totals
-        if not (sites := [site for site in totals if site.buffer == name]):
+        sites = [site for site in totals if site.buffer == name]
+        if not sites:
             known = dict.fromkeys(site.buffer for site in totals)
             raise ArgumentError(f"No request was made to {name!r}. {suggest(name, known, 'buffers')}")
-        if not (chosen := [totals[site] for site in sites if op is None or site.op == str(op).strip().lower()]):
+        chosen = [totals[site] for site in sites if op is None or site.op == str(op).strip().lower()]
+        if not chosen:
             ops = dict.fromkeys(site.op for site in sites)
             raise ArgumentError(f"{name} had no {op!r} request. {suggest(op, ops, 'operations')}")
         return sum(one.cost for one in chosen) / max(sum(one.requests for one in chosen), 1)
 
     @cached_property
     def shuffles(self) -> pd.DataFrame:
-        """A row for each lane of each shuffle in the first simulated block.
+        """A table with a row for each active lane of each shuffle in the first simulated block.
 
-        `value` is what the lane received and `sent` what it offered; both are NaN where undefined.
+        `line` and `step` say which shuffle it is, and `warp` and `lane` which thread. `source_lane` is the lane that it
+        read, and `mask` and `width` are the shuffle's arguments. `value` is what the lane received and `sent` is what
+        it offered. Both are NaN where they are undefined.
         """
         import pandas as pd
 
         tables = []
         for number, step in enumerate(self.result.recorded(ShuffleRecorder).steps):
-            thread = np.arange(len(step.active))
-            columns = (
-                *(step.line, number, thread // WARP_SIZE, thread % WARP_SIZE, step.source_lane),
-                *(step.members.astype(np.int64), step.width),
-                *(_or_nan(step.received, step.received_is_defined), _or_nan(step.sent, step.sent_is_defined)),
-            )
+            warp, lane = np.divmod(np.arange(len(step.active)), WARP_SIZE)
+            mask = step.members.astype(np.int64)
+            received = _or_nan(step.received, step.received_is_defined)
+            sent = _or_nan(step.sent, step.sent_is_defined)
+            columns = (step.line, number, warp, lane, step.source_lane, mask, step.width, received, sent)
             tables.append(pd.DataFrame(dict(zip(_SHUFFLE_COLUMNS, columns, strict=True)))[step.active])
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=list(_SHUFFLE_COLUMNS))
 
