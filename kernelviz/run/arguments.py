@@ -176,7 +176,7 @@ def _may_be_digits(parameter: Parameter) -> bool:
 
 
 def detached(arguments: Arguments) -> Arguments:
-    """Copies, which are never written back."""
+    """Return the arguments with a copy of each array, which no run writes back to the caller's."""
     arrays = arrays_of(arguments)
     copies = {a.contents: GivenArray.of(a.source.whole().reshape(a.contents.shape).copy()) for a in arrays.values()}
     return {**arguments, **{name: ArrayArgument(a.parameter, copies[a.contents]) for name, a in arrays.items()}}

@@ -12,7 +12,7 @@ from typing import Any
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, KernelFault, counted
 from kernelviz.program.program import Program
-from kernelviz.run.arguments import ArrayArgument, check_writable, contents_of
+from kernelviz.run.arguments import Arguments, ArrayArgument, check_writable, contents_of, detached
 from kernelviz.run.call import KernelCall
 from kernelviz.run.seeded_values import own_findings
 from kernelviz.run.trace import TRACE_RECORDERS, SimulationResult, Trace
@@ -31,6 +31,7 @@ CHECKED = Options()
 
 _QUIET_SECONDS = 5
 _MAX_QUOTED_FINDINGS = 5
+_MAX_COPIED_BYTES = 2**24  # copying a larger array could take longer than simulating a few of its blocks
 
 
 def chosen_engine(program: Program, engine: str | None, optimize: bool) -> str | None:
@@ -152,7 +153,7 @@ def trace_call(call: KernelCall, blocks: Any, options: Options, engine: str | No
     call.program.check_resources(call.scalars)
     chosen = blocks_of_each_launch(call, blocks)
     with progress_bar("Simulating"):
-        result = simulate(call, chosen, options, TRACE_RECORDERS, engine)
+        result = simulate(_with_small_arrays_copied(call), chosen, options, TRACE_RECORDERS, engine)
     trace = Trace(result)
     print(trace.printed, end="")
     if strict and result.findings:
@@ -162,6 +163,16 @@ def trace_call(call: KernelCall, blocks: Any, options: Options, engine: str | No
         if result.buffers[name].is_written:
             argument.store(*result.buffers[name].written())
     return trace
+
+
+def _with_small_arrays_copied(call: KernelCall) -> KernelCall:
+    """Return `call` with copies of the user's arrays, so that a later write to one does not change the trace."""
+    small: Arguments = {
+        name: argument
+        for name, argument in call.arrays.items()
+        if isinstance(argument.contents, GivenArray) and argument.contents.array.nbytes <= _MAX_COPIED_BYTES
+    }
+    return replace(call, arguments=call.arguments | detached(small))
 
 
 @contextmanager

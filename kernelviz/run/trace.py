@@ -123,7 +123,10 @@ class Trace:
 
     @cached_property
     def arrays(self) -> Mapping[str, Array]:
-        """The contents of every array after the run, by the name of its parameter."""
+        """The contents of every array after the run, by the name of its parameter.
+
+        A NumPy argument above 16 MiB is not copied until it is first read here, so read it before you change it.
+        """
         return _Arrays(self.result.buffers)
 
     @property
