@@ -1,17 +1,17 @@
-"""Compare the elements that a kernel left with those expected, and say what was found."""
+"""Compare the elements that a kernel wrote with the expected ones, and report the result."""
 
 from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from kernelviz.check.rounding import Member, member_of, with_complex_as_struct
-from kernelviz.check.tolerance import ByAlgorithm, ByFunction
+from kernelviz.check.expectation import ByAlgorithm, ByFunction
+from kernelviz.check.widened_runs import ArrayPart, CheckedRun, Member, member_of, with_complex_as_struct
 from kernelviz.errors import ArgumentError, WrongResultError, counted
 from kernelviz.ir.bits import packed_type
 from kernelviz.sim.machine.lanes import Array
@@ -19,26 +19,48 @@ from kernelviz.sim.machine.lanes import Array
 Status: TypeAlias = Literal["ok", "sampled", "unchecked"]
 
 _COMPARED_AT_ONCE = 2**20
-_NEAR = 30  # times what an element was allowed
-_SMALL = 1e-6  # what a float32 formula may lose where terms near 1 cancel
+_NEAR_MISS_RATIO = 30  # of a wrong element's difference to the allowed one
+_NEAR_MISS_SIZE = 1e-6  # what a float32 formula may lose where terms near 1 cancel
+
+_UNINFORMATIVE = (
+    "Every element of {} is NaN in the reference too, or could round to anything, so it shows nothing. Give "
+    "with_args() other inputs."
+)
 
 
 @dataclass(frozen=True, repr=False)
 class CheckResult:
-    """A check that found nothing wrong. It is true only if `status` is "ok". A difference raises WrongResultError.
+    """The result of a check that found nothing wrong. A wrong value raises WrongResultError instead.
 
-    "sampled" means that only some blocks ran, and "unchecked" that no values could be compared.
+    The result is true only if `status` is "ok".
+
+    Attributes:
+        device: The name of the GPU that ran the kernel, or None for the simulator.
+        blocks: The number of blocks that ran, over all launches.
+        total_blocks: The number of blocks that the launches have.
+        elements: The number of elements that were compared.
+        max_error: The largest difference from the reference, or NaN if nothing was compared.
+        status: "ok" if the kernel matches its reference, "sampled" if too few blocks ran to tell, or "unchecked" if no
+            values could be compared.
+        allowed: The difference that was allowed at the element with the largest one.
+        max_error_at: The element with the largest difference, such as "C[3, 5]".
+        note: What was left out of the check, and why.
+
+    Example:
+        >>> result = kv.examples.vector_add(1000).build().check()
+        >>> result.status, result.blocks, result.elements
+        ('ok', 4, 1000)
     """
 
-    device: str | None  # the GPU that ran the kernel, or None for the simulator
+    device: str | None
     blocks: int
     total_blocks: int
-    elements: int  # how many were compared
-    max_error: float  # the largest difference
+    elements: int
+    max_error: float
     status: Status = "ok"
-    allowed: float = math.nan  # at the element with the largest difference
-    max_error_at: str = ""  # that element, such as "C[3, 5]"
-    note: str = ""  # what was left out, and why
+    allowed: float = math.nan
+    max_error_at: str = ""
+    note: str = ""
 
     def __bool__(self) -> bool:
         return self.status == "ok"
@@ -72,14 +94,14 @@ class CheckResult:
 
 
 class GivenTolerance(NamedTuple):
-    """The user's own: an element may be `atol + rtol * abs(expected)` away."""
+    """A tolerance that the user gave: an element may differ by `atol + rtol * abs(expected)`."""
 
     rtol: float
     atol: float
 
 
 def given_tolerance(rtol: Any, atol: Any) -> GivenTolerance | None:
-    """Return None if neither is given. If one is, the other is 0."""
+    """Return the tolerance for `rtol=` and `atol=`, or None if neither is given. A missing one is 0."""
     if rtol is None and atol is None:
         return None
     return GivenTolerance(_tolerance_number(rtol, "rtol"), _tolerance_number(atol, "atol"))
@@ -101,9 +123,19 @@ class Output(NamedTuple):
     shape: tuple[int, ...]
     positions: Array | range  # row-major and ascending
     values: Array
-    is_written: Array | None = None  # for each of them; None if all were, or if that cannot be seen
+    is_written: Array | None = None  # for each position; None if all were written, or if that cannot be seen
     starts_undefined: bool = False  # then an element that was never written is wrong, whatever it holds
     is_intermediate: bool = False
+
+
+class Evidence(NamedTuple):
+    """The outputs of one run, with what is expected of them. It has no outputs if nothing can be compared."""
+
+    run: CheckedRun
+    status: Status  # what the run shows if every output matches
+    note: str = ""
+    outputs: Iterable[Output] = ()
+    expectation: ByAlgorithm | ByFunction | None = None
 
 
 class _Difference(NamedTuple):
@@ -112,89 +144,96 @@ class _Difference(NamedTuple):
     element: str
 
 
-class Comparison:
-    """Compares one output after another, and raises WrongResultError at the first that is wrong."""
+def compare(runs: Iterable[Evidence], tolerance: GivenTolerance | None, total_blocks: int) -> CheckResult:
+    """Compare each output of each run with its expectation. Raise WrongResultError at the first that is wrong."""
+    device = None
+    status: Status = "ok"
+    blocks = 0
+    elements = 0
+    differences: list[_Difference] = []
+    uninformative = []
+    notes = []
+    for run, run_status, note, outputs, expectation in runs:
+        device = run.device
+        blocks += sum(map(len, run.blocks.values()))
+        notes.append(note)
+        if run_status != "ok":
+            status = run_status
+        for output in (output for output in outputs if len(output.positions)):
+            assert expectation
+            structs = output._replace(values=with_complex_as_struct(output.values))
+            members = list(_members(structs.values.dtype))
+            found = [one for member in members for one in _compare_member(structs, member, expectation, tolerance)]
+            differences += found
+            elements += len(output.positions) * len(members)
+            if not found and not output.is_intermediate:
+                uninformative.append(output.name)
+    if uninformative:
+        status = "unchecked" if status == "ok" else status
+        notes.insert(0, _UNINFORMATIVE.format(uninformative[0]))
+    size, allowed, element = max(differences, key=lambda one: one.size, default=(math.nan, math.nan, ""))
+    note = " ".join(filter(None, dict.fromkeys(notes)))
+    return CheckResult(device, blocks, total_blocks, elements, size, status, allowed, element, note)
 
-    def __init__(self, tolerance: GivenTolerance | None) -> None:
-        self._tolerance = tolerance
-        self._elements = 0
-        self._largest: _Difference | None = None
-        self._untold: list[str] = []  # for each output that had nothing to compare, the reason
 
-    def add(self, output: Output, expectation: ByAlgorithm | ByFunction) -> None:
-        if not len(output.positions):
-            return
-        values = with_complex_as_struct(output.values)
-        output = output._replace(values=values)
-        telling = sum(self._compare(output, member, expectation) for member in _members(values.dtype))
-        if not telling and not output.is_intermediate:
-            self._untold.append(
-                f"Every element of {output.name} is NaN in the reference too, or could round to anything, so it shows "
-                "nothing. Give with_args() other inputs."
-            )
+def _compare_member(
+    output: Output, member: Member, expectation: ByAlgorithm | ByFunction, tolerance: GivenTolerance | None
+) -> list[_Difference]:
+    """Compare one number of each element, a chunk at a time. Return the largest difference in each chunk.
 
-    def result(self, device: str | None, blocks: int, total_blocks: int, status: Status, note: str = "") -> CheckResult:
-        if self._untold and status == "ok":
-            status = "unchecked"
-        size, allowed, element = self._largest or _Difference(math.nan, math.nan, "")
-        note = " ".join(filter(None, [*self._untold[:1], note]))
-        return CheckResult(device, blocks, total_blocks, self._elements, size, status, allowed, element, note)
+    A chunk has none if each of its expected values is NaN, or is allowed any difference.
+    """
+    largest = []
+    wrong_count = 0
+    first_wrong = ""
+    for start in range(0, len(output.positions), _COMPARED_AT_ONCE):
+        chunk = slice(start, start + _COMPARED_AT_ONCE)
+        positions = _as_array(output.positions[chunk])
+        part = ArrayPart(output.name, member, positions)
+        actual = member_of(output.values[chunk], member)
+        expected, allowed = _expected_and_allowed(expectation, tolerance, part, actual)
+        difference = _difference(actual, expected)
+        is_wrong = ~((difference == 0) | (difference <= allowed) | np.isposinf(allowed))
+        is_written = np.ones(len(positions), bool) if output.is_written is None else output.is_written[chunk]
+        if output.starts_undefined:
+            is_wrong |= ~is_written
+        wrong_count += int(is_wrong.sum())
+        if not first_wrong and is_wrong.any():
+            at = is_wrong.argmax()
+            first_wrong = _element_text(output, positions[at], member)
+            first_wrong += _mistake_text(output, actual[at], expected[at], allowed[at], is_written[at])
+            is_near_miss = allowed[at] > 0 and difference[at] < max(_NEAR_MISS_RATIO * allowed[at], _NEAR_MISS_SIZE)
+            if is_near_miss and is_written[at] and tolerance is None and (advice := expectation.advice(part)):
+                first_wrong += f" {advice}"
+        is_informative = (expected == expected) & ~np.isposinf(allowed)
+        at = np.where(is_informative, difference, -1).argmax()
+        if is_informative[at]:
+            element = _element_text(output, positions[at], member)
+            largest.append(_Difference(float(difference[at]), float(allowed[at]), element))
+    if first_wrong:
+        unit = " These are its bytes, each with two 4-bit values." if packed_type(output.values.dtype) else ""
+        raise WrongResultError(
+            f"{output.name}{_member_text(member)} differs from NumPy in {wrong_count:,} of "
+            f"{counted(len(output.positions), 'element')}. The first is {first_wrong}{unit}"
+        )
+    return largest
 
-    def _compare(self, output: Output, member: Member, expectation: ByAlgorithm | ByFunction) -> int:
-        """Compare one number of each element, and return how many of them were held to a value."""
-        telling = 0
-        wrong_count = 0
-        first_wrong = ""
-        for start in range(0, len(output.positions), _COMPARED_AT_ONCE):
-            part = slice(start, start + _COMPARED_AT_ONCE)
-            positions = _as_array(output.positions[part])
-            actual = member_of(output.values[part], member)
-            expected, allowed = self._expect(expectation, output.name, member, positions, actual)
-            difference = _difference(actual, expected)
-            is_wrong = ~((difference == 0) | (difference <= allowed) | np.isposinf(allowed))
-            is_written = np.ones(len(positions), bool) if output.is_written is None else output.is_written[part]
-            if output.starts_undefined:
-                is_wrong |= ~is_written
-            if not first_wrong and is_wrong.any():
-                at = int(is_wrong.argmax())
-                element = _element_text(output, positions[at], member)
-                first_wrong = _mistake(
-                    element, actual[at], expected[at], allowed[at], is_written[at], output.starts_undefined
-                )
-                is_near = is_written[at] and difference[at] < max(_NEAR * allowed[at], _SMALL) and allowed[at] > 0
-                if is_near and self._tolerance is None and (advice := expectation.advice(output.name, member)):
-                    first_wrong += f" {advice}"
-            wrong_count += int(is_wrong.sum())
-            is_telling = (expected == expected) & ~np.isposinf(allowed)
-            telling += int(is_telling.sum())
-            at = int(np.where(is_telling, difference, -1).argmax())
-            if is_telling[at] and (self._largest is None or difference[at] > self._largest.size):
-                element = _element_text(output, positions[at], member)
-                self._largest = _Difference(float(difference[at]), float(allowed[at]), element)
-        if first_wrong:
-            unit = " These are its bytes, each with two 4-bit values." if packed_type(output.values.dtype) else ""
-            raise WrongResultError(
-                f"{output.name}{_member_text(member)} differs from NumPy in {wrong_count:,} of "
-                f"{counted(len(output.positions), 'element')}. The first is {first_wrong}{unit}"
-            )
-        self._elements += len(output.positions)
-        return telling
 
-    def _expect(
-        self, expectation: ByAlgorithm | ByFunction, name: str, member: Member, positions: Array, actual: Array
-    ) -> tuple[Array, Array]:
-        """The expected values, and the difference that each is allowed."""
-        if self._tolerance is None:
-            expected, allowed = expectation.estimate(name, member, positions, actual)
-        else:
-            expected = expectation.values(name, member, positions)
-            size = np.abs(expected.astype(np.float64))
-            allowed = self._tolerance.atol + self._tolerance.rtol * np.where(np.isfinite(size), size, 0)
-        return expected, np.broadcast_to(allowed, positions.shape)
+def _expected_and_allowed(
+    expectation: ByAlgorithm | ByFunction, tolerance: GivenTolerance | None, part: ArrayPart, actual: Array
+) -> tuple[Array, Array]:
+    """Return the expected value of each element, and the difference that it is allowed."""
+    if tolerance is None:
+        expected, allowed = expectation.estimate(part, actual)
+    else:
+        expected = expectation.values(part)
+        size = np.abs(expected.astype(np.float64))
+        allowed = tolerance.atol + tolerance.rtol * np.where(np.isfinite(size), size, 0)
+    return expected, np.broadcast_to(allowed, actual.shape)
 
 
 def _difference(actual: Array, expected: Array) -> Array:
-    """0 where both are NaN or the same infinity, and NaN where only one is NaN."""
+    """Return the absolute differences: 0 where both are NaN or the same infinity, and NaN where one is NaN."""
     are_integers = actual.dtype.kind in "iub" and expected.dtype.kind in "iub"
     with np.errstate(all="ignore"):
         got = actual.astype(np.float64)
@@ -204,20 +243,21 @@ def _difference(actual: Array, expected: Array) -> Array:
         return np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.abs(got - wanted))
 
 
-def _mistake(element: str, actual: Any, expected: Any, allowed: float, is_written: bool, starts_undefined: bool) -> str:
-    """What is wrong with one element."""
+def _mistake_text(output: Output, actual: Any, expected: Any, allowed: float, is_written: bool) -> str:
+    """Return what follows the name of a wrong element in the message."""
     has_spare_digits = expected.dtype == np.float64 and actual.dtype.itemsize <= 4 and actual.dtype.kind not in "iu"
     wanted = float(f"{expected:.9g}") if has_spare_digits else expected
     if actual.dtype.kind == "f":
         actual = float(str(actual))  # the same digits, laid out as the expected value is: 4194303.0, not 4.194303e+06
     if is_written:
         within = f", to within {allowed:.2g}" if allowed and math.isfinite(expected) else ""
-        return f"{element} = {actual!s}, where {wanted!s} was expected{within}."
-    holds = "" if starts_undefined else f" is still {actual!s}, and"
-    return f"{element}, which was never written. It{holds} should be {wanted!s}."
+        return f" = {actual!s}, where {wanted!s} was expected{within}."
+    holds = "" if output.starts_undefined else f" is still {actual!s}, and"
+    return f", which was never written. It{holds} should be {wanted!s}."
 
 
 def _members(dtype: np.dtype[Any]) -> Iterator[Member]:
+    """Yield the path to each number in an element of this type."""
     if dtype.names:
         for field in dtype.names:
             yield from ((field, *rest) for rest in _members(dtype[field]))

@@ -1,4 +1,4 @@
-"""Run one launch of a built kernel alone, with NumPy standing in for the launches before it."""
+"""Prepare each launch of a schedule to run alone, with NumPy standing in for the launches before it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from kernelviz.ir.stmt import Body, For, Function, If, VectorLoad, expressions, 
 from kernelviz.program.program import Program
 from kernelviz.program.seeded_inputs import seeded_input
 from kernelviz.run import sampling
-from kernelviz.run.arguments import Arguments, ArrayArgument, arrays_of
+from kernelviz.run.arguments import ArrayArgument
 from kernelviz.run.call import KernelCall
 from kernelviz.run.sampling import Cost
 from kernelviz.run.work import terms_per_element
@@ -27,7 +27,7 @@ from kernelviz.sim.machine import pace
 from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.machine.sources import ArraySource, GivenArray
 
-_CHEAP_ELEMENT = 8  # values; an element of so few costs no more than the kernel's own load of it
+_CHEAP_ELEMENT = 8  # an element computed from this many values costs no more than the kernel's own load of it
 _MOST_REPEATED = 1021  # a prime, so that no usual stride meets the same value again
 _VALUES_PER_LOOKUP = 4000  # what Python spends each time that one tensor's formula reads another tensor
 _VALUES_TO_KEEP = 4  # what remembering an element costs
@@ -44,7 +44,7 @@ class StageSample(NamedTuple):
     call: KernelCall
     position: int
     blocks: Sequence[int]
-    note: str = ""  # how its program differs from the kernel that is being checked
+    note: str = ""  # how the call's program differs from the kernel that is being checked
 
     @property
     def output(self) -> Buffer:
@@ -52,50 +52,49 @@ class StageSample(NamedTuple):
 
 
 class StageInputs:
-    """Gives each launch of a schedule its arguments. NumPy spends about `budget` on the tensors of earlier launches.
+    """Gives each launch of a schedule its arguments. NumPy spends about `budget` on earlier launches' tensors.
 
-    A tensor that would cost more has stand-in values, and the launch is held to what it should make of those. If its
-    output `is_compared`, the partial sums of an rfactor stay true, since the algorithm does not know of them.
+    A tensor that would cost more gets stand-in values, and the launch is checked on those. With `is_compared`, the
+    partial sums of an rfactor always get their true values, since the algorithm does not know of them.
     """
 
     def __init__(self, call: KernelCall, budget: float = math.inf, *, is_compared: bool = False) -> None:
         self._is_compared = is_compared
         self._program = call.program
         self._arrays = call.arrays
-        self._reference = Reference(input_sources(call.arguments), has_bounds=False)
-        self._values = budget * sampling.VALUES_PER_STEP
-        self._values_of_each = self._values / len(call.launches)
+        self._inputs = input_sources(call)
+        self._reference = Reference(self._inputs, has_bounds=False)
+        self._most_values = budget * sampling.VALUES_PER_STEP
+        self._values_per_launch = self._most_values / len(call.launches)
 
     def call_for(self, position: int, program: Program | None = None) -> KernelCall:
         """Return a call on which the launch at `position` can run alone. `program` replaces the schedule's own."""
         program = program or self._program
-        return KernelCall(program, self._arguments_of(_function(program, position)))
-
-    def _arguments_of(self, function: Function) -> Arguments:
-        # The reference may reach inputs that the function does not read, as after rfactor.
-        inputs = {name: array for name, array in self._arrays.items() if array.parameter.role == "input"}
-        contents = {name: array.source for name, array in inputs.items()}
+        function = _function(program, position)
         read = [buffer for buffer in function.parameters[:-1] if buffer.definition]
         partial_sums = _partial_sums(self._program, function) if self._is_compared else []
-        contents |= {buffer.name: self._computed(buffer) for buffer in read if buffer not in partial_sums}
+        # All inputs are given, since the reference may need one that the function does not read, as after rfactor.
+        contents = self._inputs | {buffer.name: self._computed(buffer) for buffer in read if buffer not in partial_sums}
         for buffer in partial_sums:
-            contents[buffer.name] = _FromReference(
-                buffer.dtype.numpy, buffer.shape, Reference({**contents}, has_bounds=False), buffer
-            )
+            reference = Reference(dict(contents), has_bounds=False)
+            contents[buffer.name] = _FromReference(buffer.dtype.numpy, buffer.shape, reference, buffer)
         contents[function.output.name] = ArraySource(function.output.dtype.numpy, function.output.shape)
-        return {name: ArrayArgument(self._arrays[name].parameter, source) for name, source in contents.items()}
+        arguments = {name: ArrayArgument(self._arrays[name].parameter, source) for name, source in contents.items()}
+        return KernelCall(program, arguments)
 
     def _computed(self, buffer: Buffer) -> ArraySource:
+        """Return the contents of an earlier launch's tensor: its true values, or stand-ins if those cost too much."""
         dtype = buffer.dtype.numpy
-        each = values_per_element(buffer)
-        if each <= _CHEAP_ELEMENT or _values_of_whole(buffer) <= self._values:
+        element_cost = values_per_element(buffer)
+        if element_cost <= _CHEAP_ELEMENT or _values_of_whole(buffer) <= self._most_values:
             return _FromReference(dtype, buffer.shape, self._reference, buffer)
-        spare = self._values_of_each - _VALUES_PER_LOOKUP * _tree_size(buffer, (), lambda _: 1)
-        if (count := min(int(spare // each), _MOST_REPEATED, buffer.size)) > 0:
+        spare = self._values_per_launch - _VALUES_PER_LOOKUP * _tree_size(buffer, (), lambda _: 1)
+        count = min(int(spare // element_cost), _MOST_REPEATED, buffer.size)
+        if count > 0:
             return _Repeated(dtype, buffer.shape, self._reference, buffer, count)
         if buffer.dtype.is_float:
             return seeded_input(buffer.name, dtype, buffer.shape, self._program.algorithm)
-        return GivenArray.of(np.broadcast_to(np.ones((), dtype), buffer.shape))  # fit for an index and for a divisor
+        return GivenArray.of(np.broadcast_to(np.ones((), dtype), buffer.shape))  # 1 is a safe index and a safe divisor
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +107,7 @@ class _FromReference(ArraySource):
 
     def read(self, positions: Array) -> Array:
         with np.errstate(over="ignore"):
-            return np.asarray(self.reference.element(self.buffer, positions).value.astype(self.dtype))
+            return np.asarray(self.reference.cached_at(self.buffer, positions).value.astype(self.dtype))
 
     def whole(self) -> Array:
         return self.read(np.arange(self.size))
@@ -128,8 +127,9 @@ class _Repeated(_FromReference):
         return super().read(np.random.default_rng(0).choice(self.size, self.count, replace=False))
 
 
-def input_sources(arguments: Arguments) -> dict[str, ArraySource]:
-    return {name: a.source for name, a in arrays_of(arguments).items() if a.parameter.role == "input"}
+def input_sources(call: KernelCall) -> dict[str, ArraySource]:
+    """Return the contents of each input array, by name."""
+    return {name: array.source for name, array in call.arrays.items() if array.parameter.role == "input"}
 
 
 def values_per_element(buffer: Buffer, given: Collection[Buffer] = ()) -> int:
@@ -138,7 +138,7 @@ def values_per_element(buffer: Buffer, given: Collection[Buffer] = ()) -> int:
 
 
 def _tree_size(buffer: Buffer, given: Collection[Buffer], weight: Callable[[Buffer], int]) -> int:
-    """The size of a tensor's formula with those of the tensors that it reads written out, each times its `weight`."""
+    """Return the size of a tensor's formula with the tensors that it reads inlined, each times its `weight`."""
     known: dict[Buffer, int] = {}
 
     def count(tensor: Buffer) -> int:
@@ -152,7 +152,7 @@ def _tree_size(buffer: Buffer, given: Collection[Buffer], weight: Callable[[Buff
 
 
 def _values_of_whole(buffer: Buffer, given: Collection[Buffer] = ()) -> int:
-    """For every element of a tensor, and of each that it is computed from."""
+    """Return about how many numbers NumPy combines for a whole tensor and all that it is computed from."""
     tensors = [buffer]
     for tensor in tensors:
         tensors += [other for other in buffers_read(tensor) if other.definition and other not in (*tensors, *given)]
@@ -171,29 +171,29 @@ def sampled_stages(call: KernelCall, budget: float, *, is_limited: bool) -> list
     stages = []
     least_work = 0.0
     for position, launch in enumerate(launches):
-        own = program
+        sampled_program = program
         note = ""
         full_cost = _cost(program, position)
         is_slow = full_cost.of_smallest_sample(launch) > share * sampling.PATIENCE
         if is_limited and is_slow and (shortened := _with_short_sums(program, position, share)):
-            own = shortened
+            sampled_program = shortened
             note = (
                 f"A block of {launch.name} would take long to check, so its sums were cut to at most "
                 f"{_longest_reduction(shortened):,} terms."
             )
-        cost = _cost(own, position)
-        own_launch = own.launches({})[position]
-        least_work += cost.of_smallest_sample(own_launch)
+        cost = _cost(sampled_program, position)
+        sampled_launch = sampled_program.launches({})[position]
+        least_work += cost.of_smallest_sample(sampled_launch)
         if is_limited and least_work > sampling.LONG_BUDGET:
             can_wait = full_cost.of_smallest_sample(launch) <= pace.MAX_WORK
             steps = count_steps(_function(program, position).body)
             raise SimulationLimitError(
                 f"Each thread of {launch.name} takes about {steps:,} steps, too many to check in a few "
                 "seconds. Bind more loops to blocks and threads, or use a smaller size."
-                + (' check(blocks="sample") takes the time.' if can_wait else "")
+                + (' check(blocks="sample") runs it however long it takes.' if can_wait else "")
             )
-        blocks = sampling.sample_blocks(own_launch, cost, share).blocks
-        stages.append(StageSample(inputs.call_for(position, own), position, blocks, note))
+        blocks = sampling.sample_blocks(sampled_launch, cost, share).blocks
+        stages.append(StageSample(inputs.call_for(position, sampled_program), position, blocks, note))
     return stages
 
 
@@ -203,6 +203,7 @@ def _function(program: Program, position: int) -> Function:
 
 
 def _cost(program: Program, position: int) -> Cost:
+    """Return the cost of simulating one block of a launch, and of computing its reference."""
     function = _function(program, position)
     launch = program.launches({})[position]
     output = function.output
@@ -218,11 +219,12 @@ def _cost(program: Program, position: int) -> Cost:
 
 
 def _loads_of_large_arrays(body: Body) -> int:
-    """The most that one thread makes."""
+    """Return the most loads from large arrays that one thread makes."""
     total = 0
     for stmt in body:
         read = [load.buffer for expr in expressions(stmt) for load in loads(expr)]
-        read += [stmt.buffer] if isinstance(stmt, VectorLoad) else []
+        if isinstance(stmt, VectorLoad):
+            read.append(stmt.buffer)
         total += sum(buffer.size > _LARGE_ARRAY for buffer in read)
         if isinstance(stmt, For | If):
             total += trip_count(stmt) * _loads_of_large_arrays(nested(stmt))
@@ -230,7 +232,7 @@ def _loads_of_large_arrays(body: Body) -> int:
 
 
 def _partial_sums(program: Program, function: Function) -> list[Buffer]:
-    """The tensors that the function reads and that the schedule has added to the algorithm, as rfactor does."""
+    """Return the tensors that `function` reads and that the schedule added to the algorithm, by rfactor."""
     assert program.algorithm
     names = [tensor.name for tensor in program.algorithm.computed]
     return [buffer for buffer in function.parameters[:-1] if buffer.definition and buffer.name not in names]
@@ -244,18 +246,16 @@ def _longest_reduction(program: Program) -> int:
 
 
 def _with_short_sums(program: Program, position: int, budget: float) -> Program | None:
-    """The same steps on sums that are short enough for two blocks of a launch to fit `budget`."""
+    """Return `program` with sums short enough for two blocks of a launch to fit `budget`, or None."""
     launch = program.launches({})[position]
     longest = _longest_reduction(program)
     if longest <= _SHORTEST_SUM:
         return None
     excess = _cost(program, position).of_smallest_sample(launch) / budget
     terms = max(_SHORTEST_SUM, int(longest / excess))
-    while True:
-        shortened = program.with_short_reductions(terms)
-        if not shortened:
-            return None
+    while shortened := program.with_short_reductions(terms):
         launch = shortened.launches({})[position]
         if _cost(shortened, position).of_smallest_sample(launch) <= budget or terms < 2 * _SHORTEST_SUM:
             return shortened
         terms = max(_SHORTEST_SUM, terms // 4)
+    return None

@@ -1,4 +1,4 @@
-"""What a user's own NumPy function says that a kernel should give."""
+"""Call the user's NumPy reference, and match its results to the kernel's arrays."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelviz.check.rounding import with_complex_as_struct
+from kernelviz.check.widened_runs import with_complex_as_struct
 from kernelviz.errors import ArgumentError, counted
 from kernelviz.ir.bits import pack, packed_type, unpack
 from kernelviz.ir.dtypes import DTYPES
@@ -30,13 +30,16 @@ class WideResults(NamedTuple):
 
 
 class UserReference:
-    """A user's `reference=`, and what it gives for a run that started from `arguments` and wrote these arrays."""
+    """A user's `reference=`, for a run that started from `arguments` and wrote the arrays named in `written`.
+
+    `as_given` has its results for the arguments as they are, by the name of the array.
+    """
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> None:
         self._function = function
         self._arguments = arguments
         self._written = written
-        self.as_given = expected_outputs(function, arguments, written)
+        self.as_given = _expected_outputs(function, arguments, written)
 
     @cached_property
     def in_float64(self) -> WideResults:
@@ -44,36 +47,39 @@ class UserReference:
 
     @cached_property
     def in_long_double(self) -> WideResults:
-        """This is slow, since BLAS has no such type, and on some systems it is only float64."""
+        """The results in long double. This is slow, since BLAS lacks that type, which may be only float64."""
         return self.on_copies(np.longdouble) or self.in_float64
 
     def on_copies(self, float_type: type, disturbance: float = 0, seed: int = 0) -> WideResults | None:
-        """Call it with floats of this type, each times a random factor within `disturbance` of 1.
+        """Return the results for copies in `float_type`, each float times a random 1 ± `disturbance`.
 
-        Return None if that changes no argument, or if it works only on the kernel's own types.
+        Return None if that changes no argument, or if the reference works only on the kernel's own types.
         """
         arguments = dict(self._arguments)
-        types_met = set[np.dtype[Any]]()
+        operand_types = set[np.dtype[Any]]()
         for number, (name, array) in enumerate(arrays_of(arguments).items()):
-            if (dtype := widened_type(array.contents.dtype, float_type)) != array.contents.dtype or disturbance:
-                source = _WideCopy(dtype, array.contents.shape, array, disturbance, (seed, number), types_met)
+            dtype = widened_type(array.contents.dtype, float_type)
+            if dtype != array.contents.dtype or disturbance:
+                source = _WideCopy(dtype, array.contents.shape, array, disturbance, (seed, number), operand_types)
                 arguments[name] = ArrayArgument(array.parameter, source)
         if all(arguments[name] is given for name, given in self._arguments.items()):
             return None
         try:
-            results = expected_outputs(self._function, arguments, self._written)
+            results = _expected_outputs(self._function, arguments, self._written)
         except Exception:  # it has already run on the true arguments, so this is no fault of its own
             return None
-        mixes_types = any(dtype in FLOATS and dtype.itemsize < 8 for dtype in types_met)
+        mixes_types = any(dtype in FLOATS and dtype.itemsize < 8 for dtype in operand_types)
         return WideResults(results, mixes_types) if results.keys() == self.as_given.keys() else None
 
 
 @dataclass(frozen=True, eq=False)
 class _WideCopy(ArraySource):
+    """An array argument in a wider type, which is made only if the reference asks for it."""
+
     argument: ArrayArgument
     disturbance: float
     seed: tuple[int, int]
-    types_met: set[np.dtype[Any]]
+    operand_types: set[np.dtype[Any]]
 
     def whole(self) -> Array:
         values = self.argument.source.whole().astype(self.dtype)
@@ -82,32 +88,32 @@ class _WideCopy(ArraySource):
         if self.dtype.kind != "f" or self.argument.contents.dtype.itemsize == 8:
             return values
         watched = values.view(_StaysWide)
-        watched.types_met = self.types_met
+        watched.operand_types = self.operand_types
         return watched
 
 
 class _StaysWide(np.ndarray[Any, Any]):
-    """A wide copy of narrower floats. A reference's `.astype("float32")` means to widen those, and is skipped.
+    """A wide copy of narrower floats, on which `.astype("float32")` does nothing, since it was meant to widen.
 
-    It and the arrays that are computed from it note the types of the other operands in `types_met`.
+    This array, and those computed from it, add the types of the other operands to `operand_types`.
     """
 
-    types_met: set[np.dtype[Any]]
+    operand_types: set[np.dtype[Any]]
 
     def __array_finalize__(self, origin: Any) -> None:
-        self.types_met = getattr(origin, "types_met", set())
+        self.operand_types = getattr(origin, "operand_types", set())
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        self._meet(context[1] if context else ())
+        self._note_types(context[1] if context else ())
         return super().__array_wrap__(array, context)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        self._meet(args)
+        self._note_types(args)
         result = super().__array_function__(function, types, args, options)
         return super().__array_wrap__(result) if type(result) is np.ndarray else result  # as from np.where
 
-    def _meet(self, operands: Iterable[Any]) -> None:
-        self.types_met.update(operand.dtype for operand in operands if isinstance(operand, np.ndarray | np.generic))
+    def _note_types(self, operands: Iterable[Any]) -> None:
+        self.operand_types.update(operand.dtype for operand in operands if isinstance(operand, np.ndarray | np.generic))
 
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         is_skipped = self.dtype.kind == "f" and self.itemsize >= 8 and np.dtype(dtype) == np.float32
@@ -124,11 +130,11 @@ def widened_type(dtype: np.dtype[Any], float_type: type = np.float64) -> np.dtyp
     return np.dtype(float_type) if dtype in FLOATS else dtype
 
 
-def expected_outputs(reference: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> dict[str, Array]:
+def _expected_outputs(reference: Callable[..., Any], arguments: Arguments, written: Sequence[str]) -> dict[str, Array]:
     """Call `reference` on copies of the arguments, and match its results to the arrays that were `written`."""
     positional, keywords = arguments_wanted(reference, arguments, written)
     names = [*positional, *keywords]
-    result = reference(*(_copy(arguments[n]) for n in positional), **{n: _copy(arguments[n]) for n in keywords})
+    result = reference(*(_copy_of(arguments[n]) for n in positional), **{n: _copy_of(arguments[n]) for n in keywords})
     arrays = arrays_of(arguments)
     if result is None:
         raise ArgumentError("The reference returned None. It must return the expected output.")
@@ -146,20 +152,21 @@ def expected_outputs(reference: Callable[..., Any], arguments: Arguments, writte
 
 
 def _targets(
-    count: int, arrays: Mapping[str, ArrayArgument], written: Sequence[str], taken: Sequence[str]
+    count: int, arrays: Mapping[str, ArrayArgument], written: Sequence[str], reference_parameters: Sequence[str]
 ) -> Sequence[str]:
-    """The arrays that `count` unnamed results are for. `taken` are the reference's own arguments."""
+    """Return the names of the arrays that `count` unnamed results are for."""
     outputs = [name for name, argument in arrays.items() if argument.parameter.role == "output"]
-    new, not_taken = ([name for name in names if name not in taken] for names in (written, outputs))
+    new = [name for name in written if name not in reference_parameters]
+    other_outputs = [name for name in outputs if name not in reference_parameters]
     if len(new) == count:
         return new
     # A kernel that overwrites an input, beside untouched zeros of that shape, has likely stored to the wrong array.
-    if not new and len(not_taken) == len(written) == count:
-        pairs = ((arrays[a].contents, arrays[b].source) for a, b in zip(written, not_taken, strict=True))
+    if not new and len(other_outputs) == len(written) == count:
+        pairs = ((arrays[a].contents, arrays[b].source) for a, b in zip(written, other_outputs, strict=True))
         if all((a.shape, a.dtype) == (b.shape, b.dtype) and not b.whole().tobytes().strip(b"\0") for a, b in pairs):
-            return not_taken
+            return other_outputs
     # The last two are for a kernel that should have written more arrays than it did.
-    for names in (written, not_taken, outputs):
+    for names in (written, other_outputs, outputs):
         if len(names) == count:
             return names
     raise ArgumentError(
@@ -169,34 +176,35 @@ def _targets(
 
 
 def _flat(name: str, value: Array, array: ArraySource) -> Array:
-    """`value` as the flat elements of the kernel's array `name`."""
-    if (fields := array.dtype.names) and value.dtype.names != fields:
+    """Return a result as the flat elements of the kernel's array `name`. Raise ArgumentError if it does not fit."""
+    fields = array.dtype.names
+    if fields and value.dtype.names != fields:
         raise ArgumentError(f"{name} holds structs, so the reference must give the fields {', '.join(fields)}.")
     if value.dtype.kind in "OSU" or (value.dtype.kind == "c" and array.dtype.kind != "c"):
         raise ArgumentError(f"The reference gives {value.dtype.name} values for {name}, which holds {array.dtype}.")
-    half = packed_type(array.dtype) if value.size != array.size else None  # given as values, and not as their bytes
-    shape = (*array.shape[:-1], 2 * array.shape[-1]) if half else array.shape
-    if not _fits(value.shape, shape):
+    packed = packed_type(array.dtype) if value.size != array.size else None  # 4-bit values, not yet packed
+    shape = (*array.shape[:-1], 2 * array.shape[-1]) if packed else array.shape
+    if not _shapes_agree(value.shape, shape):
         advice = " Transpose or reshape its result, so that each element is where the kernel should put it."
         if value.size != math.prod(shape):
             is_dot_product = not value.shape and len(shape) == 1
             advice = " Of flat arrays, A @ B is one number: use A.reshape(n, n)." if is_dot_product else ""
         raise ArgumentError(f"The reference gives shape {value.shape} for {name}, which has shape {shape}.{advice}")
-    if half:
-        return np.asarray(pack(value.reshape(-1), half))
+    if packed:
+        return np.asarray(pack(value.reshape(-1), packed))
     if array.dtype.kind == "c":
         value = value.astype(np.result_type(value, np.complex64))
     return with_complex_as_struct(value.reshape(-1))
 
 
-def _fits(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    """Axes of length 1 do not count. A flat array, such as a `float*` often gets, has no rows to disagree with."""
+def _shapes_agree(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Return whether two shapes agree, apart from axes of length 1. A flat array needs only the same size."""
     if len(wanted) <= 1:
         return math.prod(given) == math.prod(wanted)
     return [extent for extent in given if extent != 1] == [extent for extent in wanted if extent != 1]
 
 
-def _copy(argument: Any) -> Any:
+def _copy_of(argument: Any) -> Any:
     if isinstance(argument, ArrayArgument):
         return unpack(argument.source.whole().reshape(argument.contents.shape).copy(), argument.contents.dtype)
     return argument if isinstance(argument, np.void) else argument.item()

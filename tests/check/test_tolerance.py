@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import kernelviz as kv
-from kernelviz.check import tolerance
-from kernelviz.check.rounding import WidenedRuns
+from kernelviz.check import expectation, tolerance
+from kernelviz.check.widened_runs import WidenedRuns
 
 pytestmark = pytest.mark.nvrtc
 
@@ -402,7 +402,7 @@ class TestOnTheStandInForCuPy:
     def size(self, request, monkeypatch):
         cupy_stand_in.install(monkeypatch).capability = 80
         if request.param == "large":
-            monkeypatch.setattr(tolerance, "_QUICK_REPEAT", 0)
+            monkeypatch.setattr(expectation, "_QUICK_REPEAT", 0)
 
     @pytest.mark.parametrize("name", ["a function that levels off", "a term that float64 loses too"])
     def test_a_formula_that_cancels(self, name):
@@ -427,7 +427,7 @@ class TestOnTheStandInForCuPy:
         )
 
     def test_a_sum_of_ones_that_is_too_long_to_simulate(self, monkeypatch):
-        monkeypatch.setattr(tolerance, "_LONGEST_REPEAT", 0)
+        monkeypatch.setattr(expectation, "_LONGEST_REPEAT", 0)
         test_a_long_sum("atomics", "float", "ones")
 
     def test_tf32_that_cuts_off_positive_numbers(self):

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernelviz as kv
-from kernelviz.check.comparison import Comparison, Output
+from kernelviz.check.comparison import Evidence, Output, compare
+from kernelviz.check.expectation import ByAlgorithm
 from kernelviz.check.stages import input_sources
-from kernelviz.check.tolerance import ByAlgorithm, Run
+from kernelviz.check.widened_runs import CheckedRun
 
 WAYS = [{"engine": "ir"}, {"engine": "ptx"}, {"optimize": True}]
 DTYPES = [*strategies.STORAGE_DTYPES, *strategies.DTYPES]
@@ -31,11 +32,13 @@ def test_random_expressions(tensor, lanes):
 
     call = kernel.call.completed()
     (output,) = call.program.algorithm.outputs
-    run = Run(call, {0: range(kernel.launches[0].blocks)})
-    expectation = ByAlgorithm(run, {"out": output}, input_sources(call.arguments))
+    run = CheckedRun(call, {0: range(kernel.launches[0].blocks)})
+    expectation = ByAlgorithm(run, {"out": output}, input_sources(call))
     for way in WAYS:
         actual = kernel.simulate(**way).result.buffers["out"].to_array().ravel()
-        Comparison(None).add(Output("out", output.shape, range(output.size), actual), expectation)
+        compare(
+            [Evidence(run, "ok", "", [Output("out", output.shape, range(output.size), actual)], expectation)], None, 1
+        )
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""Measure a kernel's rounding on its data, by running it again with wider floats. See `docs/tolerance.md`."""
+"""Repeat a run with wider floats, which shows how much it rounded on its data. See `docs/tolerance.md`."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ from kernelviz.sim.machine.machine import Options
 from kernelviz.sim.machine.widened import sum_of
 from kernelviz.sim.machine.widening import Jitter, Widening
 
-# The way from an array's element to a number in it: names of a struct's fields, and positions in a field that is an
+# The path from an array's element to a number in it: names of a struct's fields, and positions in a field that is an
 # array. It is empty for an array of numbers.
 Member: TypeAlias = tuple[str | int, ...]
 
-_MOST_GROWTH = 4  # of a run's float operations under jitter
-_GPU_BUDGET = 20_000_000  # of work in a batch, for a repeat on behalf of a GPU
+_MOST_GROWTH = 4  # the factor by which jitter may multiply a run's float operations
+_GPU_BUDGET = 20_000_000  # the most work in one batch, when the simulator repeats a GPU's run
 
 
-class Run(NamedTuple):
+class CheckedRun(NamedTuple):
     """A run that is being checked. `simulate(call, blocks, options)` repeats it."""
 
     call: KernelCall
@@ -37,8 +37,8 @@ class Run(NamedTuple):
     device: str | None = None  # the GPU that ran it, or None for the simulator
 
 
-class Elements(NamedTuple):
-    """One number of each of some elements of an array."""
+class ArrayPart(NamedTuple):
+    """The same member of each of some elements of an array."""
 
     name: str
     member: Member
@@ -46,36 +46,36 @@ class Elements(NamedTuple):
 
 
 class WidenedRuns:
-    """Repeats a run with wider floats, as often as it is asked to, and keeps what each repeat wrote."""
+    """Repeats a run on the simulator, when first asked to, and keeps what each repeat wrote."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: CheckedRun) -> None:
         self._run = run
         self._results: dict[Options, SimulationResult] = {}
         self._has_failed = False
         self._plain = Options(check=False, budget=_GPU_BUDGET if run.device else None)
         self._widened = replace(self._plain, is_widened=True)
 
-    def widened(self, place: Elements) -> Array | None:
-        """What a widened run leaves there, as float64s. None if it has no floats to round, or cannot be made."""
-        return self._values(place, self._widened)
+    def widened(self, part: ArrayPart) -> Array | None:
+        """Return a widened run's values as float64s, or None if it fails or has no floats to round."""
+        return self._values(part, self._widened)
 
-    def jittered(self, place: Elements, jitter: Jitter) -> Array | None:
-        """As `widened`, which must have given values."""
+    def jittered(self, part: ArrayPart, jitter: Jitter) -> Array | None:
+        """Return a jittered run's values, or None if it fails. The widened run must have succeeded."""
         most = _MOST_GROWTH * self._widening.operations + 1000
-        return self._values(place, replace(self._widened, jitter=jitter._replace(most_operations=most)))
+        return self._values(part, replace(self._widened, jitter=jitter._replace(most_operations=most)))
 
-    def plain(self, place: Elements) -> Array | None:
-        """What the simulator leaves there with the kernel's own types."""
-        return self._values(place, self._plain)
+    def plain(self, part: ArrayPart) -> Array | None:
+        """Return the simulator's values with the kernel's own types, or None if that run fails."""
+        return self._values(part, self._plain)
 
     @property
-    def results(self) -> int:
-        """How many floats the widened run computed, which is what a jittered one costs."""
+    def float_results(self) -> int:
+        """The number of floats that the widened run computed, which is the cost of a jittered run."""
         return self._widening.results
 
     @cached_property
     def work(self) -> float:
-        """About what one run of every block would cost the simulator, going by the first of each launch."""
+        """The simulator's work for a run of every block, estimated from the first block of each launch."""
         total = 0.0
         for position, launch in enumerate(self._run.call.launches):
             try:
@@ -93,18 +93,18 @@ class WidenedRuns:
         assert widening
         return widening
 
-    def _values(self, place: Elements, options: Options) -> Array | None:
+    def _values(self, part: ArrayPart, options: Options) -> Array | None:
         if options not in self._results and not self._has_failed:
             self._repeat(options)
         if options not in self._results:
             return None
         result = self._results[options]
-        elements = (result.widening or Widening(None)).elements(result.buffers[place.name], place.positions)
-        rounded, residual = (member_of(with_complex_as_struct(part), place.member) for part in elements)
+        elements = (result.widening or Widening(None)).elements(result.buffers[part.name], part.positions)
+        rounded, residual = (member_of(with_complex_as_struct(part), part.member) for part in elements)
         return np.asarray(sum_of(rounded, residual) if rounded.dtype in NANS else rounded.astype(np.float64))
 
     def _repeat(self, options: Options) -> None:
-        """Other roundings can take a kernel elsewhere, even into a fault. Such a repeat says nothing."""
+        """Run again with these options. Other rounding can lead to a fault, and such a run is discarded."""
         try:
             result = simulate(self._run.call, self._run.blocks, options)
         except KernelvizError:
@@ -124,7 +124,7 @@ def member_of(elements: Array, member: Member) -> Array:
 
 
 def with_complex_as_struct(array: Array) -> Array:
-    """Return a flat array of complex numbers as structs, so that each part is compared alone. Others stay."""
+    """Return a flat array with any complex numbers viewed as structs, so each part is compared alone."""
     if array.dtype.kind != "c":
         return array
     return np.ascontiguousarray(array).view([("real", array.real.dtype), ("imag", array.real.dtype)])
