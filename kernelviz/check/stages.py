@@ -61,7 +61,7 @@ class StageInputs:
     def __init__(self, call: KernelCall, budget: float = math.inf, *, is_compared: bool = False) -> None:
         self._is_compared = is_compared
         self._program = call.program
-        self._arrays = call.arrays
+        self._parameters = {name: array.parameter for name, array in call.arrays.items()}
         self._inputs = input_sources(call)
         self._reference = Reference(self._inputs, has_bounds=False)
         self._most_values = budget * sampling.VALUES_PER_STEP
@@ -79,8 +79,7 @@ class StageInputs:
             reference = Reference(dict(contents), has_bounds=False)
             contents[buffer.name] = _FromReference(buffer.dtype.numpy, buffer.shape, reference, buffer)
         contents[function.output.name] = ArraySource(function.output.dtype.numpy, function.output.shape)
-        arguments = {name: ArrayArgument(self._arrays[name].parameter, source) for name, source in contents.items()}
-        return KernelCall(program, arguments)
+        return KernelCall(program, {name: ArrayArgument(self._parameters[name], contents[name]) for name in contents})
 
     def _computed(self, buffer: Buffer) -> ArraySource:
         """Return the contents of an earlier launch's tensor: its true values, or stand-ins if those cost too much."""

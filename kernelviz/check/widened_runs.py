@@ -100,7 +100,7 @@ class WidenedRuns:
             return None
         result = self._results[options]
         elements = (result.widening or Widening(None)).elements(result.buffers[part.name], part.positions)
-        rounded, residual = (member_of(with_complex_as_struct(part), part.member) for part in elements)
+        rounded, residual = (member_of(with_complex_as_struct(array), part.member) for array in elements)
         return np.asarray(sum_of(rounded, residual) if rounded.dtype in NANS else rounded.astype(np.float64))
 
     def _repeat(self, options: Options) -> None:

@@ -333,7 +333,7 @@ def test_a_long_default_check_shows_a_progress_bar(monkeypatch, capsys):
 
 
 @pytest.mark.nvrtc
-def test_a_scripts_lock_is_checked_on_the_engine_that_can_run_it():
+def test_a_script_with_a_lock_is_checked_and_runs_on_both_engines():
     @kv.script(reference=lambda: {"total": 8})
     def locked(lock: kv.array(1, "int32"), total: kv.array(1, "int32")):
         for _ in kv.thread_binding(8, "threadIdx.x"):
@@ -345,9 +345,8 @@ def test_a_scripts_lock_is_checked_on_the_engine_that_can_run_it():
             kv.atomic_exch(lock[0], 0)
 
     kernel = locked.with_args(np.zeros(1, "int32"), np.zeros(1, "int32"))
-    assert kernel.check() and kernel.simulate().arrays["total"][0] == 8
-    with pytest.raises(kv.SimulationLimitError, match="PTX engine"):
-        kernel.simulate(engine="ir")
+    assert kernel.check()
+    assert [kernel.simulate(engine=engine).arrays["total"][0] for engine in ("ir", "ptx")] == [8, 8]
 
 
 @pytest.mark.nvrtc
