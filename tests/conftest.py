@@ -64,7 +64,7 @@ def printed_sources():
     @functools.wraps(build)
     def recording_build(*args, **kwargs):
         kernel = build(*args, **kwargs)
-        sources.add((kernel.source, kernel.call.program.code._arch))
+        sources.add((kernel.source, kernel.call.program.code.arch))
         return kernel
 
     with pytest.MonkeyPatch.context() as patch:

@@ -1,1 +1,1 @@
-"""A kernel as a value: built from a schedule, traced from a script, or read from CUDA source."""
+"""A kernel's code without its arguments: built from a schedule, traced from a script, or read from CUDA source."""

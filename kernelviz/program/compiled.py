@@ -15,7 +15,7 @@ from kernelviz.hardware.occupancy import Occupancy
 from kernelviz.sim.ptx.image import Image, load_image
 from kernelviz.sim.ptx.read.vector_types import VectorTypes
 
-# The optimiser both hides faults and invents them, so findings come from the debug build.
+# The optimiser can both hide bugs and appear to add them, so findings come from the debug build.
 _OPTIONS = {"debug": ("-G",), "optimized": ("-lineinfo",)}
 _BFLOAT16_CAPABILITY = 80
 
@@ -47,10 +47,18 @@ class Resources:
 
 
 class CompiledCode:
-    """`compile(arch, options)` runs NVRTC. `text` is all the source.
+    """The builds of one source, each compiled when it is first needed.
 
-    `saved` are builds that stand in for NVRTC where it is missing. The code is known to need `features`.
-    Those that are only `mentioned` in it choose the architecture if no device does, and explain a failure to compile.
+    Args:
+        compile: A function that runs NVRTC for an architecture and some options.
+        device: The GPU that the source is meant for, if any.
+        text: The source together with its headers.
+        defines: The macros that it is compiled with.
+        saved: Builds from a file, which are used where NVRTC is missing.
+        features: The features that the code is known to need.
+        mentioned: The features that its text only suggests. They choose the architecture if there is no device, and
+            they explain a failure to compile.
+        may_compile: If false, the program behaves as it does with no NVRTC.
     """
 
     def __init__(
@@ -62,9 +70,9 @@ class CompiledCode:
         saved: Mapping[str, Any] | None = None,
         features: Collection[Feature] = (),
         mentioned: Collection[Feature] = (),
-        is_wanted: bool = True,
+        may_compile: bool = True,
     ) -> None:
-        self.is_wanted = is_wanted  # if not, its program acts as it does with no NVRTC
+        self.may_compile = may_compile
         self._compile = compile
         self.features = features
         self._mentioned = mentioned
@@ -75,38 +83,45 @@ class CompiledCode:
         self.capability = max(device.capability if device else 0, OLDEST_IN_CUDA_13, *needed)
         # PTX for an older capability also runs on a newer one, which this NVRTC may not know.
         known = [capability for capability in nvrtc.capabilities() if capability <= self.capability]
-        self._arch = f"compute_{max(known, default=self.capability)}"
+        self.arch = f"compute_{max(known, default=self.capability)}"
         self._builds: dict[str, Any] = {} if nvrtc.is_available() else dict(saved or {})
 
     @property
     def is_available(self) -> bool:
-        return self.is_wanted and (bool(self._builds) or nvrtc.is_available())
+        """Whether there is PTX to be had, from NVRTC or from a saved file."""
+        return self.may_compile and (bool(self._builds) or nvrtc.is_available())
 
     def builds(self) -> dict[str, Any]:
+        """Return the PTX and the symbols of the debug build and of the optimised one, as a file holds them."""
         return {kind: self._build(kind) for kind in _OPTIONS}
 
     def image(self, optimize: bool = False) -> Image:
+        """Return the debug build or the optimised one, parsed for the simulator."""
         ptx = self._build("optimized" if optimize else "debug")["ptx"]
         debug_ptx = self._build("debug")["ptx"]
         return load_image(ptx, debug_ptx, self._shared_arrays, self._vector_types)
 
     def image_to_widen(self) -> Image:
-        """The build for a widened run. Before sm_80, bfloat16 is rounded with integers, which could not be skipped."""
+        """Return the build for a widened run, which skips the casts that narrow a float.
+
+        Before sm_80, a cast to bfloat16 is integer arithmetic that cannot be skipped, so such code is built for sm_80.
+        """
         if self.capability >= _BFLOAT16_CAPABILITY or not self._mentions_bfloat16 or not nvrtc.is_available():
             return self.image()
         ptx = self._compile(f"compute_{_BFLOAT16_CAPABILITY}", _OPTIONS["debug"]).ptx
         return load_image(ptx, ptx, self._shared_arrays, self._vector_types)
 
     def symbol(self, name: str) -> str:
-        """A kernel's name in the PTX."""
+        """Return a kernel's mangled name in the PTX."""
         return str(self._build("debug")["symbols"].get(name, name))
 
     def cubin(self, arch: str, names: Sequence[str]) -> tuple[bytes, list[str]]:
+        """Return the machine code for `arch`, and the symbol of each kernel in `names`."""
         compiled = self._machine_code(int(arch.removeprefix("sm_")), "this GPU")
         return compiled.cubin, [compiled.symbols.get(name, name) for name in names]
 
     def usage(self, name: str, device: Device) -> tuple[int, int, int]:
-        """Registers, spilled bytes and static shared bytes."""
+        """Return a kernel's registers and spilled bytes for each thread, and its static shared bytes."""
         compiled = self._machine_code(device.capability, device.name, *nvrtc.report_options())
         symbol = re.escape(compiled.symbols.get(name, name))
         report = re.search(
@@ -120,22 +135,25 @@ class CompiledCode:
     def check_device(self, device: Device) -> None:
         """Raise LaunchError if the code needs what `device` lacks."""
         require_features(self.features, device.capability, device.name)
-        if self.is_wanted and nvrtc.is_available() and any(f.capability > device.capability for f in self._mentioned):
+        may_lack_feature = any(feature.capability > device.capability for feature in self._mentioned)
+        if may_lack_feature and self.may_compile and nvrtc.is_available():
             self._machine_code(device.capability, device.name, arch=max(device.capability, OLDEST_IN_CUDA_13))
 
     def _machine_code(self, capability: int, gpu: str, *options: str, arch: int | None = None) -> nvrtc.Compiled:
+        """Compile for a GPU. A failure that a missing feature explains is raised as a LaunchError."""
         require_features(self.features, capability, gpu)
         try:
             return self._compile(f"sm_{arch or capability}", (*_OPTIONS["optimized"], *options))
         except SourceError:
-            if (newest := max((feature.capability for feature in self._mentioned), default=0)) <= capability:
+            newest = max((feature.capability for feature in self._mentioned), default=0)
+            if newest <= capability:
                 raise
         self._compile(f"sm_{newest}", _OPTIONS["optimized"])  # if this fails too, the GPU is not to blame
         require_features(self._mentioned, capability, gpu)
-        raise AssertionError("a mentioned feature is lacking")
+        raise AssertionError("require_features must raise, since the GPU lacks a mentioned feature.")
 
     def _build(self, kind: str) -> Any:
         if kind not in self._builds:
-            compiled = self._compile(self._arch, _OPTIONS[kind])
+            compiled = self._compile(self.arch, _OPTIONS[kind])
             self._builds[kind] = {"ptx": compiled.ptx, "symbols": compiled.symbols}
         return self._builds[kind]

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.launch import Launch
+from kernelviz.cuda.read import saved
 from kernelviz.cuda.read.scanner import integer_constants
 from kernelviz.cuda.read.source_needs import features_mentioned
 from kernelviz.errors import ArgumentError, LaunchError, SourceError, counted, suggest
 from kernelviz.hardware.attributes import unreachable_bounds_warning
-from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, Device, Feature, require_features
+from kernelviz.hardware.devices import DEFAULT_SHARED_BYTES, optional_device, require_features
 from kernelviz.hardware.limits import AXES, check_extents, check_shared_bytes
 from kernelviz.program import signature
 from kernelviz.program.compiled import CompiledCode
 from kernelviz.program.launch_shape import LaunchShape
 from kernelviz.program.limits import check_attributes
-from kernelviz.program.parameters import Layout, Parameter
+from kernelviz.program.parameters import Parameter, ParameterLayout
 from kernelviz.program.program import Program, SourceOrigin
+from kernelviz.program.record import SavedRecord, parameter_entries
 from kernelviz.sim.machine.sources import GivenArray
 from kernelviz.sim.ptx.image import Symbol
 from kernelviz.sim.ptx.read.debug_info import CVariable
@@ -30,24 +32,27 @@ from kernelviz.sim.ptx.read.debug_info import CVariable
 def cuda_program(
     source: str,
     origin: SourceOrigin,
+    record: SavedRecord,
     shapes: Sequence[LaunchShape],
     declared: Sequence[Parameter],
-    device: Device | None,
-    saved_builds: Mapping[str, Any] | None,
-    saved_features: Collection[Feature],
     *,
-    has_saved_parameters: bool,
     compiles: bool,
 ) -> CudaProgram:
-    """Compile the kernels that `shapes` name, if there is a compiler, and check their launches."""
-    device_code = origin.device_code
-    compile = partial(device_code.compile, tuple(shape.name for shape in shapes))
+    """Return the program of the kernels that `shapes` name, compiled if possible, with its launches checked."""
+    options, device_code = origin
+    names = tuple(shape.name for shape in shapes)
+    builds = None
+    if options.path and not nvrtc.is_available():
+        builds = saved.read_ptx(options.path, device_code.fingerprint(names))
+    device = optional_device(options.device) or record.device
     text = "\n".join(device_code.live.values())
+    compile = partial(device_code.compile, names)
     mentioned = features_mentioned(text)
-    code = CompiledCode(compile, device, text, device_code.defines, saved_builds, saved_features, mentioned, compiles)
+    code = CompiledCode(compile, device, text, device_code.defines, builds, record.features, mentioned, compiles)
     if device:
-        declared_features = (feature for shape in shapes for feature in shape.attributes.features)
-        require_features(() if "__CUDA_ARCH__" in text else declared_features, device.capability, device.name)
+        if "__CUDA_ARCH__" not in text:  # otherwise an attribute may apply only to newer GPUs
+            features = (feature for shape in shapes for feature in shape.attributes.features)
+            require_features(features, device.capability, device.name)
         code.check_device(device)
     program = CudaProgram(
         source=source,
@@ -55,16 +60,16 @@ def cuda_program(
         code=code,
         origin=origin,
         shapes=[_as_compiled(shape, code) for shape in shapes] if code.is_available else shapes,
-        static_shared_bytes={shape.name: _static_shared_bytes(shape.name, code) for shape in shapes},
+        static_shared_bytes={name: _static_shared_bytes(name, code) for name in names},
         declared=declared,
-        has_saved_parameters=has_saved_parameters,
+        has_saved_parameters=bool(record.parameters),
     )
     if code.is_available:
         _check_scalars_exist(program)
     for launch in program.launches({}):
-        # Such source compiles and runs, so it is not refused as a schedule would be.
-        if compiles and (why := unreachable_bounds_warning(launch.bounds, device)):
-            warnings.warn(f"{launch.name}: {why}", stacklevel=5)
+        # Such source compiles and runs, so it gets a warning where a schedule would get an error.
+        if compiles and (warning := unreachable_bounds_warning(launch.bounds, device)):
+            warnings.warn(f"{launch.name}: {warning}", stacklevel=5)
     return program
 
 
@@ -75,14 +80,14 @@ class CudaProgram(Program):
     origin: SourceOrigin
     shapes: Sequence[LaunchShape]
     static_shared_bytes: Mapping[str, int]  # by kernel
-    declared: Sequence[Parameter]  # by comments
+    declared: Sequence[Parameter]  # the arrays whose shapes a comment gives
     has_saved_parameters: bool  # whether `declared` came from a saved record, which saving must write again
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
         if not self.code.is_available:
             raise SourceError(
-                f"Running CUDA source needs NVRTC, NVIDIA's compiler library, which is not installed. "
+                "Running CUDA source needs NVRTC, NVIDIA's compiler library, which is not installed. "
                 f"{nvrtc.HOW_TO_INSTALL} "
                 "On a Mac, load a file that was saved on such a machine with kernel.save(path, ptx=True), "
                 "and keep its .ptx.json file beside it; that PTX fits only the unchanged source."
@@ -90,7 +95,7 @@ class CudaProgram(Program):
         compiled = [
             parameter
             for shape in self.shapes
-            for name, field in zip(shape.arguments, _fields(shape.name, self.code), strict=True)
+            for name, field in zip(shape.arguments, _c_parameters(shape.name, self.code), strict=True)
             for _, parameter in signature.members_of(name, field.type)
         ]
         image = self.code.image()
@@ -98,7 +103,7 @@ class CudaProgram(Program):
             Parameter(name, symbol.dtype, "variable", symbol.shape, GivenArray.of(image.initial_value(symbol)))
             for name, symbol in self._variables.items()
         ]
-        return (*signature.combine(compiled, self.declared), *variables)
+        return (*signature.merge_parameters(compiled, self.declared), *variables)
 
     def launches(self, scalars: Mapping[str, Any]) -> tuple[Launch, ...]:
         launches = tuple(shape.resolve(scalars) for shape in self.shapes)
@@ -115,8 +120,8 @@ class CudaProgram(Program):
     def launch_shapes(self) -> Sequence[LaunchShape]:
         return self.shapes
 
-    def layouts(self, launch: Launch) -> list[Layout]:
-        fields = _fields(launch.name, self.code)
+    def layouts(self, launch: Launch) -> list[ParameterLayout]:
+        fields = _c_parameters(launch.name, self.code)
         return [signature.layout_of(name, field.type) for name, field in zip(launch.arguments, fields, strict=True)]
 
     def variable_symbols(self) -> Mapping[str, str]:
@@ -138,16 +143,16 @@ class CudaProgram(Program):
             )
         _, record = super().saved_form(scalars)
         for entry, shape, launch in zip(record["launches"], self.shapes, self.launches(scalars), strict=True):
-            for what, comments in shape.replaces.items():
-                entry |= {what: getattr(launch, what), f"{what}_replaces": comments}
-            entry |= {f"{part}_for": values for part, values in shape.holds_only_for(scalars).items()}
+            for part, comments in shape.replaced_comments.items():
+                entry |= {part: getattr(launch, part), f"{part}_replaces": comments}
+            entry |= {f"{part}_for": values for part, values in shape.scalars_to_record(scalars).items()}
             if not self.has_saved_parameters:
                 del entry["arguments"]  # the source has them, and may be edited
         numbers = {name: value for name, value in scalars.items() if isinstance(value, int | float | None)}
         device_code = self.origin.device_code
         record |= {"scalars": numbers, "defines": device_code.defines, "headers": device_code.headers}
         if self.has_saved_parameters:
-            record["parameters"] = signature.to_record(self.declared)
+            record["parameters"] = parameter_entries(self.declared)
         return device_code.source_as_read, record
 
     @cached_property
@@ -155,24 +160,22 @@ class CudaProgram(Program):
         """The source's own `__constant__` and `__device__` variables, which a caller may set by name."""
         image = self.code.image()
         taken = {name for shape in self.shapes for name in shape.arguments}
-        return {
-            symbol.name: symbol
-            for shape in self.shapes
-            for symbol in image.symbols_of(self.code.symbol(shape.name))
-            if symbol.variable.space != "shared" and symbol.name not in taken
-            if any(
-                not (f.type.is_const or f.type.holds_pointers) for f in image.debug.variables_in(symbol.variable.name)
-            )
-        }
+
+        def can_be_set(symbol: Symbol) -> bool:
+            types = (variable.type for variable in image.debug.variables_in(symbol.variable.name))
+            return symbol.variable.space != "shared" and any(not (t.is_const or t.holds_pointers) for t in types)
+
+        symbols = (symbol for shape in self.shapes for symbol in image.symbols_of(self.code.symbol(shape.name)))
+        return {symbol.name: symbol for symbol in symbols if symbol.name not in taken and can_be_set(symbol)}
 
 
-def _fields(kernel: str, code: CompiledCode) -> list[CVariable]:
+def _c_parameters(kernel: str, code: CompiledCode) -> list[CVariable]:
     return code.image().debug.parameters(code.symbol(kernel))
 
 
 def _as_compiled(shape: LaunchShape, code: CompiledCode) -> LaunchShape:
     """Return `shape` with the parameter names and the attributes that the compiler reports."""
-    names = tuple(field.name for field in _fields(shape.name, code))
+    names = tuple(field.name for field in _c_parameters(shape.name, code))
     if shape.has_given_names:
         if len(shape.arguments) != len(names):
             raise SourceError(

@@ -26,30 +26,35 @@ _STACK_FRAME = re.compile(r"\.local\s+(?:\.align \d+\s+)?\.b8\s+[\w$]+\[(\d+)\]"
 
 
 def check_module(module: Module, device: Device | None, code: CompiledCode) -> None:
+    """Raise LaunchError if a lowered function has too much local memory, or breaks its own launch attributes."""
     for function, launch in zip(module.functions, module.launches, strict=True):
         _check_local_arrays(function, launch.name)
         if function.attributes.bounds != NO_BOUNDS or function.attributes.cluster or launch.cooperative:
             loops = {axis: binding.loop for axis, binding in function.bindings.items()}
             check_attributes(launch, function.shared_bytes, device, code, loops)
-            if why := unreachable_bounds_warning(launch.bounds, device):
-                raise LaunchError(why)
+            if message := unreachable_bounds_warning(launch.bounds, device):
+                raise LaunchError(message)
 
 
 def check_attributes(
     launch: Launch, shared_bytes: int, device: Device | None, code: CompiledCode, loops: Mapping[str, str] | None = None
 ) -> None:
-    """`shared_bytes` are a block's static and dynamic ones together."""
+    """Raise LaunchError if a launch breaks its attributes, or is a cooperative grid too large to be resident.
+
+    `shared_bytes` is a block's static and dynamic shared memory together. `loops` names each axis's loop, for messages.
+    """
     launch.check_attributes(loops)
     if not (launch.cooperative and launch.is_known):
         return
-    # Compiling takes a second, which a grid that fits however many registers it has can be spared.
+    # Compiling takes a second, so skip it for a grid that fits even with the most registers.
     if launch.blocks > residency(device, launch.threads, MAX_REGISTERS_PER_THREAD, shared_bytes).blocks:
         residency_of(launch, shared_bytes, device, code).check(launch.name, launch.blocks)
 
 
 def residency_of(launch: Launch, shared_bytes: int, device: Device | None, code: CompiledCode) -> Residency:
+    """Return how many blocks of a launch can be resident at once. Registers count only if NVRTC can report them."""
     registers = 0
-    if device and code.is_wanted and nvrtc.is_available():
+    if device and code.may_compile and nvrtc.is_available():
         with suppress(SourceError):  # this NVRTC may not know the device
             registers = code.usage(launch.name, device)[0]
     return residency(device, launch.threads, registers, shared_bytes)
@@ -78,6 +83,8 @@ def _check_local_arrays(function: Function, name: str) -> None:
 
 
 def _check_registers(launch: Launch, device: Device, code: CompiledCode) -> None:
+    """Raise LaunchError if one block needs more registers than the device's multiprocessor has."""
+
     def fits(threads: int, registers: int) -> bool:
         return occupancy(device, threads, registers).blocks_per_sm > 0
 
@@ -98,7 +105,8 @@ def _check_registers(launch: Launch, device: Device, code: CompiledCode) -> None
 
 
 def _check_constant_memory(image: Image) -> None:
-    if (nbytes := _constant_bytes(image)) <= CONSTANT_BYTES:
+    nbytes = _constant_bytes(image)
+    if nbytes <= CONSTANT_BYTES:
         return
     constants = [symbol for symbol in image.symbols.values() if symbol.variable.space == "const"]
     largest = sorted(constants, key=lambda symbol: -symbol.variable.nbytes)[:3]
@@ -135,7 +143,7 @@ def _stack_bytes(image: Image, kernel: str) -> int:
 
     def visit(name: str) -> int:
         if name not in deepest:
-            deepest[name] = 0  # what a call back to it adds
+            deepest[name] = 0  # so that a recursive call adds nothing
             text = functions[name].text
             callees = [word for word in dict.fromkeys(re.findall(r"[\w$]+", text)) if word in functions]
             deepest[name] = sum(map(int, _STACK_FRAME.findall(text))) + max(map(visit, callees), default=0)
@@ -146,7 +154,8 @@ def _stack_bytes(image: Image, kernel: str) -> int:
 
 def _bytes_in_scope(body: Body, routines: Mapping[str, int]) -> int:
     """Return the most bytes of local arrays that are in scope at once. `routines` has those of each device function."""
-    held = most = 0
+    held = 0
+    most = 0
     for stmt in body:
         if isinstance(stmt, Allocate) and stmt.buffer.scope == "local" and stmt.buffer.shape:
             held += stmt.buffer.nbytes

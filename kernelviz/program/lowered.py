@@ -1,7 +1,7 @@
 """A program that kernelviz lowered and printed, from a schedule or from a script.
 
-It has two texts with the same lines: the CUDA that users see, and one that marks each index which may leave its axis.
-Only the PTX engine's unoptimised build is compiled from the second.
+It has two texts with the same line numbers. Users see the plain CUDA. The debug build is compiled from a second text,
+which marks each index that may be out of range for its axis, so that the PTX engine can check it.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from kernelviz.ir.subscripts import has_checks, without_checks
 from kernelviz.program.compiled import CompiledCode
 from kernelviz.program.limits import check_module
 from kernelviz.program.program import Program
-from kernelviz.program.signature import to_record
+from kernelviz.program.record import parameter_entries
 from kernelviz.sim.data_flow import Graph, Use
 from kernelviz.sim.flow.launcher import Engine
 from kernelviz.sim.ir.engine import IrEngine
@@ -46,6 +46,8 @@ class LoweredProgram(Program):
     symbolic_sizes: Sequence[Size]
     unsized: LoweredProgram | None = None  # the general program that `for_sizes` made this one from
     is_rewritten: bool = False
+
+    allows_aliasing = False  # the printed CUDA declares its inputs `__restrict__`
 
     @classmethod
     def of(cls, module: Module, sizes: Sequence[Size], device: Device | None, **fields: Any) -> Self:
@@ -63,10 +65,6 @@ class LoweredProgram(Program):
     @property
     def argument_order(self) -> list[str]:
         return [parameter.name for parameter in self.parameters if parameter.role != "intermediate"]
-
-    @property
-    def allows_aliasing(self) -> bool:
-        return False
 
     @property
     def sizes(self) -> Sequence[str]:
@@ -121,11 +119,11 @@ class LoweredProgram(Program):
         if self.is_rewritten:
             return "its source was rewritten"
         name = self._function_without_numpy
-        return name and f"{name} is written in CUDA, and has no numpy= function"
+        return f"{name} is written in CUDA, and has no numpy= function" if name else None
 
     @property
     def _function_without_numpy(self) -> str | None:
-        """The name of the first of the user's CUDA functions for which NumPy cannot stand in."""
+        """The name of the first of the user's CUDA functions that NumPy cannot compute in its place."""
         return next((one.name for one in self.module.user_functions if not (one.is_pure and one.numpy)), None)
 
     @property
@@ -145,7 +143,8 @@ class LoweredProgram(Program):
             return self.unsized.rewritten(hook)
         if not callable(hook):
             raise ArgumentError(f"rewrite_source takes a function from text to text, not {type(hook).__name__}.")
-        if not isinstance(text := hook(self.source), str):
+        text = hook(self.source)
+        if not isinstance(text, str):
             raise ArgumentError(f"The function must return the new source, but returned {type(text).__name__}.")
         source = clean_source(text)
         if changed := sorted(name for name, *_ in _declared_launches(self.source) ^ _declared_launches(source)):
@@ -161,7 +160,7 @@ class LoweredProgram(Program):
 
     def saved_form(self, scalars: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         source, record = super().saved_form(scalars)
-        return source, {**record, "parameters": to_record(self.parameters)}
+        return source, {**record, "parameters": parameter_entries(self.parameters)}
 
 
 def _specialized(general: LoweredProgram, sizes: Mapping[str, int]) -> LoweredProgram:
@@ -170,14 +169,16 @@ def _specialized(general: LoweredProgram, sizes: Mapping[str, int]) -> LoweredPr
     module = general.module
     functions = tuple(map(specializer.function, module.functions))
     sized = general.with_sized_arrays(specializer)
-    for bindings in (function.bindings for function in functions):
+    for function in functions:
+        bindings = function.bindings
         check_extents(
             {axis: binding.extent for axis, binding in bindings.items()},
             {axis: binding.loop for axis, binding in bindings.items()},
             threads_only=[axis for axis, binding in bindings.items() if binding.is_reduction],
         )
     launches = tuple(launch_of(f, launch.name) for f, launch in zip(functions, module.launches, strict=True))
-    old, new = ([s for f in group for s in statements(f.body)] for group in (module.functions, functions))
+    old = [stmt for function in module.functions for stmt in statements(function.body)]
+    new = [stmt for function in functions for stmt in statements(function.body)]
     moved = {stmt: module.line_of[was] for stmt, was in zip(new, old, strict=True) if was in module.line_of}
     module = replace(module, functions=functions, launches=launches, line_of={**module.line_of, **moved})
     check_module(module, general.device, general.code)
@@ -186,12 +187,14 @@ def _specialized(general: LoweredProgram, sizes: Mapping[str, int]) -> LoweredPr
 
 
 def _declared_launches(source: str) -> set[tuple[Any, ...]]:
+    """Return what the source declares about each launch, in a form that can be compared."""
     return {
         (one.name, one.grid, one.block, one.cluster, one.cooperative, one.arguments) for one in read_extents(source)
     }
 
 
 def _has_shuffle(function: Function) -> bool:
+    """Return whether a function, or a device function that it calls, contains a shuffle."""
     own = nodes(function.body)
     called = {node.what.name for node in own if isinstance(node, Call) and isinstance(node.what, Invoke)}
     routines = (replace(one, routines=function.routines) for one in function.routines if one.name in called)
@@ -213,6 +216,7 @@ def print_lowered(functions: Sequence[Function], user_functions: Sequence[UserFu
 
 
 def _compile(module: Module, arch: str, options: Sequence[str]) -> nvrtc.Compiled:
+    """Compile a module. Its debug build uses the text with marked indices, if it has any."""
     is_checked = "-G" in options and any(map(has_checks, module.functions))
     # Text that a user has rewritten no longer follows from the functions.
     if not is_checked or module.source != print_lowered(module.functions, module.user_functions).source:
@@ -220,10 +224,12 @@ def _compile(module: Module, arch: str, options: Sequence[str]) -> nvrtc.Compile
     marked = print_module(module.functions, module.user_functions)
     lines = marked.source.split("\n")
     first = min(marked.line_of, key=marked.line_of.__getitem__)
-    lines.insert(marked.line_of[first] - 1, f"#line {module.line_of[first]}")  # the indices may need another helper
+    # The marked text may have more helper functions at its top, so restore the plain text's line numbers.
+    lines.insert(marked.line_of[first] - 1, f"#line {module.line_of[first]}")
     flags = [*options, f"--pre-include={subscripts.HEADER}"]
     return nvrtc.compile_cuda("\n".join(lines), arch, flags, headers=[subscripts.header()])
 
 
 def _statements_of(functions: Sequence[Function]) -> list[Stmt]:
+    """Return the statements of the functions, after those of the device functions that they share."""
     return [stmt for function in (*functions[0].routines, *functions) for stmt in statements(function.body)]

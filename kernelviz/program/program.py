@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from kernelviz.ir.algorithm import Algorithm
 from kernelviz.program.compiled import CompiledCode, Resources
 from kernelviz.program.launch_shape import LaunchShape
 from kernelviz.program.limits import check_compiled
-from kernelviz.program.parameters import Layout, Parameter, sizes_of
+from kernelviz.program.parameters import Parameter, ParameterLayout, sizes_of
 from kernelviz.program.python_source import PythonSource
 from kernelviz.sim.data_flow import Graph, Node, Use
 from kernelviz.sim.flow.launcher import Engine
@@ -58,7 +58,8 @@ class Program(ABC):
     """A kernel's code, parameters and launches, without any arguments.
 
     The methods here need nothing but PTX. A new kind of program defines the three abstract members, sets whichever
-    optional parts it has, and overrides a method only where it knows more than its PTX shows.
+    optional parts it has, and overrides a method only where it knows more than its PTX shows. Code outside this
+    package asks a program through these members, and never tests its class.
     """
 
     source: str
@@ -69,9 +70,11 @@ class Program(ABC):
     module: Module | None = None  # the lowered IR that the source was printed from
     algorithm: Algorithm | None = None  # the formulas that it is meant to compute
     python: PythonSource | None = None  # the Python that its author wrote
-    origin: SourceOrigin | None = None
+    origin: SourceOrigin | None = None  # the CUDA source and the options that it was read from
 
     size_values: Mapping[str, np.int64] = field(default_factory=dict)  # set by `for_sizes`
+
+    allows_aliasing: ClassVar[bool] = True  # whether an array that is written may be passed for two parameters
 
     # Parameters.
 
@@ -93,11 +96,6 @@ class Program(ABC):
         return list(dict.fromkeys(names))
 
     @property
-    def allows_aliasing(self) -> bool:
-        """Whether an array that is written may be passed for two parameters."""
-        return True
-
-    @property
     def sizes(self) -> Sequence[str]:
         """The names of the symbolic sizes."""
         return sizes_of(self.parameters) if self.knows_parameters else ()
@@ -111,9 +109,9 @@ class Program(ABC):
         """This program with its sizes left symbolic."""
         return self.for_sizes({})
 
-    def layouts(self, launch: Launch) -> list[Layout]:
+    def layouts(self, launch: Launch) -> list[ParameterLayout]:
         """Return the layout of each C parameter of a launch."""
-        return [Layout(8, {0: name}) for name in launch.arguments]
+        return [ParameterLayout(8, {0: name}) for name in launch.arguments]
 
     def variable_symbols(self) -> Mapping[str, str]:
         """Return the PTX symbol of each parameter that is a `__constant__` or `__device__` variable."""
@@ -157,7 +155,7 @@ class Program(ABC):
 
     @property
     def is_legal_by_construction(self) -> bool:
-        """Whether the source comes from steps that were each checked, so that some blocks can vouch for the rest."""
+        """Whether the source comes from steps that were each checked, so that a sample of blocks is enough."""
         return False
 
     @property
@@ -167,6 +165,7 @@ class Program(ABC):
 
     @property
     def uses_tensor_cores(self) -> bool:
+        """Whether the source multiplies matrices on tensor cores."""
         return multiplies_on_tensor_cores(self.source)
 
     def thread_steps(self, position: int) -> int | None:
@@ -231,7 +230,7 @@ class Program(ABC):
         """
         values = {**self.size_values, **values}
         parameters = [
-            dict(part for offset, name in layout.members.items() for part in _parts(values[name], offset))
+            dict(part for offset, name in layout.members.items() for part in _flattened(values[name], offset))
             for layout in self.layouts(launch)
         ]
         machine.variables.update({symbol: values[name] for name, symbol in self.variable_symbols().items()})
@@ -277,13 +276,13 @@ class Program(ABC):
         return self.source, {"device": self.device and self.device.name, "launches": launches}
 
 
-def _parts(value: Any, offset: int) -> Iterator[tuple[int, Any]]:
+def _flattened(value: Any, offset: int) -> Iterator[tuple[int, Any]]:
     """Yield each number or buffer in an argument, with its byte offset."""
     if isinstance(value, np.ndarray):
         for position, element in enumerate(value.flat):
-            yield from _parts(element, offset + position * value.itemsize)
+            yield from _flattened(element, offset + position * value.itemsize)
     elif isinstance(value, np.void) and value.dtype.fields:
         for name, (_, within, *_) in value.dtype.fields.items():
-            yield from _parts(value[name], offset + within)
+            yield from _flattened(value[name], offset + within)
     else:
         yield offset, value.view(np.uint8) if isinstance(value, np.bool_) else value

@@ -1,4 +1,4 @@
-"""The Python that a program was written in, and its findings in the lines and the words of that Python."""
+"""The Python source of a script, which is used to restate findings in that Python's lines and names."""
 
 from __future__ import annotations
 
@@ -23,11 +23,13 @@ class PythonSource:
 
     def reworded(self, finding: Finding) -> Finding:
         """Return `finding` with a message that names the Python's lines and functions."""
-        if (own := self.lines.get(finding.line)) is None:
+        own = self.lines.get(finding.line)
+        if own is None:
             return finding
 
         def renumbered(found: re.Match[str]) -> str:
-            if (line := self.lines.get(int(found[1]))) is None:
+            line = self.lines.get(int(found[1]))
+            if line is None:
                 return f"{found[0]} of the CUDA"
             function = "" if line.function == own.function else f" of {line.function}"
             return f"Python line {line.number}{function}"
@@ -41,5 +43,5 @@ class PythonSource:
 
 
 def quotation(line: PythonLine) -> str:
-    """Return the end of the message of a finding at this line."""
+    """Return the text that quotes a line of Python at the end of a finding's message."""
     return f"\n  Python line {line.number}, in {line.function} | {line.text}"

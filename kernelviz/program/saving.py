@@ -26,7 +26,7 @@ def save_program(
     if as_loaded:
         as_loaded.code.builds()
     try:
-        path.write_bytes(text.encode(errors="surrogateescape"))  # bytes that were not UTF-8 go back as they came
+        path.write_bytes(text.encode(errors="surrogateescape"))  # this restores any bytes that were not UTF-8
         if as_loaded:
             save_ptx(as_loaded, path)
     except OSError as error:

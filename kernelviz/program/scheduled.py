@@ -32,8 +32,8 @@ from kernelviz.sim.ir.steps import count_steps
 def scheduled_program(plan: Plan, device: Device | None, narrow_shuffles: bool) -> Program:
     """Lower and print the plan of a schedule."""
     algorithm = plan.algorithm
-    own = user_functions(definition_of(buffer).body for buffer in algorithm.computed)
-    module = print_lowered(lower(plan, device, narrow_shuffles), own)
+    called = user_functions(definition_of(buffer).body for buffer in algorithm.computed)
+    module = print_lowered(lower(plan, device, narrow_shuffles), called)
     rebuild = partial(_rebuilt, plan.steps, device, narrow_shuffles)
     return ScheduledProgram.of(module, algorithm.sizes, device, algorithm=algorithm, rebuild=rebuild)
 
@@ -58,6 +58,7 @@ class ScheduledProgram(LoweredProgram):
             "output": algorithm.outputs,
             "intermediate": [buffer for buffer in outputs if buffer not in algorithm.outputs],
         }
+        # Seeding needs numbers for the extents, so each symbolic size counts as 1.
         concrete = Specializer(defaultdict(lambda: 1)).algorithm(algorithm) if self._is_symbolic else algorithm
         arrays = [_parameter(buffer, role, concrete) for role, group in groups.items() for buffer in group]
         return (*arrays, *(Parameter(size.name, np.dtype(np.int64), "scalar") for size in algorithm.sizes))
@@ -96,11 +97,15 @@ class ScheduledProgram(LoweredProgram):
 
     @property
     def _is_symbolic(self) -> bool:
+        """Whether any tensor's shape still depends on a symbolic size."""
         return bool(sizes_in(extent for b in (*self.algorithm.inputs, *self.algorithm.computed) for extent in b.shape))
 
 
 class _Shortener(Specializer):
-    """Cuts long reduce axes short. Each keeps its remainder by a power of two, so a ragged last tile stays ragged."""
+    """A rewriter that shortens long reduce axes.
+
+    Each extent keeps its remainder modulo a power of two, so that a partial last tile stays partial.
+    """
 
     def __init__(self, terms: int) -> None:
         super().__init__({})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,8 +24,8 @@ from kernelviz.program.seeded_inputs import seeded_input
 
 def script_program(traced: TracedScript, device: Device | None) -> ScriptProgram:
     """Lower and print a traced script."""
-    every = (*traced.functions[0].routines, *traced.functions)
-    exprs = (expr for function in every for stmt in statements(function.body) for expr in expressions(stmt))
+    functions = (*traced.functions[0].routines, *traced.functions)
+    exprs = (expr for function in functions for stmt in statements(function.body) for expr in expressions(stmt))
     module = print_lowered(lower_script(traced.functions, device), user_functions(exprs))
     python = PythonSource(traced.sources, module.python_lines)
     return ScriptProgram.of(module, traced.sizes, device, traced=traced, python=python)
@@ -49,11 +49,11 @@ class ScriptProgram(LoweredProgram):
         traced = self.traced
         if isinstance(item, Var):
             return Parameter(name, dtype, "scalar")
-        shape = tuple(map(number_or_text, item.shape))
+        shape: tuple[Any, ...] = tuple(map(number_or_text, item.shape))
         is_written = any(function.writes(item) for function in traced.functions)
         role: Role = "intermediate" if item in traced.scratch else "output" if is_written else "input"
         is_seeded = role == "input" or (role == "output" and name in traced.read_first)
-        return Parameter(name, dtype, role, shape, seeded_input(name, dtype, shape, None) if is_seeded else None)  # type: ignore[arg-type]
+        return Parameter(name, dtype, role, shape, seeded_input(name, dtype, shape, None) if is_seeded else None)
 
     def for_device(self, device: Device | None) -> ScriptProgram:
         return script_program(self.traced, device)

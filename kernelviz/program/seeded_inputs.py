@@ -1,9 +1,10 @@
-"""Random inputs that suit an algorithm: indices that stay in bounds, and no logarithm of a negative."""
+"""Random inputs that suit an algorithm: indices stay in bounds, and a logarithm gets no negative number."""
 
 from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -33,49 +34,50 @@ from kernelviz.sim.machine.sources import SeededRandom
 
 _NEED_POSITIVE = {"log", "log2", "log10", "sqrt", "rsqrt", "pow"}
 _LARGEST_INTEGER = 100
-_FORMULA_DEPTH = 3  # stages followed back from an index
+_LARGEST_SHIFT = 8
+_FORMULA_DEPTH = 3  # how many stages are followed back from an index
 
 
 def seeded_input(
     name: str, dtype: np.dtype[Any], shape: tuple[int, ...], algorithm: Algorithm | None, *, digits: bool = False
 ) -> SeededRandom:
-    """With `digits`, the values are 1 to 9, which a reader can add up."""
-    nodes = [node for buffer in algorithm.computed for node in walk(definition_of(buffer).body)] if algorithm else []
+    """Return random contents for an input. With `digits`, the values are 1 to 9, which a reader can add up."""
+    floats = partial(SeededRandom, dtype, shape, name)
+    integers = partial(floats, whole_numbers=True)
     if dtype.kind == "b":
-        return SeededRandom(dtype, shape, name, 0, 2, whole_numbers=True)
-    half = packed_type(dtype)
+        return integers(0, 2)
+    nodes = [node for buffer in algorithm.computed for node in walk(definition_of(buffer).body)] if algorithm else []
+    operations = [node for node in nodes if isinstance(node, Op)]
+    packed = packed_type(dtype)
     is_integer = dtype.kind in "iu"
-    is_small_float = not is_integer and dtype.itemsize == 1
-    end = 1 + int(half.limits[1] if half else np.iinfo(dtype).max if is_integer else ml_dtypes.finfo(dtype).max)
+    end = 1 + int(packed.limits[1] if packed else np.iinfo(dtype).max if is_integer else ml_dtypes.finfo(dtype).max)
     if is_integer and (limits := [limit for node in nodes for limit in _index_limits(node, name)]):
-        return SeededRandom(dtype, shape, name, 0, min(*limits, end), whole_numbers=True)
+        return integers(0, min(*limits, end))
     if digits:
-        return SeededRandom(dtype, shape, name, 1, min(10, end), whole_numbers=True)
-    if half:
-        divides = any(isinstance(n, Op) and n.name in ("//", "%") and name in _names_read(n.args[1]) for n in nodes)
-        return SeededRandom(dtype, shape, name, half.limits[0], end, whole_numbers=True, skip_zero=divides)
+        return integers(1, min(10, end))
+    if packed:
+        is_divisor = any(op.name in ("//", "%") and name in _names_read(op.args[1]) for op in operations)
+        return integers(packed.limits[0], end, skip_zero=is_divisor)
     if dtype == FLOAT8_E8M0FNU.numpy:
-        return SeededRandom(dtype, shape, name, 0.01, 8)
-    operations = {node.name for node in nodes if isinstance(node, Op)}
-    sign = 1 if dtype.kind == "u" or operations & _NEED_POSITIVE else _telling_sign(nodes, name)
+        return floats(0.01, 8)
+    must_be_positive = dtype.kind == "u" or any(op.name in _NEED_POSITIVE for op in operations)
+    sign = 1 if must_be_positive else _sign_for_min_or_max(nodes, name)
     if not is_integer:
-        # float4 has only 0 and 0.5 below 1.
-        near, far = (0.5, 6) if is_small_float else (0.01, 1)
-        return SeededRandom(dtype, shape, name, near if sign > 0 else -far, -near if sign < 0 else far)
-    shifts = any(isinstance(n, Op) and n.name in ("<<", ">>") and loads(n.args[1]) for n in nodes)
-    high = 8 if shifts else _LARGEST_INTEGER
-    if sign < 0 and not shifts:
-        return SeededRandom(dtype, shape, name, -high, 0, whole_numbers=True)
+        # Below 1, a 4-bit float has only 0 and 0.5, so the smallest types get a wider range.
+        near, far = (0.5, 6) if dtype.itemsize == 1 else (0.01, 1)
+        return floats(near if sign > 0 else -far, -near if sign < 0 else far)
     # Zero is left out because dividing by it is undefined on a GPU.
-    return SeededRandom(
-        dtype, shape, name, 0 if sign > 0 or shifts else -high, high, whole_numbers=True, skip_zero=True
-    )
+    if any(op.name in ("<<", ">>") and loads(op.args[1]) for op in operations):
+        return integers(0, _LARGEST_SHIFT, skip_zero=True)
+    if sign < 0:
+        return integers(-_LARGEST_INTEGER, 0)
+    return integers(0 if sign > 0 else -_LARGEST_INTEGER, _LARGEST_INTEGER, skip_zero=True)
 
 
 def seeded_indices(source: SeededRandom, bounds: Interval, *, are_distinct: bool) -> SeededRandom:
-    """`source` if its values are within `bounds` and need not differ, and otherwise one whose values are so.
+    """Return random indices within `bounds`. That is `source` itself if it already suits.
 
-    Where there are too few values for all to differ, those of each row do, or failing that none need.
+    With `are_distinct`, all the indices differ if the bounds allow that, or else those within each row if they can.
     """
     low = bounds.low
     end = bounds.high + 1
@@ -97,7 +99,7 @@ class DistinctIndices(SeededRandom):
         bits = count.bit_length()
         runs, values = np.divmod(np.atleast_1d(positions).astype(np.uint64).ravel(), self.run)
         keys = runs * 0x9E3779B9 + zlib.crc32(self.name.encode())
-        # Each step permutes the numbers of so many bits. Repeating it on those past the range permutes the range.
+        # Each round permutes the `bits`-bit numbers. Repeating it on results past the range permutes the range itself.
         pending = np.arange(values.size)
         while pending.size:
             mixed = values[pending]
@@ -109,10 +111,11 @@ class DistinctIndices(SeededRandom):
         return values + int(self.low)
 
 
-def _telling_sign(nodes: list[Expr], name: str) -> int:
-    """-1 for an input whose maximum is taken, 1 for its minimum, else 0: then a start from zero shows.
+def _sign_for_min_or_max(nodes: list[Expr], name: str) -> int:
+    """Return -1 if the input's maximum is taken, 1 if its minimum is, and otherwise 0, which means both signs.
 
-    An algorithm that also chooses by sign or size keeps both signs.
+    With that sign, a kernel that wrongly starts its reduction from zero gets a wrong result. An algorithm that also
+    compares values or takes their absolute values keeps both signs.
     """
     if any(isinstance(n, Op) and n.name in ("min", "max", "abs", *COMPARISONS) and loads(n) for n in nodes):
         return 0
@@ -121,7 +124,7 @@ def _telling_sign(nodes: list[Expr], name: str) -> int:
 
 
 def _index_limits(node: Expr, name: str) -> list[int]:
-    """For each index of a load that uses the named input: a bound on its values that keeps the index inside."""
+    """Return, for each index of a load that uses the named input, a limit on its values that stays in bounds."""
     if not isinstance(node, Load):
         return []
     uses = zip(map(_formula, node.indices), node.buffer.shape, strict=True)
@@ -129,7 +132,7 @@ def _index_limits(node: Expr, name: str) -> list[int]:
 
 
 def _formula(expr: Expr, depth: int = _FORMULA_DEPTH) -> Expr:
-    """`expr` in terms of the inputs whose values reach it. Where those are read does not matter."""
+    """Return `expr` in terms of the inputs whose values reach it, without the indices at which they are read."""
     if isinstance(expr, Call) and isinstance(expr.what, Unpack) and not loads(expr)[0].buffer.definition:
         return _formula(expr.args[0], depth)
     if not isinstance(expr, Load):
@@ -143,6 +146,7 @@ def _names_read(expr: Expr) -> set[str]:
 
 
 def _largest_safe(index: Expr, extent: int) -> int:
+    """Return a limit on the integers that `index` loads, under which the index stays below `extent`."""
     limit = extent
     while limit > 1 and not Facts().bounds(_with_data_below(index, limit)).within(0, extent - 1):
         limit //= 2
@@ -150,7 +154,7 @@ def _largest_safe(index: Expr, extent: int) -> int:
 
 
 def _with_data_below(index: Expr, limit: int) -> Expr:
-    """`index` as exact arithmetic, with the integers that it loads known to be below `limit`."""
+    """Return `index` as exact arithmetic, in which each integer that it loads is known to be below `limit`."""
 
     def exact(node: Expr) -> Expr:
         match node:

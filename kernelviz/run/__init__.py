@@ -1,1 +1,1 @@
-"""A call, which is a program with its arguments, and running it on the simulator or on a GPU."""
+"""Calls, which are programs with their arguments, and the code that runs them on the simulator or on a GPU."""

@@ -15,23 +15,23 @@ from kernelviz.run.arguments import (
     ArrayArgument,
     arrays_of,
     complete_arguments,
-    detached,
     given_arguments,
     scalars_of,
+    with_copied_arrays,
 )
 
 
 @dataclass(frozen=True)
 class MagicLine:
-    """The `%%kernelviz` line that a call was written on, kept so that advice can be a whole line to copy."""
+    """The `%%kernelviz` line that a call was written on. It is kept so that advice can give a corrected line."""
 
-    variable: str | None
-    expressions: Mapping[str, str]
-    spare_variable: str = "kernel"  # one that the notebook does not use
+    variable: str | None  # the name that the line assigns the kernel to
+    expressions: Mapping[str, str]  # the Python text of each argument and option
+    spare_variable: str = "kernel"  # a name that the notebook does not use
     suggested: Mapping[str, str] = field(default_factory=dict)  # for the arguments that the line lacks
 
     def to_copy(self, changes: Mapping[str, str]) -> str:
-        """Return the line with these expressions, on a row of its own. The explorer sets off a row that has a tab."""
+        """Return the line with these changes, after a newline and a tab, which make the explorer show it as code."""
         pairs = (f"{name}={text}" for name, text in {**self.expressions, **changes}.items())
         return "\n\t" + " ".join(["%%kernelviz", *filter(None, [self.variable]), *pairs])
 
@@ -74,7 +74,7 @@ class KernelCall:
 
     def with_arguments(self, positional: Sequence[Any], named: Mapping[str, Any]) -> KernelCall:
         """Return this call with more arguments, whose arrays a run writes in place."""
-        return self._with(given_arguments(self.program.general, positional, named))
+        return self._with_checked_arguments(given_arguments(self.program.general, positional, named))
 
     def with_defaults(
         self, positional: Sequence[Any], named: Mapping[str, Any], reference: Callable[..., Any] | None = None
@@ -84,8 +84,10 @@ class KernelCall:
             raise ArgumentError(
                 f"reference= takes a function such as `lambda A, B: A @ B`, not {type(reference).__name__}."
             )
-        call = self._with(detached(given_arguments(self.program.general, positional, named)))
-        call.program.launches(call.scalars)  # raises if a launch is past a limit
+        call = self._with_checked_arguments(
+            with_copied_arrays(given_arguments(self.program.general, positional, named))
+        )
+        call.program.launches(call.scalars)  # raises LaunchError if a launch exceeds a limit
         return replace(call, reference=reference or self.reference)
 
     def with_example_sizes(self) -> KernelCall:
@@ -102,6 +104,6 @@ class KernelCall:
         """
         return replace(self, arguments=complete_arguments(self.program, self.arguments, digits=digits))
 
-    def _with(self, given: Arguments) -> KernelCall:
+    def _with_checked_arguments(self, given: Arguments) -> KernelCall:
         arguments = {**self.arguments, **given}
         return replace(self, program=self.program.for_sizes(scalars_of(arguments)), arguments=arguments)

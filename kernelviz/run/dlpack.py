@@ -1,4 +1,4 @@
-"""See a DLPack tensor in host memory as a NumPy array.
+"""View a DLPack tensor in host memory as a NumPy array.
 
 `np.from_dlpack` knows neither bfloat16 nor float8, and makes a tensor read-only if its library predates DLPack 1.0.
 """
@@ -35,9 +35,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class _Tensor(ctypes.Structure):
-    """DLTensor."""
-
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device", ctypes.c_int32 * 2),
@@ -51,21 +49,19 @@ class _Tensor(ctypes.Structure):
     )
 
 
-class _VersionedTensor(ctypes.Structure):
-    """DLManagedTensorVersioned."""
-
+class _DLManagedTensorVersioned(ctypes.Structure):
     _fields_ = (
         ("major", ctypes.c_uint32),
         ("minor", ctypes.c_uint32),
         ("manager", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     )
 
 
-class _Memory:
-    """The base of the array. It keeps the capsule, which releases the tensor when the last view of it is gone."""
+class _CapsuleOwner:
+    """The array's base object. It holds the capsule, which releases the tensor once the last view is gone."""
 
     def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
         self._capsule = capsule
@@ -81,7 +77,7 @@ def host_array(producer: Any) -> Array:
     tensor, is_read_only = _contents(capsule)
     dtype = _dtype_of(tensor)
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    if 0 in shape:  # it may have no address
+    if 0 in shape:  # an empty tensor may have no address
         return np.empty(shape, dtype)
     strides = tensor.strides[: tensor.ndim] if tensor.strides else None
     interface = {
@@ -91,26 +87,26 @@ def host_array(producer: Any) -> Array:
         "shape": shape,
         "strides": tuple(stride * dtype.itemsize for stride in strides) if strides else None,
     }
-    return np.asarray(_Memory(capsule, interface)).view(dtype)
+    return np.asarray(_CapsuleOwner(capsule, interface)).view(dtype)
 
 
-def _contents(capsule: object) -> tuple[_Tensor, bool]:
-    """The tensor, and whether it is read-only."""
+def _contents(capsule: object) -> tuple[_DLTensor, bool]:
+    """Return the tensor in a capsule, and whether it is read-only."""
     name = _capsule_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
     if name == b"dltensor":
-        return _Tensor.from_address(_capsule_pointer(capsule, name)), False
+        return _DLTensor.from_address(_capsule_pointer(capsule, name)), False
     if name != b"dltensor_versioned":
         raise BufferError("its __dlpack__ gave no unused DLPack capsule.")
-    managed = _VersionedTensor.from_address(_capsule_pointer(capsule, name))
+    managed = _DLManagedTensorVersioned.from_address(_capsule_pointer(capsule, name))
     if managed.major != 1:
         raise BufferError(f"it uses DLPack {managed.major}, and kernelviz reads version 1.")
     return managed.tensor, bool(managed.flags & _READ_ONLY)
 
 
-def _dtype_of(tensor: _Tensor) -> np.dtype[Any]:
+def _dtype_of(tensor: _DLTensor) -> np.dtype[Any]:
     name = f"{_KINDS[tensor.code]}{tensor.bits // 8}" if tensor.code in _KINDS else _NOT_IN_NUMPY.get(tensor.code)
-    if name and tensor.lanes == 1 and tensor.bits >= 8 and (dtype := np.dtype(name)).itemsize * 8 == tensor.bits:
-        return dtype
+    if name and tensor.lanes == 1 and tensor.bits >= 8 and np.dtype(name).itemsize * 8 == tensor.bits:
+        return np.dtype(name)
     raise BufferError(
         f"NumPy has no type for its elements (DLPack's type code {tensor.code}, with {tensor.lanes} × {tensor.bits} "
         "bits). Pass its bytes, as uint8."

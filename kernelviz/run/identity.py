@@ -1,4 +1,4 @@
-"""What a time belongs to: the code, its launches and its arguments, as data that is the same on every machine."""
+"""The identity of a timed call: its code, launches and arguments, as data that is the same on every machine."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ _FINGERPRINT_DIGITS = 16
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class SweepTiming(Timing):
-    """A time that knows its place in its sweep, and the kernel that it belongs to."""
+    """A time from a sweep, with its position there and the identity of the call that was timed."""
 
     identity: Mapping[str, Any] = field(hash=False)
-    is_recorded: bool = False  # read from a results file
+    is_recorded: bool = False  # whether it was read from a results file
     position: int = 1
     sweep_length: int = 1
 
@@ -34,7 +34,7 @@ class SweepTiming(Timing):
 
 
 def identity_of(call: KernelCall) -> dict[str, Any]:
-    """Return what a stored time is keyed by. Results files hold it, so a change to it orphans every stored time."""
+    """Return the key of a call's stored time. Results files hold it, so its format must never change."""
     return {**_source_and_launches(call), **shapes_and_scalars(call.completed().arguments)}
 
 
@@ -65,6 +65,7 @@ def measurement_of(timing: Timing, call: KernelCall) -> Measurement:
 
 
 def shapes_and_scalars(arguments: Arguments) -> dict[str, Any]:
+    """Return the arguments' part of an identity: each array's type and shape, and each scalar's value."""
     return {
         "arrays": {
             name: {"dtype": _type_name(argument.contents.dtype), "shape": list(map(int, argument.contents.shape))}
@@ -75,12 +76,13 @@ def shapes_and_scalars(arguments: Arguments) -> dict[str, Any]:
 
 
 def contents_digest(arguments: Arguments) -> str | None:
-    """A hash of the values in these arrays, or None if there are no arrays."""
+    """Return a hash of the values in the array arguments, or None if there are no arrays."""
     arrays = arrays_of(arguments)
     return digest_of_arrays(arrays) if arrays else None
 
 
 def digest_of_arrays(arrays: Mapping[str, ArrayArgument]) -> str:
+    """Return a hash of the arrays' names and values."""
     digest = hashlib.sha256()
     for name in sorted(arrays):
         digest.update(name.encode())
@@ -89,16 +91,17 @@ def digest_of_arrays(arrays: Mapping[str, ArrayArgument]) -> str:
 
 
 def digest_of(data: Any) -> str:
+    """Return a hash of JSON data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
 def fingerprint(identity: Mapping[str, Any]) -> str:
-    """A short name for an identity."""
+    """Return a short hash of an identity."""
     return digest_of(identity)[:_FINGERPRINT_DIGITS]
 
 
 def as_json(value: Any) -> Any:
-    """`value` in the types of strict JSON. What has no such form becomes text."""
+    """Return `value` in the types of strict JSON. Anything that has no such form becomes text."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, list | tuple):

@@ -69,30 +69,31 @@ class GpuCall:
             return download(self._values[name], contents.dtype, contents.shape)
 
     def outputs(self) -> list[Any]:
-        """Each output, written to the caller's array if there is one. A new one is CuPy's if any argument is."""
+        """Return each output, after writing it to the caller's array if there is one.
+
+        An output that was omitted is a CuPy array if any argument is on the GPU, and otherwise a NumPy array.
+        """
         stays_on_device = any(argument.device is not None for argument in self._arrays.values())
         check_writable(self._arrays, self._has_changed)
-        results = []
-        for name, argument in self._arrays.items():
-            if argument.parameter.role != "output":
-                continue
-            value = self._values[name]
-            contents = argument.contents
-            if argument.host is not None:
-                if not argument.is_read_only:
-                    argument.host[...] = unpack(self.download(name), contents.dtype)
-                results.append(argument.host)
-            elif argument.device is not None:
-                if not _is_usable_in_place(argument.device):
-                    with _copying(self.gpu):
-                        argument.device[...] = value
-                results.append(argument.device)
-            else:
-                is_cupy = stays_on_device and value.dtype == contents.dtype
-                results.append(
-                    value.reshape(contents.shape) if is_cupy else unpack(self.download(name), contents.dtype)
-                )
-        return results
+        names = [name for name, argument in self._arrays.items() if argument.parameter.role == "output"]
+        return [self._output(name, stays_on_device) for name in names]
+
+    def _output(self, name: str, stays_on_device: bool) -> Any:
+        argument = self._arrays[name]
+        contents = argument.contents
+        value = self._values[name]
+        if argument.host is not None:
+            if not argument.is_read_only:
+                argument.host[...] = unpack(self.download(name), contents.dtype)
+            return argument.host
+        if argument.device is not None:
+            if not _is_usable_in_place(argument.device):
+                with _copying(self.gpu):
+                    argument.device[...] = value
+            return argument.device
+        if stays_on_device and value.dtype == contents.dtype:
+            return value.reshape(contents.shape)
+        return unpack(self.download(name), contents.dtype)
 
     def _has_changed(self, name: str) -> bool:
         argument = self._arrays[name]
@@ -126,13 +127,14 @@ def time_function(call: KernelCall, function: Callable[..., Any], options: Timin
 
 @contextmanager
 def _copying(gpu: Gpu) -> Iterator[None]:
+    """Hold the GPU's lock while arrays are copied, and wait for the copies to end."""
     with exclusively(gpu), cuda_errors(gpu, "Copying the arguments"):
         yield
-        gpu.cupy.cuda.get_current_stream().synchronize()  # or a copy would run on into another's timing
+        gpu.cupy.cuda.get_current_stream().synchronize()  # otherwise a copy could overlap another caller's timing
 
 
 def _on_device(gpu: Gpu, arrays: Mapping[str, ArrayArgument], is_copy: bool) -> dict[str, Any]:
-    """An array that is given under two names has one copy."""
+    """Return each argument's array on the GPU. An array that is passed under two names has one copy."""
     distinct = {argument.contents: argument for argument in arrays.values()}
     copies = {contents: _device_array(gpu, argument, is_copy) for contents, argument in distinct.items()}
     return {name: copies[argument.contents] for name, argument in arrays.items()}
@@ -141,19 +143,18 @@ def _on_device(gpu: Gpu, arrays: Mapping[str, ArrayArgument], is_copy: bool) -> 
 def _device_array(gpu: Gpu, argument: ArrayArgument, is_copy: bool) -> Any:
     contents = argument.contents
     given = argument.device
-    if given is not None and _is_usable_in_place(given) and not is_copy:
-        return given
-    on_host = (
-        None if given is not None or type(contents) is ArraySource else contents.whole()
-    )  # slow, so before the lock
-    with _copying(gpu):
-        if given is not None:
+    if given is not None:
+        if _is_usable_in_place(given) and not is_copy:
+            return given
+        with _copying(gpu):
             return given.copy(order="C")
+    on_host = None if type(contents) is ArraySource else contents.whole()  # slow, so done before taking the lock
+    with _copying(gpu):
         return zeros(gpu, contents.size, contents.dtype) if on_host is None else upload(gpu, on_host)
 
 
 def _as_declared(array: Any, argument: ArrayArgument) -> Any:
-    """The flat integers that carry a type such as bfloat16 would give a baseline the wrong arithmetic."""
+    """Return an array in its own type and shape. Types such as bfloat16 are uploaded as flat integers."""
     name = argument.parameter.name
     contents = argument.contents
     try:
@@ -163,5 +164,5 @@ def _as_declared(array: Any, argument: ArrayArgument) -> Any:
 
 
 def _is_usable_in_place(array: Any) -> bool:
-    """A kernel gets only an address, and its vector accesses take that to be aligned. Other views are copied."""
+    """Return whether a kernel can take a CuPy array's address: it must be contiguous, and aligned for vectors."""
     return bool(array.flags.c_contiguous and array.data.ptr % 16 == 0)

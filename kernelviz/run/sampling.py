@@ -1,4 +1,4 @@
-"""How much simulation is done unasked, and which blocks stand for a grid that needs more."""
+"""The budgets for simulations that the user did not size, and the choice of a sample of blocks within a budget."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from kernelviz.sim.machine import pace
 from kernelviz.sim.machine.machine import Options
 from kernelviz.sim.machine.races import MAX_THREADS
 
-# In the units of `sim.pace.work`, about a microsecond each.
+# In the units of `pace.work`, about a microsecond each.
 BUDGET = 2_000_000
-QUICK_BUDGET = BUDGET // 10  # for what is done again and again: a sweep's rows, and a picture's first look
-PATIENCE = 4  # how far a budget stretches for what cannot be divided, such as one block
+QUICK_BUDGET = BUDGET // 10  # for work that is often repeated: a sweep's rows, and the first draft of a picture
+PATIENCE = 4  # the factor by which a budget grows for work that cannot be divided, such as one block
 LONG_BUDGET = BUDGET * PATIENCE
 VALUES_PER_STEP = 20  # how many numbers NumPy generates or combines in one unit of work
 
@@ -35,10 +35,10 @@ _SAMPLE_THREADS = 2**16  # each may bring a page of a huge array into memory
 
 
 class Cost(NamedTuple):
-    """What one block of a launch costs."""
+    """The cost of simulating and checking one block of a launch."""
 
-    steps: float  # of a thread, in the simulator
-    values: float = 0  # that NumPy works out to check the block
+    steps: float  # that one thread takes in the simulator
+    values: float = 0  # that NumPy computes to check the block
     most_blocks: float = math.inf  # that memory allows
 
     def of(self, launch: Launch, blocks: int) -> float:
@@ -47,6 +47,7 @@ class Cost(NamedTuple):
         return launch_work(self.steps, blocks, launch.threads) + blocks * values / VALUES_PER_STEP
 
     def fits(self, launch: Launch, blocks: int, budget: float) -> bool:
+        """Return whether this many blocks are within both `budget` and the limit on memory."""
         return blocks <= self.most_blocks and self.of(launch, blocks) <= budget
 
     def of_smallest_sample(self, launch: Launch) -> float:
@@ -72,13 +73,15 @@ class Pattern(NamedTuple):
 
 
 class WeightedBlocks(NamedTuple):
-    """Blocks that each stand for `weight` blocks of the grid."""
+    """Some blocks, each of which represents `weight` blocks of the grid."""
 
     blocks: Sequence[int]
     weight: float
 
 
 class Sample(NamedTuple):
+    """The blocks that are simulated in place of a whole grid, in groups of equal weight."""
+
     groups: Sequence[WeightedBlocks]
     random_groups: int = 0  # the last groups are this many draws from the same blocks; 0 if the sample is exact
 
@@ -118,6 +121,7 @@ def sample_blocks(launch: Launch, cost: Cost, budget: float, patterns: Sequence[
 
 
 def _repeating_blocks(launch: Launch, cost: Cost, budget: float, patterns: Sequence[Pattern]) -> Sample | None:
+    """Return a sample that represents the grid exactly, given each axis's pattern, or None if it costs too much."""
     axes = []
     for pattern, extent, cluster in zip(patterns, launch.grid, launch.cluster, strict=True):
         in_clusters = Pattern(-(-pattern.ends // cluster), math.lcm(pattern.period, cluster) // cluster)
@@ -133,19 +137,20 @@ def _repeating_blocks(launch: Launch, cost: Cost, budget: float, patterns: Seque
 
 
 def _random_blocks(launch: Launch, clusters: int) -> Sample:
-    """About this many clusters, shared among the corners, the edges along each axis, and the inside."""
+    """Return a sample of about this many clusters, from the corners, the edges along each axis, and the inside."""
     grid = [extent // cluster for extent, cluster in zip(launch.grid, launch.cluster, strict=True)]
     if clusters < math.prod(min(extent, 3) for extent in grid):
         ends = _blocks_at(launch, [(0, 0, 0), [extent - 1 for extent in grid]])
         return Sample(_divided(launch, WeightedBlocks(ends, launch.blocks / len(ends)), 2), 2)
     random = np.random.default_rng(0)
     groups = []
-    kinds = list(itertools.product(*([False, True] if extent > 2 else [False] for extent in grid)))
-    for is_inside in kinds:
+    # A region says, for each axis, whether its clusters are inside the grid or at its two ends.
+    regions = list(itertools.product(*([False, True] if extent > 2 else [False] for extent in grid)))
+    for is_inside in regions:
         inner = [extent - 2 if inside else 1 for extent, inside in zip(grid, is_inside, strict=True)]
         ends_by_axis = ([1] if inside else {0, extent - 1} for extent, inside in zip(grid, is_inside, strict=True))
         starts = np.array(list(itertools.product(*ends_by_axis)))
-        draws = min(math.prod(inner), max(1, clusters // (max(1, len(kinds) - 1) * len(starts))))
+        draws = min(math.prod(inner), max(1, clusters // (max(1, len(regions) - 1) * len(starts))))
         offsets = np.transpose(np.unravel_index(random.choice(math.prod(inner), draws, replace=False), inner))
         places = (starts[:, None] + offsets).reshape(-1, 3).tolist()
         groups.append(WeightedBlocks(_blocks_at(launch, places), math.prod(inner) / draws))
@@ -157,7 +162,7 @@ def _random_blocks(launch: Launch, clusters: int) -> Sample:
 
 
 def _divided(launch: Launch, group: WeightedBlocks, count: int) -> list[WeightedBlocks]:
-    """Up to `count` groups of whole clusters. Whether they agree shows how much the blocks vary."""
+    """Split a group into at most `count` groups of whole clusters. Comparing those shows how much blocks vary."""
     clusters = np.reshape(group.blocks, (-1, launch.blocks_together))
     return [
         WeightedBlocks(part.ravel().tolist(), group.weight) for part in np.array_split(clusters, count) if len(part)
@@ -165,16 +170,15 @@ def _divided(launch: Launch, group: WeightedBlocks, count: int) -> list[Weighted
 
 
 def _blocks_at(launch: Launch, places: Sequence[Sequence[int]]) -> Sequence[int]:
-    """The blocks of the clusters at these (x, y, z). Without clusters, those are the blocks' own positions."""
-    (width, height, _) = launch.grid
-    (across, down, deep) = launch.cluster
-    return with_cooperating_blocks(
-        launch, sorted({(z * deep * height + y * down) * width + x * across for x, y, z in places})
-    )
+    """Return the numbers of the blocks in the clusters at these (x, y, z). Without clusters, each block is one."""
+    width, height, _ = launch.grid
+    across, down, deep = launch.cluster
+    first_blocks = {(z * deep * height + y * down) * width + x * across for x, y, z in places}
+    return with_cooperating_blocks(launch, sorted(first_blocks))
 
 
 class Reach(NamedTuple):
-    """How far a budget goes: the launches before `position` run whole, and leave `call` to a sample of it."""
+    """The launch at which a budget ends, the call as the launches before it left it, and a sample of its blocks."""
 
     position: int
     call: KernelCall
@@ -203,14 +207,14 @@ def reach_of(call: KernelCall, budget: float, block_budget: int | None) -> Reach
 
 
 def measure_cost(call: KernelCall, position: int, block_budget: int | None = None) -> Cost:
-    """Return what a block of a launch costs: a schedule's from its loops, and any other by running the first."""
+    """Return the cost of one block of a launch. It is counted from a schedule's loops, or by running block 0."""
     steps = call.program.thread_steps(position)
     if steps is not None:
         return Cost(steps)
     try:
         return Cost(run_blocks(call, {position: [0]}, Options(budget=block_budget)).steps)
     except WaitsForOtherBlocks:
-        return Cost(0)  # only the whole grid can tell
+        return Cost(0)  # only a run of the whole grid could measure it
 
 
 def run_blocks(

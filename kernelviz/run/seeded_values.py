@@ -1,4 +1,4 @@
-"""Keep a kernel from being blamed for the random values that stand in for arrays which a call leaves out.
+"""Avoid reporting findings that are caused by the random values of arrays which a call leaves out.
 
 Integers that are used directly as indices are drawn in range. Where a finding's address, divisor or condition depends
 on seeded values in some other way, the caller is asked for those arrays.
@@ -23,11 +23,11 @@ from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.index_checks import names_an_axis
 from kernelviz.sim.machine.sources import ArraySource, SeededRandom
 
-Values = Mapping[str, Any]  # a `ArraySource` for each array, and a number for each scalar
+Values = Mapping[str, Any]  # an `ArraySource` for each array, and a number for each scalar
 
-_OF_AN_ADDRESS = ("out-of-bounds", "misaligned", "race", "uninitialized", "unfinished-copy")
-# For other kinds, the use of a value that gives the finding, and what to call that value.
-_OF_A_VALUE = {
+_ADDRESS_FINDINGS = ("out-of-bounds", "misaligned", "race", "uninitialized", "unfinished-copy")
+# For each other kind of finding: the use of a value that causes it, and what a message calls that value.
+_VALUE_FINDINGS = {
     "division-by-zero": ("divide", "a divisor"),
     "step-limit": ("repeat", "the end of the loop"),
     "assert": ("assert", "a condition"),
@@ -44,13 +44,13 @@ class _Indexing:
 
     @property
     def steps(self) -> set[int]:
-        """The bytes by which the address's other parts move it."""
+        """The strides, in bytes, of the address's other terms."""
         form = self.use.form
         return {*form.strides, *(term.factor for term in form.terms if term != self.term)}
 
     @property
     def values(self) -> Interval:
-        """The elements' values that keep the index on its axis, or within its part of a flat array."""
+        """The range of values that keep the index on its axis, or within its part of a flat array."""
         shape = self.memory.shape
         factor = self.term.factor
         offset = self.use.form.constant
@@ -62,7 +62,7 @@ class _Indexing:
 
 
 def indices_in_range(program: Program, values: Values) -> dict[str, ArraySource]:
-    """Other contents for those seeded arrays whose values would not do as the indices that they are."""
+    """Return new contents, by name, for the seeded arrays that the program uses as indices."""
     seeded = {name: value for name, value in values.items() if isinstance(value, SeededRandom)}
     # An algorithm's inputs are seeded from its formulas.
     if program.algorithm or not any(source.dtype.kind in "iu" for source in seeded.values()):
@@ -79,20 +79,23 @@ def indices_in_range(program: Program, values: Values) -> dict[str, ArraySource]
     return changed
 
 
-def own_findings(program: Program, values: Values, findings: Sequence[Finding]) -> list[Finding]:
-    """The findings that are not due to seeded values. If all are, raise ArgumentError to ask for those arrays."""
+def findings_to_report(program: Program, values: Values, findings: Sequence[Finding]) -> list[Finding]:
+    """Return the findings that seeded values do not explain.
+
+    Raises ArgumentError, naming the arrays to pass, if every finding may be due to seeded values.
+    """
     is_seeded = any(isinstance(value, SeededRandom) for value in values.values())
-    if not is_seeded or not any(finding.kind in (*_OF_AN_ADDRESS, *_OF_A_VALUE) for finding in findings):
+    if not is_seeded or not any(finding.kind in (*_ADDRESS_FINDINGS, *_VALUE_FINDINGS) for finding in findings):
         return list(findings)
     uses = program.value_uses(values)
     causes = [_seeded_causes(finding, uses, values) for finding in findings]
-    if findings[0].kind == "step-limit" and causes[0]:  # a finding all the same, since the loop is endless on these
+    if findings[0].kind == "step-limit" and causes[0]:  # still a finding: the loop is endless on these values
         hint = f"The loop depends on the seeded values of {', '.join(sorted(causes[0]))}: it may end on real ones."
         return [replace(findings[0], message=f"{findings[0].message}\n{hint}")]
     if own := [finding for finding, arrays in zip(findings, causes, strict=True) if not arrays]:
         return own
     names = [name for name in values if name in causes[0]]
-    _, part = _OF_A_VALUE.get(findings[0].kind, (None, "an address"))
+    _, part = _VALUE_FINDINGS.get(findings[0].kind, (None, "an address"))
     raise ArgumentError(
         f"The kernel needs real values for {', '.join(names)}: {part} on {findings[0].place} depends on them, and "
         "the seeded random ones do not suit it. Pass them to this call, or once with with_args(). "
@@ -101,7 +104,7 @@ def own_findings(program: Program, values: Values, findings: Sequence[Finding]) 
 
 
 def _indexings(uses: Sequence[Use]) -> dict[str, list[_Indexing]]:
-    """By the array that gives the index."""
+    """Return the accesses that use an array's elements directly as indices, by the name of that array."""
     found: dict[str, list[_Indexing]] = defaultdict(list)
     for use in uses:
         for term in use.form.terms if use.is_access else ():
@@ -111,17 +114,17 @@ def _indexings(uses: Sequence[Use]) -> dict[str, list[_Indexing]]:
 
 
 def _scattered_to(indexings: Sequence[_Indexing]) -> set[Memory]:
-    """The memories in which the indices only choose where to store, so that equal ones would collide."""
+    """Return the memories in which the indices only choose where to store, so that equal ones would collide."""
     stored = {indexing.memory for indexing in indexings if indexing.use.action == "store"}
     return stored - {indexing.memory for indexing in indexings if indexing.use.action != "store"}
 
 
 def _seeded_causes(finding: Finding, uses: Sequence[Use], values: Values) -> set[str]:
-    """The seeded arrays whose values may be all that is wrong."""
-    if finding.kind in _OF_A_VALUE:
-        site = _OF_A_VALUE[finding.kind][0], finding.line
+    """Return the names of the seeded arrays whose values could alone have caused `finding`."""
+    if finding.kind in _VALUE_FINDINGS:
+        site = _VALUE_FINDINGS[finding.kind][0], finding.line
         return {array for use in uses if (use.action, use.line) == site for array in use.form.arrays}
-    if finding.kind not in _OF_AN_ADDRESS:
+    if finding.kind not in _ADDRESS_FINDINGS:
         return set()
     # An undefined value comes from the read at its other line, unless a seeded index misled the stores before that.
     lines = {finding.line, finding.other_line}
@@ -145,7 +148,7 @@ def _may_address(form: Form, buffer: str | None) -> bool:
 def _is_due_to_values(
     finding: Finding, indexing: _Indexing, together: Sequence[_Indexing], source: SeededRandom
 ) -> bool:
-    """Whether other values of an array that is used directly as an index could be free of the finding."""
+    """Return whether other values of an array that is used directly as an index could avoid the finding."""
     factor = indexing.term.factor
     memory = indexing.memory
     if factor in indexing.steps:  # such as `X[starts[t] + j]`, where the range of `starts` is not that of an axis

@@ -12,9 +12,9 @@ from typing import Any
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, KernelFault, counted
 from kernelviz.program.program import Program
-from kernelviz.run.arguments import Arguments, ArrayArgument, check_writable, contents_of, detached
+from kernelviz.run.arguments import Arguments, ArrayArgument, check_writable, contents_of, with_copied_arrays
 from kernelviz.run.call import KernelCall
-from kernelviz.run.seeded_values import own_findings
+from kernelviz.run.seeded_values import findings_to_report
 from kernelviz.run.trace import TRACE_RECORDERS, SimulationResult, Trace
 from kernelviz.sim.flow.cooperating_blocks import with_cooperating_blocks
 from kernelviz.sim.flow.launcher import choose_blocks, run_launch
@@ -48,9 +48,9 @@ def chosen_engine(program: Program, engine: str | None, optimize: bool) -> str |
 
 
 def blocks_of_each_launch(call: KernelCall, blocks: Any) -> dict[int, Sequence[int]]:
-    """What `blocks=` means for each launch, by position.
+    """Return the blocks that a user's `blocks=` selects, by the position of each launch.
 
-    It chooses from the last launch. Earlier ones run whole, so that the last reads true values.
+    They are chosen from the last launch. Earlier launches run whole, so that the last reads the right values.
     """
     launches = call.launches
     return {p: choose_blocks(blocks if p == len(launches) - 1 else None, launch) for p, launch in enumerate(launches)}
@@ -65,19 +65,20 @@ def simulate(
 ) -> SimulationResult:
     """Run some blocks of each launch in `blocks`, by its position, on copies of a completed call's arrays.
 
-    A block brings along those that it may wait for.
+    The other blocks of a chosen block's cluster or cooperative grid run too. Nothing is raised for a finding.
     """
     program = call.program
     launches = call.launches
     blocks = {position: with_cooperating_blocks(launches[position], chosen) for position, chosen in blocks.items()}
     most_read = _most_elements_read(program, launches, blocks)
     arrays = call.arrays
+    # An array that is passed twice gets one buffer, named after its first parameter.
     sources = {argument.contents: (name, argument.source) for name, argument in reversed(arrays.items())}
     unfilled = [name for name, argument in arrays.items() if type(argument.contents) is ArraySource]
     undefined = program.undefined_arrays(blocks, unfilled)
     while True:
-        listening = [make() for make in recorders]
-        machine = Machine(options, listening)
+        active_recorders = [make() for make in recorders]
+        machine = Machine(options, active_recorders)
         distinct = {
             contents: GlobalBuffer(name, source, sparse=contents.size > most_read, starts_undefined=name in undefined)
             for contents, (name, source) in sources.items()
@@ -87,11 +88,11 @@ def simulate(
         try:
             with suppress(StopLaunch):
                 for position, chosen in blocks.items():
-                    runner = program.engine(position, launches[position], machine, values, engine)
-                    run_launch(machine, runner, launches[position], chosen)
+                    front_end = program.engine(position, launches[position], machine, values, engine)
+                    run_launch(machine, front_end, launches[position], chosen)
                     for buffer in (*buffers.values(), *machine.variables.values()):
                         buffer.end_launch()
-        except StartAgain as restart:
+        except StartAgain as restart:  # a check needs records that this run did not keep
             options = replace(options, needs={*options.needs, *restart.args})
             continue
         findings = machine.reporter.findings
@@ -102,8 +103,8 @@ def simulate(
             launches=[launches[position] for position in blocks],
             blocks=list(blocks.values()),
             buffers=buffers,
-            findings=own_findings(program, contents_of(call.arguments), findings),
-            recorders={type(recorder): recorder for recorder in listening},
+            findings=findings_to_report(program, contents_of(call.arguments), findings),
+            recorders={type(recorder): recorder for recorder in active_recorders},
             steps=machine.steps,
             is_optimized=not options.check,
             is_cut_short=machine.is_cut_short,
@@ -113,7 +114,7 @@ def simulate(
 
 
 def _most_elements_read(program: Program, launches: Sequence[Launch], blocks: Mapping[int, Sequence[int]]) -> float:
-    """An array with more elements than this is touched only in part, so it is not brought into memory whole."""
+    """Return a bound on the elements that the blocks read. A larger array is loaded only where it is accessed."""
     if any(chosen != range(launches[position].blocks) for position, chosen in blocks.items()):
         return 0
     return sum((program.thread_steps(n) or math.inf) * launches[n].blocks * launches[n].threads for n in blocks)
@@ -131,7 +132,7 @@ def call_after(result: SimulationResult, call: KernelCall) -> KernelCall:
     return replace(call, arguments={**call.arguments, **changed})
 
 
-def _with_its_cuda(finding: Finding, lines: Sequence[str]) -> str:
+def _with_quoted_line(finding: Finding, lines: Sequence[str]) -> str:
     label = str(finding.line) if finding.python_line is None else f"CUDA line {finding.line}"
     return f"{finding}\n  {label} | {''.join(lines[finding.line - 1 : finding.line]).strip()}"
 
@@ -139,8 +140,9 @@ def _with_its_cuda(finding: Finding, lines: Sequence[str]) -> str:
 def fault_of(source: str, findings: Sequence[Finding], trace: Trace) -> KernelFault:
     """Return the error that quotes these findings, each with its line of `source`."""
     lines = source.split("\n")
-    quoted = [_with_its_cuda(finding, lines) for finding in findings[:_MAX_QUOTED_FINDINGS]]
-    if (more := len(findings) - len(quoted)) > 0:
+    quoted = [_with_quoted_line(finding, lines) for finding in findings[:_MAX_QUOTED_FINDINGS]]
+    more = len(findings) - len(quoted)
+    if more:
         quoted.append(f"Pass strict=False for {counted(more, 'more finding')}.")
     return KernelFault("\n".join(quoted), findings, trace)
 
@@ -172,7 +174,7 @@ def _with_small_arrays_copied(call: KernelCall) -> KernelCall:
         for name, argument in call.arrays.items()
         if isinstance(argument.contents, GivenArray) and argument.contents.array.nbytes <= _MAX_COPIED_BYTES
     }
-    return replace(call, arguments=call.arguments | detached(small))
+    return replace(call, arguments=call.arguments | with_copied_arrays(small))
 
 
 @contextmanager

@@ -14,7 +14,10 @@ _NOT_ARITHMETIC = ("cast", "neg", "abs")
 
 
 class Work(NamedTuple):
-    """Either is None where it is unknown: CUDA source has no algorithm, and a size or an array may not be given."""
+    """The least memory traffic and arithmetic of a call.
+
+    A field is None if it is unknown: CUDA source has no algorithm to count, and a call may lack a size or an array.
+    """
 
     bytes_moved: int | None  # each input read once, and each output written once
     flops: int | None  # a multiply-add is two, and a function such as exp is one
@@ -39,15 +42,17 @@ def terms_per_element(buffer: Buffer) -> int:
 
 
 def _flops_of(buffer: Buffer) -> int:
+    """Return the floating-point operations that computing a whole tensor takes."""
     definition = definition_of(buffer)
     per_element = 0
     if reduction := definition.reduction:
-        per_element = terms_per_element(buffer) * (len(_operations(reduction.source)) + reduction.dtype.is_float)
+        to_combine = 1 if reduction.dtype.is_float else 0
+        per_element = terms_per_element(buffer) * (len(_operations(reduction.source)) + to_combine)
     return math.prod(map(int, buffer.shape)) * (per_element + len(_operations(definition.body)))
 
 
 def _operations(expr: Expr) -> set[Expr]:
-    """The distinct floating-point operations outside any reduction. Of a choice, the dearer branch counts."""
+    """Return the distinct floating-point operations outside any reduction. Of two branches, the costlier counts."""
     if isinstance(expr, Reduce):
         return set()
     if isinstance(expr, Select):

@@ -1,4 +1,4 @@
-"""What a newcomer tries first."""
+"""The mistakes that a newcomer makes first get messages that say what to do."""
 
 import operator
 

@@ -18,7 +18,7 @@ def source(attributes="", body="", blocks=8, before=""):
 
 
 def architecture(kernel):
-    return kernel.call.program.code._arch
+    return kernel.call.program.code.arch
 
 
 def test_attributes_are_read_with_no_compiler(monkeypatch):
@@ -63,7 +63,7 @@ def test_a_broken_rule_is_refused(read, attributes, words):
 
 
 @pytest.mark.nvrtc
-def test_the_compiler_has_the_last_word_on_a_cluster():
+def test_a_cluster_size_that_only_the_compiler_can_compute():
     kernel = kv.from_cuda(source("__cluster_dims__(sizeof(short))", blocks="n"))
     assert kernel.launches[0].cluster == (2, 1, 1)
     with pytest.raises(kv.LaunchError, match="extent 5, which is no multiple of the 2"):
@@ -110,7 +110,7 @@ def test_guarded_code_is_not_refused(otherwise, with_no_device, on_t4):
 
 
 @pytest.mark.nvrtc
-def test_another_kernel_or_a_typing_slip_is_not_blamed_on_the_gpu():
+def test_another_kernel_or_a_typo_is_not_blamed_on_the_gpu():
     other = "__global__ void __cluster_dims__(2) other() {}"
     assert kv.from_cuda(source(before=other), name="k", device="T4").resources().registers
     with pytest.raises(kv.SourceError, match="misspelt"):

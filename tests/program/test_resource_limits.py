@@ -12,7 +12,7 @@ from kernelviz.program.compiled import CompiledCode
 pytestmark = pytest.mark.nvrtc
 
 
-def hungry(source=HEAVY, block=1024, device="RTX 4090"):
+def many_registers(source=HEAVY, block=1024, device="RTX 4090"):
     kernel = kv.from_cuda(source, grid=1, block=block, device=device)
     return kernel.with_args(np.zeros(90, np.float32), reference=lambda x: x)
 
@@ -26,24 +26,24 @@ def simulate(source):
 @pytest.mark.parametrize("action", ["simulate", "check", "run"])
 def test_too_many_registers_for_the_block(action):
     with pytest.raises(kv.LaunchError, match=r"registers a thread on RTX 4090.* can have only 64"):
-        getattr(hungry(), action)()
+        getattr(many_registers(), action)()
 
 
-def test_both_ways_out_of_too_many_registers_work():
-    assert hungry().resources().occupancy.blocks_per_sm == 0
+def test_both_remedies_for_too_many_registers_work():
+    assert many_registers().resources().occupancy.blocks_per_sm == 0
     with pytest.raises(kv.LaunchError) as refusal:
-        hungry().simulate()
+        many_registers().simulate()
     threads = int(str(refusal.value).partition("at most ")[2].split()[0])
-    assert not hungry(block=threads).simulate().findings
+    assert not many_registers(block=threads).simulate().findings
     with pytest.raises(kv.LaunchError, match="registers"):
-        hungry(block=threads + 1).simulate()
-    assert not hungry(HEAVY.replace("void", "void __launch_bounds__(1024)")).simulate().findings
+        many_registers(block=threads + 1).simulate()
+    assert not many_registers(HEAVY.replace("void", "void __launch_bounds__(1024)")).simulate().findings
 
 
 @pytest.mark.parametrize("options", [{"block": 256}, {"device": None}], ids=str)
 def test_registers_are_not_counted_where_they_cannot_matter(monkeypatch, options):
     monkeypatch.delattr(CompiledCode, "usage")
-    assert not hungry(**options).simulate().findings
+    assert not many_registers(**options).simulate().findings
 
 
 @pytest.mark.parametrize("device", ["GTX 1080", "P100", "sm_52", "sm_87", "sm_101", "sm_121"])
@@ -60,7 +60,7 @@ def test_the_drivers_refusal_names_registers(monkeypatch):
     cupy_stand_in.install(monkeypatch)
     monkeypatch.setattr(launcher, "_launch", refuse)
     with pytest.raises(kv.LaunchError, match="more registers than the GPU has"):
-        hungry(device=None).run()
+        many_registers(device=None).run()
 
 
 def test_constant_memory_is_counted_for_the_whole_file():

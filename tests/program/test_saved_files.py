@@ -30,7 +30,8 @@ def doubling(name="A", out="B"):
 
 def gather_then_sum():
     A, P = kv.placeholder((6, 4), name="A"), kv.placeholder(5, "int32", name="P")
-    rows, k = kv.compute((5, 4), lambda i, j: A[P[i], j], name="rows"), kv.reduce_axis(4)
+    rows = kv.compute((5, 4), lambda i, j: A[P[i], j], name="rows")
+    k = kv.reduce_axis(4)
     return kv.Schedule(kv.compute(5, lambda i: kv.sum(rows[i, k], axis=k), name="out")).bind("i", "threadIdx.x").build()
 
 
@@ -67,7 +68,8 @@ def without_nvrtc(monkeypatch):
 @pytest.mark.parametrize("case", KERNELS)
 def test_a_saved_file_loads_to_the_same_kernel(tmp_path, case):
     make, arguments = KERNELS[case]
-    kernel, first, second = make(), tmp_path / "first.cu", tmp_path / "second.cu"
+    kernel = make()
+    first, second = tmp_path / "first.cu", tmp_path / "second.cu"
     kernel.save(first)
     loaded = kv.load(first)
     assert (loaded.source, loaded.launches) == (kernel.source, kernel.launches)
@@ -151,7 +153,8 @@ def test_a_damaged_record_is_refused(tmp_path, old, new, message):
 
 
 def test_the_saved_perf_line(tmp_path):
-    path, timing = tmp_path / "k.cu", kv.Timing("Some GPU", (0.31667,))
+    path = tmp_path / "k.cu"
+    timing = kv.Timing("Some GPU", (0.31667,))
     for kernel in (kv.load(FILES / "antares.cu"), doubling()):
         kernel.save(path, timing=timing)
         text = path.read_text()

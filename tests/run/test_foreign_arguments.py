@@ -1,4 +1,4 @@
-"""Arguments of CUDA that we did not write, and `check` against the user's reference."""
+"""The arguments of a user's CUDA source, and `check` against the user's reference."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What a pointer takes beyond a writable NumPy array of its own type: None, complex numbers, DLPack and constants."""
+"""Arguments for pointers other than plain NumPy arrays: None, complex arrays, DLPack tensors and read-only arrays."""
 
 import ctypes
 import gc
@@ -18,7 +18,7 @@ X = np.arange(1, 9, dtype=np.float32)
 
 @pytest.fixture(params=["simulate", "run"])
 def call(request, monkeypatch):
-    """Calls a kernel on the simulator, or on the stand-in for a GPU."""
+    """A function that calls a kernel on the simulator, or on the stand-in for a GPU."""
     if request.param == "run":
         cupy_stand_in.install(monkeypatch)
     return lambda kernel, *args: getattr(kernel, request.param)(*args)
@@ -67,9 +67,10 @@ def test_none_leaves_out_an_array_whose_shape_is_known():
 )
 def test_complex_arrays_for_pointers_to_pairs(call, pair, dtype):
     head = "#include <cuComplex.h>\nstruct Mine { float x, y; };"
-    turn = kernel(f"const {pair}* z, {pair}* w", "w[i].x = -z[i].y; w[i].y = z[i].x;", head)
-    z, wide = (X + 1j / X).astype(dtype), np.zeros(16, dtype)
-    call(turn, z, wide[::2])
+    rotate = kernel(f"const {pair}* z, {pair}* w", "w[i].x = -z[i].y; w[i].y = z[i].x;", head)
+    z = (X + 1j / X).astype(dtype)
+    wide = np.zeros(16, dtype)
+    call(rotate, z, wide[::2])
     assert np.array_equal(wide[::2], 1j * z) and not wide[1::2].any()
 
 
@@ -97,24 +98,27 @@ def test_advice_for_a_complex_array_keeps_both_parts(pointer, dtype, advice):
 
 
 def test_a_read_only_array_for_a_pointer_that_is_only_read(call):
-    y, constant = X * 0, np.broadcast_to(np.float32(3), 16)
+    y = X * 0
+    constant = np.broadcast_to(np.float32(3), 16)
     call(kernel("float* a, float* b, float* y", "y[i] = a[i] + b[i];"), constant[:8], constant[4:], y)
     assert list(y) == [6] * 8
 
 
 def test_writing_to_a_read_only_array_changes_no_array(call):
-    y, constant = X * 0, np.frombuffer(X.tobytes(), np.float32)
+    y = X * 0
+    constant = np.frombuffer(X.tobytes(), np.float32)
     with pytest.raises(kv.ArgumentError, match="writes to a, but that array is read-only"):
         call(kernel("float* y, float* a", "y[i] = 1; a[i] = 0;"), y, constant)
     assert not y.any() and np.array_equal(constant, X)
 
 
 class Tensor:
-    """Offers an array only through DLPack, with any type code, as PyTorch does."""
+    """An array that is available only through DLPack, with any type code, as a PyTorch tensor is."""
 
     def __init__(self, array, code=None, is_versioned=True):
         self._array = array if code is None else array.view(f"u{array.itemsize}")
-        self._code, self._is_versioned = code, is_versioned
+        self._code = code
+        self._is_versioned = is_versioned
 
     def __dlpack_device__(self):
         return (1, 0)
@@ -144,7 +148,8 @@ def test_dlpack_tensors_are_read_and_written_in_place(call, dtype, code, is_vers
 
 
 def test_a_dlpack_tensor_may_be_read_only_or_given_twice_and_is_released():
-    add, x = kernel("float* x, float* y", "y[i] += x[i];"), X.copy()
+    add = kernel("float* x, float* y", "y[i] += x[i];")
+    x = X.copy()
     add.simulate(Tensor(x), Tensor(x))
     assert np.array_equal(x, 2 * X)
     x.flags.writeable = False

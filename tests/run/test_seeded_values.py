@@ -1,4 +1,4 @@
-"""A kernel is not blamed for the values that we seed: indices are in range, or their array is asked for."""
+"""Seeded values cause no findings: indices are drawn in range, or else the user is asked for their array."""
 
 import numpy as np
 import pytest
@@ -95,7 +95,7 @@ def test_a_fault_of_the_cuda_is_still_reported(body, kind, buffer):
 
 
 @pytest.mark.nvrtc
-def test_given_values_are_the_callers_own():
+def test_a_bad_index_that_the_caller_gave_is_reported():
     (finding,) = cuda("Y[t] = X[ids[t] / 2];").simulate(ids=np.full(32, 96, "int32"), strict=False).findings
     assert finding.kind == "out-of-bounds"
 
@@ -184,7 +184,7 @@ def test_row_pointers_are_asked_for_and_then_columns_are_seeded():
     assert not spmv.simulate(np.int32([0, 2, 2, 5, 8])).findings
 
 
-def test_a_row_that_a_script_leaves_by_itself_is_reported():
+def test_an_index_past_the_row_is_reported_beside_a_seeded_one():
     @kv.script
     def embed(X: kv.array((50, 4)), ids: kv.array(8, "int32"), Y: kv.array((8, 4))):
         for t in kv.thread_binding(8, "threadIdx.x"):

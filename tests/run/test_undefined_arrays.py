@@ -31,7 +31,7 @@ def test_scratch_that_an_earlier_launch_left_unwritten(engine):
     assert kinds(through_scratch(63), engine=engine) == [("uninitialized", "kept")]
 
 
-def test_a_check_finds_it_and_a_sample_does_not_invent_it():
+def test_a_check_reports_unwritten_scratch_and_a_sample_raises_no_false_alarm():
     with pytest.raises(kv.KernelFault, match="uninitialized"):
         through_scratch(63).check()
     assert through_scratch(64).check([1]).elements == 32
@@ -45,7 +45,7 @@ def test_scratch_stays_undefined_in_a_saved_file(tmp_path):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("is_scratch", [False, True])
-def test_atomics_need_a_start_that_only_an_omitted_array_has(engine, is_scratch):
+def test_an_atomic_finds_zeros_in_an_omitted_array_but_not_in_scratch(engine, is_scratch):
     @kv.script
     def count(total: kv.array(1, "int32"), seen: kv.array(1, "int32")):
         counter = kv.scratch(1, "int32") if is_scratch else total
