@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelviz.sim.flow.graph import BarrierHalf
 from kernelviz.sim.flow.groups import Group, divided
-from kernelviz.sim.machine.lanes import Array, Lanes, Mask
+from kernelviz.sim.machine.lanes import Array, Lanes, Mask, uniform
 from kernelviz.sim.machine.machine import Machine
 
 
@@ -61,7 +61,7 @@ class BarrierBetweenBlocks:
             self._report(group, late)
         self._arrivals += late
         self._machine.ordering.arrive(self._scope, late)
-        return self._pass(np.False_)
+        return self._pass(uniform(False, bool))
 
     def note_skipping(self, waiter: Group[Any], beyond: Group[Any]) -> None:
         """Report the threads of `beyond` that have passed the barrier of `waiter` without arriving at it."""
@@ -71,8 +71,7 @@ class BarrierBetweenBlocks:
         return self._batch.active(self._alive() if self._scope == "cluster" else None)
 
     def _threads_of(self, group: Group[Any]) -> Array:
-        threads = self._batch.active(group.mask)
-        return self._batch.spread(threads.any(axis=1, keepdims=True)) if self._stands_for_block else threads
+        return self._batch.active(self._batch.blocks_with(group.mask) if self._stands_for_block else group.mask)
 
     def _present(self) -> Array:
         present = np.zeros(self._batch.shape, bool)
@@ -80,7 +79,7 @@ class BarrierBetweenBlocks:
             present |= self._threads_of(group)
         return present
 
-    def _late(self) -> Mask:
+    def _late(self) -> Lanes:
         """Return the threads whose arrival some thread waits for."""
         needed = self._greatest_in_scope(np.where(self._present(), self._finished_waits + 1, 0))
         return self._expected() & (self._arrivals < needed)
@@ -92,11 +91,11 @@ class BarrierBetweenBlocks:
         greatest = batch.spread(value, batch.blocks).reshape(batch.blocks // blocks, -1).max(axis=1)
         return np.repeat(greatest, blocks)[:, None]
 
-    def _in_scope_of(self, threads: Mask) -> Array:
+    def _in_scope_of(self, threads: Lanes) -> Array:
         """Return, for each block, whether any of `threads` is in its scope."""
         return self._greatest_in_scope(threads)
 
-    def _report(self, waiter: Group[Any], absent: Mask) -> None:
+    def _report(self, waiter: Group[Any], absent: Lanes) -> None:
         batch = self._batch
         waiting = batch.active(waiter.mask)
         absent = absent & self._in_scope_of(waiting)
@@ -112,7 +111,7 @@ class BarrierBetweenBlocks:
         reporter = self._machine.reporter
         reporter.add("divergent-barrier", waiter.line, place, text, other=reporter.identify(missing))
 
-    def _pass(self, held: Mask) -> list[Group[Any]]:
+    def _pass(self, held: Lanes) -> list[Group[Any]]:
         """Return the waiting groups, except for their threads in `held`, and move them past the barrier."""
         going = self._present() & ~held
         if not going.any():

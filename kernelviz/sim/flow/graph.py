@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from kernelviz.ir.calls import BlockGroup
-from kernelviz.sim.machine.lanes import Lanes
+from kernelviz.sim.machine.poison import RegisterValue
 
 # What happens after a block's steps. "return" leaves a function, and "exit" ends the thread.
 Ending = Literal["next", "branch", "switch", "latch", "collective", "call", "return", "exit", "trap"]
@@ -23,12 +23,15 @@ Ending = Literal["next", "branch", "switch", "latch", "collective", "call", "ret
 # The values of one call of a function. A slot is a position in this list.
 Registers = list[Any]
 
+# It takes the machine, the member mask, the threads, the line and the operands, and returns the results.
+RunCollective = Callable[..., Sequence[RegisterValue]]
+
 
 class Collective(NamedTuple):
     """A call that threads make together: a block's barrier, or a warp's shuffle, vote or `__syncwarp`."""
 
     name: str  # as CUDA calls it
-    run: Callable[..., Sequence[Lanes]]  # takes the machine, the member mask, the threads, the line and the operands
+    run: RunCollective
     members: int | None = None  # the slot of the member mask, or None if the whole block takes part
     sources: tuple[int, ...] = ()
     results: tuple[int, ...] = ()

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from kernelviz.sim.flow.graph import BasicBlock, Collective, Registers, Routine
 from kernelviz.sim.machine import poison
-from kernelviz.sim.machine.lanes import Lanes, Mask
+from kernelviz.sim.machine.lanes import Lanes, Mask, both
 
 # A place in the code: the block and the callee of each call in progress, and then the current block.
 Position = tuple[int, ...]
@@ -37,11 +37,11 @@ class Frame(Generic[AnyRoutine]):
         return Frame(self.routine, self.block, registers, self.line, self.prefix, self.arguments, self.first_local)
 
 
-class _Split(NamedTuple):
+class _Divergence(NamedTuple):
     """A branch that divided a group in two. If both halves meet again whole, they get back the mask that they had."""
 
     mask: Mask
-    outer: _Split | None
+    outer: _Divergence | None
     depth: int
 
 
@@ -53,7 +53,7 @@ class Group(Generic[AnyRoutine]):
     mask: Mask
     polls: int = 0  # the iterations in a row in which its loop polled memory
     is_yielding: bool = False  # whether it lets the other groups run first
-    split: _Split | None = None  # the branch that made it, while it has exactly the threads that took its side
+    split: _Divergence | None = None  # the branch that made it, while it has exactly the threads that took its side
 
     @property
     def position(self) -> Position:
@@ -74,7 +74,7 @@ class Group(Generic[AnyRoutine]):
         """Keep the threads in `kept`, and return a new group of `others`, which are all the rest."""
         outer = self.split if self.split and self.split.depth < _MAX_REMEMBERED_SPLITS else None
         other = self.part(others)
-        self.split = other.split = _Split(self.mask, outer, outer.depth + 1 if outer else 1)
+        self.split = other.split = _Divergence(self.mask, outer, outer.depth + 1 if outer else 1)
         self.mask = kept
         return other
 
@@ -91,6 +91,7 @@ class Group(Generic[AnyRoutine]):
         if self.split and self.split is other.split:
             self.mask, self.split, _ = self.split
         else:
+            assert self.mask is not None and other.mask is not None  # two groups share no thread
             self.mask = self.mask | other.mask
             self.split = None
         self.is_yielding &= other.is_yielding
@@ -105,13 +106,13 @@ class Group(Generic[AnyRoutine]):
         frame.block = frame.block.successors[0]
 
 
-def divided(groups: list[Group[Any]], held: Mask) -> tuple[list[Group[Any]], list[Group[Any]]]:
+def divided(groups: list[Group[Any]], held: Lanes) -> tuple[list[Group[Any]], list[Group[Any]]]:
     """Return the parts of `groups` that are outside the mask `held`, and the parts that are inside it."""
     free = []
     kept: list[Group[Any]] = []
     for group in groups:
-        going = group.mask & ~held
-        staying = group.mask & held
+        going = both(group.mask, ~held)
+        staying = both(group.mask, held)
         if going.any() and staying.any():
             free.append(group.part(going))
             group.mask = staying
@@ -120,7 +121,7 @@ def divided(groups: list[Group[Any]], held: Mask) -> tuple[list[Group[Any]], lis
     return free, kept
 
 
-def merged(mask: Mask, theirs: Any, ours: Any) -> Lanes:
+def merged(mask: Mask, theirs: Any, ours: Any) -> Any:
     """Return a register that holds `theirs` for the threads in `mask`, and `ours` for the others."""
     if theirs is ours or theirs is None:
         return ours

@@ -41,7 +41,10 @@ Engine = Scheduler[Any]
 
 
 def choose_blocks(blocks: Any, launch: Launch) -> Sequence[int]:
-    """Block numbers from `blocks=`: None for all, or numbers and (x, y, z) tuples. Negatives count from the end."""
+    """Return the numbers of the blocks that a user's `blocks=` asks for.
+
+    It is None for all of them, or numbers and (x, y, z) tuples. A negative one counts from the end.
+    """
     if blocks is None or (isinstance(blocks, str) and blocks.strip().lower() == "all"):
         return range(launch.blocks)
     is_list = is_sequence(blocks)
@@ -68,11 +71,13 @@ def _block_number(block: Any, launch: Launch) -> int:
 
 
 def launch_work(steps: float, blocks: int, threads: int) -> float:
+    """Return the work of simulating `blocks` blocks of `threads` threads that each take `steps`."""
     per_batch = min(blocks, max(1, BATCH_THREADS // threads))
     return work(steps, per_batch * threads) * blocks / per_batch
 
 
 def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequence[int]) -> None:
+    """Run `blocks` of a launch. Raise SimulationLimitError if that is too much work."""
     _check_thread_count(launch, blocks.stop if isinstance(blocks, range) else len(blocks))
     blocks = in_running_order(launch, blocks)
     machine.start_launch(launch, blocks)
@@ -99,7 +104,7 @@ def run_launch(machine: Machine, engine: Engine, launch: Launch, blocks: Sequenc
         finally:
             machine.finish_batch()
         steps = engine.steps or machine.steps
-        done = done + batch.blocks
+        done += batch.blocks
         report_progress(done / len(blocks))
 
 

@@ -15,10 +15,10 @@ from kernelviz.sim.flow.endless import LoopProbe, report_endless
 from kernelviz.sim.flow.graph import Ending, Registers
 from kernelviz.sim.flow.groups import AnyRoutine, Frame, Group, Position
 from kernelviz.sim.flow.undefined_branches import Controlled, UndefinedBranches
-from kernelviz.sim.flow.waiting import Waiting
+from kernelviz.sim.flow.waiting import WaitingGroups
 from kernelviz.sim.machine.lanes import Lanes, Mask, both, narrowed
 from kernelviz.sim.machine.machine import Machine, StopLaunch
-from kernelviz.sim.machine.poison import Poisoned, plain
+from kernelviz.sim.machine.poison import Poisoned, RegisterValue, plain
 
 _POLLS_BEFORE_YIELDING = 2
 
@@ -84,7 +84,7 @@ class Scheduler(ABC, Generic[AnyRoutine]):
         prefix = (*group.position, routine.number) if group.frames else ()
         group.frames.append(Frame(routine, routine.flow.blocks[0], registers, line, prefix, arguments))
 
-    def note_atomic(self, operation: str, operand: Lanes) -> None:
+    def note_atomic(self, operation: str, operand: RegisterValue) -> None:
         """Note an atomic. It may be a signal, and one that swaps or that adds 0 may be how a loop waits for one."""
         self.has_signalled = True
         self.has_polled |= operation in ("cas", "exch") or not plain(operand).any()
@@ -92,7 +92,7 @@ class Scheduler(ABC, Generic[AnyRoutine]):
     def run_batch(self) -> None:
         """Run the machine's current batch until all of its threads have exited."""
         self._ready: dict[Position, Group[AnyRoutine]] = {}
-        self._waiting = Waiting(self.machine, self.closing_brace)
+        self._waiting = WaitingGroups(self.machine, self.closing_brace)
         self._contention = Contention(self.machine)
         self._undefined = UndefinedBranches(self.machine, self.controlled_by)
         self.has_polled = False  # since the last iteration of a loop ended
@@ -119,7 +119,7 @@ class Scheduler(ABC, Generic[AnyRoutine]):
             first = self._ready.setdefault(group.position, group)
             if first is not group:
                 first.absorb(group)
-                if first.mask is not alive and not both(alive, ~first.mask).any():
+                if first.mask is not alive and not both(alive, ~self.machine.batch.active(first.mask)).any():
                     first.mask = alive
 
     def _run(self, group: Group[AnyRoutine]) -> None:
@@ -152,7 +152,7 @@ class Scheduler(ABC, Generic[AnyRoutine]):
                 going = self._ENDINGS[block.ending](self, group, frame)
             if self.has_signalled:
                 self.has_signalled = False
-                if not self.has_polled or not group.polls:  # one poll is no news to another
+                if not self.has_polled or not group.polls:  # one polling loop does not wake another
                     self._wake_all()
             goes_on_alone = len(going) == 1 and going[0] is group
             if not goes_on_alone or (next_in_line and (group.is_yielding or group.position >= next_in_line)):
@@ -176,10 +176,9 @@ class Scheduler(ABC, Generic[AnyRoutine]):
             frame.block = if_false
             return [group]
         frame.block = if_true
-        not_taken = False if taken is group.mask else narrowed(group.mask, ~condition)
-        if not_taken is False:
+        if taken is group.mask or (not_taken := narrowed(group.mask, ~condition)) is False:
             return [group]
-        other = group.diverge(self.machine.batch.spread(taken), self.machine.batch.spread(not_taken))
+        other = group.diverge(self.machine.batch.active(taken), self.machine.batch.active(not_taken))
         other.frames[-1].block = if_false
         return [group, other]
 
@@ -188,12 +187,12 @@ class Scheduler(ABC, Generic[AnyRoutine]):
         parts = []
         for case, block in enumerate(frame.block.successors):
             if (mask := narrowed(group.mask, index == case)) is not False:
-                parts.append(group.part(mask if mask is group.mask else self.machine.batch.spread(mask)))
+                parts.append(group.part(mask if mask is group.mask else self.machine.batch.active(mask)))
                 parts[-1].frames[-1].block = block
         return parts
 
     def _condition(self, group: Group[AnyRoutine], frame: Frame[AnyRoutine]) -> Lanes:
-        condition = frame.registers[frame.block.condition]
+        condition: RegisterValue = frame.registers[frame.block.condition]
         return self._undefined.decide(group, condition) if type(condition) is Poisoned else condition
 
     def _end_latch(self, group: Group[AnyRoutine], frame: Frame[AnyRoutine]) -> list[Group[AnyRoutine]]:
@@ -260,7 +259,7 @@ class Scheduler(ABC, Generic[AnyRoutine]):
 
     def _end_exit(self, group: Group[AnyRoutine], _frame: Frame[AnyRoutine]) -> list[Group[AnyRoutine]]:
         if others := self.others:
-            self._waiting.alive = both(self._waiting.alive, ~group.mask)
+            self._waiting.alive = both(self._waiting.alive, ~self.machine.batch.active(group.mask))
             if len(others) == 1:
                 others[0].mask = self._waiting.alive
         return []

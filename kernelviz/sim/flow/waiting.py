@@ -6,7 +6,7 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from kernelviz.sim.flow.groups import Frame, Group, Position, divided, merged
 from kernelviz.sim.machine import warp_calls
 from kernelviz.sim.machine.lanes import Lanes, Mask, both
 from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.poison import RegisterValue
 
 _MEMBER_MASK = np.dtype(np.uint32)
 
 
-class Waiting:
+class WaitingGroups:
     """The groups of one batch that cannot run yet. It is true while there are any."""
 
     def __init__(self, machine: Machine, closing_brace: Callable[[Any, int], int | None]) -> None:
@@ -86,7 +87,7 @@ class Waiting:
                     barrier.note_skipping(waiter, group)
         for waiter in self.at_barrier:
             if self._is_beyond(group, waiter):
-                skipping = group.mask & waiter.mask.any(axis=1, keepdims=True)
+                skipping = both(group.mask, self._batch.blocks_with(waiter.mask))
                 if skipping.any():
                     self._machine.reporter.divergent_barrier(waiter.mask, skipping, waiter.line, None)
                     self.at_barrier.remove(waiter)
@@ -128,18 +129,18 @@ class Waiting:
         brace = self._closing_brace(frames[0].routine, waiter.line)
         return places, () if brace is None else (*frames[0].prefix, brace)
 
-    def _absent_from_blocks(self, present: Mask) -> Mask:
+    def _absent_from_blocks(self, present: Mask) -> Lanes:
         """Return the live threads that are not in `present`, though others of their block are."""
-        return both(self.alive, present.any(axis=1, keepdims=True) & ~present)
+        return both(self.alive, self._batch.blocks_with(present) & ~self._batch.active(present))
 
     def _complete_barriers(self) -> list[Group[Any]]:
         if not self.at_barrier:
             return []
-        incomplete = self._absent_from_blocks(_union(self.at_barrier)).any(axis=1, keepdims=True)
+        incomplete = self._batch.blocks_with(self._absent_from_blocks(_union(self.at_barrier)))
         passing, self.at_barrier = divided(self.at_barrier, incomplete)
         for position, group in enumerate(passing if self._machine.options.check else ()):
             for other in passing[:position]:
-                elsewhere = group.mask & other.mask.any(axis=1, keepdims=True)
+                elsewhere = both(group.mask, self._batch.blocks_with(other.mask))
                 if group.position != other.position and elsewhere.any():
                     self._machine.reporter.divergent_barrier(other.mask, elsewhere, other.line, group.line)
         return [group for alike in _by_kind_of_call(passing) for group in self._pass_barrier(alike)]
@@ -154,17 +155,18 @@ class Waiting:
     def _members(self, groups: list[Group[Any]]) -> Lanes:
         """Return the member mask that each thread of `groups` has passed."""
         members = _gather(groups, [_collective(group).members for group in groups])
-        members = members if members.dtype is _MEMBER_MASK else members.view(_MEMBER_MASK)
+        if members.dtype is not _MEMBER_MASK:
+            members = members.view(_MEMBER_MASK)
         use = f"names the lanes of {_collective(groups[0]).name} with"
         return self._machine.defined(members, groups[0].mask, use, groups[0].line)
 
-    def _unready(self, groups: list[Group[Any]]) -> Mask:
+    def _unready(self, groups: list[Group[Any]]) -> Lanes:
         """Return the threads whose member mask names a live lane that has not made this call with the same mask."""
         members = self._members(groups)
         mask = _union(groups)
         if not members.ndim and members == FULL_MASK:
-            return mask & (self._batch.ballot(self.alive) != self._batch.ballot(mask))
-        return warp_calls.lanes_missing(self._batch, members, mask, self.alive) != 0
+            return cast(Lanes, both(mask, self._batch.ballot(self.alive) != self._batch.ballot(mask)))
+        return warp_calls.lanes_missing(self._batch, members, mask, self.alive).astype(bool)
 
     def _complete_warp_calls(self, whole_groups: bool) -> list[Group[Any]]:
         """Make the calls whose lanes have all arrived. With `whole_groups`, no group is divided to do so."""
@@ -187,7 +189,7 @@ class Waiting:
             warp_calls.check_members(self._machine, name, members, mask, self.alive, groups[0].line)
         return self._execute(groups, members, mask)
 
-    def _execute(self, groups: list[Group[Any]], members: Lanes, mask: Mask) -> list[Group[Any]]:
+    def _execute(self, groups: list[Group[Any]], members: Lanes | None, mask: Mask) -> list[Group[Any]]:
         """Run the collective once for all of `groups`, which may have reached it at different places in the code."""
         slots_of_each_operand = zip(*(_collective(group).sources for group in groups), strict=True)
         operands = [_gather(groups, slots) for slots in slots_of_each_operand]
@@ -217,11 +219,12 @@ def _by_kind_of_call(groups: list[Group[Any]]) -> Iterable[list[Group[Any]]]:
     return kinds.values()
 
 
-def _gather(groups: list[Group[Any]], slots: Iterable[Any]) -> Lanes:
+def _gather(groups: list[Group[Any]], slots: Iterable[Any]) -> RegisterValue:
     """Return one value in which each group's threads have that group's register at its own one of `slots`."""
-    value = None
+    value: RegisterValue | None = None
     for group, slot in zip(groups, slots, strict=True):
         value = merged(group.mask, group.frames[-1].registers[slot], value)
+    assert value is not None
     return value
 
 

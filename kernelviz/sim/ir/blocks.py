@@ -9,9 +9,7 @@ import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, cast
 
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS
 from kernelviz.ir.calls import BlockGroupBarrier, Invoke, SyncWarp, Vote
@@ -44,16 +42,17 @@ from kernelviz.sim.flow.graph import (
     ControlFlowGraph,
     Ending,
     Registers,
+    RunCollective,
 )
 from kernelviz.sim.flow.scheduler import Scheduler
 from kernelviz.sim.ir.calls import compile_call
 from kernelviz.sim.ir.expressions import Evaluate, ExpressionCompiler, short_circuit
 from kernelviz.sim.ir.steps import own_steps
 from kernelviz.sim.machine import poison, warp_calls
-from kernelviz.sim.machine.lanes import Lanes, Mask, narrowed
+from kernelviz.sim.machine.lanes import Lanes, Mask, narrowed, uniform
 from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine
-from kernelviz.sim.machine.poison import Cause
+from kernelviz.sim.machine.poison import Cause, RegisterValue
 
 
 class Callee(NamedTuple):
@@ -86,7 +85,7 @@ class IrRoutine(ExpressionCompiler):
         super().__init__(scheduler, buffers, arrays)
         self.function = function
         self.number = number  # 0 for the kernel
-        self.owners = owners  # for each local array, the only threads that can see it, or False if that is not known
+        self.owners = owners  # for each local array, the only threads that can see it, where that is known
         self.parameter_slots = [self.slot(var) for var in (*function.scalars, *(function.sizes if number else ()))]
         self.result_slots = [self.slot("result")] if function.result else []
         self.branches: dict[int, tuple[If, BasicBlock]] = {}  # by block: the `if` that ends it, and where that ends
@@ -216,9 +215,9 @@ class IrRoutine(ExpressionCompiler):
                 frame.routine.function is self.function and frame.block.number in scope for frame in frames
             ):
                 cause = Cause("uninitialized", line, buffer.name, bool(buffer.shape))
-                unset = poison.origin_of(machine.unwritten(buffer.dtype.numpy, cause, np.int64(0)))
-                self.buffers[buffer].taint(np.where(scheduler.mask, unset, 0))
-                self.owners[buffer] = False
+                unset = poison.origin_of(machine.unwritten(buffer.dtype.numpy, cause, 0))
+                self.buffers[buffer].taint(unset * machine.batch.active(scheduler.mask))
+                self.owners.pop(buffer, None)
             else:
                 self.buffers[buffer] = LocalBuffer(machine, buffer.name, buffer.nbytes, buffer.dtype.itemsize)
                 self.owners[buffer] = scheduler.mask
@@ -254,8 +253,8 @@ class IrRoutine(ExpressionCompiler):
         def step(r: Registers, scheduler: Scheduler[Any]) -> None:
             mask = scheduler.mask
             verdict = condition(r, mask)
-            values = [dtype.type(0)] * len(slots)
-            if (taken := narrowed(mask, verdict)) is not False:
+            values: list[RegisterValue] = [uniform(0, dtype)] * len(slots)
+            if (taken := narrowed(mask, poison.plain(verdict))) is not False:
                 loaded = self.machine.load(self.buffers[buffer], position(r, taken), dtype, taken, line, len(slots))
                 values = loaded if taken is mask else [poison.select(verdict, value, values[0]) for value in loaded]
             for slot, value in zip(slots, values, strict=True):
@@ -298,7 +297,7 @@ class IrRoutine(ExpressionCompiler):
 
         def count(r: Registers, _mask: Mask) -> Lanes:
             r[counter] = r[counter] + r[step]
-            return goes_on(r[counter], r[end])
+            return cast(Lanes, goes_on(r[counter], r[end]))
 
         first, breaking = self._loop_body(loop, before)
         self._slots_read = {counter, end, step}
@@ -373,7 +372,7 @@ class IrRoutine(ExpressionCompiler):
         return compile_call(self, call, line)
 
     def _warp_call(
-        self, name: str, run: Callable[..., Sequence[Lanes]], operands: Sequence[Expr], line: int, value_bytes: int = 4
+        self, name: str, run: RunCollective, operands: Sequence[Expr], line: int, value_bytes: int = 4
     ) -> Evaluate:
         """End the block with a call that a warp makes together. The first of `operands` is the member mask."""
         members, *sources = self._operands(operands, line)
@@ -386,12 +385,16 @@ class IrRoutine(ExpressionCompiler):
         self._start_block(self._end_block("collective", line, writes))
 
 
-def _shuffle(mode: Any, machine: Machine, members: Lanes, mask: Mask, line: int, *operands: Lanes) -> Sequence[Lanes]:
+def _shuffle(
+    mode: Any, machine: Machine, members: Lanes, mask: Mask, line: int, *operands: Any
+) -> Sequence[RegisterValue]:
     value, operand, width = operands
     return warp_calls.shuffle(machine, mode, members, value, operand, width, mask, line)
 
 
-def _vote(kind: str, machine: Machine, members: Lanes, mask: Mask, _line: int, condition: Lanes) -> list[Lanes]:
+def _vote(
+    kind: str, machine: Machine, members: Lanes, mask: Mask, _line: int, condition: RegisterValue
+) -> list[RegisterValue]:
     return [warp_calls.vote(machine, kind, members, condition, mask)]
 
 

@@ -32,16 +32,19 @@ from kernelviz.sim.ir.expressions import Evaluate, ExpressionCompiler
 from kernelviz.sim.machine import atomics, index_checks, poison, tensor_cores
 from kernelviz.sim.machine.async_copies import CopySource, commit_copies, start_copy, wait_for_copies
 from kernelviz.sim.machine.index_checks import Subscript
-from kernelviz.sim.machine.lanes import Lanes, Mask, narrowed
+from kernelviz.sim.machine.lanes import Lanes, Mask, narrowed, uniform
 from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.poison import RegisterValue
 from kernelviz.sim.machine.printf import format_text
 from kernelviz.sim.machine.tensor_cores import Tile, register_type
 
 _WORD = np.dtype(np.uint32)
 
+Perform = Callable[[Registers, Mask], Any]  # makes a call, which may have no result, for the threads in the mask
 
-def compile_call(compiler: ExpressionCompiler, call: Call, line: int, is_result_used: bool = True) -> Evaluate:
+
+def compile_call(compiler: ExpressionCompiler, call: Call, line: int, is_result_used: bool = True) -> Perform:
     """Return the closure that makes `call`."""
     machine = compiler.machine
     what = call.what
@@ -87,22 +90,22 @@ def _checked_position(compiler: ExpressionCompiler, what: CheckedPosition, call:
     first, *indices = (compiler.expr(index, line) for index in parts.indices)
     extents = [compiler.expr(extent, line) for extent in parts.extents]
 
-    def run(r: Registers, mask: Mask) -> Lanes:
+    def run(r: Registers, mask: Mask) -> RegisterValue:
         position = first(r, mask).astype(np.int64)
         subscripts = []
         for axis, values in enumerate(zip(indices, extents, strict=True), 1):
             index, extent = (value(r, mask).astype(np.int64) for value in values)
             position = poison.apply(lambda outer, size, inner: outer * size + inner, position, extent, index)
             if axis in what.axes:
-                subscripts.append(Subscript(index, extent, axis))
+                subscripts.append(Subscript(index, poison.plain(extent), axis))
         if what.count > 1 and len(extents) in what.axes:
-            subscripts.append(subscripts[-1]._replace(index=poison.apply(np.add, index, what.count - 1)))
+            subscripts.append(subscripts[-1]._replace(value=poison.apply(np.add, index, uniform(what.count - 1))))
         for subscript in subscripts:
-            if (outside := index_checks.outside_axis(subscript.index, subscript.extent, mask)) is not None:
+            if (outside := index_checks.outside_axis(subscript.value, subscript.extent, mask)) is not None:
                 place = machine.batch.first_of(outside)
                 offset = int(machine.batch.pick(poison.plain(position), place)) * buffer.dtype.itemsize
                 index_checks.report_subscript(machine, compiler.buffers[buffer], subscript, offset, place, line)
-                position = poison.select(outside, np.int64(-index_checks.BEFORE_THE_BUFFER), position)
+                position = poison.select(outside, uniform(-index_checks.BEFORE_THE_BUFFER), position)
         return position
 
     return run
@@ -116,7 +119,7 @@ def _atomic(compiler: ExpressionCompiler, what: Atomic, call: Call, line: int, i
     is_swap = what.operation == "cas"
     update = atomics.compare_and_swap if is_swap else atomics.combining(atomics.COMBINERS[what.operation])
 
-    def run(r: Registers, mask: Mask) -> Lanes:
+    def run(r: Registers, mask: Mask) -> RegisterValue:
         values = [operand(r, mask) for operand in operands]
         compiler.scheduler.note_atomic(what.operation, values[0])
         return compiler.machine.atomic(
@@ -126,7 +129,7 @@ def _atomic(compiler: ExpressionCompiler, what: Atomic, call: Call, line: int, i
     return run
 
 
-def _printf(compiler: ExpressionCompiler, what: Printf, call: Call, line: int) -> Evaluate:
+def _printf(compiler: ExpressionCompiler, what: Printf, call: Call, line: int) -> Perform:
     machine = compiler.machine
     arguments = [compiler.expr(argument, line) for argument in call.args]
 
@@ -142,7 +145,9 @@ def _printf(compiler: ExpressionCompiler, what: Printf, call: Call, line: int) -
     return run
 
 
-def _address(compiler: ExpressionCompiler, element: Expr, line: int) -> Callable[[Registers, Mask], tuple[Any, Lanes]]:
+def _address(
+    compiler: ExpressionCompiler, element: Expr, line: int
+) -> Callable[[Registers, Mask], tuple[Any, RegisterValue]]:
     """Compile the address of an element of a global or shared array, as its buffer and its offset in bytes."""
     assert isinstance(element, Load)
     buffer = compiler.array(element.buffer)
@@ -151,12 +156,12 @@ def _address(compiler: ExpressionCompiler, element: Expr, line: int) -> Callable
     return lambda r, mask: (compiler.buffers[buffer], poison.apply(lambda i: i.astype(np.intp) * size, index(r, mask)))
 
 
-def _start_copy(compiler: ExpressionCompiler, what: StartCopy, call: Call, line: int) -> Evaluate:
+def _start_copy(compiler: ExpressionCompiler, what: StartCopy, call: Call, line: int) -> Perform:
     machine = compiler.machine
     target, source = (_address(compiler, element, line) for element in call.args[:2])
     is_inside = compiler.defined(compiler.expr(call.args[2], line), "decides what to copy with", line)
 
-    def defined(region: Region, offset: Lanes, mask: Mask) -> tuple[Any, Lanes]:
+    def defined(region: Region, offset: RegisterValue, mask: Mask) -> tuple[Any, Lanes]:
         return region, machine.defined(offset, mask, f"indexes {region.name} with", line)
 
     def run(r: Registers, mask: Mask) -> None:
@@ -191,19 +196,19 @@ class _FragmentRegisters:
         scale = fragment.per_lane if fragment.family == "wmma" else 1
         return cls(compiler, first, fragment.registers, register_type(fragment), line, scale)
 
-    def read(self, r: Registers, mask: Mask) -> list[Lanes]:
+    def read(self, r: Registers, mask: Mask) -> list[RegisterValue]:
         buffer = self._buffers[self._buffer]
         start = self._start(r, mask) * self._scale
         return [buffer.load(start + offset, self._dtype, mask, self._line) for offset in self._offsets]
 
-    def write(self, values: Sequence[Lanes], r: Registers, mask: Mask) -> None:
+    def write(self, values: Sequence[RegisterValue], r: Registers, mask: Mask) -> None:
         buffer = self._buffers[self._buffer]
         start = self._start(r, mask) * self._scale
         for offset, value in zip(self._offsets, values, strict=True):
             buffer.store(start + offset, value, mask, self._line)
 
 
-def _declare_fragments(compiler: ExpressionCompiler, what: DeclareFragments, call: Call) -> Evaluate:
+def _declare_fragments(compiler: ExpressionCompiler, what: DeclareFragments, call: Call) -> Perform:
     buffer = call.pointed_at("write")[0].buffer
     size = what.fragment.per_lane * buffer.dtype.itemsize
 
@@ -213,7 +218,7 @@ def _declare_fragments(compiler: ExpressionCompiler, what: DeclareFragments, cal
     return run
 
 
-def _move_fragment(compiler: ExpressionCompiler, what: LoadFragment | StoreFragment, call: Call, line: int) -> Evaluate:
+def _move_fragment(compiler: ExpressionCompiler, what: LoadFragment | StoreFragment, call: Call, line: int) -> Perform:
     """Compile `load_matrix_sync` or `store_matrix_sync`, whose first argument is its destination."""
     machine = compiler.machine
     fragment = what.fragment
@@ -232,7 +237,7 @@ def _move_fragment(compiler: ExpressionCompiler, what: LoadFragment | StoreFragm
     return run
 
 
-def _load_matrices(compiler: ExpressionCompiler, what: LoadMatrices, call: Call, line: int) -> Evaluate:
+def _load_matrices(compiler: ExpressionCompiler, what: LoadMatrices, call: Call, line: int) -> Perform:
     target = _FragmentRegisters(compiler, call.args[0], what.count, _WORD, line)
     row = _address(compiler, call.args[1], line)
 
@@ -243,7 +248,7 @@ def _load_matrices(compiler: ExpressionCompiler, what: LoadMatrices, call: Call,
     return run
 
 
-def _multiply(compiler: ExpressionCompiler, what: MultiplyFragments, call: Call, line: int) -> Evaluate:
+def _multiply(compiler: ExpressionCompiler, what: MultiplyFragments, call: Call, line: int) -> Perform:
     arrays = zip((*call.args[1:], call.args[0]), what.multiplication.fragments, strict=False)
     fragments = [_FragmentRegisters.of(compiler, first, fragment, line) for first, fragment in arrays]
 

@@ -14,13 +14,14 @@ from kernelviz.ir.operations import OPERATIONS, convert, evaluate
 from kernelviz.sim.flow.graph import Registers
 from kernelviz.sim.flow.scheduler import Scheduler
 from kernelviz.sim.machine import float_rules, index_checks, poison
-from kernelviz.sim.machine.lanes import Lanes, Mask, narrowed
-from kernelviz.sim.machine.poison import Poisoned
+from kernelviz.sim.machine.lanes import Lanes, Mask, narrowed, uniform
+from kernelviz.sim.machine.poison import Poisoned, RegisterValue
 from kernelviz.sim.machine.widening import widened_operation
 
-Evaluate = Callable[[Registers, Mask], Lanes]  # for the threads in the mask
+Evaluate = Callable[[Registers, Mask], RegisterValue]  # computes an expression for the threads in the mask
+EvaluateDefined = Callable[[Registers, Mask], Lanes]
 
-_NO_OFFSET = np.intp(0)
+_NO_OFFSET = uniform(0, np.intp)
 _MOST_REMEMBERED_OFFSETS = 1024
 
 
@@ -85,7 +86,7 @@ class ExpressionCompiler(ABC):
         offset = Op("*", (index, Const(buffer.dtype.itemsize, index.dtype)), index.dtype)
         return self.expr(offset, line) if _does_more_than_compute(offset) else self._remembered(offset, line)
 
-    def defined(self, value: Evaluate, use: str, line: int) -> Evaluate:
+    def defined(self, value: Evaluate, use: str, line: int) -> EvaluateDefined:
         """Return `value` with a check that it is not undefined. `use` says what a thread does with it."""
         machine = self.machine
         return lambda r, mask: machine.defined(value(r, mask), mask, use, line)
@@ -98,9 +99,9 @@ class ExpressionCompiler(ABC):
         """Compile `offset` with a cache of the results that all threads share, since a register tile repeats a few."""
         compute = self.expr(offset, line)
         slots = [self.slot(node) for node in walk(offset) if isinstance(node, Var)]
-        known: dict[tuple[Any, ...], Lanes] = {}
+        known: dict[tuple[Any, ...], RegisterValue] = {}
 
-        def run(r: Registers, mask: Mask) -> Lanes:
+        def run(r: Registers, mask: Mask) -> RegisterValue:
             key = tuple([r[slot] for slot in slots])
             for value in key:
                 if not isinstance(value, np.integer):
@@ -117,7 +118,8 @@ class ExpressionCompiler(ABC):
         target = expr.dtype.numpy
         if _is_multiply_add(expr) and not self.machine.widening:
             return self._multiply_add(expr, line)
-        function: Any = (lambda value: convert(value, target)) if expr.name == "cast" else OPERATIONS[expr.name]
+        function: Callable[..., Lanes]
+        function = (lambda value: convert(value, target)) if expr.name == "cast" else OPERATIONS[expr.name]
         function = float_rules.as_on_gpu(expr.name, function, expr.args[0].dtype.numpy, target)
         if self.machine.widening:
             function = widened_operation(self.machine.widening, expr, function)
@@ -126,7 +128,7 @@ class ExpressionCompiler(ABC):
             return lambda r, mask: poison.apply(function, first(r, mask))
         second = (self._divisor if index_checks.may_divide_by_zero(expr) else self.expr)(expr.args[1], line)
 
-        def run(r: Registers, mask: Mask) -> Lanes:
+        def run(r: Registers, mask: Mask) -> RegisterValue:
             a, b = first(r, mask), second(r, mask)
             return poison.apply(function, a, b) if type(a) is Poisoned or type(b) is Poisoned else function(a, b)
 
@@ -135,7 +137,7 @@ class ExpressionCompiler(ABC):
     def _divisor(self, expr: Expr, line: int) -> Evaluate:
         value = self.expr(expr, line)
 
-        def run(r: Registers, mask: Mask) -> Lanes:
+        def run(r: Registers, mask: Mask) -> RegisterValue:
             divisor = value(r, mask)
             index_checks.check_divisor(self.machine, divisor, mask, line)
             return divisor
@@ -164,7 +166,7 @@ class ExpressionCompiler(ABC):
         """Compile `condition ? a : b`. Each thread computes only its own side, under a mask and with no branch."""
         condition, if_true, if_false = (self.expr(e, line) for e in (expr.condition, expr.if_true, expr.if_false))
 
-        def run(r: Registers, mask: Mask) -> Lanes:
+        def run(r: Registers, mask: Mask) -> RegisterValue:
             verdict = condition(r, mask)
             yes = narrowed(mask, poison.plain(verdict))
             no = narrowed(mask, ~poison.plain(verdict))
@@ -179,7 +181,7 @@ class ExpressionCompiler(ABC):
 def short_circuit(combine: Callable[..., Lanes], first: Evaluate, second: Evaluate) -> Evaluate:
     """Return `&&` or `||` of two closures. Only the threads whose result `first` leaves open compute `second`."""
 
-    def run(r: Registers, mask: Mask) -> Lanes:
+    def run(r: Registers, mask: Mask) -> RegisterValue:
         verdict = first(r, mask)
         is_open = poison.plain(verdict) if combine is operator.and_ else ~poison.plain(verdict)
         if type(verdict) is Poisoned:

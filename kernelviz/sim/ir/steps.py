@@ -10,7 +10,7 @@ from kernelviz.sim.machine.pace import ACCESS_STEPS
 
 
 def count_steps(body: Body) -> int:
-    """The most steps that one thread takes through the `body` of a schedule's function."""
+    """Return the most steps that one thread takes through the `body` of a schedule's function."""
     return sum(
         own_steps(stmt) + (trip_count(stmt) * count_steps(nested(stmt)) if isinstance(stmt, For | If) else 0)
         for stmt in body
@@ -18,7 +18,7 @@ def count_steps(body: Body) -> int:
 
 
 def trip_count(stmt: For | If) -> int:
-    """The most times that its body runs."""
+    """Return the most times that the body of a loop or a branch runs."""
     if isinstance(stmt, If):
         return 1
     if not variables(stmt.start) and not variables(stmt.stop):
@@ -27,13 +27,17 @@ def trip_count(stmt: For | If) -> int:
 
 
 def own_steps(stmt: Stmt) -> int:
-    def cost(node: Expr | Stmt) -> int:
-        if isinstance(node, Load | Store | VectorLoad | VectorStore):
-            return (
-                2 if node.buffer.scope == "local" else ACCESS_STEPS * (2 if isinstance(node, Load | VectorLoad) else 4)
-            )
-        if isinstance(node, Call):
-            return node.what.steps
-        return 8 * ACCESS_STEPS if isinstance(node, Shuffle) else int(not isinstance(node, Const | Var | PythonLine))
+    """Return the steps that a statement and its expressions take, without the statements nested in it."""
+    return _cost(stmt) + sum(_cost(node) for expr in expressions(stmt) for node in walk(expr))
 
-    return cost(stmt) + sum(cost(node) for expr in expressions(stmt) for node in walk(expr))
+
+def _cost(node: Expr | Stmt) -> int:
+    if isinstance(node, Load | Store | VectorLoad | VectorStore):
+        if node.buffer.scope == "local":
+            return 2
+        return ACCESS_STEPS * (2 if isinstance(node, Load | VectorLoad) else 4)
+    if isinstance(node, Call):
+        return node.what.steps
+    if isinstance(node, Shuffle):
+        return 8 * ACCESS_STEPS
+    return 0 if isinstance(node, Const | Var | PythonLine) else 1

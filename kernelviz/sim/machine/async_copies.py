@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelviz.sim.machine import poison
-from kernelviz.sim.machine.lanes import Lanes, Mask, both, narrowed
+from kernelviz.sim.machine.lanes import Lanes, Mask, MaskOrEmpty, both, narrowed, uniform
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import GlobalBuffer, Region, SharedBuffer
 from kernelviz.sim.machine.pending_copies import LastWait, PendingCopy, SourceRead
+from kernelviz.sim.machine.poison import RegisterValue
 
 _BYTE = np.dtype(np.uint8)
 
@@ -27,7 +28,7 @@ class CopySource(NamedTuple):
     region: Region
     offset: Lanes  # in bytes
     mask: Mask
-    nbytes: Lanes = None  # given if it may be less than the copy's size; zeros fill the rest
+    nbytes: Lanes | None = None  # given if it may be less than the copy's size; zeros fill the rest
 
 
 def start_copy(
@@ -41,12 +42,12 @@ def start_copy(
 ) -> None:
     """Start to copy `size` bytes to byte `offset` of `target`. A thread that is in none of `sources` copies zeros."""
     word = np.dtype(f"u{min(size, 8)}")
-    words: list[Lanes] = [word.type(0)] * (size // word.itemsize)
+    words: list[RegisterValue] = [uniform(0, word)] * (size // word.itemsize)
     reads = [read for source in sources for read in _read_source(machine, source, words, line)]
-    mask = _aligned_threads(machine, target, offset, size, "store", mask, line)
-    if mask is False:
+    aligned = _aligned_threads(machine, target, offset, size, "store", mask, line)
+    if aligned is False:
         return
-    if access := machine.begin_store(target, offset // word.itemsize, words, mask, line):
+    if access := machine.begin_store(target, offset // word.itemsize, words, aligned, line):
         group = machine.pending_copies.commits
         mark = machine.pending_copies.add(PendingCopy(access, words, group, reads))
         machine.events.on_copy_start(access, group)
@@ -75,10 +76,9 @@ def wait_for_copies(machine: Machine, groups_left: int, mask: Mask, line: int) -
         machine.events.on_copy_end(completed, copy.group)
         if machine.options.check:
             assert isinstance(access.region, SharedBuffer)
-            access.region.mark_in_flight(access.slots, access.size, np.int64(0), due)
+            access.region.mark_in_flight(access.slots, access.size, uniform(0), due)
             _check_source_unchanged(machine, copy, due, line)
-        remaining = False if due is access.mask else narrowed(access.mask, ~due)
-        if remaining is False:
+        if due is access.mask or (remaining := narrowed(access.mask, ~machine.batch.active(due))) is False:
             del pending.in_flight[number]
         else:
             copy.access = replace(access, mask=remaining)
@@ -86,14 +86,14 @@ def wait_for_copies(machine: Machine, groups_left: int, mask: Mask, line: int) -
 
 def _aligned_threads(
     machine: Machine, region: Region, offset: Lanes, size: int, op: str, mask: Mask, line: int
-) -> Mask:
+) -> MaskOrEmpty:
     """Return the threads of `mask` whose offset is a multiple of `size`, or False if none is. Report the others."""
     if np.count_nonzero(wrong := both(mask, offset % size != 0)):
         machine.reporter.misaligned(region, offset, size, op, wrong, line)
     return narrowed(mask, offset % size == 0)
 
 
-def _read_source(machine: Machine, source: CopySource, words: list[Lanes], line: int) -> list[SourceRead]:
+def _read_source(machine: Machine, source: CopySource, words: list[RegisterValue], line: int) -> list[SourceRead]:
     """Load into `words` what the threads of `source` copy, and return the reads that were made."""
     region = source.region
     word = words[0].dtype
@@ -105,21 +105,21 @@ def _read_source(machine: Machine, source: CopySource, words: list[Lanes], line:
     if source.nbytes is None or not np.count_nonzero(both(mask, source.nbytes != size)):
         index = source.offset // word.itemsize
         for part, value in enumerate(machine.load(region, index, word, mask, line, len(words))):
-            words[part] = value if mask is None else poison.select(mask, value, words[part])
+            words[part] = poison.select(mask, value, words[part])
             reads.append(SourceRead(region, index + part, poison.plain(value), mask))
         return reads
     # Only the bytes that are read need lie inside the buffer, but a GPU still makes one request of them.
     machine.request_load(region, source.offset // size, size, mask, line)
-    copied: list[Lanes] = [_BYTE.type(0)] * size
+    copied: list[RegisterValue] = [uniform(0, _BYTE)] * size
     for byte in range(size):
         reading = narrowed(mask, source.nbytes > byte)
         if reading is not False:
             (value,) = machine.load(region, source.offset + byte, _BYTE, reading, line, is_request=False)
-            copied[byte] = value if reading is None else poison.select(reading, value, copied[byte])
+            copied[byte] = poison.select(reading, value, copied[byte])
             reads.append(SourceRead(region, source.offset + byte, poison.plain(value), reading))
     for part in range(len(words)):
         joined = poison.joined(copied[part * word.itemsize :][: word.itemsize])
-        words[part] = joined if mask is None else poison.select(mask, joined, words[part])
+        words[part] = poison.select(mask, joined, words[part])
     return reads
 
 

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 from kernelviz.cuda.launch import Launch
 from kernelviz.hardware.fragments import Multiplication
 from kernelviz.hardware.warp import ShuffleMode
-from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, MaskOrEmpty
 from kernelviz.sim.machine.memory import Access, Region
+from kernelviz.sim.machine.poison import RegisterValue
 
 
 class ShuffleEvent(NamedTuple):
@@ -25,11 +26,11 @@ class ShuffleEvent(NamedTuple):
     mode: ShuffleMode
     mask: Mask
     members: Lanes  # the call's own mask argument, with a bit for each lane
-    operand: Lanes
+    operand: RegisterValue
     width: Lanes
     source_lane: Lanes
-    sent: Lanes
-    received: Lanes
+    sent: RegisterValue
+    received: RegisterValue
 
 
 class Recorder:
@@ -56,7 +57,7 @@ class Recorder:
         Requests and accesses differ only for a partial asynchronous copy, which is one request but is read by bytes.
         """
 
-    def on_store(self, access: Access, values: Sequence[Lanes]) -> None:
+    def on_store(self, access: Access, values: Sequence[RegisterValue]) -> None:
         """A store instruction has written `values`, one for each element of its vector."""
 
     def on_barrier(self, mask: Mask) -> None:
@@ -65,7 +66,7 @@ class Recorder:
     def on_shuffle(self, shuffle: ShuffleEvent) -> None:
         """The lanes of some warps have exchanged values."""
 
-    def on_split(self, value: Lanes) -> None:
+    def on_split(self, value: RegisterValue) -> None:
         """A 64-bit value has been split into two 32-bit halves, as PTX does before it shuffles one."""
 
     def on_multiply(self, what: Multiplication, elements: Sequence[Array], mask: Mask, line: int) -> None:
@@ -85,7 +86,7 @@ class Recorder:
     def on_copy_end(self, access: Access, group: Lanes) -> None:
         """An asynchronous copy has completed, for the threads of `access`."""
 
-    def on_copy_target_access(self, access: Access, too_early: Mask) -> None:
+    def on_copy_target_access(self, access: Access, too_early: MaskOrEmpty) -> None:
         """Threads access a buffer that asynchronous copies write.
 
         `too_early` has the threads whose bytes a copy has yet to write, or is False if there are none.

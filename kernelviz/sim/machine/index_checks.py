@@ -12,7 +12,7 @@ from kernelviz.sim.machine.lanes import Lanes, Mask, both
 from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import Region
-from kernelviz.sim.machine.poison import Poisoned, plain
+from kernelviz.sim.machine.poison import Poisoned, RegisterValue, plain
 
 # An access with a reported index is moved this far before its buffer, so that it is skipped but stays aligned.
 BEFORE_THE_BUFFER = 1024
@@ -21,13 +21,13 @@ BEFORE_THE_BUFFER = 1024
 class Subscript(NamedTuple):
     """An index along one axis of an array, with that axis's extent."""
 
-    index: Lanes
+    value: RegisterValue
     extent: Lanes
     axis: int
     is_inside: bool = False  # it indexes a part of the buffer, such as a struct's member
 
 
-def outside_axis(index: Lanes, extent: Lanes, mask: Mask) -> Mask:
+def outside_axis(index: RegisterValue, extent: Lanes, mask: Mask) -> Lanes | None:
     """Return the threads in `mask` whose int64 index is not in `range(extent)`, or None if there are none.
 
     An undefined index is skipped here, because the access reports it.
@@ -47,7 +47,7 @@ def report_subscript(
     machine: Machine, buffer: Region | LocalBuffer, subscript: Subscript, offset: int, place: tuple[int, int], line: int
 ) -> None:
     """Report the index of the thread at `place`, which leads to `offset` bytes from the buffer's start."""
-    index, extent = (int(machine.batch.pick(plain(value), place)) for value in (subscript.index, subscript.extent))
+    index, extent = (int(machine.batch.pick(plain(value), place)) for value in (subscript.value, subscript.extent))
     array = f"an array inside {buffer.name}" if subscript.is_inside else buffer.name
     text = (
         f"uses index {index} on axis {subscript.axis} of {array}, whose extent is {extent}. "
@@ -62,7 +62,7 @@ def names_an_axis(finding: Finding) -> bool:
     return finding.kind == "out-of-bounds" and " on axis " in finding.message
 
 
-def check_divisor(machine: Machine, divisor: Lanes, mask: Mask, line: int) -> None:
+def check_divisor(machine: Machine, divisor: RegisterValue, mask: Mask, line: int) -> None:
     """Report an integer divisor that is 0 for a thread in `mask`. An undefined one only makes the result undefined."""
     if type(divisor) is Poisoned:
         mask = both(mask, divisor.origin == 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, cast, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -19,8 +19,17 @@ from kernelviz.hardware.limits import AXES, Dim3
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
 
 Array: TypeAlias = npt.NDArray[Any]
-Lanes: TypeAlias = Any
-Mask: TypeAlias = Any
+Lanes: TypeAlias = npt.NDArray[Any]  # a NumPy scalar serves as an array with no axes, and is typed as one
+Mask: TypeAlias = Lanes | None
+MaskOrEmpty: TypeAlias = Mask | Literal[False]  # False stands for no thread
+
+
+def uniform(number: int, dtype: npt.DTypeLike = np.int64) -> Lanes:
+    """Return a value that every thread shares."""
+    return cast(Lanes, np.dtype(dtype).type(number))
+
+
+_EVERY_THREAD = uniform(True, bool)
 
 
 def coordinates(number: Any, extents: Dim3) -> tuple[Any, Any, Any]:
@@ -43,6 +52,10 @@ def place_in_cluster(block_number: Any, grid: Dim3, cluster: Dim3) -> tuple[Any,
     return number, rank
 
 
+@overload
+def both(mask: Mask, condition: Lanes) -> Lanes: ...
+@overload
+def both(mask: Mask, condition: Mask) -> Mask: ...
 def both(mask: Mask, condition: Mask) -> Mask:
     """Return the mask of the threads that are in both masks."""
     if mask is None:
@@ -50,13 +63,15 @@ def both(mask: Mask, condition: Mask) -> Mask:
     return mask if condition is None else mask & condition
 
 
-def where(condition: Lanes, a: Lanes, b: Lanes) -> Any:
+def where(condition: npt.ArrayLike, a: npt.ArrayLike, b: npt.ArrayLike) -> Any:
     """Return `np.where(condition, a, b)`, as a scalar if all three are scalars."""
     return np.asarray(np.where(condition, a, b))[()]
 
 
-def narrowed(mask: Mask, condition: Lanes) -> Mask:
+def narrowed(mask: Mask, condition: Mask) -> MaskOrEmpty:
     """Return the threads of `mask` that meet `condition`: `mask` itself if all do, and False if none does."""
+    if condition is None:
+        return mask
     if not condition.ndim:
         return mask if condition else False
     if np.count_nonzero(condition) == condition.size:
@@ -65,7 +80,7 @@ def narrowed(mask: Mask, condition: Lanes) -> Mask:
     return remaining if np.count_nonzero(remaining) else False
 
 
-def rows_of(*values: Lanes) -> int:
+def rows_of(*values: Lanes | None) -> int:
     """Return the number of rows that `values` broadcast to, which is 1 if all blocks share them."""
     rows = 1
     for value in values:
@@ -120,13 +135,17 @@ class Batch:
         shape = (rows or rows_of(value), self.threads)
         return value if value.shape == shape else np.broadcast_to(value, shape)
 
-    def active(self, mask: Mask) -> Array:
-        """Return `mask` as an array of bools with a column for every thread."""
-        return self.spread(np.True_ if mask is None else mask)
+    def active(self, mask: Mask, rows: int | None = None) -> Array:
+        """Return `mask` as an array of bools with a column for every thread, and with `rows` rows if that is given."""
+        return self.spread(_EVERY_THREAD if mask is None else mask, rows)
+
+    def blocks_with(self, mask: Mask) -> Array:
+        """Return, for each block, whether any of its threads is in `mask`."""
+        return np.asarray(self.active(mask).any(axis=1, keepdims=True))
 
     def positions(self, mask: Mask) -> Array:
         """Return the flat positions in the batch of the threads in `mask`."""
-        return np.flatnonzero(self.spread(self.active(mask), self.blocks))
+        return np.flatnonzero(self.active(mask, self.blocks))
 
     def by_warp(self, value: Lanes, absent: Any) -> Array:
         """Return `value` with the shape (rows, warps, 32), and with `absent` in the lanes that a partial warp lacks."""

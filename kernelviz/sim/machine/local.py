@@ -1,4 +1,4 @@
-"""A thread's own variables and arrays."""
+"""Local memory: the variables and arrays that each thread has its own copy of."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from kernelviz.sim.machine import poison
-from kernelviz.sim.machine.lanes import Array, Lanes, Mask, both, narrowed
+from kernelviz.sim.machine.lanes import Array, Lanes, Mask, MaskOrEmpty, both, narrowed, uniform
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.pace import ACCESS_STEPS
-from kernelviz.sim.machine.poison import Cause, Poisoned
+from kernelviz.sim.machine.poison import Cause, Poisoned, RegisterValue
 
 _BYTE = np.dtype(np.uint8)
 
@@ -32,10 +32,10 @@ class LocalBuffer:
         self.name = name
         self.nbytes = nbytes
         self.element_size = element_size
-        self._cells: dict[int, Lanes] = {}
+        self._cells: dict[int, RegisterValue] = {}
         self._sizes: set[int] = set()
 
-    def load(self, offset: Lanes, dtype: np.dtype[Any], mask: Mask, line: int) -> Lanes:
+    def load(self, offset: RegisterValue, dtype: np.dtype[Any], mask: Mask, line: int) -> RegisterValue:
         if isinstance(offset, np.integer):
             return self.load_at(int(offset), dtype, mask, line)
         result = None
@@ -46,7 +46,9 @@ class LocalBuffer:
             return self._machine.from_faulty_load(dtype)
         return poison.poisoned(result, offset.origin) if type(offset) is Poisoned else result
 
-    def store(self, offset: Lanes, value: Lanes, mask: Mask, line: int, *, is_everyone: bool = False) -> None:
+    def store(
+        self, offset: RegisterValue, value: RegisterValue, mask: Mask, line: int, *, is_everyone: bool = False
+    ) -> None:
         """Store `value` at each thread's byte `offset`.
 
         `is_everyone` says that no thread outside `mask` can see the buffer, so that none needs the old value.
@@ -57,7 +59,7 @@ class LocalBuffer:
         for start, threads in self._starts(offset, mask, line):
             self.store_at(start, value, threads, line, is_everyone=is_everyone and threads is mask)
 
-    def load_at(self, start: int, dtype: np.dtype[Any], mask: Mask, line: int) -> Lanes:
+    def load_at(self, start: int, dtype: np.dtype[Any], mask: Mask, line: int) -> RegisterValue:
         """Return the value at byte `start`, an offset that all the threads share."""
         value = self._cells.get(start)
         if value is None or value.dtype is not dtype:
@@ -66,7 +68,7 @@ class LocalBuffer:
             value = self._get(start, dtype, line)
         return value.value if type(value) is Poisoned and not both(mask, value.origin != 0).any() else value
 
-    def store_at(self, start: int, value: Lanes, mask: Mask, line: int, *, is_everyone: bool = False) -> None:
+    def store_at(self, start: int, value: RegisterValue, mask: Mask, line: int, *, is_everyone: bool = False) -> None:
         """Store `value` at byte `start`, an offset that all the threads share."""
         size = value.dtype.itemsize
         if not self._is_inside(start, size, "store", mask, line):
@@ -78,7 +80,7 @@ class LocalBuffer:
             self._make_room(start, size)
         self._cells[start] = value
 
-    def aligned(self, offset: Lanes, size: int, op: str, mask: Mask, line: int) -> Mask:
+    def aligned(self, offset: RegisterValue, size: int, op: str, mask: Mask, line: int) -> MaskOrEmpty:
         """Return the threads of `mask` whose access of `size` bytes is aligned, or False. Report the others."""
         is_aligned = (poison.plain(offset) + self._phase) % size == 0
         if (wrong := narrowed(mask, ~is_aligned)) is False:
@@ -93,7 +95,7 @@ class LocalBuffer:
     def is_aligned(self, start: int, size: int) -> bool:
         return not (start + self._phase) % size
 
-    def contents(self) -> dict[int, Lanes]:
+    def contents(self) -> dict[int, RegisterValue]:
         """Return the stored values, by byte offset."""
         return dict(self._cells)
 
@@ -101,34 +103,34 @@ class LocalBuffer:
         """Mark the contents as undefined where `origin` is not 0, because they depend on an undefined value."""
         self._cells = {start: poison.poisoned(value, origin) for start, value in self._cells.items()}
 
-    def _starts(self, offset: Lanes, mask: Mask, line: int) -> Iterator[tuple[int, Mask]]:
+    def _starts(self, offset: RegisterValue, mask: Mask, line: int) -> Iterator[tuple[int, Mask]]:
         """Return each distinct offset, with the threads that use it."""
         machine = self._machine
-        offset, mask = machine.defined_index(offset, mask, f"indexes {self.name} with", line)
-        if mask is False:
+        offset, defined = machine.defined_index(offset, mask, f"indexes {self.name} with", line)
+        if defined is False:
             return iter(())
-        used = np.broadcast_arrays(offset, machine.batch.active(mask))
+        used = np.broadcast_arrays(offset, machine.batch.active(defined))
         starts = np.unique(used[0][used[1]]).tolist()
         machine.steps += ACCESS_STEPS * len(starts)
-        return ((start, mask if len(starts) == 1 else both(mask, offset == start)) for start in starts)
+        return ((start, defined if len(starts) == 1 else both(defined, offset == start)) for start in starts)
 
     def _is_inside(self, start: int, size: int, op: str, mask: Mask, line: int) -> bool:
         if 0 <= start <= self.nbytes - size:
             return True
         length = self.nbytes // self.element_size
-        element = np.int64(start // self.element_size)
+        element = uniform(start // self.element_size)
         self._machine.reporter.out_of_bounds(self.name, length, element, op, mask, line)
         return False
 
-    def _get(self, start: int, dtype: np.dtype[Any], line: int) -> Lanes:
-        def unset(position: int, dtype: np.dtype[Any]) -> Lanes:
+    def _get(self, start: int, dtype: np.dtype[Any], line: int) -> RegisterValue:
+        def unset(position: int, dtype: np.dtype[Any]) -> RegisterValue:
             cause = Cause("uninitialized", line, self.name, self.nbytes > self.element_size)
             value = self._machine.unwritten(dtype, cause, position // self.element_size)
             padding = None if self._padding is None else self._padding[position : position + dtype.itemsize]
             if padding is None or not padding.any():
                 return value
             bits = int.from_bytes((padding * np.uint8(0xFF)).tobytes(), "little")
-            return poison.without_bits(value, np.dtype(f"u{dtype.itemsize}").type(bits))
+            return poison.without_bits(value, uniform(bits, f"u{dtype.itemsize}"))
 
         value = read_cells(self._cells, start, dtype, unset)
         return value if value.dtype == dtype else value.view(dtype)
@@ -147,8 +149,11 @@ def _zero(_position: int, dtype: np.dtype[Any]) -> Lanes:
 
 
 def read_cells(
-    cells: Mapping[int, Lanes], start: int, dtype: np.dtype[Any], unset: Callable[[int, np.dtype[Any]], Lanes] = _zero
-) -> Lanes:
+    cells: Mapping[int, RegisterValue],
+    start: int,
+    dtype: np.dtype[Any],
+    unset: Callable[[int, np.dtype[Any]], RegisterValue] = _zero,
+) -> RegisterValue:
     """Return the value at byte `start` of `cells`, which are keyed by offset. `unset` supplies missing bytes."""
     value = cells.get(start)
     if value is not None and value.dtype.itemsize == dtype.itemsize:
@@ -164,5 +169,5 @@ def read_cells(
     return poison.joined(parts).view(dtype)
 
 
-def _overlapping(cells: Mapping[int, Lanes], start: int, size: int) -> list[int]:
+def _overlapping(cells: Mapping[int, RegisterValue], start: int, size: int) -> list[int]:
     return [at for at in range(start - 7, start + size) if at in cells and at + cells[at].dtype.itemsize > start]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from kernelviz.sim.machine import poison
 from kernelviz.sim.machine.atomics import Update
 from kernelviz.sim.machine.events import Broadcaster, Recorder
 from kernelviz.sim.machine.float_rules import NANS
-from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both, narrowed, rows_of
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, MaskOrEmpty, both, narrowed, rows_of, uniform
 from kernelviz.sim.machine.memory import (
     UNWRITTEN,
     Access,
@@ -29,7 +29,7 @@ from kernelviz.sim.machine.memory import (
 from kernelviz.sim.machine.ordering import Ordering
 from kernelviz.sim.machine.pace import MAX_LOST_ACCESSES, RACE_CHECK_STEPS, Need, report_progress, work
 from kernelviz.sim.machine.pending_copies import PendingCopies
-from kernelviz.sim.machine.poison import ALREADY_REPORTED, Cause, Poisoned, plain
+from kernelviz.sim.machine.poison import ALREADY_REPORTED, Cause, Poisoned, RegisterValue, bits_of, plain
 from kernelviz.sim.machine.race_checker import RaceChecker
 from kernelviz.sim.machine.reporter import Reporter
 from kernelviz.sim.machine.signals import Exchange
@@ -120,37 +120,37 @@ class Machine:
         self.reporter.add("step-limit", line, batch.first_of(mask), text)
         raise StopLaunch
 
-    def defined(self, value: Lanes, mask: Mask, use: str, line: int) -> Lanes:
+    def defined(self, value: RegisterValue, mask: Mask, use: str, line: int) -> Lanes:
         """Return `value` as plain data, and report it if it is undefined for a thread in `mask`."""
         if type(value) is not Poisoned:
             return value
         self.reporter.undefined(value, mask, use, line)
         return value.value
 
-    def defined_index(self, index: Lanes, mask: Mask, use: str, line: int) -> tuple[Lanes, Mask]:
+    def defined_index(self, index: RegisterValue, mask: Mask, use: str, line: int) -> tuple[Lanes, MaskOrEmpty]:
         """Return `index` as plain data, and the threads for which it is defined (or False). Report the others."""
         if type(index) is not Poisoned:
             return index, mask
         return self.defined(index, mask, use, line), narrowed(mask, index.origin == 0)
 
-    def from_faulty_load(self, dtype: np.dtype[Any]) -> Lanes:
+    def from_faulty_load(self, dtype: np.dtype[Any]) -> RegisterValue:
         """Return the value that a thread receives from a load that was reported and skipped."""
         zero = np.zeros((), dtype)[()]
         return Poisoned(zero, ALREADY_REPORTED) if self.options.check else zero
 
-    def unwritten(self, dtype: np.dtype[Any], cause: Cause, element: Lanes) -> Lanes:
+    def unwritten(self, dtype: np.dtype[Any], cause: Cause, element: int) -> RegisterValue:
         """Return the value that a thread reads from a variable that it has not set."""
         zero = np.zeros((), dtype)[()]
         if not self.options.check:
             return zero
-        return Poisoned(zero, self.reporter.origins.pack(cause, element, self.batch.thread))
+        return Poisoned(zero, self.reporter.origins.pack(cause, uniform(element), self.batch.thread))
 
     # Memory. An index counts elements of the accessed type; `count` of them make one vector.
 
     def load(
         self,
         region: Region,
-        index: Lanes,
+        index: RegisterValue,
         dtype: np.dtype[Any],
         mask: Mask,
         line: int,
@@ -158,7 +158,7 @@ class Machine:
         *,
         strength: Strength | None = None,
         is_request: bool = True,
-    ) -> list[Lanes]:
+    ) -> list[RegisterValue]:
         """Return the `count` consecutive elements that each thread in `mask` reads at `index`."""
         access = self._access(region, "load", index, dtype.itemsize, count, mask, line, is_request)
         if access is None:
@@ -173,8 +173,8 @@ class Machine:
     def store(
         self,
         region: Region,
-        index: Lanes,
-        values: Sequence[Lanes],
+        index: RegisterValue,
+        values: Sequence[RegisterValue],
         mask: Mask,
         line: int,
         *,
@@ -191,12 +191,12 @@ class Machine:
             self.steps += 2 * RACE_CHECK_STEPS
             changes = functools.cache(lambda: _differs(access, values))
             strength = _strength_in(region, strength)
-            may_collide = self._races.store(access, strength, strength and _bits_of(values[0]), changes)
+            may_collide = self._races.store(access, strength, values[0], changes)
         self._write_all(access, values, may_collide)
         self.events.on_store(access, values)
 
     def begin_store(
-        self, region: SharedBuffer, index: Lanes, values: Sequence[Lanes], mask: Mask, line: int
+        self, region: SharedBuffer, index: Lanes, values: Sequence[RegisterValue], mask: Mask, line: int
     ) -> Access | None:
         """Check the store of an asynchronous copy without writing. Return its access, for `finish_store`."""
         self.reporter.copy_sites.add((line, region.name))
@@ -209,7 +209,7 @@ class Machine:
                 region.define(access.slots * len(values) + part, value, access.mask)
         return access
 
-    def finish_store(self, access: Access, values: Sequence[Lanes]) -> None:
+    def finish_store(self, access: Access, values: Sequence[RegisterValue]) -> None:
         access = replace(access, time=self.ordering.time)
         self._write_all(access, values, self.options.check and self._races.finish_store(access))
 
@@ -222,15 +222,15 @@ class Machine:
     def atomic(
         self,
         region: Region,
-        index: Lanes,
-        operands: Sequence[Lanes],
+        index: RegisterValue,
+        operands: Sequence[RegisterValue],
         update: Update,
         mask: Mask,
         line: int,
         *,
         scope: Scope = "device",
         is_result_used: bool = True,
-    ) -> Lanes:
+    ) -> RegisterValue:
         """Apply an atomic in thread order, and return the old value that each thread found."""
         dtype = operands[0].dtype
         access = self._access(region, "atomic", index, dtype.itemsize, 1, mask, line)
@@ -239,22 +239,22 @@ class Machine:
         self.used_atomics |= region.space == "global"
         current = self._read(access, access.slots, dtype)
         if self.widening:
-            return self._widened_atomic(self.widening, access, current, operands, update)
+            return self._widened_atomic(self.widening, access, plain(current), list(map(plain, operands)), update)
         found, left = self._in_thread_order(access, functools.partial(update, space=region.space), current, *operands)
         if self.options.check:
             self.steps += 3 * RACE_CHECK_STEPS
             threads = self.batch.positions(access.mask)
-            before, after = (_bits_of(values).reshape(-1)[threads] for values in (found, left))
+            before, after = (bits_of(values).reshape(-1)[threads] for values in (found, left))
             swapped = before != after if len(operands) == 2 else None
             self._races.atomic(access, scope, Exchange(threads, before, after, is_result_used, swapped))
         # Threads are written in order, so the last one's value stays.
         self._write(access, access.slots, poison.apply(lambda *_: left, current, *operands))
         return self._unless_dropped(poison.poisoned(found, poison.origin_of(current)), access, mask)
 
-    def _in_thread_order(self, access: Access, update: Update, *values: Lanes) -> tuple[Array, Array]:
+    def _in_thread_order(self, access: Access, update: Update, *values: RegisterValue) -> tuple[Array, Array]:
         """Return each thread's old and new value. `values` are the contents of memory, then the operands."""
         batch = self.batch
-        active = batch.spread(batch.active(access.mask), batch.blocks)
+        active = batch.active(access.mask, batch.blocks)
         found = np.zeros(batch.shape, values[0].dtype)
         left = np.zeros(batch.shape, values[0].dtype)
         arguments = (batch.spread(plain(value), batch.blocks)[active] for value in (self._address(access), *values))
@@ -263,7 +263,7 @@ class Machine:
 
     def _widened_atomic(
         self, widening: Widening, access: Access, current: Lanes, operands: Sequence[Lanes], update: Update
-    ) -> Lanes:
+    ) -> RegisterValue:
         dtype = current.dtype
         new = operands[-1]
         if dtype in NANS:
@@ -286,7 +286,7 @@ class Machine:
         self,
         region: Region,
         op: Operation,
-        index: Lanes,
+        index: RegisterValue,
         item: int,
         count: int,
         mask: Mask,
@@ -294,9 +294,10 @@ class Machine:
         is_request: bool = True,
     ) -> Access | None:
         """Check an access, and return it without the threads that fail. Return None if no thread is left."""
-        index, mask = self.defined_index(index, mask, f"indexes {region.name} with", line)
-        if mask is False:
+        index, defined = self.defined_index(index, mask, f"indexes {region.name} with", line)
+        if defined is False:
             return None
+        mask = defined
         if region.is_read_only and op != "load":
             self.reporter.constant_store(region, op, mask, line)
             return None
@@ -339,7 +340,7 @@ class Machine:
         self.events.on_access(access)
         return access
 
-    def _read(self, access: Access, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
+    def _read(self, access: Access, slots: Lanes, dtype: np.dtype[Any]) -> RegisterValue:
         region = access.region
         value = region.read(slots, dtype)
         if self.widening:
@@ -349,7 +350,7 @@ class Machine:
             return value
         cause = Cause("uninitialized", access.line, region.name, bool(region.shape))
         size = dtype.itemsize // len(records)
-        origin = np.int64(0)
+        origin = poison.origin_of(value)
         unset = []
         for part, record in enumerate(records):
             byte = access.index * access.size + (slots * dtype.itemsize - access.slots * access.size) + part * size
@@ -358,21 +359,21 @@ class Machine:
             unset.append(-(record != 0).astype(f"i{size}"))
         if len(records) == 1:
             return poison.poisoned(value, origin, access.mask)
-        return poison.partly_poisoned(value, origin, poison.joined(unset), access.mask)
+        return poison.partly_poisoned(value, origin, plain(poison.joined(unset)), access.mask)
 
-    def _unless_dropped(self, value: Lanes, access: Access, asked: Mask) -> Lanes:
+    def _unless_dropped(self, value: RegisterValue, access: Access, asked: Mask) -> RegisterValue:
         """Return `value`, made undefined for the threads of `asked` that were dropped from `access`."""
-        if access.mask is asked or not both(asked, ~access.mask).any():
+        if access.mask is asked or access.mask is None or not both(asked, ~access.mask).any():
             return value
         return poison.select(access.mask, value, self.from_faulty_load(value.dtype))
 
-    def _write_all(self, access: Access, values: Sequence[Lanes], may_collide: bool) -> None:
+    def _write_all(self, access: Access, values: Sequence[RegisterValue], may_collide: bool) -> None:
         for part, value in enumerate(values):
             self._write(access, access.slots * len(values) + part, value, part)
         if may_collide and (lost := both(access.mask, _differs(access, values))).any():
             self._races.collision(access, self._address(access), lost)
 
-    def _write(self, access: Access, slots: Lanes, value: Lanes, part: int = 0) -> None:
+    def _write(self, access: Access, slots: Lanes, value: RegisterValue, part: int = 0) -> None:
         region = access.region
         if not isinstance(region, SharedBuffer):
             if type(value) is Poisoned:
@@ -382,10 +383,10 @@ class Machine:
         elif self.options.check:
             region.define(slots, value, access.mask)
         if self.counts_changes:
-            bits = _bits_of(value)
+            bits = bits_of(value)
             region.changes += bool(both(access.mask, region.read(slots, bits.dtype) != bits).any())
         if self.widening:
-            self.widening.write(region, slots, value, access.mask)
+            self.widening.write(region, slots, plain(value), access.mask)
         region.write(slots, plain(value), access.mask)
 
     def _address(self, access: Access) -> Lanes:
@@ -397,7 +398,7 @@ class Machine:
     def barrier(self, mask: Mask) -> None:
         """Record that the blocks of the threads in `mask` have passed a `__syncthreads()`."""
         self.events.on_barrier(mask)
-        blocks = None if rows_of(mask) == 1 else mask.any(axis=1)
+        blocks = None if rows_of(mask) == 1 else self.batch.blocks_with(mask)[:, 0]
         self._races.barrier(None if blocks is None or blocks.all() else blocks)
 
 
@@ -405,17 +406,13 @@ def _strength_in(region: Region, strength: Strength | None) -> Strength | None:
     return Strength("atomic", "block") if region.is_reserved else strength
 
 
-def _bits_of(value: Lanes) -> Lanes:
-    return plain(value).view(f"u{value.dtype.itemsize}")
-
-
-def _differs(access: Access, values: Sequence[Lanes]) -> Lanes:
+def _differs(access: Access, values: Sequence[RegisterValue]) -> Lanes:
     """Return, for each thread, whether memory holds something other than its `values`."""
     region = access.region
     count = len(values)
     bits = np.dtype(f"u{values[0].dtype.itemsize}")
     unequal = [region.read(access.slots * count + n, bits) != plain(value).view(bits) for n, value in enumerate(values)]
-    return unequal[0] if count == 1 else np.logical_or.reduce(np.broadcast_arrays(*unequal))
+    return cast(Lanes, unequal[0] if count == 1 else np.logical_or.reduce(np.broadcast_arrays(*unequal)))
 
 
 def _is_outside(index: Lanes, length: int) -> bool:

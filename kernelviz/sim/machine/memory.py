@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from kernelviz.errors import SimulationLimitError
-from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both, rows_of
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, rows_of, uniform
 from kernelviz.sim.machine.page_table import ABSENT, PageTable
-from kernelviz.sim.machine.poison import Poisoned, origin_of, undefined_bits
+from kernelviz.sim.machine.poison import Poisoned, RegisterValue, origin_of, undefined_bits
 from kernelviz.sim.machine.sources import ArraySource, GivenArray
 
 MAX_ARRAY_BYTES = 2**31
@@ -124,9 +124,9 @@ class Region:
         """Return a mask of the bits that are a struct's padding, for accesses of `size` bytes at `index`."""
         bits = np.dtype(f"u{size}")
         if not self.dtype.fields or self.dtype.itemsize % size:
-            return bits.type(0)
+            return cast(Lanes, bits.type(0))
         words = (padding_bytes(self.dtype) * np.uint8(0xFF)).view(bits)
-        return words[index % len(words)]
+        return cast(Lanes, words[index % len(words)])
 
 
 @dataclass(slots=True)
@@ -178,7 +178,7 @@ class GlobalBuffer(Region):
         if (is_missing := found == ABSENT).any():
             self._fetch(np.unique(np.asarray(pages)[is_missing]))
             found = self._pages.find(pages)
-        return found * per_page + within
+        return cast(Lanes, found * per_page + within)
 
     def read(self, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
         return self._view(dtype).take(slots)
@@ -203,7 +203,7 @@ class GlobalBuffer(Region):
         if not self._starts_undefined:
             return None
         if "written" not in self.records:
-            return [np.int64(UNWRITTEN)]
+            return [uniform(UNWRITTEN)]
         written = [self.records["written"].take(cells) for cells in self.cells_of(slots, size)]
         return None if all(part.all() for part in written) else [np.where(part, 0, UNWRITTEN)[()] for part in written]
 
@@ -315,7 +315,7 @@ class SharedBuffer(Region):
                 chosen = slice(None) if mask is None else batch.spread(mask)[0]
                 self._data[batch.spread(cells)[0, chosen]] = batch.spread(piece).T[chosen]
             else:
-                active = batch.spread(batch.active(mask), batch.blocks)
+                active = batch.active(mask, batch.blocks)
                 places = batch.spread(self._places(cells))[active]
                 self._data.reshape(-1)[places] = batch.spread(piece, batch.blocks)[active]
 
@@ -330,7 +330,7 @@ class SharedBuffer(Region):
 
     def _places(self, cells: Lanes) -> Lanes:
         """Return the flat position of each block's own copy of `cells`."""
-        return cells * self._batch.blocks + self._batch.rows
+        return cast(Lanes, cells * self._batch.blocks + self._batch.rows)
 
     def undefined(self, slots: Lanes, size: int) -> list[Lanes] | None:
         if self._is_all_defined or self.is_reserved:
@@ -338,7 +338,7 @@ class SharedBuffer(Region):
         parts = [take_by_row(self.records["undefined"], cells) for cells in self.cells_of(slots, size)]
         return parts if any(map(np.count_nonzero, parts)) else None
 
-    def define(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
+    def define(self, slots: Lanes, value: RegisterValue, mask: Mask) -> None:
         """Record that `value`, which may itself be undefined, was stored in `slots`."""
         if self._is_all_defined and type(value) is not Poisoned:
             return
@@ -374,7 +374,7 @@ class SharedBuffer(Region):
             chosen = slice(None) if mask is None else batch.spread(mask)[0]
             table[:, batch.spread(slots)[0, chosen]] = batch.spread(value)[:, chosen]
             return
-        active = batch.spread(both(mask, np.True_), batch.blocks)
+        active = batch.active(mask, batch.blocks)
         flat = batch.spread(batch.rows * table.shape[1] + slots)
         table.reshape(-1)[flat[active]] = batch.spread(value, batch.blocks)[active]
 
@@ -396,7 +396,7 @@ def padding_bytes(dtype: np.dtype[Any]) -> Array:
 def take_by_row(table: Array, columns: Lanes) -> Lanes:
     """Return each block's entries at `columns`, from a table with one row for each block or one row for all."""
     if len(table) == 1:
-        return table[0].take(columns)
+        return cast(Lanes, table[0].take(columns))
     if not columns.ndim or len(columns) == 1:
         return table.take(columns.reshape(-1), axis=1)
     return table.take(np.arange(0, table.size, table.shape[1])[:, None] + columns)

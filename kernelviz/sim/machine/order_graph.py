@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kernelviz.errors import SimulationLimitError
-from kernelviz.sim.machine.lanes import Array, Lanes
+from kernelviz.sim.machine.lanes import Array
 
 # A node's kind says what its `thread`, `width` and `until` mean.
 # ACCESSES: those that `width` threads from `thread` on made from the time `since` to just before `until`.
@@ -46,15 +46,15 @@ class OrderGraph:
     def add(
         self,
         kind: int,
-        left: Lanes,
-        right: Lanes = 0,
-        thread: Lanes = 0,
-        width: Lanes = 0,
-        until: Lanes = 0,
-        since: Lanes = 0,
+        left: Array,
+        right: Array | int = 0,
+        thread: Array | int = 0,
+        width: Array | int = 0,
+        until: Array | int = 0,
+        since: Array | int = 0,
     ) -> Array:
         """Add a node for each entry of these flat arrays, and return their numbers. Equal neighbours share one."""
-        columns = (kind, left, right, thread, width, until, since)
+        columns: tuple[Array | int, ...] = (kind, left, right, thread, width, until, since)
         rows = np.empty((*np.broadcast(*columns).shape, len(columns)), np.int32)
         for number, column in enumerate(columns):
             rows[:, number] = column
@@ -74,7 +74,7 @@ class OrderGraph:
         self._has_narrow_releases |= kind == RELEASE and bool(np.any(width < WHOLE_GPU))
         return np.asarray(numbers)
 
-    def chain(self, kind: int, groups: Array, heads: Lanes, right: Array, **own: Lanes) -> Array:
+    def chain(self, kind: int, groups: Array, heads: Array | int, right: Array, **own: Array | int) -> Array:
         """Add a linked list of nodes for each of the sorted `groups`, starting from its node in `heads`."""
         previous = np.arange(self._count - 1, self._count - 1 + len(groups))
         is_first = np.diff(groups, prepend=-1) != 0

@@ -63,7 +63,7 @@ class Ordering:
         """Record that one thread arrives for each of `blocks`, releasing what preceded its last `__syncthreads()`."""
         self._release(group, blocks, self._barrier)
 
-    def complete_barrier(self, group: BlockGroup, blocks: Mask) -> None:
+    def complete_barrier(self, group: BlockGroup, blocks: Lanes) -> None:
         """Complete the barrier of `blocks`, which are whole clusters or the grid: they acquire what was released."""
         released = self._released_until.get(group, np.zeros(self._batch.shape, np.int64))
         self.acquired_until[group] = np.where(blocks, released, self.acquired_until.get(group, 0))
@@ -72,7 +72,7 @@ class Ordering:
         self._blocks_agree = False
         self._share(blocks, self._batch.rows // self._group_blocks(group))
 
-    def _release(self, group: BlockGroup, mask: Mask, until: Lanes) -> None:
+    def _release(self, group: BlockGroup, mask: Mask, until: Lanes | int) -> None:
         earlier = self._released_until.get(group, np.zeros(self._batch.shape, np.int64))
         self._released_until[group] = np.where(self._batch.active(mask), np.maximum(earlier, until), earlier)
 
@@ -81,7 +81,7 @@ class Ordering:
         batch = self._batch
         self._blocks_agree &= rows_of(members, mask) == 1
         warp = batch.rows * batch.threads + batch.thread - batch.lane
-        active = batch.spread(batch.active(mask), batch.blocks)
+        active = batch.active(mask, batch.blocks)
         if np.all(members == FULL_MASK):
             if self._whole_warp is None:
                 self._whole_warp = np.zeros(batch.shape, np.int64)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from kernelviz.sim.machine.lanes import Batch, Lanes, Mask, both
+from kernelviz.sim.machine.lanes import Batch, Lanes, Mask, MaskOrEmpty, both, uniform
 from kernelviz.sim.machine.memory import Access, Region, SharedBuffer
+from kernelviz.sim.machine.poison import RegisterValue
 from kernelviz.sim.machine.reporter import Reporter, UnfinishedCopy
 
 _THREAD_BITS = 10  # a target's cell is marked with the copy's number above these bits, and its thread within them
@@ -18,7 +19,7 @@ class SourceRead(NamedTuple):
     """A part of a copy's source, with the value that it had when the copy started."""
 
     region: Region
-    index: Lanes
+    element: Lanes
     value: Lanes
     mask: Mask
 
@@ -36,7 +37,7 @@ class PendingCopy:
     """One copy instruction that some threads have yet to wait for."""
 
     access: Access  # the store to the target, masked to those threads
-    words: list[Lanes]
+    words: list[RegisterValue]
     group: Lanes  # each thread's number of commits before the copy
     reads: list[SourceRead]
 
@@ -49,7 +50,7 @@ class PendingCopies:
         self._reporter = reporter
         self._started = 0
         self.in_flight: dict[int, PendingCopy] = {}  # by number, oldest first
-        self.commits: Lanes = np.intp(0)  # how many groups each thread has committed
+        self.commits = uniform(0, np.intp)  # how many groups each thread has committed
         self.last_wait: LastWait | None = None
 
     def add(self, copy: PendingCopy) -> Lanes:
@@ -58,7 +59,7 @@ class PendingCopies:
         self.in_flight[self._started] = copy
         return (self._started << _THREAD_BITS) + self._batch.thread
 
-    def check(self, access: Access) -> Mask:
+    def check(self, access: Access) -> MaskOrEmpty:
         """Report an access to bytes that a copy has yet to write. Return the threads that make one, or False."""
         region = access.region
         batch = self._batch
@@ -74,7 +75,7 @@ class PendingCopies:
             blocks_ahead = int(batch.pick(access.slots, place)) * access.size // (region.cells * region.cell_bytes)
             unfinished = self._describe(self.in_flight[number], (place[0] + blocks_ahead, thread))
             self._reporter.unfinished_copy(access, place, byte // region.dtype.itemsize, unfinished)
-            return too_early
+            return cast(Lanes, too_early)
         return False
 
     def _describe(self, copy: PendingCopy, owner: tuple[int, int]) -> UnfinishedCopy:

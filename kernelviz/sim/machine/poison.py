@@ -6,21 +6,24 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias, cast, final
 
 import numpy as np
+import numpy.typing as npt
 
 from kernelviz.sim.machine.findings import Kind
-from kernelviz.sim.machine.lanes import Lanes, Mask, both
+from kernelviz.sim.machine.lanes import Lanes, Mask, both, uniform, where
 from kernelviz.sim.machine.widened import Widened, moved
 
 _THREAD_BITS = 10
 _ELEMENT_BITS = 32
 
 # The origin of a value from a load that has a finding. Nothing computed from that value needs another.
-ALREADY_REPORTED = np.int64(1)
+ALREADY_REPORTED = uniform(1)
+_DEFINED = uniform(0)
 
 
+@final
 @dataclass(frozen=True, slots=True)
 class Poisoned:
     """A value that is undefined in the lanes whose `origin` is not 0.
@@ -30,17 +33,20 @@ class Poisoned:
 
     value: Lanes
     origin: Lanes
-    bits: Lanes = None
+    bits: Lanes | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.value.dtype  # type: ignore[no-any-return]
+        return self.value.dtype
 
-    def view(self, dtype: np.dtype[Any]) -> Poisoned:
+    def view(self, dtype: npt.DTypeLike) -> Poisoned:
         return Poisoned(self.value.view(dtype), self.origin, self.bits)
 
-    def astype(self, dtype: np.dtype[Any]) -> Lanes:
+    def astype(self, dtype: npt.DTypeLike) -> RegisterValue:
         return apply(lambda value: value.astype(dtype), self)
+
+
+RegisterValue: TypeAlias = Lanes | Poisoned  # what a register or a variable holds
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Origins:
 
     def pack(self, cause: Cause, element: Lanes, thread: Lanes) -> Lanes:
         number = np.int64(self._numbers.setdefault(cause, len(self._numbers) + 1))
-        return ((number << _ELEMENT_BITS) + element << _THREAD_BITS) + thread
+        return cast(Lanes, ((number << _ELEMENT_BITS) + element << _THREAD_BITS) + thread)
 
     def unpack(self, origin: int) -> tuple[Cause, int, int]:
         rest, thread = divmod(origin, 1 << _THREAD_BITS)
@@ -69,49 +75,54 @@ class Origins:
         return list(self._numbers)[number - 1], element, thread
 
 
-def plain(value: Lanes) -> Lanes:
+def plain(value: RegisterValue) -> Lanes:
     """Return the data of `value`, ignoring whether it is undefined."""
     return value.value if type(value) is Poisoned else value
 
 
-def origin_of(value: Lanes) -> Lanes:
+def bits_of(value: RegisterValue) -> Lanes:
+    """Return the data of `value`, viewed as unsigned integers of its size."""
+    return plain(value).view(f"u{value.dtype.itemsize}")
+
+
+def origin_of(value: RegisterValue) -> Lanes:
     """Return the origin of `value` in each lane, which is 0 where it is defined."""
-    return value.origin if type(value) is Poisoned else np.int64(0)
+    return value.origin if type(value) is Poisoned else _DEFINED
 
 
-def undefined_bits(value: Lanes) -> Lanes:
+def undefined_bits(value: RegisterValue) -> Lanes:
     """Return the bits of `value` that are undefined in each lane, as unsigned integers of its size."""
-    none = np.dtype(f"u{value.dtype.itemsize}").type(0)
+    none = uniform(0, f"u{value.dtype.itemsize}")
     if type(value) is not Poisoned:
         return none
-    return np.where(value.origin != 0, ~none if value.bits is None else value.bits, none)[()]
+    return cast(Lanes, where(value.origin != 0, ~none if value.bits is None else value.bits, none))
 
 
-def poisoned(value: Lanes, origin: Lanes, mask: Mask = None) -> Lanes:
+def poisoned(value: RegisterValue, origin: Lanes, mask: Mask = None) -> RegisterValue:
     """Return `value`, made undefined where `origin` is not 0. It stays plain if no thread in `mask` is affected."""
     bits = None
     if type(value) is Poisoned and value.bits is not None:
-        bits = np.where(origin != 0, ~value.bits.dtype.type(0), value.bits)[()]
+        bits = where(origin != 0, ~value.bits.dtype.type(0), value.bits)
     origin = np.maximum(origin, origin_of(value))
     return Poisoned(plain(value), origin, bits) if both(mask, origin != 0).any() else plain(value)
 
 
-def partly_poisoned(value: Lanes, origin: Lanes, bits: Lanes, mask: Mask = None) -> Lanes:
+def partly_poisoned(value: Lanes, origin: Lanes, bits: Lanes, mask: Mask = None) -> RegisterValue:
     """Return the plain `value` with only `bits` made undefined."""
-    origin = np.where(bits != 0, origin, 0)[()]
+    origin = where(bits != 0, origin, 0)
     if not both(mask, origin != 0).any():
         return value
     return Poisoned(value, origin, bits if ((bits != 0) & (~bits != 0)).any() else None)
 
 
-def without_bits(value: Lanes, defined: Lanes) -> Lanes:
+def without_bits(value: RegisterValue, defined: Lanes) -> RegisterValue:
     """Return `value` with the bits in `defined` no longer undefined."""
     if type(value) is not Poisoned:
         return value
     return partly_poisoned(value.value, value.origin, undefined_bits(value) & ~defined)
 
 
-def apply(function: Callable[..., Lanes], *args: Lanes) -> Lanes:
+def apply(function: Callable[..., Lanes], *args: RegisterValue) -> RegisterValue:
     """Return `function(*args)`, undefined in each lane where an undefined argument can change the result."""
     undefined = [arg for arg in args if type(arg) is Poisoned]
     if not undefined:
@@ -123,12 +134,14 @@ def apply(function: Callable[..., Lanes], *args: Lanes) -> Lanes:
     if function is operator.and_ or (function is operator.or_ and result.dtype.kind == "b"):
         for arg in args:  # a defined False decides an `and`, and a defined True decides an `or`
             decides = plain(arg) == (function is operator.or_)
-            origin = np.where(decides & (origin_of(arg) == 0), 0, origin)[()]
+            origin = where(decides & (origin_of(arg) == 0), 0, origin)
         return poisoned(result, origin)
     return Poisoned(result, origin)
 
 
-def _apply_to_parts(function: Callable[..., Lanes], args: tuple[Lanes, ...], result: Lanes, origin: Lanes) -> Lanes:
+def _apply_to_parts(
+    function: Callable[..., Lanes], args: tuple[RegisterValue, ...], result: Lanes, origin: Lanes
+) -> RegisterValue:
     """Return `result`, undefined in the bytes that change when the undefined bytes of `args` are varied."""
     unsigned = np.dtype(f"u{result.dtype.itemsize}")
     unset = [undefined_bits(arg) for arg in args]
@@ -144,11 +157,11 @@ def _apply_to_parts(function: Callable[..., Lanes], args: tuple[Lanes, ...], res
     whole = functools.reduce(operator.or_, (~bits == 0 for bits in unset))
     bits = unsigned.type(0)
     for byte in (unsigned.type(0xFF << 8 * n) for n in range(unsigned.itemsize)):
-        bits = bits | np.where(whole | (changed & byte != 0), byte, unsigned.type(0))[()]
+        bits = bits | where(whole | (changed & byte != 0), byte, unsigned.type(0))
     return partly_poisoned(result, origin, bits)
 
 
-def joined(parts: Sequence[Lanes]) -> Lanes:
+def joined(parts: Sequence[RegisterValue]) -> RegisterValue:
     """Return one unsigned word made of equal parts, lowest first. Only the bytes of undefined parts are undefined."""
     size = parts[0].dtype.itemsize
     part_type = np.dtype(f"u{size}")
@@ -156,7 +169,7 @@ def joined(parts: Sequence[Lanes]) -> Lanes:
 
     def join(*pieces: Lanes) -> Lanes:
         shifted = (piece.view(part_type).astype(word) << word.type(8 * size * n) for n, piece in enumerate(pieces))
-        return functools.reduce(operator.or_, shifted)
+        return cast(Lanes, functools.reduce(operator.or_, shifted))
 
     value = moved(join, *map(plain, parts))
     if not any(type(part) is Poisoned for part in parts):
@@ -166,19 +179,24 @@ def joined(parts: Sequence[Lanes]) -> Lanes:
     )
 
 
-def part_of(word: Lanes, number: int, part: np.dtype[Any]) -> Lanes:
+def part_of(word: RegisterValue, number: int, part: np.dtype[Any]) -> RegisterValue:
     """Return part `number` of a word, counted from the lowest. `part` is the unsigned type of each part."""
     take = functools.partial(moved, lambda bits: (bits >> 8 * part.itemsize * number).astype(part))
     return apply(take, word.view(f"u{word.dtype.itemsize}"))
 
 
-def select(condition: Lanes, if_true: Lanes, if_false: Lanes) -> Lanes:
-    """Return `np.where` of the arguments, undefined only where the condition or the chosen side is undefined."""
+def select(condition: RegisterValue | None, if_true: RegisterValue, if_false: RegisterValue) -> RegisterValue:
+    """Return `np.where` of the arguments, undefined only where the condition or the chosen side is undefined.
+
+    The condition may be a mask, so None chooses `if_true` for every thread.
+    """
+    if condition is None:
+        return if_true
     chosen = plain(condition)
     if not chosen.ndim:
         result = if_true if chosen else if_false
     elif type(if_true) is Widened or type(if_false) is Widened:
-        return moved(functools.partial(np.where, chosen), if_true, if_false)
+        return moved(lambda yes, no: where(chosen, yes, no), plain(if_true), plain(if_false))
     else:
         result = np.where(chosen, plain(if_true), plain(if_false))
         if type(if_true) is Poisoned or type(if_false) is Poisoned:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both
 from kernelviz.sim.machine.memory import Access, Operation, Region, Scope, Strength
 from kernelviz.sim.machine.ordering import Ordering
+from kernelviz.sim.machine.poison import RegisterValue, bits_of
 from kernelviz.sim.machine.races import Changes, Race, RaceTracker, Role
 from kernelviz.sim.machine.reporter import Intent, Reporter
 from kernelviz.sim.machine.signals import Exchange
@@ -79,8 +80,8 @@ class RaceChecker:
             self._ordering.exchange(access, strength.scope, Exchange(threads, reads=True))
         return tracker.has_writes
 
-    def store(self, access: Access, strength: Strength | None, bits: Lanes, changes: Changes) -> bool:
-        """Check a store whose first value has these `bits`. Return whether two threads may share an address."""
+    def store(self, access: Access, strength: Strength | None, value: RegisterValue, changes: Changes) -> bool:
+        """Check a store whose first element is `value`. Return whether two threads may share an address."""
         if strength is None:
             if self._tracker(access.region).repeats_own_store(access):
                 return False
@@ -92,7 +93,7 @@ class RaceChecker:
             role = "signal" if self._ordering.signals.has_fenced(threads) else "volatile store"
         self._check(access, role, changes)
         may_collide = self._tracker(access.region).remember(access, role)
-        left: Array = self._batch.spread(bits, self._batch.blocks).reshape(-1)[threads]
+        left: Array = self._batch.spread(bits_of(value), self._batch.blocks).reshape(-1)[threads]
         self._ordering.exchange(access, strength.scope, Exchange(threads, left=left))
         return may_collide
 
@@ -115,7 +116,7 @@ class RaceChecker:
             self._check(access, _ATOMIC_ROLES[scope])
         self._ordering.exchange(access, scope, exchange)
 
-    def collision(self, access: Access, address: Lanes, lost: Mask) -> None:
+    def collision(self, access: Access, address: Lanes, lost: Lanes) -> None:
         """Report that another thread of the same instruction overwrote the stores of the threads in `lost`."""
         batch = self._batch
         place = batch.first_of(lost)

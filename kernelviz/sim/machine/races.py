@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -302,8 +302,9 @@ class RaceTracker:
             load_line = line if other == "load" else np.full_like(line, access.line)
             return pairs.only(~np.isin(load_line, list(self._swap_loop_lines)))
         if other in _STORES and changes and len(line):
-            differs: Lanes = batch.spread(changes())
-            differs = differs.any(axis=0, keepdims=True) if self._rows < len(differs) else differs
+            differs = batch.spread(changes())
+            if self._rows < len(differs):
+                differs = np.asarray(differs.any(axis=0, keepdims=True))
             return pairs.only(batch.spread(differs, self._rows)[pairs.row, pairs.own])
         if other in _STORES and access.op == "load":
             # A thread may read back its own store. Had others stored another value, that race would be reported.
@@ -347,7 +348,7 @@ class RaceTracker:
 
     def _flattened(self, access: Access, batch: Batch) -> tuple[Array, Array, Array]:
         rows = self._rows if self._is_shared else batch.blocks
-        active = batch.spread(batch.active(access.mask), rows)
+        active = batch.active(access.mask, rows)
         covered = [positions[active] for positions in self._positions_in(access, batch, rows)]
         threads = np.tile(batch.serial_numbers[:rows][active], len(covered))
         return np.concatenate(covered), threads, _pack(threads, access)
@@ -386,7 +387,7 @@ class RaceTracker:
 
 
 def _pack(threads: Array, access: Access) -> Lanes:
-    return (threads + 1 << _THREAD_SHIFT) + ((access.time << LINE_BITS) + access.line)
+    return cast(Lanes, (threads + 1 << _THREAD_SHIFT) + ((access.time << LINE_BITS) + access.line))
 
 
 def _unpack(records: Array) -> tuple[Array, Array, Array]:

@@ -231,7 +231,7 @@ class Reporter:
         """Report that the threads in `missing` skip the barrier at `line`, or wait at `other_line` instead."""
         batch = self._batch
         absent = batch.first_of(missing)
-        place = absent[0], int(batch.spread(batch.active(waiting), batch.blocks)[absent[0]].argmax())
+        place = absent[0], int(batch.active(waiting, batch.blocks)[absent[0]].argmax())
         instead = "skips it" if other_line is None else f"waits at another, on line {other_line}"
         text = (
             f"waits at this barrier, but thread {coordinates_text(absent[1], batch.block)} {instead}. Every thread of "

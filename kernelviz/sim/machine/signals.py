@@ -31,7 +31,7 @@ class Covered(NamedTuple):
     """The accesses that `width` threads, starting at `first`, made before the time `until`."""
 
     first: Lanes
-    width: Lanes
+    width: int
     until: Lanes
 
 
@@ -177,7 +177,7 @@ class Signals:
         order = np.lexsort((entries, places[entries]))
         entries = entries[order]
         at = places[entries]
-        own = {"thread": self._first + threads[entries], "width": widths[order], "until": time}
+        own: dict[str, Array | int] = {"thread": self._first + threads[entries], "width": widths[order], "until": time}
         nodes = self.graph.chain(RELEASE, at, heads[at], payloads[order], **own)
         heads[at] = nodes  # the last at each address stays
         before = np.searchsorted(at * len(threads) + entries, places * len(threads) + np.arange(len(threads))) - 1
@@ -189,7 +189,7 @@ class Signals:
         A lock does not protect what its holder does before it fences, so unlocking leaves those accesses out.
         """
         fences = self._fences[scope]
-        own = {"thread": self._first + threads, "width": 1}
+        own: dict[str, Array | int] = {"thread": self._first + threads, "width": 1}
         time = fences.time[threads]
         node = fences.node[threads]
         is_held = np.False_ if self._locked_at is None else locked_at == self._locked_at[threads]
@@ -250,7 +250,7 @@ class Signals:
         traits = np.stack([threads - np.arange(len(threads)), threads // self._batch.threads, groups, time, node])
         starts = np.flatnonzero(np.diff(traits, prepend=-1).any(axis=0))
         widths = np.diff(starts, append=len(threads))
-        own = {"thread": self._first + threads[starts], "width": widths, "until": time[starts]}
+        own: dict[str, Array | int] = {"thread": self._first + threads[starts], "width": widths, "until": time[starts]}
         fences.node[threads] = self.graph.add(ACCESSES, node[starts], **own).repeat(widths)
         fences.time[threads] = 0
 

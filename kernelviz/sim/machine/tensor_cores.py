@@ -11,10 +11,10 @@ import numpy as np
 from kernelviz.hardware.fragments import ROW_BYTES, Fragment, Multiplication, Shape
 from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE, warps_in
 from kernelviz.sim.machine import poison
-from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both, narrowed, rows_of
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, MaskOrEmpty, both, narrowed, rows_of, uniform
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import Region
-from kernelviz.sim.machine.poison import Poisoned, origin_of, plain
+from kernelviz.sim.machine.poison import Poisoned, RegisterValue, origin_of, plain
 from kernelviz.sim.machine.widened import has_residual, residual_between, residual_of, sum_of, with_residual
 from kernelviz.sim.machine.widening import TF32_FRACTION_BITS, Widening
 
@@ -26,8 +26,8 @@ class Tile(NamedTuple):
     """The place in memory of a matrix that a WMMA call loads or stores."""
 
     region: Region
-    offset: Lanes  # in bytes
-    stride: Lanes  # in elements
+    offset: RegisterValue  # in bytes
+    stride: RegisterValue  # in elements
     is_row_major: bool
 
 
@@ -35,24 +35,24 @@ def register_type(fragment: Fragment) -> np.dtype[Any]:
     return fragment.dtype if fragment.per_register == 1 else _WORD
 
 
-def blank_registers(fragment: Fragment) -> list[Lanes]:
+def blank_registers(fragment: Fragment) -> list[RegisterValue]:
     return [register_type(fragment).type(0)] * fragment.registers
 
 
 def multiply(
-    machine: Machine, what: Multiplication, registers: Sequence[Sequence[Lanes]], mask: Mask, line: int
-) -> list[Lanes]:
+    machine: Machine, what: Multiplication, registers: Sequence[Sequence[RegisterValue]], mask: Mask, line: int
+) -> list[RegisterValue]:
     """Return the registers of A @ B + C from those of A, B and C.
 
     The sum is rounded once, so a GPU's last bits can differ.
     """
     batch = machine.batch
     *inputs, result = what.fragments
-    mask = _whole_warps(machine, what.name, mask, line)
-    if mask is False:
+    if (whole := _whole_warps(machine, what.name, mask, line)) is False:
         return blank_registers(result)
+    mask = whole
     if machine.widening and result.dtype.kind != "i":
-        return _multiply_widened(machine.widening, batch, what, registers)
+        return _multiply_widened(machine.widening, batch, what, [list(map(plain, own)) for own in registers])
     operands = [_elements(batch, own, fragment) for own, fragment in zip(registers, inputs, strict=True)]
     a, b, c = (_as_matrix(own.astype(np.float64), fragment) for own, fragment in zip(operands, inputs, strict=True))
     total = a @ b + c
@@ -68,7 +68,7 @@ def multiply(
 
 def _multiply_widened(
     widening: Widening, batch: Batch, what: Multiplication, registers: Sequence[Sequence[Lanes]]
-) -> list[Lanes]:
+) -> list[RegisterValue]:
     *inputs, result = what.fragments
     matrices = []
     for own, fragment in zip(registers, inputs, strict=True):
@@ -81,26 +81,30 @@ def _multiply_widened(
     values, residuals = (
         _registers(batch, part, None, result, None) for part in (rounded, residual_between(rounded, total))
     )
-    return list(map(with_residual, values, residuals))
+    return _with_residuals(values, residuals)
+
+
+def _with_residuals(values: list[RegisterValue], residuals: list[RegisterValue]) -> list[RegisterValue]:
+    return [with_residual(plain(value), plain(residual)) for value, residual in zip(values, residuals, strict=True)]
 
 
 def load_matrices(
-    machine: Machine, region: Region, offset: Lanes, count: int, is_transposed: bool, mask: Mask, line: int
-) -> list[Lanes]:
+    machine: Machine, region: Region, offset: RegisterValue, count: int, is_transposed: bool, mask: Mask, line: int
+) -> list[RegisterValue]:
     """Return the registers that `ldmatrix` loads. The read of a row counts as made by the lane with its address."""
     batch = machine.batch
     offset = machine.defined(offset, both(mask, batch.lane < 8 * count), f"indexes {region.name} with", line)
-    mask = _whole_warps(machine, "ldmatrix", mask, line)
-    if mask is False:
-        return [_WORD.type(0)] * count
+    if (whole := _whole_warps(machine, "ldmatrix", mask, line)) is False:
+        return [uniform(0, _WORD)] * count
+    mask = whole
     if region.space != "shared":
         text = (
             f"passes ldmatrix an address in {region.name}, but it reads only shared memory. Copy the tile there first."
         )
         machine.reporter.add("tensor-core", line, batch.first_of(mask), text, buffer=region.name)
-        return [_WORD.type(0)] * count
+        return [uniform(0, _WORD)] * count
     machine.events.on_ldmatrix(region, offset, count, is_transposed, mask, line)
-    addressing = narrowed(mask, batch.lane < 8 * count)
+    addressing = mask if 8 * count == WARP_SIZE else both(mask, batch.lane < 8 * count)
     if (wrong := both(addressing, offset % ROW_BYTES != 0)).any():
         place = batch.first_of(wrong)
         text = (
@@ -113,7 +117,7 @@ def load_matrices(
     return _gathered(batch, words, order, fragment, mask)
 
 
-def load_fragment(machine: Machine, fragment: Fragment, tile: Tile, mask: Mask, line: int) -> list[Lanes]:
+def load_fragment(machine: Machine, fragment: Fragment, tile: Tile, mask: Mask, line: int) -> list[RegisterValue]:
     """Return the registers that `wmma::load_matrix_sync` loads."""
     pieces = _pieces(fragment, tile.is_row_major)
     if not (requests := _requests(machine, "wmma::load_matrix_sync", fragment, tile, mask, line)):
@@ -129,7 +133,7 @@ def load_fragment(machine: Machine, fragment: Fragment, tile: Tile, mask: Mask, 
 
 
 def store_fragment(
-    machine: Machine, fragment: Fragment, registers: Sequence[Lanes], tile: Tile, mask: Mask, line: int
+    machine: Machine, fragment: Fragment, registers: Sequence[RegisterValue], tile: Tile, mask: Mask, line: int
 ) -> None:
     """Store a fragment's registers, as `wmma::store_matrix_sync` does."""
     batch = machine.batch
@@ -145,7 +149,7 @@ def store_fragment(
         machine.store(tile.region, offset // dtype.itemsize, words[number * count :][:count], threads, line)
 
 
-def _whole_warps(machine: Machine, name: str, mask: Mask, line: int) -> Mask:
+def _whole_warps(machine: Machine, name: str, mask: Mask, line: int) -> MaskOrEmpty:
     """Return the threads of `mask` whose whole warp is in it, or False if there are none. Report the others."""
     batch = machine.batch
     if mask is None and not batch.threads % WARP_SIZE:
@@ -206,9 +210,9 @@ def _requests(
         batch.spread(machine.defined(value, mask, f"calls {name} with", line).astype(np.intp))
         for value in (tile.offset, tile.stride)
     )
-    mask = _whole_warps(machine, name, mask, line)
-    if mask is False:
+    if (whole := _whole_warps(machine, name, mask, line)) is False:
         return []
+    mask = whole
     for what, value in (("pointer", offset), ("ldm", stride)):
         if (differs := both(mask, value != value[:, (batch.thread - batch.lane)[0]])).any():
             text = f"calls {name} with a different {what} from lane 0 of its warp. All 32 lanes must pass the same."
@@ -225,11 +229,11 @@ def _requests(
             f"{ROW_BYTES // item} elements ({ROW_BYTES} bytes). Pad the rows of {region.name} to such a length."
         )
     else:
-        lane = batch.lane
-        return [
-            (offset + np.maximum(lines[lane], 0) * stride * item + starts[lane], narrowed(mask, lines[lane] >= 0))
-            for lines, starts in zip(pieces.lines, pieces.starts, strict=True)
-        ]
+        requests = []
+        for lines, starts in zip(pieces.lines[:, batch.lane], pieces.starts[:, batch.lane], strict=True):
+            threads = mask if lines.min() >= 0 else both(mask, lines >= 0)
+            requests.append((offset + np.maximum(lines, 0) * stride * item + starts, threads))
+        return requests
     machine.reporter.add("misaligned", line, batch.first_of(wrong), text, buffer=region.name)
     return []
 
@@ -254,16 +258,16 @@ def _stacked(batch: Batch, values: Sequence[Lanes], dtype: np.dtype[Any]) -> Arr
     return stacked.reshape(len(stacked), warps, WARP_SIZE, -1)
 
 
-def _bits(batch: Batch, registers: Sequence[Lanes]) -> Array:
+def _bits(batch: Batch, registers: Sequence[RegisterValue]) -> Array:
     return _stacked(batch, [plain(register) for register in registers], np.dtype(f"u{registers[0].dtype.itemsize}"))
 
 
-def _elements(batch: Batch, registers: Sequence[Lanes], fragment: Fragment) -> Array:
+def _elements(batch: Batch, registers: Sequence[RegisterValue], fragment: Fragment) -> Array:
     bits = _bits(batch, registers)
     return (bits & _TF32_BITS if fragment.element == "tf32" else bits).view(fragment.dtype)
 
 
-def _origins(batch: Batch, registers: Sequence[Lanes], fragment: Fragment) -> Array:
+def _origins(batch: Batch, registers: Sequence[RegisterValue], fragment: Fragment) -> Array:
     origins = [origin_of(register).astype(np.int64) for register in registers]
     unset = _bits(batch, [poison.undefined_bits(register) for register in registers]).view(
         f"u{fragment.dtype.itemsize}"
@@ -285,19 +289,24 @@ def _permuted(by_warp: Array, order: Array) -> Array:
     return by_warp.reshape(*by_warp.shape[:2], -1).take(order, axis=2)
 
 
-def _gathered(batch: Batch, registers: Sequence[Lanes], order: Array, fragment: Fragment, mask: Mask) -> list[Lanes]:
+def _gathered(
+    batch: Batch, registers: Sequence[RegisterValue], order: Array, fragment: Fragment, mask: Mask
+) -> list[RegisterValue]:
     """Return new registers, whose elements are at the positions `order` among all the warp's `registers`."""
     if any(map(has_residual, registers)):
         values, residuals = (
-            _gathered(batch, list(map(part, registers)), order, fragment, mask) for part in (np.asarray, residual_of)
+            _gathered(batch, [part(plain(register)) for register in registers], order, fragment, mask)
+            for part in (np.asarray, residual_of)
         )
-        return list(map(with_residual, values, residuals))
+        return _with_residuals(values, residuals)
     is_poisoned = any(type(register) is Poisoned for register in registers)
     origins = _permuted(_origins(batch, registers, fragment), order) if is_poisoned else None
     return _registers(batch, _permuted(_bits(batch, registers).view(fragment.dtype), order), origins, fragment, mask)
 
 
-def _registers(batch: Batch, elements: Array, origins: Array | None, fragment: Fragment, mask: Mask) -> list[Lanes]:
+def _registers(
+    batch: Batch, elements: Array, origins: Array | None, fragment: Fragment, mask: Mask
+) -> list[RegisterValue]:
     words = elements.view(register_type(fragment))
     words = words.reshape(len(words), -1, words.shape[-1])[:, : batch.threads]
     values = list(np.ascontiguousarray(words.transpose(2, 0, 1)))

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from kernelviz.hardware.warp import FULL_MASK, SHUFFLE_WIDTHS, WARP_SIZE, ShuffleMode, shuffle_source
 from kernelviz.sim.machine import poison
 from kernelviz.sim.machine.events import ShuffleEvent
-from kernelviz.sim.machine.lanes import Batch, Lanes, Mask, both, rows_of
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both, rows_of, uniform
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import take_by_row
-from kernelviz.sim.machine.poison import Cause, Poisoned, plain
+from kernelviz.sim.machine.poison import Cause, Poisoned, RegisterValue, plain
 from kernelviz.sim.machine.widened import moved
 
 LANES = np.arange(WARP_SIZE, dtype=np.uint32)
@@ -48,8 +46,8 @@ def lanes_missing(batch: Batch, members: Lanes, mask: Mask, alive: Mask) -> Lane
     """Return, for each thread in `mask`, the live lanes in its `members` that do not call with the same mask."""
     rows = rows_of(members, mask)
     live = batch.ballot(alive)
-    missing: Lanes = np.uint32(0)
-    for bits in np.unique(batch.spread(members, rows)[batch.spread(batch.active(mask), rows)]):
+    missing = uniform(0, np.uint32)
+    for bits in np.unique(batch.spread(members, rows)[batch.active(mask, rows)]):
         callers = both(mask, batch.spread(members == bits))
         missing = np.where(callers, bits & live & ~batch.ballot(callers), missing)
     return missing
@@ -59,13 +57,13 @@ def shuffle(
     machine: Machine,
     mode: ShuffleMode,
     members: Lanes,
-    value: Lanes,
-    operand: Lanes,
+    value: RegisterValue,
+    operand: RegisterValue,
     width: Lanes,
     mask: Mask,
     line: int,
-    stop: Lanes = None,
-) -> tuple[Lanes, Lanes]:
+    stop: Lanes | None = None,
+) -> tuple[RegisterValue, Lanes]:
     """Return the value that each thread receives from a shuffle, and whether its source lane was in range."""
     batch = machine.batch
     if (invalid := both(mask, ~np.isin(width, SHUFFLE_WIDTHS))).any():
@@ -75,11 +73,11 @@ def shuffle(
     width = np.where(np.isin(width, SHUFFLE_WIDTHS), width, WARP_SIZE)
     lane, in_range = shuffle_source(mode, batch.lane, plain(operand).astype(np.intp), width, stop)
     source = np.minimum(batch.thread - batch.lane + lane, batch.threads - 1)
-    result = moved(lambda own: take_by_row(batch.spread(own), source), plain(value))
+    result: RegisterValue = moved(lambda own: take_by_row(batch.spread(own), source), plain(value))
     if machine.options.check:
         present = ((members & batch.ballot(mask)) >> lane.astype(np.uint32)) & 1 != 0
-        origin = take_by_row(batch.spread(value.origin), source) if type(value) is Poisoned else 0
         if type(value) is Poisoned or type(operand) is Poisoned or not present.all():
+            origin = take_by_row(batch.spread(poison.origin_of(value)), source)
             absent = machine.reporter.origins.pack(Cause("shuffle", line, None), lane, batch.thread)
             origin = np.maximum(np.where(present, origin, absent), poison.origin_of(operand))
             result = poison.poisoned(result, origin, mask)
@@ -96,7 +94,7 @@ def sync_warp(machine: Machine, members: Lanes, mask: Mask) -> None:
         machine.ordering.sync_warp(members, mask)
 
 
-def vote(machine: Machine, kind: str, members: Lanes, condition: Lanes, mask: Mask) -> Lanes:
+def vote(machine: Machine, kind: str, members: Lanes, condition: RegisterValue, mask: Mask) -> RegisterValue:
     """Return the result of the "ballot", "any", "all" or "uni" vote on `condition` among the lanes in `members`."""
     batch = machine.batch
     voters = members & batch.ballot(mask)
@@ -110,14 +108,16 @@ def vote(machine: Machine, kind: str, members: Lanes, condition: Lanes, mask: Ma
     return undefined_if_any(result, condition, machine, members, mask)
 
 
-def partners(machine: Machine, members: Lanes, mask: Mask, value: Lanes) -> tuple[Any, Any]:
+def partners(machine: Machine, members: Lanes, mask: Mask, value: Lanes) -> tuple[Array, ...]:
     """Return, along a last axis for each thread, the 32 values of its warp and whether each lane takes part."""
     batch = machine.batch
     takes_part = (members & batch.ballot(mask))[:, :, None] >> LANES & 1 != 0
-    return np.broadcast_arrays(batch.by_thread(batch.by_warp(value, 0)), takes_part)  # type: ignore[return-value]
+    return np.broadcast_arrays(batch.by_thread(batch.by_warp(value, 0)), takes_part)
 
 
-def undefined_if_any(result: Lanes, value: Lanes, machine: Machine, members: Lanes, mask: Mask) -> Lanes:
+def undefined_if_any(
+    result: Lanes, value: RegisterValue, machine: Machine, members: Lanes, mask: Mask
+) -> RegisterValue:
     """Return `result`, made undefined for each thread if `value` is undefined in a lane that takes part with it."""
     if type(value) is not Poisoned:
         return result

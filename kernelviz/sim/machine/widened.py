@@ -21,7 +21,7 @@ _HALF_SCALE = 2.0**10  # without it, most residuals of float16 would be subnorma
 class _Remainder:
     """A float's rounding error, known as the float64 `exact` of the whole number, as `residual` bits, or as both."""
 
-    def __init__(self, rounded: Lanes, exact: Lanes = None, residual: Lanes = None) -> None:
+    def __init__(self, rounded: Lanes, exact: Lanes | None = None, residual: Lanes | None = None) -> None:
         self.rounded = rounded
         self.exact = exact
         if residual is not None:
@@ -29,6 +29,7 @@ class _Remainder:
 
     @cached_property
     def residual(self) -> Lanes:
+        assert self.exact is not None
         return residual_between(self.rounded, self.exact)
 
 
@@ -46,8 +47,12 @@ class Widened(np.ndarray[Any, Any]):
         return same_bits
 
 
-def has_residual(value: Lanes) -> bool:
-    return type(value) is Widened and value.remainder is not None
+def has_residual(value: object) -> bool:
+    return _remainder_of(value) is not None
+
+
+def _remainder_of(value: object) -> _Remainder | None:
+    return value.remainder if type(value) is Widened else None
 
 
 def rounded_from(exact: Lanes, dtype: np.dtype[Any]) -> Lanes:
@@ -68,17 +73,16 @@ def with_residual(value: Lanes, residual: Lanes) -> Lanes:
 
 def residual_of(value: Lanes) -> Lanes:
     """Return the bits of the residual of `value`, viewed as its type. A plain value's residual is zero."""
-    if not has_residual(value):
-        return np.zeros((), value.dtype)[()]
-    return value.remainder.residual.view(value.dtype)
+    remainder = _remainder_of(value)
+    return remainder.residual.view(value.dtype) if remainder else np.zeros((), value.dtype)[()]
 
 
 def exact_of(value: Lanes) -> Lanes:
     """Return the float64 that a float and its residual, if it has one, stand for."""
-    if not has_residual(value):
+    if (remainder := _remainder_of(value)) is None:
         return np.asarray(value).astype(np.float64)[()]
-    if value.remainder.exact is not None and value.remainder.rounded.dtype == value.dtype:
-        return value.remainder.exact
+    if remainder.exact is not None and remainder.rounded.dtype == value.dtype:
+        return remainder.exact
     return sum_of(np.asarray(value), residual_of(value))
 
 

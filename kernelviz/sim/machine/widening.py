@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import ml_dtypes
@@ -113,7 +113,7 @@ class Widening:
         """Return `a @ b + c` for a tensor core. Jitter for another order adds the error of rounding each term."""
         exact = a @ b + c
         if not (self.jitter and self.jitter.is_other_order):
-            return exact
+            return cast(Lanes, exact)
         size = np.where(exact == np.rint(exact), 0, np.sqrt((a * a) @ (b * b))) * 2.0**-23
         exact = self._shifted(exact, size * self.jitter.gain_of_single)
         # A GPU cuts off low bits there, so its errors are biased towards zero and add up.
@@ -124,13 +124,13 @@ class Widening:
         if not (self.jitter and self.jitter.doubts_constants) or value.dtype.itemsize == 8:
             return exact
         if not value.ndim:
-            return self._moved_constant(exact, _uncertainty_of_constant(value))
+            return self._moved_constant(exact, _uncertainty_of_constant(value.flat[0]))
         # A constant from a table or a branch varies by thread, so it is recognised by having no rounding error.
         if value.dtype.itemsize == 4 and (is_given := _fits(exact, 23) & ~_fits(exact, 23 - _SPARE_BITS)).any():
             return self._shifted(exact, np.where(is_given & (exact != np.rint(exact)), np.abs(exact) * 2.0**-22, 0))
         return exact
 
-    def _moved_constant(self, exact: Lanes, uncertainty: Lanes) -> Lanes:
+    def _moved_constant(self, exact: Lanes, uncertainty: float) -> Lanes:
         """Return the constant `exact`, moved up or down by its whole `uncertainty`."""
         return _plus(exact, np.sign(_noise(exact, self._multiplier_of_constants)) * (self._direction * uncertainty))
 
@@ -227,7 +227,7 @@ def _noise(exact: Lanes, multiplier: Any) -> Lanes:
     mixed = exact.view(np.int64) * multiplier
     mixed ^= mixed >> 32
     mixed *= multiplier
-    return mixed
+    return cast(Lanes, mixed)
 
 
 def _plus(exact: Lanes, shift: Lanes) -> Lanes:
@@ -237,14 +237,14 @@ def _plus(exact: Lanes, shift: Lanes) -> Lanes:
 
 def _fits(exact: Lanes, fraction_bits: int) -> Lanes:
     """Return whether a float64 fits in `fraction_bits`. One that uses its lowest bits never does, even as a double."""
-    return exact.view(np.uint64) << np.uint64(12 + min(fraction_bits, 40)) == 0
+    return cast(Lanes, exact.view(np.uint64) << np.uint64(12 + min(fraction_bits, 40)) == 0)
 
 
 def _has_lost_digits(exact: Lanes, operands: Sequence[Lanes], fraction_bits: int) -> Lanes:
     """Return whether a result only looks exact because float64 rounds too, as 1 + 1e-17 and tanh(20.1) do."""
     has_long_operand = functools.reduce(np.logical_or, (~_fits(value, fraction_bits) for value in operands))
     cancels = len(operands) == 2 and np.abs(operands[0]) == np.abs(operands[1])  # as x / x does
-    return has_long_operand & (exact != 0) & np.logical_not(cancels)
+    return cast(Lanes, has_long_operand & (exact != 0) & np.logical_not(cancels))
 
 
 @functools.lru_cache(maxsize=1024, typed=True)

@@ -13,7 +13,7 @@ from kernelviz.sim.ptx.flow import reads_and_writes
 from kernelviz.sim.ptx.instructions.semantics import integer_literal
 from kernelviz.sim.ptx.read.parser import Address, Body, Instruction, Literal, Operand, names_in
 
-# The mangled name of `kernelviz_index<axis, is_inside, ...>`, from `cuda/subscripts.h`.
+# The mangled name of `kernelviz_index<axis, is_inside, ...>`, from `cuda/compile/subscripts.h`.
 _MARKER = re.compile(r"_Z\d+kernelviz_indexILi(\d+)ELb([01])E")
 _ADDRESS_ARITHMETIC = ("mov", "cvt", "shl", "mul", "mad", "add", "sub", "div")
 # Our printed CUDA has these for Python's `//` and `%`. A division by zero belongs to the line that calls one.
@@ -41,12 +41,12 @@ def _may_divide_by_zero(instruction: Instruction) -> bool:
     return not isinstance(divisor, Literal) or integer_literal(divisor.text) == 0
 
 
-# A `mov` of the index, and the operands that say what it is held to: its extent, its axis and whether it is inside.
-_Mark = tuple[Instruction, list[Operand]]
+# A `mov` of an index, and the operands of its check: the extent, the axis, and whether the array is a struct's member.
+_MarkedIndex = tuple[Instruction, list[Operand]]
 
 
-def _without_marker_calls(instructions: list[Instruction]) -> tuple[list[Instruction], list[_Mark]]:
-    """A marker returns its first argument, so each call of one becomes a `mov`."""
+def _without_marker_calls(instructions: list[Instruction]) -> tuple[list[Instruction], list[_MarkedIndex]]:
+    """Return the instructions with a `mov` in place of each call of a marker, and the indices that were marked."""
     calls = [
         i for i in instructions if i.opcode == "call" and len(i.operands) == 3 and _MARKER.match(str(i.operands[1]))
     ]
@@ -58,7 +58,7 @@ def _without_marker_calls(instructions: list[Instruction]) -> tuple[list[Instruc
             for name in names_in(instruction.operands):
                 uses[name].append(instruction)
     replaced: dict[int, Instruction | None] = {}
-    marks: list[_Mark] = []
+    marks: list[_MarkedIndex] = []
     for call in calls:
         groups = [uses[name] for name in names_in([call.operands[0], call.operands[2]])]
         if any(len(group) != 2 or len(group[1].modifiers) != 2 for group in groups):
@@ -75,8 +75,8 @@ def _without_marker_calls(instructions: list[Instruction]) -> tuple[list[Instruc
     return [kept for i in instructions if (kept := replaced.get(id(i), i))], marks
 
 
-def _subscript_checks(instructions: list[Instruction], marks: Sequence[_Mark]) -> dict[int, list[Instruction]]:
-    """The checks, by the id of the instruction that completes the address which each index goes into."""
+def _subscript_checks(instructions: list[Instruction], marks: Sequence[_MarkedIndex]) -> dict[int, list[Instruction]]:
+    """Return the `check` of each marked index, by the id of the instruction that completes its address."""
     users: dict[str, list[Instruction]] = defaultdict(list)
     times_written: Counter[str] = Counter()
     for instruction in instructions:

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 import numpy as np
 
 from kernelviz.errors import SourceError
 from kernelviz.hardware.warp import SHUFFLE_INTRINSICS, WARP_SIZE, ShuffleMode
-from kernelviz.sim.flow.graph import SYNCTHREADS, BarrierHalf, Collective
+from kernelviz.sim.flow.graph import SYNCTHREADS, BarrierHalf, Collective, RunCollective
 from kernelviz.sim.machine import poison, warp_calls
 from kernelviz.sim.machine.atomics import COMBINERS
 from kernelviz.sim.machine.float_rules import extreme
 from kernelviz.sim.machine.lanes import Lanes, Mask, both
 from kernelviz.sim.machine.machine import Machine
+from kernelviz.sim.machine.poison import RegisterValue
 from kernelviz.sim.ptx.instructions.semantics import F32, PRED, S32, U32, Modifiers, Type, Unsupported
 from kernelviz.sim.ptx.read.parser import names_in
 from kernelviz.sim.ptx.registers import Registers
 from kernelviz.sim.ptx.steps import StepWriter, as_type
 
 _SHUFFLE_MODES: dict[str, ShuffleMode] = {"idx": "index", "up": "up", "down": "down", "bfly": "xor"}
-
-# It takes the machine, the member mask, the threads, the line and the operands, and returns the results.
-Run = Callable[..., Sequence[Lanes]]
 
 
 def decode_collective(m: Modifiers, writer: StepWriter, registers: Registers) -> Collective | BarrierHalf:
@@ -73,7 +71,7 @@ def _barrier(m: Modifiers, writer: StepWriter, registers: Registers) -> Collecti
         return SYNCTHREADS
     kind = m.need("popc", "and", "or")
 
-    def run(machine: Machine, _members: None, mask: Mask, line: int, vote: Lanes) -> list[Lanes]:
+    def run(machine: Machine, _members: None, mask: Mask, line: int, vote: RegisterValue) -> list[Lanes]:
         batch = machine.batch
         vote = machine.defined(vote, mask, "votes with", line)
         count = batch.spread(both(mask, ~vote if kind == "and" else vote)).sum(axis=1, keepdims=True, dtype=S32)
@@ -84,7 +82,7 @@ def _barrier(m: Modifiers, writer: StepWriter, registers: Registers) -> Collecti
     )
 
 
-def _warp_call(m: Modifiers) -> tuple[str, Run, tuple[Type, ...]]:
+def _warp_call(m: Modifiers) -> tuple[str, RunCollective, tuple[Type, ...]]:
     if m.opcode == "shfl":
         mode = _SHUFFLE_MODES[m.need(*_SHUFFLE_MODES)]
         return SHUFFLE_INTRINSICS[mode], functools.partial(_shuffle, mode), (S32, S32, S32)
@@ -104,7 +102,7 @@ def _warp_call(m: Modifiers) -> tuple[str, Run, tuple[Type, ...]]:
     return "__syncwarp", _sync_warp, ()
 
 
-def _sync_warp(machine: Machine, members: Lanes, mask: Mask, _line: int) -> list[Lanes]:
+def _sync_warp(machine: Machine, members: Lanes, mask: Mask, _line: int) -> list[RegisterValue]:
     warp_calls.sync_warp(machine, members, mask)
     return []
 
@@ -115,23 +113,25 @@ def _shuffle(
     members: Lanes,
     mask: Mask,
     line: int,
-    value: Lanes,
-    operand: Lanes,
-    packed: Lanes,
-) -> Sequence[Lanes]:
+    value: RegisterValue,
+    operand: RegisterValue,
+    packed: RegisterValue,
+) -> Sequence[RegisterValue]:
     # One operand packs 32 - width above the lane at which reading stops.
     packed = machine.defined(as_type(packed, S32), mask, "sets a shuffle's width with", line)
     width = WARP_SIZE - (packed >> 8)
     return warp_calls.shuffle(machine, mode, members, value, as_type(operand, S32), width, mask, line, packed & 31)
 
 
-def _vote(kind: str, machine: Machine, members: Lanes, mask: Mask, line: int, vote: Lanes) -> list[Lanes]:
+def _vote(
+    kind: str, machine: Machine, members: Lanes, mask: Mask, line: int, vote: RegisterValue
+) -> list[RegisterValue]:
     return [warp_calls.vote(machine, kind, members, vote, mask)]
 
 
 def _match(
-    kind: str, dtype: Type, machine: Machine, members: Lanes, mask: Mask, _line: int, value: Lanes
-) -> list[Lanes]:
+    kind: str, dtype: Type, machine: Machine, members: Lanes, mask: Mask, _line: int, value: RegisterValue
+) -> list[RegisterValue]:
     own = machine.batch.spread(poison.plain(as_type(value, dtype)))
     values, takes_part = warp_calls.partners(machine, members, mask, own)
     same = ((takes_part & (values == own[:, :, None])) << warp_calls.LANES).sum(axis=2, dtype=U32)
@@ -141,8 +141,8 @@ def _match(
 
 
 def _reduce(
-    kind: str, dtype: Type, machine: Machine, members: Lanes, mask: Mask, _line: int, value: Lanes
-) -> list[Lanes]:
+    kind: str, dtype: Type, machine: Machine, members: Lanes, mask: Mask, _line: int, value: RegisterValue
+) -> list[RegisterValue]:
     values, takes_part = warp_calls.partners(machine, members, mask, poison.plain(as_type(value, dtype)))
     identity = {"min": np.iinfo(dtype).max, "max": np.iinfo(dtype).min, "and": ~dtype.type(0)}.get(kind, 0)
     result = COMBINERS[kind].reduce(values, axis=2, dtype=dtype, where=takes_part, initial=identity)
@@ -150,12 +150,19 @@ def _reduce(
 
 
 def _reduce_floats(
-    kind: str, is_absolute: bool, keeps_nan: bool, machine: Machine, members: Lanes, mask: Mask, _: int, value: Lanes
-) -> list[Lanes]:
+    kind: str,
+    is_absolute: bool,
+    keeps_nan: bool,
+    machine: Machine,
+    members: Lanes,
+    mask: Mask,
+    _: int,
+    value: RegisterValue,
+) -> list[RegisterValue]:
     own = poison.plain(as_type(value, F32))
     own = machine.batch.spread(np.abs(own) if is_absolute else own)
     values, takes_part = warp_calls.partners(machine, members, mask, own)
-    # A thread's own value stands in for the lanes that take no part, since meeting it again changes nothing.
+    # A thread's own value stands in for the lanes that take no part, since a repeat changes no extreme.
     lanes = np.moveaxis(np.where(takes_part, values, own[:, :, None]), 2, 0)
     result = functools.reduce(functools.partial(extreme, kind, keeps_nan=keeps_nan), lanes)
     return [warp_calls.undefined_if_any(result, value, machine, members, mask)]

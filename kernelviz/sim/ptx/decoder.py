@@ -74,7 +74,7 @@ class PtxRoutine:
         self.branch_at = functools.cache(self._branch_at)
 
     def first_use(self, register: str) -> tuple[int, str | None]:
-        """The line that first reads a register that was never set, and the variable's name where it is known."""
+        """Return the line that first uses `register`, and the name of its variable if that is known."""
         names = self.image.debug.register_names(self.function.name)
         copies = {register}
         for block in self.flow.blocks:
@@ -145,10 +145,10 @@ class PtxRoutine:
         instructions = [instruction for block in blocks for instruction in block.all_instructions]
         written = {name for instruction in instructions for name in reads_and_writes(instruction)[1]}
         stored = {self.layout.stored_variable(i) for i in instructions if i.opcode == "st"}
-        pointers = [outer_pointer(i, instructions) for i in instructions if self._has_effect(i, {self})]
+        pointers = [outer_pointer(i, instructions) for i in instructions if self.has_effect(i, {self})]
         slots = [self.registers[name] for name in pointers if name and name in self.registers.types]
         variables = {n for n in stored if n is not None}
-        effects = {b for b in blocks if any(self._has_effect(i, {self}) for i in b.all_instructions)}
+        effects = {b for b in blocks if any(self.has_effect(i, {self}) for i in b.all_instructions)}
         only_tests = not variables and all(
             self.registers.types.get(name) == "pred" for name in written if self.registers.is_live(name, join)
         )
@@ -168,8 +168,8 @@ class PtxRoutine:
         )
         return Branch(controlled, variables, slots)
 
-    def _has_effect(self, instruction: Instruction, seen: set[PtxRoutine]) -> bool:
-        """Whether other threads could notice the instruction."""
+    def has_effect(self, instruction: Instruction, seen: set[PtxRoutine]) -> bool:
+        """Return whether other threads could notice the instruction. `seen` has the callees already searched."""
         if instruction.opcode == "st":
             is_own = any(name.startswith(("param", "local")) for name in instruction.modifiers)
             return not is_own and self.layout.stored_variable(instruction) is None
@@ -177,7 +177,7 @@ class PtxRoutine:
             if (callee := routine_of(self.image, name)) in seen:
                 return False
             seen.add(callee)
-            return any(callee._has_effect(inner, seen) for inner in callee.function.body.instructions)
+            return any(callee.has_effect(inner, seen) for inner in callee.function.body.instructions)
         return instruction.opcode in ("atom", "red", "cp", *TENSOR_OPCODES, *WARP_CALLS, *BARRIERS)
 
 

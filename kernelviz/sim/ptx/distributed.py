@@ -7,7 +7,7 @@ a tag, the other block's rank plus 1, in four bits of the offset that no array i
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from kernelviz.errors import counted
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, both
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import SharedBuffer
+from kernelviz.sim.machine.poison import RegisterValue
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.instructions.semantics import S64, U32, Modifiers, Semantics, instruction, signed
 from kernelviz.sim.ptx.memory import AddressSpace
@@ -50,7 +51,7 @@ class DistributedBuffer(SharedBuffer):
         self.rows_away: Array = np.zeros_like(batch.rows)  # from each thread's block to the one it is accessing
 
     def slots(self, index: Lanes, size: int) -> Lanes:
-        return index + self.rows_away * (self.cells * self.cell_bytes // size)
+        return cast(Lanes, index + self.rows_away * (self.cells * self.cell_bytes // size))
 
     def _places(self, cells: Lanes) -> Lanes:
         rows_away, own = np.divmod(cells, self.cells)
@@ -75,12 +76,15 @@ class ClusterAddressSpace(AddressSpace):
             if unsafe.any():
                 self._report_absent_block(name, line, unsafe, row, "may have exited by then", "before the kernel's end")
 
-    def targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
+    def targets(
+        self, address: RegisterValue, size: int, op: str, mask: Mask, line: int
+    ) -> Iterator[tuple[Any, Lanes, Mask]]:
         machine = self._machine
         batch = machine.batch
-        address, mask = machine.defined_index(address, mask, "forms an address from", line)
-        if mask is False:
+        address, defined = machine.defined_index(address, mask, "forms an address from", line)
+        if defined is False:
             return
+        mask = defined
         address = address.view(S64)
         number = address >> addresses.RANGE_BITS
         tag = np.where((number > 0) & (number < addresses.SHARED_RANGES), _tag(address), 0)
@@ -107,7 +111,7 @@ class ClusterAddressSpace(AddressSpace):
             if isinstance(buffer, DistributedBuffer):
                 buffer.rows_away = np.zeros_like(batch.rows)
 
-    def _note_remote_access(self, name: str, line: int, threads: Mask, row: Array) -> None:
+    def _note_remote_access(self, name: str, line: int, threads: Lanes, row: Array) -> None:
         """Record an access to the blocks in `row`, and report it if no cluster barrier has come before it."""
         ordering = self._machine.ordering
         if not self._machine.options.check:

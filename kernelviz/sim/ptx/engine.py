@@ -15,7 +15,7 @@ from kernelviz.errors import SimulationLimitError, SourceError
 from kernelviz.sim.flow.groups import Frame, Group
 from kernelviz.sim.flow.scheduler import Scheduler
 from kernelviz.sim.flow.undefined_branches import Controlled
-from kernelviz.sim.machine.lanes import Array, Lanes
+from kernelviz.sim.machine.lanes import Array, Lanes, uniform
 from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine, StopLaunch
 from kernelviz.sim.machine.memory import GlobalBuffer, Region, SharedBuffer, Strength, padding_bytes
@@ -136,8 +136,8 @@ class PtxEngine(Scheduler[PtxRoutine]):
     def is_result_used(self) -> bool:
         """Return whether any caller uses what the running function returns. In `-G` code, `atomicAdd` is a function."""
         for frame in reversed(self.running.frames[:-1]):
-            if (fate := frame.routine.uses.usage_of(_result_names(frame))) != "returned":
-                return fate == "used"
+            if (usage := frame.routine.uses.usage_of(_result_names(frame))) != "returned":
+                return usage == "used"
         return False
 
     def strength_of_volatile_load(self, effect: ControlEffect) -> Strength:
@@ -165,7 +165,7 @@ class PtxEngine(Scheduler[PtxRoutine]):
         size = max((offset + value.dtype.itemsize for offset, value in fields.items()), default=0)
         buffer = self.memory.ranges[self._next_range] = LocalBuffer(self.machine, "a parameter", size, 1)
         for offset, value in fields.items():
-            buffer.store(np.intp(offset), value, None, 0)
+            buffer.store_at(offset, value, None, 0)
         self._next_range += 1
         return addresses.start_of(self._next_range - 1)
 
@@ -280,7 +280,7 @@ class PtxEngine(Scheduler[PtxRoutine]):
             )
 
         self.machine.events.on_printf(self.mask, text_of)
-        return np.int32(0)
+        return uniform(0, np.int32)
 
     def _fail_assert(self, condition: Lanes, *_: Lanes) -> Lanes:
         place = self.machine.batch.first_of(self.mask)

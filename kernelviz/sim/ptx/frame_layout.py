@@ -17,16 +17,20 @@ _UNNAMED = "a local array"
 
 
 class LocalVariable(NamedTuple):
+    """A part of a function's local memory: one variable of the source, or the bytes between two."""
+
     name: str
-    start: int  # in the depot
+    start: int  # in the depot, which is PTX's array of all the function's local variables
     nbytes: int
     element_size: int
     phase: int = 0  # what to add to an offset in it before testing its alignment
-    dtype: np.dtype[Any] | None = None  # of an element, unless the stretch has no name
+    dtype: np.dtype[Any] | None = None  # of an element, unless the part has no name
     declared_bytes: int = 0
 
 
 class FrameLayout:
+    """The local variables of one function. `pointing_to` has the one that each register is known to point into."""
+
     def __init__(self, function: PtxFunction, image: Image) -> None:
         body = function.body
         self.variables: list[LocalVariable] = []
@@ -50,14 +54,14 @@ class FrameLayout:
         self.pointing_to = self._trace_pointers(body.instructions)
 
     def locate(self, base: str | None, offset: int) -> tuple[int, int] | None:
-        """The variable that `base + offset` is in and the offset within it, if `base` names local memory."""
+        """Return the variable that `base + offset` is in and the offset within it, or None if `base` is not local."""
         if base in STACK_POINTERS and self._depot:
             number = max((n for n in self._depot if self.variables[n].start <= offset), default=self._depot[0])
             return number, offset - self.variables[number].start
         return (self._first_of[base], offset) if base in self._first_of else None
 
     def address_taken(self, instruction: Instruction) -> tuple[int, int] | None:
-        """The same, for an instruction that only forms such an address."""
+        """Return the variable and the offset whose address `instruction` takes, or None if it takes none."""
         match instruction.opcode, instruction.operands:
             case "add", [_, str(base), Literal(text)] if base in STACK_POINTERS:
                 return self.locate(base, int(text))
@@ -66,7 +70,7 @@ class FrameLayout:
         return None
 
     def stored_variable(self, store: Instruction) -> int | None:
-        """The variable that a store certainly goes to."""
+        """Return the local variable that `store` writes, or None if that is not certain."""
         address = store.operands[0]
         assert isinstance(address, Address)
         place = self.locate(*address)
@@ -76,7 +80,7 @@ class FrameLayout:
         if end <= start:
             return
         name, element_size = (field.name, field.type.dtype.itemsize) if field else (_UNNAMED, 1)
-        # A stretch that is not an array may hold the compiler's temporaries too, which are aligned in the depot.
+        # A part that is not an array may hold the compiler's temporaries too, which are aligned in the depot.
         phase = 0 if field and field.type.shape else start
         declared = (field.type.dtype, field.type.nbytes) if field else (None, 0)
         self.variables.append(LocalVariable(name, start, end - start, element_size or 1, phase, *declared))
@@ -93,7 +97,7 @@ class FrameLayout:
 
 
 def _has_plain_stack_use(instruction: Instruction) -> bool:
-    """Whether the stack pointer appears, if at all, only with a constant offset."""
+    """Return whether `instruction` uses the stack pointer only with a constant offset, if at all."""
     for operand in instruction.operands[1:]:
         if not isinstance(operand, Address) and set(names_in(operand)) & set(STACK_POINTERS):
             return instruction.opcode == "cvta" or (

@@ -40,7 +40,10 @@ class Symbol:
 
 
 class Image:
-    """`debug_ptx` is the same source compiled with `-G`: optimised PTX takes its names and types from there."""
+    """A parsed PTX module, with a range of addresses for each of its variables and functions.
+
+    `debug_ptx` is the same source compiled with `-G`. Optimised PTX takes its names and types from there.
+    """
 
     def __init__(
         self, ptx: str, debug_ptx: str, shared_arrays: tuple[SharedArray, ...], vector_types: VectorTypes
@@ -74,12 +77,12 @@ class Image:
         self.decoded: dict[str, object] = {}
 
     def address_of(self, name: str) -> np.int64:
-        """A symbol's address in its own state space."""
+        """Return a symbol's address in its own state space."""
         generic = addresses.start_of(self.range_of[name])
         return addresses.generic_to_shared(generic) if self.range_of[name] < addresses.SHARED_RANGES else generic
 
     def _find_reachable(self, kernel: str) -> list[str]:
-        """The functions and variables that a kernel can use."""
+        """Return the names of the functions and variables that a kernel can use."""
         found = {kernel: None}
         pending = [kernel]
         while pending:
@@ -102,6 +105,7 @@ class Image:
         return sum(symbol.variable.nbytes for symbol in self.symbols_of(kernel) if symbol.variable.space == "shared")
 
     def attributes(self, kernel: str) -> LaunchAttributes:
+        """Return the launch bounds and the cluster that a kernel declares, and whether it has a grid barrier."""
         head = re.search(rf"\.entry\s+{re.escape(kernel)}\s*\([^{{;]*\{{", self._ptx)
 
         def numbers(directive: str) -> list[int]:

@@ -10,10 +10,11 @@ import numpy as np
 from kernelviz.sim.machine import poison
 from kernelviz.sim.machine.async_copies import CopySource, start_copy
 from kernelviz.sim.machine.atomics import Update
-from kernelviz.sim.machine.lanes import Lanes, Mask, both, narrowed
+from kernelviz.sim.machine.lanes import Lanes, Mask, MaskOrEmpty, both, narrowed
 from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import GlobalBuffer, Scope, SharedBuffer, Strength
+from kernelviz.sim.machine.poison import RegisterValue
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.instructions.semantics import S64, Type
 
@@ -31,17 +32,19 @@ class AddressSpace:
         self.ranges = ranges
 
     def load(
-        self, address: Lanes, dtype: Type, count: int, mask: Mask, line: int, strength: Strength | None
-    ) -> list[Lanes]:
+        self, address: RegisterValue, dtype: Type, count: int, mask: Mask, line: int, strength: Strength | None
+    ) -> list[RegisterValue]:
         """Return `count` consecutive elements for each thread. They are undefined where the address is invalid."""
         if count == 1 and (place := self._uniform_local_address(address, dtype.itemsize)):
             return [place[0].load_at(place[1], dtype, mask, line)]
         result = None
         for buffer, offset, addressing in self.targets(address, dtype.itemsize, "load", mask, line):
-            threads = addressing
+            threads: MaskOrEmpty = addressing
             if isinstance(buffer, LocalBuffer):
-                if (threads := buffer.aligned(offset, dtype.itemsize * count, "load", addressing, line)) is False:
-                    continue
+                threads = buffer.aligned(offset, dtype.itemsize * count, "load", addressing, line)
+            if threads is False:
+                continue
+            if isinstance(buffer, LocalBuffer):
                 values = [buffer.load(offset + n * dtype.itemsize, dtype, threads, line) for n in range(count)]
             else:
                 # Newer PTX loads floats as untyped bits. With the buffer's type, the log of shuffles shows numbers.
@@ -60,8 +63,8 @@ class AddressSpace:
 
     def store(
         self,
-        address: Lanes,
-        values: Sequence[Lanes],
+        address: RegisterValue,
+        values: Sequence[RegisterValue],
         mask: Mask,
         line: int,
         strength: Strength | None,
@@ -81,14 +84,14 @@ class AddressSpace:
 
     def atomic(
         self,
-        address: Lanes,
-        operands: Sequence[Lanes],
+        address: RegisterValue,
+        operands: Sequence[RegisterValue],
         update: Update,
         mask: Mask,
         line: int,
         scope: Scope,
         is_result_used: bool,
-    ) -> Lanes:
+    ) -> RegisterValue:
         """Apply an atomic update for each thread, and return the values that were in memory before it."""
         machine = self._machine
         result = machine.from_faulty_load(operands[0].dtype)
@@ -103,7 +106,9 @@ class AddressSpace:
             result = found if threads is mask else poison.select(threads, found, result)
         return result
 
-    def start_copy(self, to: Lanes, origin: Lanes, size: int, source_size: Lanes, mask: Mask, line: int) -> None:
+    def start_copy(
+        self, to: RegisterValue, origin: RegisterValue, size: int, source_size: RegisterValue, mask: Mask, line: int
+    ) -> None:
         """Start a `cp.async` of `source_size` bytes, which fills the rest of its `size` bytes with zeros."""
         machine = self._machine
         sources = []
@@ -123,13 +128,13 @@ class AddressSpace:
                     report(threads, "whose source is not in global memory. cp.async copies global to shared memory.")
         for buffer, offset, threads in self.targets(to, 1, "store", mask, line):
             if isinstance(buffer, SharedBuffer):
-                parts = (source._replace(mask=_intersection(source.mask, threads)) for source in sources)
-                own = [part for part in parts if part.mask is not False]
+                masks = ((source, narrowed(source.mask, threads)) for source in sources)
+                own = [source._replace(mask=shared) for source, shared in masks if shared is not False]
                 start_copy(machine, buffer, offset, own, size, threads, line)
             else:
                 report(threads, "whose target is not in shared memory. cp.async copies global to shared memory.")
 
-    def local_buffers(self, pointer: Lanes, mask: Mask) -> list[LocalBuffer]:
+    def local_buffers(self, pointer: RegisterValue, mask: Mask) -> list[LocalBuffer]:
         """Return the local variables that `pointer` points into, or an empty list if any thread points elsewhere."""
         places = addresses.by_range(poison.plain(pointer).astype(S64), mask, self._machine.batch)
         buffers: list[Any] = [self.ranges.get(number) for number, _, _ in places]
@@ -143,7 +148,7 @@ class AddressSpace:
         if buffer is None or not 0 <= offset <= buffer.nbytes - dtype.itemsize:
             return dtype.type(0)
         if isinstance(buffer, LocalBuffer):
-            return batch.pick(poison.plain(buffer.load(np.intp(offset), dtype, None, 0)), place)
+            return batch.pick(poison.plain(buffer.load_at(int(offset), dtype, None, 0)), place)
         return batch.pick(buffer.read(buffer.slots(np.intp(offset // dtype.itemsize), dtype.itemsize), dtype), place)
 
     def peek_text(self, address: int, place: tuple[int, int]) -> str:
@@ -160,24 +165,27 @@ class AddressSpace:
             buffer = self.ranges[number] = buffer()
         return buffer
 
-    def _uniform_local_address(self, address: Lanes, size: int) -> tuple[LocalBuffer, int] | None:
+    def _uniform_local_address(self, address: RegisterValue, size: int) -> tuple[LocalBuffer, int] | None:
         """Return the local variable and the offset if all threads share that address, as most `-G` accesses do."""
-        if type(address) is np.int64:
+        if isinstance(address, np.int64):
             number, offset = addresses.split(int(address))
             if type(buffer := self.ranges.get(number)) is LocalBuffer and buffer.is_aligned(offset, size):
                 return buffer, offset
         return None
 
-    def targets(self, address: Lanes, size: int, op: str, mask: Mask, line: int) -> Iterator[tuple[Any, Lanes, Mask]]:
+    def targets(
+        self, address: RegisterValue, size: int, op: str, mask: Mask, line: int
+    ) -> Iterator[tuple[Any, Lanes, Mask]]:
         """Yield each buffer that is addressed, with the offsets into it and the threads that address it.
 
         Offsets count bytes in a local variable, and elements of `size` bytes elsewhere. Threads whose addresses are
         undefined, misaligned or in no buffer are reported and left out.
         """
         machine = self._machine
-        address, mask = machine.defined_index(address, mask, "forms an address from", line)
-        if mask is False:
+        address, defined = machine.defined_index(address, mask, "forms an address from", line)
+        if defined is False:
             return
+        mask = defined
         address = address if address.dtype is S64 else address.view(S64)
         # The fast path: every thread's address, active or not, is aligned and in the range of one buffer.
         number = address.item(0) >> addresses.RANGE_BITS
@@ -200,10 +208,5 @@ class AddressSpace:
                 if (remainder := offset & size - 1).any() and (wrong := both(threads, remainder != 0)).any():
                     machine.reporter.misaligned(buffer, offset, size, op, wrong, line)
                     aligned = both(threads, machine.batch.spread(~wrong))
-                if aligned is threads or aligned.any():
+                if aligned is threads or machine.batch.active(aligned).any():
                     yield buffer, offset >> size.bit_length() - 1, aligned
-
-
-def _intersection(mask: Mask, other: Mask) -> Mask:
-    """Return the threads that are in both masks, or False if there are none."""
-    return mask if other is None else narrowed(mask, other)

@@ -26,7 +26,7 @@ from kernelviz.sim.ptx.instructions.semantics import (
     unsigned,
 )
 from kernelviz.sim.ptx.read.parser import Address, Literal, Operand
-from kernelviz.sim.ptx.steps import StepContext, StepWriter, as_type, remembering_step
+from kernelviz.sim.ptx.steps import StepContext, StepWriter, as_type, caching_step
 
 _SPACES = (
     "global",
@@ -45,8 +45,10 @@ _CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
 
 
 class MemoryStepWriter(StepWriter):
+    """A step writer that also decodes memory instructions."""
+
     def _address(self, operand: Operand, space: str | None) -> int:
-        """The slot that holds an operand's generic address."""
+        """Return the slot that holds an operand's generic address, and note it in `pointers`."""
         slot = self._generic_address(operand, space)
         self.pointers.setdefault(len(self.steps), []).append((self._instruction, slot))
         return slot
@@ -65,7 +67,7 @@ class MemoryStepWriter(StepWriter):
         return self._derived(lambda a: a + offset, slot, S64) if offset else slot
 
     def _fields_at(self, address: Address, dtype: Type, count: int) -> tuple[int, list[int]]:
-        """A parameter's slot, and the offsets of `count` values in it."""
+        """Return a parameter's slot, and the offsets of `count` values in it."""
         return self._registers[str(address.base)], [address.offset + n * dtype.itemsize for n in range(count)]
 
     def _op_cvta(self, m: Modifiers, _line: int) -> None:
@@ -73,7 +75,7 @@ class MemoryStepWriter(StepWriter):
         is_shared = m.need(*_SPACES).startswith("shared")
         convert = (addresses.generic_to_shared if is_to_space else addresses.shared_to_generic) if is_shared else None
         source = self.source(m.operands[1], S64)
-        self.steps.append(remembering_step(convert or (lambda a: a), self._registers[str(m.operands[0])], source, S64))
+        self.steps.append(caching_step(convert or (lambda a: a), self._registers[str(m.operands[0])], source, S64))
 
     def _op_isspacep(self, m: Modifiers, _line: int) -> None:
         space = m.need(*_SPACES)
@@ -100,7 +102,7 @@ class MemoryStepWriter(StepWriter):
         self.steps.append(lambda _, engine: engine.machine.fence(scope, engine.mask, releases=releases))
 
     def _memory_form(self, m: Modifiers) -> tuple[str | None, str | None, Scope]:
-        """The state space, the memory order or "volatile", and the scope."""
+        """Return an access's state space, its memory order or "volatile", and its scope. A release adds a fence."""
         space = m.take(*_SPACES)
         order = m.take("volatile", *_ORDERS)
         scope = _SCOPES[m.take(*_SCOPES) or "gpu"]
@@ -113,7 +115,7 @@ class MemoryStepWriter(StepWriter):
     def _op_ld(self, m: Modifiers, line: int) -> None:
         space, order, scope = self._memory_form(m)
         dtype = m.type
-        (target, address) = m.operands[:2]
+        target, address = m.operands[:2]
         names = target if isinstance(target, list) else [target]
         results = [self._registers[str(name)] for name in names]
         count = len(names)
@@ -146,7 +148,7 @@ class MemoryStepWriter(StepWriter):
             self._extend(name, dtype)
 
     def _ignore_padding(self, slot: int, padding: int, dtype: Type) -> None:
-        """A struct is copied with its padding, which need not be set. `padding` has a bit for each such byte."""
+        """Mark a struct's padding as defined, since it is copied unset. `padding` has a bit for each such byte."""
         bits = unsigned(dtype).type(sum(0xFF << 8 * byte for byte in range(dtype.itemsize) if padding >> byte & 1))
         self.steps.append(lambda r, _: r.__setitem__(slot, poison.without_bits(r[slot], bits)))
 
@@ -155,7 +157,7 @@ class MemoryStepWriter(StepWriter):
     def _op_st(self, m: Modifiers, line: int) -> None:
         space, order, scope = self._memory_form(m)
         dtype = signed(m.type)
-        (address, data) = m.operands[:2]
+        address, data = m.operands[:2]
         sources = [self.source(operand, dtype) for operand in (data if isinstance(data, list) else [data])]
         assert isinstance(address, Address)
         if self._is_parameter(address.base):
@@ -192,11 +194,11 @@ class MemoryStepWriter(StepWriter):
         if combine and m.type_name.endswith("x2"):
             combine = float_ops.on_both_halves(with_gpu_nans(combine), TYPES[m.type_name.removesuffix("x2")])
         update = atomics.combining(combine) if combine else atomics.compare_and_swap
-        fate = self._uses.usage_of([str(target)])
+        usage = self._uses.usage_of([str(target)])
 
         def step(r: list[Any], engine: StepContext) -> None:
             values = [as_type(r[slot], dtype) for slot in sources]
-            is_used = engine.is_result_used() if fate == "returned" else fate == "used"
+            is_used = engine.is_result_used() if usage == "returned" else usage == "used"
             r[result] = engine.memory.atomic(
                 r[pointer], values, update, engine.mask, line or engine.frame.line, scope, is_used
             )
@@ -223,7 +225,7 @@ class MemoryStepWriter(StepWriter):
             )
 
     def _op_createpolicy(self, m: Modifiers, _line: int) -> None:
-        """A policy is a hint to the cache, and changes no value."""
+        """Write a step that gives 0, since a cache policy is only a hint."""
         m.left.clear()
         slot = self._registers[str(m.operands[0])]
         self.steps.append(lambda r, _: r.__setitem__(slot, np.int64(0)))

@@ -10,7 +10,10 @@ from kernelviz.sim.ptx.read.parser import PtxFunction
 
 
 class Registers:
-    """Registers that live within one block share a few slots, so that dead arrays are freed at once."""
+    """The slot of each register of a function.
+
+    Registers that live within one basic block share a few slots, so that dead arrays are freed at once.
+    """
 
     def __init__(self, function: PtxFunction, flow: Flow) -> None:
         body = function.body
@@ -54,13 +57,14 @@ class Registers:
         return self.specials[name]
 
     def live_at(self, block_number: int) -> Iterator[tuple[str, int]]:
-        """The name and the slot of each register whose value is still needed as that block starts."""
+        """Return the name and the slot of each register whose value is still needed when a block starts."""
         return zip(self._live_names[block_number], self.live_slots[block_number], strict=True)
 
     def is_live(self, name: str, block: Block) -> bool:
         return name in self._lasting and self._slots[name] in self.live_slots[block.number]
 
     def lasting(self, names: set[str]) -> list[int]:
+        """Return the slots of those of the named registers that outlive a basic block."""
         return [self._slots[name] for name in sorted(names & self._lasting)]
 
     def place_temporaries(self, block: Block) -> None:

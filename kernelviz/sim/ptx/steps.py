@@ -1,4 +1,4 @@
-"""Turn instructions into steps: closures that take a register file and the engine."""
+"""Decode PTX instructions into steps. A step is a closure that takes a register file, `r`, and the engine."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ import numpy as np
 from kernelviz.errors import SourceError
 from kernelviz.sim.flow.groups import Frame
 from kernelviz.sim.machine import index_checks, poison
-from kernelviz.sim.machine.lanes import Lanes, Mask
+from kernelviz.sim.machine.lanes import Mask, uniform
 from kernelviz.sim.machine.machine import Machine
 from kernelviz.sim.machine.memory import Strength
-from kernelviz.sim.machine.poison import Poisoned
+from kernelviz.sim.machine.poison import Poisoned, RegisterValue
 from kernelviz.sim.machine.widened import moved
 from kernelviz.sim.ptx import addresses
 from kernelviz.sim.ptx.flow import CARRY, TAKE_CARRY
@@ -54,7 +54,7 @@ class StepContext(Protocol):
 
     @property
     def is_alone(self) -> bool: ...
-    def note_atomic(self, operation: str, operand: Lanes) -> None: ...
+    def note_atomic(self, operation: str, operand: RegisterValue) -> None: ...
     def is_result_used(self) -> bool: ...
     def strength_of_volatile_load(self, effect: ControlEffect) -> Strength: ...
     def ranges_in(self, space: str) -> list[int]: ...
@@ -75,7 +75,11 @@ def as_type(value: Any, dtype: Type) -> Any:
 
 
 class StepWriter:
-    """Appends to `steps`. Registers keep whatever NumPy type last wrote them, and are viewed as needed."""
+    """Decodes instructions, and appends their steps to `steps`.
+
+    A method `_op_<opcode>` decodes that opcode, and any other opcode is looked up in the table of `instructions/`.
+    A register keeps the NumPy type that last wrote it, and each step views it as the type that it needs.
+    """
 
     def __init__(self, registers: Registers, layout: FrameLayout, image: Image, uses: Uses) -> None:
         self._uses = uses
@@ -103,7 +107,7 @@ class StepWriter:
     # Operands.
 
     def source(self, operand: Operand, dtype: Type) -> int:
-        """The slot that holds an operand, with the size of `dtype`."""
+        """Return the slot that holds an operand at the size of `dtype`, adding a step to convert it if need be."""
         registers = self._registers
         if isinstance(operand, Literal):
             return registers.constant(literal_value(operand.text, dtype))
@@ -142,12 +146,13 @@ class StepWriter:
         return self._scratch[self._scratch_used - 1]
 
     def _derived(self, function: Callable[[Any], Any], slot: int, dtype: Type) -> int:
+        """Add a step that applies `function` to `slot`, and return the scratch slot that holds its result."""
         result = self._scratch_slot()
         self.steps.append(pure_step(function, result, [slot], (dtype,)))
         return result
 
     def _extend(self, operand: Operand, dtype: Type) -> None:
-        """A load or a conversion into a wider register fills it by the sign of `dtype`."""
+        """Add a step that sign- or zero-extends a result of `dtype`, if its register is wider than that."""
         size = type_bits(self._registers.types.get(str(operand), "b8")) // 8
         if size > dtype.itemsize:
             slot = self._registers[str(operand)]
@@ -162,7 +167,7 @@ class StepWriter:
 
     def _compute(self, m: Modifiers) -> None:
         semantics = self._semantics_of(m)
-        (target, *operands) = m.operands
+        target, *operands = m.operands
         if m.opcode in TAKE_CARRY:
             operands.append(CARRY)
         if len(operands) != len(semantics.sources):
@@ -173,7 +178,7 @@ class StepWriter:
         if semantics.second is None:
             result = self._registers[str(target)]
             if m.opcode in _SLOW_ON_SCALARS and len(sources) == 1 and not m.is_float:
-                self.steps.append(remembering_step(semantics.function, result, sources[0], semantics.sources[0]))
+                self.steps.append(caching_step(semantics.function, result, sources[0], semantics.sources[0]))
             else:
                 self.steps.append(pure_step(semantics.function, result, sources, semantics.sources))
             self._extend(target, semantics.result)
@@ -262,7 +267,7 @@ class StepWriter:
             offset = int(machine.batch.pick(pointer, place)) - int(addresses.start_of(number))
             subscript = index_checks.Subscript(r[index].view(S64), r[extent], axis, is_inside)
             index_checks.report_subscript(machine, buffer, subscript, offset, place, line or engine.frame.line)
-            nowhere = addresses.start_of(number) - index_checks.BEFORE_THE_BUFFER
+            nowhere = uniform(int(addresses.start_of(number)) - index_checks.BEFORE_THE_BUFFER)
             r[result] = poison.select(outside, nowhere, r[address].view(S64))
 
         self.steps.append(step)
@@ -277,8 +282,8 @@ class StepWriter:
     _op_prefetch = _op_prefetchu = _op_nanosleep
 
 
-def remembering_step(function: Callable[[Any], Any], result: int, source: int, dtype: Type) -> Step:
-    """A step on one integer. NumPy converts a scalar ten times as slowly as a dictionary finds the answer."""
+def caching_step(function: Callable[[Any], Any], result: int, source: int, dtype: Type) -> Step:
+    """Return a step on one integer that caches its results for scalars, since a lookup is ten times quicker."""
     compute = pure_step(function, result, [source], (dtype,))
     of_scalar = functools.lru_cache(maxsize=256)(lambda a: function(a.view(dtype)))
 
@@ -292,7 +297,7 @@ def remembering_step(function: Callable[[Any], Any], result: int, source: int, d
 
 
 def pure_step(function: Callable[..., Any], result: int, sources: list[int], dtypes: tuple[Type, ...]) -> Step:
-    """One and two operands are written out: they are most of what runs."""
+    """Return a step that only computes. Most have one or two operands, so those cases have code of their own."""
     if len(sources) == 1:
         (first,) = sources
         (first_type,) = dtypes
@@ -304,8 +309,8 @@ def pure_step(function: Callable[..., Any], result: int, sources: list[int], dty
             r[result] = poison.apply(function, a) if type(a) is Poisoned else function(a)
 
     elif len(sources) == 2:
-        (first, second) = sources
-        (first_type, second_type) = dtypes
+        first, second = sources
+        first_type, second_type = dtypes
 
         def step(r: list[Any], _: StepContext) -> None:
             a, b = r[first], r[second]

@@ -15,6 +15,7 @@ from kernelviz.hardware.fragments import ELEMENTS, Family, Fragment, Multiplicat
 from kernelviz.sim.machine import poison, tensor_cores
 from kernelviz.sim.machine.lanes import Lanes, Mask, both
 from kernelviz.sim.machine.memory import Region
+from kernelviz.sim.machine.poison import RegisterValue
 from kernelviz.sim.machine.tensor_cores import Tile, register_type
 from kernelviz.sim.ptx.instructions.semantics import S32, U32, Unsupported
 from kernelviz.sim.ptx.memory_steps import MemoryStepWriter
@@ -29,6 +30,8 @@ _ROLES: dict[str, Role] = {"a": "a", "b": "b", "c": "c", "d": "c"}
 
 
 class TensorStepWriter(MemoryStepWriter):
+    """A step writer that also decodes tensor-core instructions."""
+
     def write(self, instruction: Instruction) -> None:
         if instruction.opcode not in TENSOR_OPCODES:
             super().write(instruction)
@@ -60,15 +63,15 @@ class TensorStepWriter(MemoryStepWriter):
             line = instruction.line or engine.frame.line
             batch = machine.batch
             # Lanes that give no row may hold any address, so they take one from the lanes that do.
-            giver = (batch.thread - batch.lane + batch.lane % (8 * count))[0]
+            row_lane = (batch.thread - batch.lane + batch.lane % (8 * count))[0]
             address = r[pointer]
             if type(address) is poison.Poisoned:
                 address = machine.defined(
                     address, both(engine.mask, batch.lane < 8 * count), "forms an address from", line
                 )
-            address = batch.spread(address)[:, giver]
+            address = batch.spread(address)[:, row_lane]
 
-            def load(region: Region, offset: Lanes, threads: Mask) -> list[Lanes]:
+            def load(region: Region, offset: Lanes, threads: Mask) -> list[RegisterValue]:
                 return tensor_cores.load_matrices(machine, region, offset, count, is_transposed, threads, line)
 
             _assign(r, results, _loaded(engine, address, line, load, [U32.type(0)] * count))
@@ -117,7 +120,7 @@ class TensorStepWriter(MemoryStepWriter):
             line = instruction.line or engine.frame.line
             ldm = as_type(r[stride], S32)
 
-            def load(region: Region, offset: Lanes, threads: Mask) -> list[Lanes]:
+            def load(region: Region, offset: Lanes, threads: Mask) -> list[RegisterValue]:
                 tile = Tile(region, offset, ldm, is_row_major)
                 return tensor_cores.load_fragment(machine, fragment, tile, threads, line)
 
@@ -146,13 +149,14 @@ def _shape(words: Sequence[str]) -> Shape:
     return Shape(*map(int, found.groups()))
 
 
-def _assign(registers: list[Any], slots: Sequence[int], values: Sequence[Lanes]) -> None:
-    """A fragment with more registers than values repeats them."""
+def _assign(registers: list[Any], slots: Sequence[int], values: Sequence[RegisterValue]) -> None:
+    """Put `values` in the registers at `slots`, repeating them if the fragment has more registers than values."""
     for position, slot in enumerate(slots):
         registers[slot] = values[position % len(values)]
 
 
-def _places(engine: StepContext, address: Lanes, line: int) -> Iterator[tuple[Region, Lanes, Mask]]:
+def _places(engine: StepContext, address: RegisterValue, line: int) -> Iterator[tuple[Region, Lanes, Mask]]:
+    """Yield each buffer that a tile's address points into, with the byte offsets and the threads."""
     for buffer, offset, threads in engine.memory.targets(address, 1, "load", engine.mask, line):
         if isinstance(buffer, Region):
             yield buffer, offset, threads
@@ -163,12 +167,12 @@ def _places(engine: StepContext, address: Lanes, line: int) -> Iterator[tuple[Re
 
 def _loaded(
     engine: StepContext,
-    address: Lanes,
+    address: RegisterValue,
     line: int,
-    load: Callable[[Region, Lanes, Mask], list[Lanes]],
-    blank: list[Lanes],
-) -> list[Lanes]:
-    """Warps may point into different buffers."""
+    load: Callable[[Region, Lanes, Mask], list[RegisterValue]],
+    blank: list[RegisterValue],
+) -> list[RegisterValue]:
+    """Return the registers that `load` fills. It is called once for each buffer that a warp points into."""
     result = blank
     for region, offset, threads in _places(engine, address, line):
         values = load(region, offset, threads)

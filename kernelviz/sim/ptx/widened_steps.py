@@ -1,4 +1,4 @@
-"""PTX's float instructions and math library in a widened run. See `sim/widening.py`."""
+"""PTX's float instructions and math library in a widened run. `machine/widening.py` explains such a run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from kernelviz.sim.ptx.instructions.semantics import F32, F64, S64, TYPES, U32, 
 from kernelviz.sim.ptx.steps import StepContext, as_type
 from kernelviz.sim.ptx.tensor_steps import TensorStepWriter
 
-PtxFunction = Callable[..., Lanes]
+Compute = Callable[..., Lanes]
 
-_ARITHMETIC: dict[str, PtxFunction] = {
+_ARITHMETIC: dict[str, Compute] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -32,18 +32,20 @@ _ARITHMETIC: dict[str, PtxFunction] = {
     **dict.fromkeys(("fma", "mad"), lambda a, b, c: a * b + c),
 }
 _APPROXIMATE = {"rsqrt": "rsqrt", "sin": "sin", "cos": "cos", "lg2": "log2", "ex2": "exp2", "tanh": "tanh"}
-_EXACT: dict[str, PtxFunction] = {
+_EXACT: dict[str, Compute] = {
     "neg": operator.neg,
     "abs": np.abs,
     "copysign": lambda a, b: np.copysign(b, a),
     "min": lambda *operands: functools.reduce(np.fmin, operands),
     "max": lambda *operands: functools.reduce(np.fmax, operands),
 }
-_TO_WHOLE: dict[str, PtxFunction] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+_TO_WHOLE: dict[str, Compute] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _ROUNDING_FUNCTIONS = ("floor", "ceil", "trunc", "rint")
 
 
 class WidenedStepWriter(TensorStepWriter):
+    """A step writer whose float instructions keep their rounding errors."""
+
     def __init__(self, widening: Widening, *parts: Any) -> None:
         super().__init__(*parts)
         self._widening = widening
@@ -57,7 +59,7 @@ class WidenedStepWriter(TensorStepWriter):
             function = _moving(m, usual.function)
         return replace(usual, function=function) if function else usual
 
-    def _float_instruction(self, m: Modifiers, usual: Semantics) -> PtxFunction | None:
+    def _float_instruction(self, m: Modifiers, usual: Semantics) -> Compute | None:
         widening = self._widening
         name = m.opcode
         dtype = element_type(m)
@@ -79,16 +81,16 @@ class WidenedStepWriter(TensorStepWriter):
 
             def compute(*operands: Lanes) -> Lanes:
                 if name in ("add", "sub", "fma") and rounds_on_purpose(operands[-1:] if name == "fma" else operands):
-                    return usual.function(*operands)
+                    return cast(Lanes, usual.function(*operands))
                 return widening.arithmetic(lambda *exact: finish(_ARITHMETIC[name](*exact)), dtype, *operands)
 
         else:
             return None
         if is_packed:
-            return lambda *pairs: poison.joined([compute(*(_half(pair, n, dtype) for pair in pairs)) for n in (0, 1)])
+            return lambda *pairs: _pair(*(compute(*(_half(pair, n, dtype) for pair in pairs)) for n in (0, 1)))
         return compute
 
-    def _conversion(self, m: Modifiers, usual: Semantics) -> PtxFunction | None:
+    def _conversion(self, m: Modifiers, usual: Semantics) -> Compute | None:
         widening = self._widening
         finish = _clamping(m)
         if "tf32" in m.suffixes:
@@ -110,12 +112,10 @@ class WidenedStepWriter(TensorStepWriter):
         def convert(a: Lanes) -> Lanes:
             return widening.result(finish(to_whole(exact_of(a) if m.is_float else a.astype(F64))), target)
 
-        return (
-            (lambda high, low: poison.joined([convert(low), convert(high)])) if target_name.endswith("x2") else convert
-        )
+        return (lambda high, low: _pair(convert(low), convert(high))) if target_name.endswith("x2") else convert
 
     def _op_atom(self, m: Modifiers, line: int) -> None:
-        """A pair of 16-bit floats is added as two, so that each keeps its residual."""
+        """Write an atomic. One that adds a pair of 16-bit floats becomes two, so that each keeps its residual."""
         if not m.type_name.endswith("x2") or "add" not in m.suffixes:
             super()._op_atom(m, line)
             return
@@ -148,8 +148,11 @@ class WidenedStepWriter(TensorStepWriter):
     _op_red = _op_atom
 
 
-def library_function(widening: Widening, symbol: str) -> PtxFunction | None:
-    """What stands in for a function of CUDA's library, whose own code depends on how each of its steps rounds."""
+def library_function(widening: Widening, symbol: str) -> Compute | None:
+    """Return a replacement for the CUDA math function `symbol`, or None if it needs none.
+
+    The library's own code depends on how each of its steps rounds, so it cannot be widened.
+    """
     name = symbol.removeprefix("__")
     dtype = F64 if name in MATH else F32
     if (name := name if dtype == F64 else name.removesuffix("f")) not in MATH or name in _ROUNDING_FUNCTIONS:
@@ -163,19 +166,23 @@ def _approximate(widening: Widening, name: str, dtype: Type, *operands: Lanes) -
     return widening.arithmetic(lambda *exact: widening.approximate(name, MATH[name](*exact)), dtype, *operands)
 
 
-def _clamping(m: Modifiers) -> PtxFunction:
-    """What `.sat` or `.relu` does to a result."""
+def _clamping(m: Modifiers) -> Compute:
+    """Return the function that `.sat` or `.relu` applies to an instruction's result."""
     if "sat" in m.suffixes:
         return lambda a: np.fmin(np.fmax(a, 0), 1)
     return (lambda a: np.maximum(a, 0)) if "relu" in m.suffixes else lambda a: a
 
 
 def _half(pair: Lanes, number: int, dtype: Type) -> Lanes:
-    return poison.part_of(pair, number, TYPES["u16"]).view(dtype)
+    return poison.plain(poison.part_of(pair, number, TYPES["u16"])).view(dtype)
+
+
+def _pair(low: Lanes, high: Lanes) -> Lanes:
+    return poison.plain(poison.joined([low, high]))
 
 
 def _moves_bytes(m: Modifiers) -> bool:
-    """Whether this is one of the integer instructions with which a compiler packs and unpacks floats."""
+    """Return whether this is one of the integer instructions with which a compiler packs and unpacks floats."""
     if m.is_float or m.type_name == "pred":
         return False
     if m.opcode == "cvt":
@@ -185,7 +192,7 @@ def _moves_bytes(m: Modifiers) -> bool:
     return m.opcode == "or" or (m.opcode in ("and", "prmt") and m.literal(len(m.operands) - 1) is not None)
 
 
-def _moving(m: Modifiers, function: PtxFunction) -> PtxFunction:
+def _moving(m: Modifiers, function: Compute) -> Compute:
     if m.opcode in ("cvt", "or"):
         return functools.partial(moved, function)
     # The last operand says which bytes go where.

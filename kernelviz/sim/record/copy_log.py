@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelviz.cuda.launch import Launch
 from kernelviz.sim.machine.events import Recorder
-from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask
+from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, MaskOrEmpty
 from kernelviz.sim.machine.memory import Access, RegionInfo
 
 MAX_ITERATIONS = 12
@@ -58,7 +58,7 @@ class CopyRecorder(Recorder):
     def on_copy_end(self, access: Access, group: Lanes) -> None:
         self._add("land", access, access.mask, group)
 
-    def on_copy_target_access(self, access: Access, too_early: Mask) -> None:
+    def on_copy_target_access(self, access: Access, too_early: MaskOrEmpty) -> None:
         if access.op != "load":
             return
         if too_early is False:
@@ -66,7 +66,7 @@ class CopyRecorder(Recorder):
         else:
             self._add("early read", access, too_early)
 
-    def _add(self, what: CopyEventKind, access: Access, mask: Mask, group: Lanes = None) -> None:
+    def _add(self, what: CopyEventKind, access: Access, mask: Mask, group: Lanes | None = None) -> None:
         batch = self._batch
         active = batch.active(mask)[0]
         if batch.first != 0 or self.log.waits > MAX_ITERATIONS or not active.any():

@@ -91,7 +91,7 @@ class BarrierCounter(Recorder):
         self._blocks = batch.blocks
 
     def on_barrier(self, mask: Mask) -> None:
-        self.count += self._blocks if rows_of(mask) == 1 else int(mask.any(axis=1).sum())
+        self.count += self._blocks if mask is None or rows_of(mask) == 1 else int(mask.any(axis=1).sum())
 
 
 class Counters(Recorder):

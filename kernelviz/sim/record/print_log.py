@@ -33,7 +33,7 @@ class PrintRecorder(Recorder):
 
     def on_printf(self, mask: Mask, text_of: Callable[[tuple[int, int]], str]) -> None:
         batch = self._batch
-        active = batch.spread(batch.active(mask), batch.blocks)
+        active = batch.active(mask, batch.blocks)
         if batch.first == 0:
             self.first_block_threads.update(np.flatnonzero(active[0]).tolist())
         for row, thread in np.argwhere(active)[: MAX_PRINTF_CALLS + 1 - len(self.calls)].tolist():

@@ -10,9 +10,9 @@ import numpy as np
 
 from kernelviz.hardware.warp import ShuffleMode
 from kernelviz.sim.machine.events import Recorder, ShuffleEvent
-from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, coordinates_text
+from kernelviz.sim.machine.lanes import Array, Batch, Mask, coordinates_text
 from kernelviz.sim.machine.memory import Access
-from kernelviz.sim.machine.poison import origin_of, plain
+from kernelviz.sim.machine.poison import RegisterValue, origin_of, plain
 
 MAX_LOGGED_SHUFFLES = 1024
 
@@ -47,7 +47,7 @@ class ShuffleRecorder(Recorder):
         self._batch = batch
         self._is_recording = batch.first == 0 and not self.steps
         self._is_after_shuffle = False
-        self._split_value: Lanes = None
+        self._split_value: RegisterValue | None = None
         self._steps_before_split = 0
         if self._is_recording:
             self.block = coordinates_text(int(batch.block_numbers[0]), batch.grid)
@@ -65,7 +65,7 @@ class ShuffleRecorder(Recorder):
         self._join_halves()
         self._is_after_shuffle = True
 
-    def on_split(self, value: Lanes) -> None:
+    def on_split(self, value: RegisterValue) -> None:
         if self._is_recording:
             self._split_value = value
             self._steps_before_split = len(self.steps)
@@ -74,7 +74,7 @@ class ShuffleRecorder(Recorder):
         # What is stored after a barrier is no longer the result of the shuffle before it.
         self._is_after_shuffle = False
 
-    def on_store(self, access: Access, values: Sequence[Lanes]) -> None:
+    def on_store(self, access: Access, values: Sequence[RegisterValue]) -> None:
         if not (self._is_recording and self._is_after_shuffle):
             return
         step = self.steps[-1]
@@ -102,7 +102,7 @@ class ShuffleRecorder(Recorder):
                 break
         self._split_value = None
 
-    def _first_row(self, value: Lanes) -> Array:
+    def _first_row(self, value: RegisterValue) -> Array:
         return np.array(self._batch.spread(plain(value))[0])
 
 

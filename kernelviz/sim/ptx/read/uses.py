@@ -60,14 +60,14 @@ class Uses:
         """Return whether the values in these registers are used, only returned, or neither. A copy is not a use."""
         key = tuple(names)
         if key not in self._fates:
-            fate: Usage = "unused"
+            usage: Usage = "unused"
             for user in self._users(key):
                 if user.opcode not in ("mov", "cvt") and not _moves_parameter(user):
-                    fate = "used"
+                    usage = "used"
                     break
                 if self._sets_result(user):
-                    fate = "returned"
-            self._fates[key] = fate
+                    usage = "returned"
+            self._fates[key] = usage
         return self._fates[key]
 
     def control_effect(self, names: Iterable[str], block: int) -> ControlEffect:
