@@ -1,4 +1,4 @@
-"""Work on one GPU takes turns, and a lost context is explained."""
+"""Only one job uses a GPU at a time, and a lost context is explained."""
 
 import os
 import stat

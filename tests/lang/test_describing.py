@@ -151,7 +151,7 @@ def test_every_math_function(dtype, rtol):
     arrays = kv.Schedule(outputs).build().simulate(a).arrays
     with np.errstate(all="ignore"):
         for name, function in {**MATH, **PAIRWISE}.items():
-            expected = function(a.astype("f8"), *[0.5] * (name in PAIRWISE))
+            expected = function(a.astype("f8"), 0.5) if name in PAIRWISE else function(a.astype("f8"))
             assert_allclose(arrays[name].astype("f8"), expected, rtol=rtol, err_msg=name)
 
 

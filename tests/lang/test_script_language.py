@@ -75,11 +75,11 @@ def test_a_range_is_worked_out_once_and_a_counter_does_not_overflow():
     @kv.script
     def once(Y: kv.array(2, "int64")):
         for _ in threads(1):
-            stop, turns = 3, 0
+            stop, iterations = 3, 0
             for _i in range(stop):
                 stop += 1
-                turns += 1
-            Y[0] = turns
+                iterations += 1
+            Y[0] = iterations
             for i in range(2**31 - 10, 2**31 - 1, 2**30):
                 Y[1] = i
 
@@ -105,7 +105,7 @@ def test_a_variable_takes_the_widest_type_that_it_is_given():
     assert_gives(types, [x, [4] * 32, [0.5, 1] * 16], x)
 
 
-def test_a_number_stays_one_until_threads_may_disagree_and_a_value_outlives_its_turn():
+def test_a_number_stays_one_until_threads_may_disagree_and_a_value_outlives_its_iteration():
     @kv.script
     def scopes(X: INTS, Y: kv.array((32, 4), "int32")):
         for t in threads():
@@ -153,7 +153,7 @@ def test_and_or_and_if_run_only_the_side_that_python_would():
     assert_gives(lazy, [25], X32, name="calls")
 
 
-def test_a_while_makes_its_conditions_call_on_each_turn():
+def test_a_while_makes_its_conditions_call_in_each_iteration():
     @kv.script
     def queue(Y: kv.array(100, "int32"), taken: kv.array(1, "int32")):
         for _ in threads():

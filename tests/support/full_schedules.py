@@ -233,12 +233,12 @@ def _is_slow(case):
 
 
 def _steps(body):
-    def turns(stmt):
+    def iterations(stmt):
         if not isinstance(stmt, For):
             return 1
         return stmt.stop.value if isinstance(stmt.stop, Const) else 4
 
-    return sum(turns(stmt) * (1 + _steps(nested(stmt))) if isinstance(stmt, For | If) else 1 for stmt in body)
+    return sum(iterations(stmt) * (1 + _steps(nested(stmt))) if isinstance(stmt, For | If) else 1 for stmt in body)
 
 
 def random_case(seed):

@@ -145,8 +145,8 @@ def expressions(draw, dtypes=DTYPES, depth=3, columns=5):
     With `STORAGE_DTYPES` it also reinterprets, and `columns` must be even.
     """
     kinds = ["binary", "binary", "number", "cast", "unary", "where", "shift", "const"]
-    has_storage_types = not set(dtypes).isdisjoint(STORAGE_DTYPES)
-    kinds += ["cast", "reinterpret"] * has_storage_types
+    if not set(dtypes).isdisjoint(STORAGE_DTYPES):
+        kinds += ["cast", "reinterpret"]
     shape = (3, columns)
     inputs = {dtype: kv.placeholder(shape, dtype, name=f"x_{dtype}") for dtype in dtypes}
     dtype = st.sampled_from(dtypes)

@@ -36,7 +36,8 @@ class Product:
         return (*lead, *((column, row) if name in self.transposed else (row, column)))
 
     def shapes(self):
-        (m, n, k), lead = self.sizes, (self.batch,) * bool(self.batch)
+        m, n, k = self.sizes
+        lead = (self.batch,) if self.batch else ()
         extents = {"A": (m, k + self.unread), "B": (k + self.unread, n), "C": (m, n)}
         return [self.index(name, *extents[name], lead) for name in "ABC"]
 

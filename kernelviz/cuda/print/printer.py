@@ -164,7 +164,9 @@ class _Printer(ExpressionPrinter):
         # With __restrict__, ptxas moves a prefetch past the barrier and down to its use, which undoes it. It could do
         # that to a script's threads too, which may pass values through the arrays that they write.
         may_move = not function.prefetches and not (function.is_script and (is_written or not function.bindings))
-        return f"{'const ' * (not is_written)}{self.c_type(buffer.dtype)}*{' __restrict__' * may_move}"
+        const = "" if is_written else "const "
+        restrict = " __restrict__" if may_move else ""
+        return f"{const}{self.c_type(buffer.dtype)}*{restrict}"
 
     def _block(self, body: Body) -> Iterator[_Line]:
         for stmt in body:

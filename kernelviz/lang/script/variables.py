@@ -36,7 +36,7 @@ class _Constant:
 
 
 @dataclass
-class _Variable:
+class _ScriptVariable:
     """A name that is assigned more than once, and so is stored in a local scalar."""
 
     buffer: Buffer
@@ -51,7 +51,7 @@ class _OutOfScope:
     dtype: DType | None  # None if it cannot outlive its block
 
 
-class _BlockScope(dict[str, _Constant | _Variable | _OutOfScope]):
+class _BlockScope(dict[str, _Constant | _ScriptVariable | _OutOfScope]):
     """The names that are assigned in one block, which `statement` opens."""
 
     def __init__(self, statement: ast.stmt | None, kind: str) -> None:
@@ -77,7 +77,7 @@ class Variables(dict[str, Any]):
         match self._find(name):
             case _Constant(value):
                 return value
-            case _Variable(buffer):
+            case _ScriptVariable(buffer):
                 return Value(self._tracer.read(Load(buffer, ())))
             case _OutOfScope(statement, dtype) if dtype and self._hoist(name, statement, dtype):
                 raise Retrace
@@ -126,7 +126,7 @@ class Variables(dict[str, Any]):
         dtype = self._tracer.inferred.types.get(key, dtype)
         buffer = Buffer(name, dtype, (), "local")
         self._tracer.emit(Allocate(buffer, None if value is None else stored_as(value, dtype, name)))
-        self._scopes[-1][name] = _Variable(buffer, key)
+        self._scopes[-1][name] = _ScriptVariable(buffer, key)
 
     def bind_loop_variable(self, name: str, value: Any) -> None:
         """Bind a loop's variable. Raise AlgorithmError if the name is already in use in the launch."""
@@ -142,7 +142,7 @@ class Variables(dict[str, Any]):
             value = Value(stored_as(value, dtype, name))
         if tracer.body is None:
             self._scopes[0][name] = _Constant(value, node)
-        elif isinstance(entry, _Variable) and is_number(value):
+        elif isinstance(entry, _ScriptVariable) and is_number(value):
             self._store(name, entry, value)
         elif isinstance(entry, _Constant) and isinstance(entry.value, VectorVariable) and entry.node:
             entry.value.assign(value)
@@ -152,7 +152,7 @@ class Variables(dict[str, Any]):
                 scope[name] = self._scopes[-1].pop(name)
             else:
                 scope[name] = _Constant(value, node)
-        elif isinstance(entry, _Constant | _Variable):
+        elif isinstance(entry, _Constant | _ScriptVariable):
             self._mark_reassigned(name, entry, value)
         elif node in tracer.inferred.reassigned and is_number(value):
             term = term_of(value)
@@ -184,14 +184,14 @@ class Variables(dict[str, Any]):
                 break
         return None
 
-    def _store(self, name: str, variable: _Variable, value: Any) -> None:
+    def _store(self, name: str, variable: _ScriptVariable, value: Any) -> None:
         buffer = variable.buffer
         if variable.key and (wider := common_type([Load(buffer, ()), term_of(value)])) is not buffer.dtype:
             self._tracer.inferred.types[variable.key] = wider
             raise Retrace
         self._tracer.emit(Store(buffer, (), stored_as(value, buffer.dtype, name)))
 
-    def _mark_reassigned(self, name: str, entry: _Constant | _Variable, value: Any) -> None:
+    def _mark_reassigned(self, name: str, entry: _Constant | _ScriptVariable, value: Any) -> None:
         """Restart tracing with `name` as a variable, or raise AlgorithmError if it cannot be one."""
         if entry is self._scopes[0].get(name):
             raise AlgorithmError(f"{name} was set outside the launch, so a thread cannot change it. Use a new name.")
@@ -208,21 +208,21 @@ class Variables(dict[str, Any]):
         self._tracer.inferred.reassigned.add(entry.node)
         raise Retrace
 
-    def _find(self, name: str) -> _Constant | _Variable | _OutOfScope | None:
+    def _find(self, name: str) -> _Constant | _ScriptVariable | _OutOfScope | None:
         """Return the innermost entry for `name`, preferring one that is still in scope."""
         found = [scope[name] for scope in reversed(self._scopes) if name in scope]
         return next((entry for entry in found if not isinstance(entry, _OutOfScope)), found[0] if found else None)
 
 
 def _is_live(entry: object) -> bool:
-    return isinstance(entry, _Constant | _Variable)
+    return isinstance(entry, _Constant | _ScriptVariable)
 
 
-def _hoistable_type(entry: _Constant | _Variable | _OutOfScope) -> DType | None:
+def _hoistable_type(entry: _Constant | _ScriptVariable | _OutOfScope) -> DType | None:
     """Return the type with which a name could be declared outside its block, or None if it holds no number."""
     if isinstance(entry, _Constant):
         return as_data(term_of(entry.value)).dtype if entry.node and is_number(entry.value) else None
-    return entry.buffer.dtype if isinstance(entry, _Variable) else entry.dtype
+    return entry.buffer.dtype if isinstance(entry, _ScriptVariable) else entry.dtype
 
 
 def _always_sets(name: str, statements: list[ast.stmt]) -> bool:

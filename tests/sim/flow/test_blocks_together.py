@@ -14,12 +14,12 @@ GRID = """
 #include <cooperative_groups.h>
 namespace cg = cooperative_groups;
 __device__ void meet(cg::grid_group& everyone) { everyone.sync(); }
-__global__ void rotate(int* data, int* spare, int turns, int fault) {
+__global__ void rotate(int* data, int* spare, int rounds, int fault) {
   cg::grid_group grid = cg::this_grid();
   const int i = grid.thread_rank(), n = grid.size();
   if (fault == 1 && blockIdx.x == 2) return;
   if (fault == 2 && threadIdx.x == 5) return;
-  for (int turn = 0; turn < turns; ++turn) {
+  for (int step = 0; step < rounds; ++step) {
     spare[i] = data[i] + 1;
     if (fault != 3 && (fault != 4 || blockIdx.x != 1) && (fault != 5 || threadIdx.x < 32)) meet(grid);
     data[i] = spare[(i + blockDim.x) % n];

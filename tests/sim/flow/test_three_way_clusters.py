@@ -15,8 +15,8 @@ EXAMPLES = int(os.environ.get("KERNELVIZ_CLUSTER_EXAMPLES", "6"))
 CLUSTERS = [shape for shape in np.ndindex(9, 5, 5) if 0 < math.prod(shape) <= 8]
 
 
-def exchange(grid, cluster, threads, turns, shift):
-    """Each turn, a block takes the values of the next in its cluster along x. Last, that of `shift` blocks on."""
+def exchange(grid, cluster, threads, rounds, shift):
+    """Each round, a block takes the values of the next in its cluster along x. Last, that of `shift` blocks on."""
     (gx, gy, gz), blocks = grid, math.prod(grid)
     table = kv.array((blocks, threads), "int32")
 
@@ -31,7 +31,7 @@ def exchange(grid, cluster, threads, turns, shift):
                         beside = kv.cluster_index("x") * cluster[0] + (kv.block_in_cluster("x") + 1) % cluster[0]
                         place = 10 * kv.cluster_index("y") + 100 * kv.cluster_index("z") + kv.block_in_cluster("z")
                         value = X[row + x, t] + place
-                        for _ in range(turns):
+                        for _ in range(rounds):
                             spare[row + x, t] = value * 2 + kv.cluster_rank()
                             kv.cluster_sync()
                             value = spare[row + beside, threads - 1 - t]
@@ -44,12 +44,12 @@ def exchange(grid, cluster, threads, turns, shift):
     return script
 
 
-def exchanged(X, grid, cluster, turns, shift):
+def exchanged(X, grid, cluster, rounds, shift):
     z, y, x = np.indices(grid[::-1]).reshape(3, -1)
     rank = x % cluster[0] + cluster[0] * (y % cluster[1] + cluster[1] * (z % cluster[2]))
     beside = np.arange(len(X)) - x % cluster[0] + (x + 1) % cluster[0]
     value = X + (10 * (y // cluster[1]) + 100 * (z // cluster[2]) + z % cluster[2])[:, None]
-    for _ in range(turns):
+    for _ in range(rounds):
         value = (value * 2 + rank[:, None])[beside, ::-1]
     return np.roll(value, -shift, axis=0)
 
@@ -59,10 +59,13 @@ def test_three_ways_agree(seed):
     random = np.random.default_rng(seed)
     cluster = CLUSTERS[random.integers(len(CLUSTERS))]
     grid = tuple(int(size * random.integers(1, 4)) for size in cluster)
-    threads, turns, shift = (int(random.integers(1, end)) for end in (100, 4, 50))
+    threads, rounds, shift = (int(random.integers(1, end)) for end in (100, 4, 50))
     shift *= seed % 6 == 1  # a grid barrier's header takes seconds to compile
     X = random.integers(-99, 99, (math.prod(grid), threads), np.int32)
-    kernel, expected = exchange(grid, cluster, threads, turns, shift).build(), exchanged(X, grid, cluster, turns, shift)
+    kernel, expected = (
+        exchange(grid, cluster, threads, rounds, shift).build(),
+        exchanged(X, grid, cluster, rounds, shift),
+    )
     chosen = [int(random.integers(len(X)))] if shift else None
     traces = [kernel.simulate(X, blocks=chosen, **how) for how in ({}, {"engine": "ptx"}, {"optimize": True})]
     for trace in traces:

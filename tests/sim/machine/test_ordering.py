@@ -284,7 +284,7 @@ def test_the_search_for_an_order_grows_only_as_the_grid_does(body, monkeypatch):
     assert totals[1] < 6 * totals[0]
 
 
-def test_blocks_that_take_turns_run_in_small_batches(monkeypatch):
+def test_blocks_that_contend_for_a_lock_run_in_small_batches(monkeypatch):
     sizes = []
     batch = launcher.Batch
     monkeypatch.setattr(contention, "_SMALL_BATCH_THREADS", 16)
