@@ -1,1 +1,1 @@
-"""Sweeps over knobs, and the times that they store."""
+"""Sweeps: build, check and time a kernel for each combination of some parameters, and store the times."""

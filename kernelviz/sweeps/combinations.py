@@ -1,4 +1,4 @@
-"""Turn a sweep's knobs into its combinations."""
+"""Check a sweep's knobs, and list their combinations."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ MAX_COMBINATIONS = 100_000
 
 
 def combinations_of(make: Callable[..., Any], knobs: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Every choice of one value for each knob. The last knob changes fastest."""
+    """Return every choice of one value for each knob. The last knob changes fastest."""
     if not callable(make):
         raise ArgumentError(
             f"sweep takes a function that returns a schedule or a kernel, not a {type(make).__name__}. "
@@ -25,11 +25,12 @@ def combinations_of(make: Callable[..., Any], knobs: Mapping[str, Any]) -> list[
         )
     if not isinstance(knobs, Mapping) or not all(isinstance(name, str) for name in knobs):
         raise ArgumentError(f'The knobs are a dict from names to values, such as {{"tile": [8, 16]}}, not {knobs!r}.')
-    if clashes := [name for name in knobs if name in RESULT_COLUMNS]:
-        raise ArgumentError(
-            f"The knob {clashes[0]!r} has the name of a column of results. Rename it, to {clashes[0] + '_'!r} "
-            f"for example. The columns are: {', '.join(RESULT_COLUMNS)}."
-        )
+    for name in knobs:
+        if name in RESULT_COLUMNS:
+            raise ArgumentError(
+                f"The knob {name!r} has the name of a column of results. Rename it, to '{name}_' for example. "
+                f"The columns are: {', '.join(RESULT_COLUMNS)}."
+            )
     _check_signature(make, knobs)
     values = {name: _values(name, given) for name, given in knobs.items()}
     if math.prod(map(len, values.values())) > MAX_COMBINATIONS:
@@ -54,15 +55,16 @@ def _check_signature(make: Callable[..., Any], names: Iterable[str]) -> None:
 
 
 def _values(name: str, given: Any) -> list[Any]:
+    """Return a knob's values as a list. Past the limit it stops reading, since an iterator may be endless."""
     several = given if is_sequence(given) and not isinstance(given, Mapping | bytes | type) else [given]
-    values = [_plain(value) for value in itertools.islice(several, MAX_COMBINATIONS + 1)]
+    values = [_python_value(value) for value in itertools.islice(several, MAX_COMBINATIONS + 1)]
     if not values:
         raise ArgumentError(f"The knob {name!r} has no values. Give at least one.")
-    if isinstance(given, set | frozenset):  # its order changes from one process to the next
+    if isinstance(given, set | frozenset):  # a set's order changes from one process to the next
         values.sort(key=lambda value: (value, "") if isinstance(value, int | float) else (0, repr(value)))
     return values
 
 
-def _plain(value: Any) -> Any:
+def _python_value(value: Any) -> Any:
     is_numpy_scalar = isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim)
     return value.item() if is_numpy_scalar else value

@@ -1,4 +1,4 @@
-"""The columns that need no GPU and no simulation: registers, occupancy and the roofline's lower bound."""
+"""Fill the columns that need no GPU and no simulation: registers, occupancy and the roofline's lower bound."""
 
 from __future__ import annotations
 
@@ -7,16 +7,11 @@ from kernelviz.errors import LaunchError, SourceError
 from kernelviz.hardware.devices import find_device, look_up, well_known_device
 from kernelviz.run.work import Work
 
-DEFAULT_DEVICE = "T4"  # the GPU that a learner is most likely to be lent
-
-
-def checked_device(device: object) -> str | None:
-    """Return the table's name for `device`, or raise ArgumentError if it has none."""
-    return None if device is None else find_device(device).name
+DEFAULT_DEVICE = "T4"  # the GPU that a learner is most likely to have, as on Colab
 
 
 def default_device(*kernels: Kernel) -> str:
-    """`DEFAULT_DEVICE`, or if that lacks what the kernels use, the oldest GPU that has it."""
+    """Return `DEFAULT_DEVICE`, or the oldest well-known GPU that can run the kernels if that one cannot."""
     own = (kernel.call.program.code.capability for kernel in kernels if not kernel.call.program.device)
     built_for = (feature.capability for kernel in kernels for feature in kernel.call.program.code.features)
     needed = max([find_device(DEFAULT_DEVICE).capability, *own, *built_for])
@@ -25,7 +20,7 @@ def default_device(*kernels: Kernel) -> str:
 
 
 def short_name(device: str) -> str:
-    """Return the table's name for a driver's name, or that name itself for a GPU that the table lacks."""
+    """Return the device table's name for a GPU, or the given name if the table lacks that GPU."""
     known = look_up(device)
     return known.name if known else device
 
@@ -39,8 +34,12 @@ def is_same_gpu(name: str, wanted: str | None) -> bool:
 
 
 def resources_on(kernel: Kernel, device: str) -> dict[str, float]:
-    """Empty where NVRTC is missing or cannot compile for the device. Raises LaunchError if no block fits."""
-    if (limits := look_up(device)) is None:
+    """Return a kernel's registers, spills and occupancy by column name, or {} if NVRTC cannot compile for `device`.
+
+    Raises LaunchError if no block fits on a multiprocessor.
+    """
+    limits = look_up(device)
+    if limits is None:
         return {}
     try:
         found = kernel.resources(limits.name)
@@ -48,19 +47,20 @@ def resources_on(kernel: Kernel, device: str) -> dict[str, float]:
         return {}
     if not found.occupancy.blocks_per_sm:
         raise LaunchError(
-            f"No block of {found.name} fits on {short_name(device)}, for want of {found.occupancy.limiter}: a thread "
-            f"takes {found.registers} registers, and a block {found.shared_bytes:,} bytes of shared memory. "
+            f"No block of {found.name} fits on {short_name(device)}, limited by {found.occupancy.limiter}: "
+            f"a thread takes {found.registers} registers, and a block {found.shared_bytes:,} bytes of shared memory. "
             "Use a smaller block or smaller tiles."
         )
     return {"registers": found.registers, "spill_bytes": found.spill_bytes, "occupancy": found.occupancy.fraction}
 
 
-def lower_bound_ms(work: Work, device: str, tensor_cores: bool = False) -> float | None:
+def lower_bound_ms(work: Work, device: str, tensor_cores: bool) -> float | None:
     """Return the least time that a GPU's listed rates allow, or None if a rate that it needs is not known."""
     known = look_up(device)
     if not (known and known.peaks) or work.bytes_moved is None:
         return None
     peaks = known.peaks
-    if (gflop_per_s := peaks.tensor_gflop_per_s if tensor_cores else peaks.gflop_per_s) is None:
+    gflop_per_s = peaks.tensor_gflop_per_s if tensor_cores else peaks.gflop_per_s
+    if gflop_per_s is None:
         return None
     return max(work.bytes_moved / peaks.gb_per_s, (work.flops or 0) / gflop_per_s) / 1e6

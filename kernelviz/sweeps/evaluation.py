@@ -1,4 +1,4 @@
-"""Fill in one row. This is the work that an executor is sent, so it uses whatever GPU its own process has."""
+"""Fill one row of a sweep. An executor is sent this work, so it uses whichever GPU its own process has."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from kernelviz.check.checking import Check
 from kernelviz.check.comparison import CheckResult
 from kernelviz.errors import (
+    ArgumentError,
     KernelFault,
     LaunchError,
     SimulationLimitError,
@@ -19,41 +22,66 @@ from kernelviz.errors import (
 )
 from kernelviz.gpu.device import Gpu
 from kernelviz.gpu.timing import TimingOptions
+from kernelviz.hardware.devices import find_device
 from kernelviz.run import sampling
-from kernelviz.run.identity import SweepTiming
 from kernelviz.run.work import work_of
 from kernelviz.sweeps import estimates
 from kernelviz.sweeps.counting import Counts, count_accesses
-from kernelviz.sweeps.records import Record
+from kernelviz.sweeps.records import StoredResult
 from kernelviz.sweeps.subjects import ContextLost, ContextLostByThis, RowSubject, local_gpu, time_on
-from kernelviz.sweeps.table import Result, Status
+from kernelviz.sweeps.table import ResultColumns, Status
 
 _NO_REFERENCE = "It has nothing to be checked against. Give with_args(..., reference=) a NumPy function."
+# The first match counts, so each subclass comes before its base.
+_STATUSES: dict[type, Status] = {
+    WrongResultError: "wrong",
+    ContextLostByThis: "fault",
+    ContextLost: "failed",
+    KernelFault: "fault",
+    LaunchError: "cannot launch",
+    SourceError: "cannot build",
+    Exception: "failed",
+}
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass
+class SweepSettings:
+    """The options of `kv.sweep` that decide how each row is filled, checked and in their normal form."""
+
     timing: TimingOptions = field(default_factory=TimingOptions)
     device: str | None = None
     measure: bool = True
     simulate: bool | Literal["auto"] = "auto"
 
+    def __post_init__(self) -> None:
+        self.device = None if self.device is None else find_device(self.device).name
+        if not isinstance(self.measure, bool | np.bool_):
+            raise ArgumentError(f"measure must be True or False, not {self.measure!r}.")
+        if isinstance(self.simulate, bool | np.bool_):
+            self.simulate = bool(self.simulate)
+        elif str(self.simulate).strip().lower() == "auto":
+            self.simulate = "auto"
+        else:
+            raise ArgumentError(f'simulate must be "auto", True or False, not {self.simulate!r}.')
+
 
 @dataclass(frozen=True)
 class RowJob:
+    """Everything that is needed to fill one row. It is sent to a worker, and calling it does the work."""
+
     subject: RowSubject
     knobs: Mapping[str, Any]
-    settings: Settings
-    records: Mapping[str, Record]  # by GPU
-    replayed: Record | None  # the one of them that stands in where there is no GPU
-    fallback_device: str | None  # for estimates, where this row has no GPU of its own
+    settings: SweepSettings
+    records: Mapping[str, StoredResult]  # by the name of the GPU
+    replayed: StoredResult | None  # the record to use if there is no GPU
+    fallback_device: str | None  # the GPU that estimates are for, if none times this row
 
-    def __call__(self) -> Outcome:
-        outcome = Outcome()
+    def __call__(self) -> RowOutcome:
+        outcome = RowOutcome()
         try:
             _Evaluation(self, outcome).run()
         except Exception as error:  # a reference or a baseline may raise anything
-            outcome.result.status = status_for(error)
+            outcome.result.status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
             outcome.result.reason = error_text(error)
             outcome.result.checked = None
             outcome.lost_context = isinstance(error, ContextLost)
@@ -61,26 +89,18 @@ class RowJob:
 
 
 @dataclass
-class Outcome:
-    result: Result = field(default_factory=Result)
-    new_record: Record | None = None
+class RowOutcome:
+    """What a worker sends back: the row's columns, a record to store, and whether its CUDA context is lost."""
+
+    result: ResultColumns = field(default_factory=ResultColumns)
+    new_record: StoredResult | None = None
     lost_context: bool = False
 
 
-def status_for(error: BaseException) -> Status:
-    statuses: dict[type, Status] = {
-        WrongResultError: "wrong",
-        ContextLostByThis: "fault",
-        ContextLost: "failed",
-        KernelFault: "fault",
-        LaunchError: "cannot launch",
-        SourceError: "cannot build",
-    }
-    return next((status for kind, status in statuses.items() if isinstance(error, kind)), "failed")
-
-
 class _Evaluation:
-    def __init__(self, job: RowJob, outcome: Outcome) -> None:
+    """The steps that fill `outcome` in place, so that the columns found so far survive an error."""
+
+    def __init__(self, job: RowJob, outcome: RowOutcome) -> None:
         self._job = job
         self._outcome = outcome
         self._result = outcome.result
@@ -91,7 +111,7 @@ class _Evaluation:
         self._why_not_simulated = "simulate=False was given"
 
     def run(self) -> None:
-        """The time comes last, so that nothing slow stands between measuring it and storing it."""
+        """Estimate, count, check and time. Timing is last, so that a new time is stored without delay."""
         gpu = local_gpu() if self._settings.measure else None
         record = self._record_for(gpu)
         self._result.bytes_moved, self._result.flops = self._work
@@ -103,19 +123,20 @@ class _Evaluation:
         resources: Mapping[str, float] = {}
         if not self._subject.baseline:
             resources = self._estimate(gpu, record)
-            counts = self._count(is_patient=not (record or gpu))
+            counts = self._count(sampling.QUICK_BUDGET if record or gpu else sampling.BUDGET)
             # A user's reference may have changed since the record was checked against it.
-            is_vouched_for = record.checked and not self._kernel.call.reference if record else gpu is not None
-            if counts and not is_vouched_for and self._subject.is_checkable:
+            is_checked_on_gpu = (record.checked and not self._kernel.call.reference) if record else gpu is not None
+            if counts and not is_checked_on_gpu and self._subject.is_checkable:
                 self._check(counts)
         if record:
-            self._add_time(record.timing(self._work))
+            self._add_time(record, is_recorded=True)
         elif gpu:
             self._measure(gpu, resources)
         elif self._subject.baseline:
             self._result.reason = "A baseline runs only on a GPU."
         if self._result.status == "sampled" and record and record.checked:
-            self._result.status, self._result.reason = "ok", None  # a GPU ran every block
+            self._result.status = "ok"  # a GPU ran every block
+            self._result.reason = None
         if not self._subject.baseline and not self._result.checked and self._result.status == "ok":
             self._result.status = "unchecked"
             self._result.reason = (
@@ -124,42 +145,44 @@ class _Evaluation:
                 else _NO_REFERENCE
             )
 
-    def _record_for(self, gpu: Gpu | None) -> Record | None:
+    def _record_for(self, gpu: Gpu | None) -> StoredResult | None:
+        """Return the stored result to replay, or None. On a GPU, an unchecked one is measured again with a check."""
         if gpu is None:
             return self._job.replayed
         record = self._job.records.get(gpu.name)
         lacks_check = record and not record.fault and not record.checked and self._subject.is_checkable
         return None if lacks_check else record
 
-    def _estimate(self, gpu: Gpu | None, record: Record | None) -> Mapping[str, float]:
-        """Returns the resources, if they are those of the GPU that gives the time."""
-        timer = record.device if record else gpu.name if gpu else None
-        built_for = self._kernel.call.program.device
-        choices = (self._settings.device, timer, self._job.fallback_device, built_for.name if built_for else None)
-        device = self._result.estimated_for = estimates.short_name(
-            next(filter(None, choices), None) or estimates.default_device(self._kernel)
-        )
-        is_timer = timer is not None and estimates.short_name(timer) == device
-        self._result.lower_bound_ms = estimates.lower_bound_ms(
-            self._work, device, self._kernel.call.program.uses_tensor_cores
-        )
-        target = gpu.arch if gpu and is_timer else device  # the table of cards may lack this one
+    def _estimate(self, gpu: Gpu | None, record: StoredResult | None) -> Mapping[str, float]:
+        """Fill the estimated columns. Return the kernel's resources if they are for the GPU that times it, or {}."""
+        program = self._kernel.call.program
+        timed_on = gpu.name if gpu else None
+        if record:
+            timed_on = record.device
+        built_for = program.device.name if program.device else None
+        preferred = self._settings.device or timed_on or self._job.fallback_device or built_for
+        device = estimates.short_name(preferred or estimates.default_device(self._kernel))
+        self._result.estimated_for = device
+        self._result.lower_bound_ms = estimates.lower_bound_ms(self._work, device, program.uses_tensor_cores)
+
+        is_timed_there = timed_on is not None and estimates.short_name(timed_on) == device
+        resources = record.resources if record and is_timed_there else {}
+        target = gpu.arch if gpu and is_timed_there else device  # the device table may lack this very card
         try:
-            resources = (record and is_timer and record.resources) or estimates.resources_on(self._kernel, target)
+            resources = resources or estimates.resources_on(self._kernel, target)
         except LaunchError:
-            if not timer:  # otherwise the GPU is the judge
+            if not timed_on:  # otherwise the GPU itself decides whether the kernel launches
                 raise
             resources = {"occupancy": 0.0}
         vars(self._result).update(resources)
-        return resources if is_timer else {}
+        return resources if is_timed_there else {}
 
-    def _count(self, *, is_patient: bool) -> Counts | None:
+    def _count(self, budget: float) -> Counts | None:
         if self._settings.simulate is False:
             return None
         try:
-            budget = sampling.BUDGET if is_patient else sampling.QUICK_BUDGET
             counts = count_accesses(self._kernel.call, budget, is_thorough=self._settings.simulate is True)
-        except (SimulationLimitError, SourceError) as error:  # what the simulator cannot run, a GPU still can
+        except (SimulationLimitError, SourceError) as error:  # a GPU may still run what the simulator cannot
             self._note_not_simulated(error)
             self._result.counted = f"not counted: {self._why_not_simulated}"
             return None
@@ -175,12 +198,12 @@ class _Evaluation:
         if verdict.status != "unchecked":
             self._result.checked = f"simulator, {verdict.blocks:,} of {counted(verdict.total_blocks, 'block')}"
         if not verdict:
-            can_insist = verdict.status == "sampled" and self._settings.simulate == "auto"
+            could_run_all = verdict.status == "sampled" and self._settings.simulate == "auto"
             self._result.status = verdict.status
-            self._result.reason = f"{verdict} simulate=True runs every block." if can_insist else str(verdict)
+            self._result.reason = f"{verdict} simulate=True runs every block." if could_run_all else str(verdict)
 
     def _verdict(self, counts: Counts) -> CheckResult:
-        """Every block of a script or of CUDA source is checked if every block could be counted."""
+        """Check the values on the simulator. A script or CUDA source runs every block if counting did."""
         check = Check(self._kernel.call.completed())
         is_quick = self._settings.simulate == "auto"
         if not check.call.program.is_legal_by_construction:
@@ -195,33 +218,25 @@ class _Evaluation:
     def _note_not_simulated(self, error: Exception) -> None:
         if isinstance(error, SimulationLimitError) and self._settings.simulate == "auto":
             cause = str(error).partition(". ")[0].rstrip(".")  # what follows is advice for check() and simulate()
-            self._why_not_simulated = f"{cause}; simulate=True takes the time"
+            self._why_not_simulated = f"{cause}; simulate=True simulates it however long that takes"
         else:
             self._why_not_simulated = str(error).rstrip(".")
 
     def _measure(self, gpu: Gpu, resources: Mapping[str, float]) -> None:
         options = self._settings.timing
-        subject = self._subject
-        key = (gpu.name, subject.identity, asdict(options), self._job.knobs, subject.data)
+        key = (gpu.name, self._subject.identity, asdict(options), self._job.knobs, self._subject.data)
         try:
-            timing = time_on(gpu, subject, options)
+            timing = time_on(gpu, self._subject, options)
         except ContextLostByThis as fault:
-            # Stored, or the sweep would stop here again after each restart.
-            self._outcome.new_record = Record(*key, fault=str(fault).partition(" CUDA repeats")[0])
+            # The fault is stored, since the sweep would otherwise stop here again after each restart.
+            self._outcome.new_record = StoredResult(*key, fault=str(fault).partition(" CUDA repeats")[0])
             raise
-        self._outcome.new_record = Record(
+        self._outcome.new_record = StoredResult(
             *key, timing.times_ms, timing.launches_per_graph, bool(timing.checked), resources
         )
-        self._add_time(self._outcome.new_record.timing(self._work, is_recorded=False))
+        self._add_time(self._outcome.new_record, is_recorded=False)
 
-    def _add_time(self, timing: SweepTiming) -> None:
-        result = self._result
-        result.time_ms = timing.median_ms
-        result.spread_ms = timing.spread_ms
-        result.gb_per_s = timing.gb_per_s
-        result.gflop_per_s = timing.gflop_per_s
-        result.device = timing.device
-        result.timing = timing
-        result.timed = "recorded" if timing.is_recorded else "measured"
-        if timing.checked and self._subject.is_checkable:
-            result.checked = timing.device
+    def _add_time(self, record: StoredResult, *, is_recorded: bool) -> None:
+        self._result.set_timing(record.timing(self._kernel.call, is_recorded=is_recorded))
+        if record.checked and self._subject.is_checkable:
+            self._result.checked = record.device

@@ -1,4 +1,4 @@
-"""One line of a results file, and which line answers a question. docs/timing.md describes the format."""
+"""One line of a results file, and the choice of a line to replay. docs/timing.md describes the format."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from kernelviz.run.call import KernelCall
 from kernelviz.run.identity import SweepTiming
-from kernelviz.run.work import Work
+from kernelviz.run.work import Work, work_of
 
 VERSION = 1
 RESOURCES = ("registers", "spill_bytes", "occupancy")
@@ -20,12 +21,12 @@ def _today() -> str:
 
 
 @dataclass(frozen=True)
-class Record:
-    """What `device` made of `subject`: times, or the fault that cost it its context."""
+class StoredResult:
+    """One record of a results file: the times of `subject` on `device`, or the fault that lost the CUDA context."""
 
     device: str
-    subject: Mapping[str, Any]  # a kernel's identity, or a baseline's
-    options: Mapping[str, Any]
+    subject: Mapping[str, Any]  # the identity of the kernel or the baseline
+    options: Mapping[str, Any]  # of the timing
     knobs: Mapping[str, Any]
     data: str | None  # a hash of the arrays that the user gave
     times_ms: tuple[float, ...] = ()
@@ -35,7 +36,9 @@ class Record:
     fault: str | None = None
     date: str = field(default_factory=_today)
 
-    def timing(self, work: Work, *, is_recorded: bool = True) -> SweepTiming:
+    def timing(self, call: KernelCall | None = None, *, is_recorded: bool = True) -> SweepTiming:
+        """Return the stored times as a `Timing`. It has rates only if `call`, the kernel that was timed, is given."""
+        work = work_of(call) if call else Work(bytes_moved=None, flops=None)
         return SweepTiming(
             self.device,
             self.times_ms,
@@ -44,21 +47,19 @@ class Record:
             bytes_moved=work.bytes_moved,
             flops=work.flops,
             checked=None if "baseline" in self.subject else self.checked,
+            tensor_cores=call is not None and call.program.uses_tensor_cores,
             identity=self.subject,
             is_recorded=is_recorded,
         )
 
     def to_json(self) -> dict[str, Any]:
-        common = {"version": VERSION, "device": self.device, "date": self.date, "knobs": self.knobs}
-        key = {"subject": self.subject, "options": self.options, "data": self.data}
-        if self.fault:
-            return {**common, **key, "fault": self.fault}
-        how = {"checked": self.checked, "resources": self.resources, "launches_per_graph": self.launches_per_graph}
-        return {**common, **key, **how, "times_ms": self.times_ms}
+        outcome = ["fault"] if self.fault else ["checked", "resources", "launches_per_graph", "times_ms"]
+        names = ["device", "date", "knobs", "subject", "options", "data", *outcome]
+        return {"version": VERSION} | {name: getattr(self, name) for name in names}
 
     @classmethod
-    def from_json(cls, fields: Any) -> Record | None:
-        """None if it is no record of this version. Fields that it does not know are passed over."""
+    def from_json(cls, fields: Any) -> StoredResult | None:
+        """Return the record in a parsed line, or None if it is not valid in this version. Other fields are ignored."""
         match fields:
             case {
                 "version": 1,
@@ -99,7 +100,7 @@ def with_plain_numbers(value: Any) -> Any:
 
 
 def _as_date(written: str | int) -> str:
-    """pandas writes a date back as milliseconds since 1970."""
+    """Return a date as text. pandas writes a date back as milliseconds since 1970."""
     if isinstance(written, int) and 0 <= written < 1e14:
         return datetime.fromtimestamp(written / 1000, UTC).date().isoformat()
     return str(written)
@@ -109,11 +110,17 @@ def _is_amount(value: object) -> bool:
     return type(value) in (int, float) and 0 <= value < 1e18  # type: ignore[operator]
 
 
-def applicable(records: Sequence[Record], knobs: Mapping[str, Any] | None, data: str | None) -> dict[str, Record]:
-    """The best of one subject's records for each GPU: that of the same knobs if there is one, and the newest.
+def best_by_device(
+    records: Sequence[StoredResult], knobs: Mapping[str, Any] | None, data: str | None
+) -> dict[str, StoredResult]:
+    """Return the best of one subject's records for each GPU: the newest, preferring those with the same knobs.
 
     The values in the arrays must be the same, since a time or a fault can depend on them. Only a baseline's record may
-    lack their hash, which version 1 allows, and is then known by its shapes alone.
+    lack their hash, which version 1 allows. It then matches by its shapes alone.
     """
-    usable = [r for r in records if r.data == data or (r.data is None and "baseline" in r.subject and not r.fault)]
-    return {record.device: record for record in sorted(usable, key=lambda r: (r.data == data, r.knobs == knobs))}
+    best = {}
+    for record in sorted(records, key=lambda record: (record.data == data, record.knobs == knobs)):
+        fits_any_data = record.data is None and "baseline" in record.subject and not record.fault
+        if record.data == data or fits_any_data:
+            best[record.device] = record
+    return best

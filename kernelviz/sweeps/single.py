@@ -1,4 +1,4 @@
-"""One kernel's time, outside a sweep: measured here or on an executor, or looked up."""
+"""Time one kernel outside a sweep: measure it here or on an executor, or find its time in a results file."""
 
 from __future__ import annotations
 
@@ -14,10 +14,8 @@ from kernelviz.errors import SimulationLimitError, SourceError
 from kernelviz.gpu.device import current_gpu
 from kernelviz.gpu.timing import Timing, TimingOptions
 from kernelviz.run import sampling
-from kernelviz.run.work import work_of
 from kernelviz.sweeps.dispatch import Dispatcher, check_executor
-from kernelviz.sweeps.estimates import checked_device
-from kernelviz.sweeps.evaluation import Settings
+from kernelviz.sweeps.evaluation import SweepSettings
 from kernelviz.sweeps.planning import JobMaker
 from kernelviz.sweeps.store import ResultsFile
 from kernelviz.sweeps.subjects import RowSubject, time_on
@@ -29,18 +27,15 @@ def check_and_time(
     options: TimingOptions | None = None,
     is_cancelled: Callable[[], bool] = lambda: False,
 ) -> Timing:
-    """Raises as `Kernel.time` does, wherever it ran, or CancelledError if `is_cancelled` ends the wait for a worker.
+    """Check a kernel and return its time, from this process's GPU or from a worker of `executor`.
 
-    A GPU hides a race, and a stray access costs a restart, so some blocks of CUDA source are simulated first.
+    Some blocks of a script or of CUDA source are simulated first, because a GPU hides races, and a stray access there
+    needs a restart. A worker's errors are raised here. CancelledError is raised if `is_cancelled` ends the wait.
     """
     check_executor(executor)
     timings: list[Timing] = []
-    dispatcher = Dispatcher[Timing](executor, is_cancelled)
-    try:
+    with Dispatcher[Timing](executor, is_cancelled) as dispatcher:
         dispatcher.start(functools.partial(_time_here, kernel, options or TimingOptions()), timings.append, _raise)
-        dispatcher.finish()
-    finally:
-        dispatcher.abandon()
     if not timings:
         raise CancelledError
     return timings[0]
@@ -67,7 +62,7 @@ def recorded_timing(
     device: str | None = None,
     knobs: Mapping[str, Any] | None = None,
 ) -> Timing | None:
-    """The time that a sweep would replay. Of several, one with the same `knobs` comes first."""
-    settings = Settings(options or TimingOptions(), checked_device(device))
+    """Return the stored time that a sweep would replay for `kernel`, or None. Equal `knobs` break a tie."""
+    settings = SweepSettings(options or TimingOptions(), device)
     record = JobMaker(settings, ResultsFile(results), []).job(RowSubject.of_kernel(kernel), knobs).replayed
-    return record.timing(work_of(kernel.call)) if record and not record.fault else None
+    return record.timing(kernel.call) if record and not record.fault else None

@@ -1,4 +1,4 @@
-"""What a row of a sweep is about, a kernel or a baseline, and timing it on this process's GPU."""
+"""The kernel or baseline that a row of a sweep describes, and how it is timed on this process's GPU."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ from kernelviz.run.identity import contents_digest, identity_of, shapes_and_scal
 from kernelviz.run.on_gpu import time_function
 from kernelviz.sweeps.function_hash import function_hash
 
-# Threads share a context. They run one at a time, so that the one that loses it is the one that is blamed.
+# Threads share a CUDA context. They use it one at a time, so that a fault is blamed on the thread that caused it.
 _gpu_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 @dataclass(frozen=True)
 class RowSubject:
+    """A kernel, or a baseline function that is called with that kernel's arguments."""
+
     kernel: Kernel
-    identity: dict[str, Any]
-    data: str | None = None
+    identity: dict[str, Any]  # the key of its stored times
+    data: str | None = None  # a hash of the arrays that the user gave
     baseline: Callable[..., Any] | None = None
 
     @classmethod
@@ -34,7 +36,7 @@ class RowSubject:
 
     @classmethod
     def of_baseline(cls, name: str, function: Callable[..., Any], kernel: Kernel) -> RowSubject:
-        """Only the arguments that it takes count, so that kernels with different scratch arrays share a baseline."""
+        """Return a baseline's subject. Only arguments that it takes identify it, so scratch arrays do not count."""
         arguments = kernel.call.completed().arguments
         written = [p.name for p in kernel.call.program.parameters if p.role not in ("input", "scalar")]
         positional, keywords = arguments_wanted(function, arguments, written, "baseline")
@@ -46,21 +48,17 @@ class RowSubject:
     def is_checkable(self) -> bool:
         return not self.baseline and self.kernel.call.is_checkable
 
-    def time(self, options: TimingOptions) -> Timing:
-        if self.baseline:
-            return time_function(self.kernel.call, self.baseline, options)
-        return self.kernel.time(**asdict(options))
-
 
 class ContextLost(KernelFault):
-    """CUDA refuses all work until the process restarts."""
+    """Raised when the CUDA context is lost, after which CUDA refuses all work until the process restarts."""
 
 
 class ContextLostByThis(ContextLost):
-    """The CUDA context is lost, and the subject that was being timed is the cause."""
+    """Raised when the kernel or baseline that was being timed caused the loss of the CUDA context."""
 
 
 def local_gpu() -> Gpu | None:
+    """Return this process's GPU, or None if it has none."""
     try:
         return current_gpu()
     except NoGPUError:
@@ -70,18 +68,22 @@ def local_gpu() -> Gpu | None:
 
 
 def time_on(gpu: Gpu, subject: RowSubject, options: TimingOptions) -> Timing:
+    """Return the subject's time. If the CUDA context is lost, the error's type says whether this subject lost it."""
     with _gpu_locks[gpu.uuid]:
-        if fault := _lasting_fault(gpu):
+        if fault := _sticky_fault(gpu):
             raise ContextLost(str(fault)) from fault
         try:
-            return subject.time(options)
+            if subject.baseline:
+                return time_function(subject.kernel.call, subject.baseline, options)
+            return subject.kernel.time(**asdict(options))
         except Exception as error:
-            if fault := _lasting_fault(gpu):
+            if fault := _sticky_fault(gpu):
                 raise ContextLostByThis(str(error if isinstance(error, KernelFault) else fault)) from error
             raise
 
 
-def _lasting_fault(gpu: Gpu) -> KernelFault | None:
+def _sticky_fault(gpu: Gpu) -> KernelFault | None:
+    """Return the fault that CUDA now repeats for every call, or None if the context is healthy."""
     try:
         with cuda_errors(gpu, "Waiting for the GPU"):
             gpu.cupy.cuda.get_current_stream().synchronize()

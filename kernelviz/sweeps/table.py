@@ -1,4 +1,4 @@
-"""A sweep's rows, and the DataFrame that they make."""
+"""The columns of a sweep, and the DataFrame that its rows make."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ PASSING = ("ok", "sampled", "unchecked")
 
 
 @dataclass
-class Result:
-    """The columns that follow the knobs. docs/timing.md says what each holds."""
+class ResultColumns:
+    """The columns of a row that follow its knobs. docs/timing.md says what each holds."""
 
     baseline: str | None = None
     status: Status = "ok"
@@ -46,13 +46,23 @@ class Result:
     reason: str | None = None
     timing: SweepTiming | None = None
 
+    def set_timing(self, timing: SweepTiming) -> None:
+        """Fill every column that comes from a measurement."""
+        self.timing = timing
+        self.time_ms = timing.median_ms
+        self.spread_ms = timing.spread_ms
+        self.gb_per_s = timing.gb_per_s
+        self.gflop_per_s = timing.gflop_per_s
+        self.device = timing.device
+        self.timed = "recorded" if timing.is_recorded else "measured"
 
-RESULT_COLUMNS = tuple(field.name for field in fields(Result))
-_NUMBER_COLUMNS = [field.name for field in fields(Result) if str(field.type).startswith(("int", "float"))]
+
+RESULT_COLUMNS = tuple(field.name for field in fields(ResultColumns))
+_NUMBER_COLUMNS = [field.name for field in fields(ResultColumns) if str(field.type).startswith(("int", "float"))]
 
 
 def as_table(knobs: Sequence[str], by_position: Mapping[int, Mapping[str, Any]]) -> pd.DataFrame:
-    """A column with gaps holds NaN, which comparisons and plots take calmly. A knob's integers stay integers."""
+    """Return the rows as a DataFrame. A gap in a column of numbers is NaN, which comparisons and plots accept."""
     import pandas as pd
 
     rows = with_levelled_counts([row for _, row in sorted(by_position.items())])
@@ -60,11 +70,13 @@ def as_table(knobs: Sequence[str], by_position: Mapping[int, Mapping[str, Any]])
     for name in RESULT_COLUMNS:
         values = [row[name] for row in rows]
         is_whole = all(isinstance(value, int) and value < 2**63 for value in values)
-        columns[name] = pd.Series(values, dtype=("int64" if is_whole else float) if name in _NUMBER_COLUMNS else None)
+        number_type = "int64" if is_whole else "float64"
+        columns[name] = pd.Series(values, dtype=number_type if name in _NUMBER_COLUMNS else None)
     return pd.DataFrame(columns)
 
 
 def _knob_column(values: list[Any]) -> pd.Series[Any]:
+    """Return a knob's column, in which integers stay integers and values of mixed types stay as they were given."""
     import pandas as pd
 
     types = {type(value) for value in values}

@@ -7,18 +7,18 @@ from kernelviz.cuda.compile import nvrtc
 
 
 @pytest.fixture(autouse=True)
-def go_to_laptop(monkeypatch):
-    """Tests start with no GPU, whatever the machine has. Calling this takes the stand-in away again."""
+def remove_gpu(monkeypatch):
+    """Start each test with no GPU, whatever the machine has. Return a function that removes the stand-in GPU again."""
 
-    def go():
+    def remove():
         monkeypatch.setitem(sys.modules, "cupy", None)
 
-    go()
-    return go
+    remove()
+    return remove
 
 
 @pytest.fixture
-def gpu(monkeypatch, go_to_laptop):
+def gpu(monkeypatch, remove_gpu):
     return cupy_stand_in.install(monkeypatch)
 
 

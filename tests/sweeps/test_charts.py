@@ -1,4 +1,4 @@
-"""What the charts draw and say. Their times are made up."""
+"""What the charts of a sweep draw and say. The times here are made up."""
 
 import io
 
@@ -11,18 +11,18 @@ from matplotlib.text import Annotation, Text
 from swept import H100, QUICK, T4, doubled
 
 import kernelviz as kv
-from kernelviz.sweeps.table import Result, as_table
+from kernelviz.sweeps.table import ResultColumns, as_table
 
 BROKEN = {"status": "cannot launch", "time_ms": None, "device": None}
 
 
 def table_of(knobs, *rows):
-    usual = vars(Result(device=H100, timed="recorded", estimated_for="H100", bytes_moved=10**9, flops=10**11))
+    usual = vars(ResultColumns(device=H100, timed="recorded", estimated_for="H100", bytes_moved=10**9, flops=10**11))
     return as_table(knobs, {number: usual | row for number, row in enumerate(rows)})
 
 
 def words_of(figure):
-    """It is drawn, and no annotation may be cut off."""
+    """Draw a figure, check that no annotation is cut off, and return all of its text."""
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
@@ -91,7 +91,8 @@ def test_a_ladder_is_a_share_of_the_baseline_of_its_size_and_gpu():
 
 
 def test_a_baseline_is_matched_by_size_where_no_one_knob_sets_it(gpu):
-    knobs, baselines = {"a": [1, 2], "b": [32, 64]}, {"sum": lambda A: A.sum()}
+    knobs = {"a": [1, 2], "b": [32, 64]}
+    baselines = {"sum": lambda A: A.sum()}
     table = kv.sweep(lambda a, b: doubled(32, a * b), knobs, baselines=baselines, **QUICK)
     table["time_ms"] = table.bytes_moved * np.where(table.baseline.notna(), 1.0, 2.0)
     assert [bar.get_width() for bar in kv.plot_timings(table, kind="bars").axes[0].patches] == [0.5] * 4 + [1] * 3

@@ -1,4 +1,4 @@
-"""Counters from part of a simulation, against those of a whole one, and how they are shown."""
+"""Counters that are scaled up from a sample agree with a whole simulation, and estimates are marked as such."""
 
 import numpy as np
 import pandas as pd
@@ -66,7 +66,7 @@ def test_a_few_blocks_and_iterations_give_a_regular_kernels_exact_counts(small_b
 
 @settings(max_examples=60)
 @given(full_schedules())
-def test_a_count_that_is_called_exact_is(case):
+def test_a_count_that_is_called_exact_matches_a_whole_simulation(case):
     try:
         kernel = case.schedule().build().with_args(*case.arrays())
     except kv.KernelvizError:
@@ -86,7 +86,8 @@ def test_tiles_that_move_the_same_sectors_count_the_same(n):
 def test_blocks_that_all_differ_are_estimated(monkeypatch, small_budget):
     monkeypatch.setattr(sampling, "BUDGET", 20_000)
     kernel = lower_triangle(512).build()
-    counts, true = count(kernel, 20_000), whole_counts(kernel)["sectors"]
+    counts = count(kernel, 20_000)
+    true = whole_counts(kernel)["sectors"]
     assert counts.basis.startswith("sampled") and "approximate" in counts.basis and 0 < counts.uncertainty < 0.2
     assert counts.totals["sectors"] == pytest.approx(true, rel=counts.uncertainty)
 
@@ -102,7 +103,7 @@ def test_cuda_source_is_counted_alike(tmp_path, name, budget):
 
 
 @pytest.mark.nvrtc
-def test_slow_cuda_source_is_left_uncounted_and_unblamed(monkeypatch, tmp_path):
+def test_slow_cuda_source_is_left_uncounted_and_does_not_fail(monkeypatch, tmp_path):
     monkeypatch.setattr(sampling, "BUDGET", 1000)
     kv.examples.matmul("coalesced", 32, 64, 128).build().save(tmp_path / "kernel.cu")
     table = kv.sweep(lambda: kv.load(tmp_path / "kernel.cu"), {})

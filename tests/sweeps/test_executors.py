@@ -13,7 +13,7 @@ from swept import QUICK, SCALE, doubled, lines_of, scale
 import kernelviz as kv
 from kernelviz.gpu.timing import TimingOptions
 from kernelviz.sweeps import dispatch
-from kernelviz.sweeps.records import Record
+from kernelviz.sweeps.records import StoredResult
 from kernelviz.sweeps.running import Sweep
 from kernelviz.sweeps.single import check_and_time
 from kernelviz.sweeps.store import ResultsFile
@@ -25,14 +25,15 @@ OPTIONS = TimingOptions(**QUICK)
 
 @pytest.fixture(scope="module")
 def pool():
-    with ProcessPoolExecutor(1, SPAWN, workers.fit_gpu) as executor:
+    with ProcessPoolExecutor(1, SPAWN, workers.install_gpu) as executor:
         yield executor
 
 
-def test_lambdas_and_arrays_travel_and_the_client_writes(pool, results):
+def test_lambdas_and_arrays_reach_a_worker_and_the_client_stores_the_times(pool, results):
     def run(executor):
         make = lambda threads, factor: scale(threads, defines={"FACTOR": factor})  # noqa: E731
-        knobs, baselines = {"threads": [32, 2048], "factor": [2, 3]}, {"sum": lambda x: x.sum()}
+        knobs = {"threads": [32, 2048], "factor": [2, 3]}
+        baselines = {"sum": lambda x: x.sum()}
         return kv.sweep(make, knobs, results, executor, baselines=baselines, **QUICK)
 
     table = run(pool)
@@ -61,13 +62,13 @@ def test_seeded_inputs_are_made_again_and_not_sent(pool):
     assert nbytes < 2**16 and future.result() == kernel.simulate(blocks=[0]).arrays["B"][7] != 0
 
 
-def test_what_cannot_travel_is_a_row(pool):
+def test_work_that_cannot_be_pickled_is_a_failed_row(pool):
     lock = threading.Lock()
     table = kv.sweep(doubled, {"threads": 32}, None, pool, baselines={"held": lambda A: lock and A.sum()}, **QUICK)
     assert table.status.tolist() == ["ok", "failed"] and "cannot be sent" in table.reason[1]
 
 
-def test_workers_with_no_gpu_give_the_table_of_a_laptop(monkeypatch):
+def test_workers_with_no_gpu_give_the_same_table_as_no_executor(monkeypatch):
     monkeypatch.setattr(dispatch, "_MOST_WAITING", 2)
     knobs = {"threads": [8, 2048, 16, 32, 64]}
     with ThreadPoolExecutor(3) as threads:
@@ -75,7 +76,8 @@ def test_workers_with_no_gpu_give_the_table_of_a_laptop(monkeypatch):
 
 
 def test_cancelling_does_not_wait_for_a_busy_executor(gpu):
-    is_free, made = threading.Event(), []
+    is_free = threading.Event()
+    made = []
     with ThreadPoolExecutor(1) as threads:
         threads.submit(is_free.wait, 60)
         run = Sweep(lambda threads: made.append(threads) or doubled(threads), {"threads": [8, 16, 32]}, None, threads)
@@ -95,18 +97,18 @@ def test_only_the_kernel_that_lost_a_shared_context_is_blamed(gpu, results):
 
 
 def test_a_broken_pool_keeps_the_rows_so_far(results):
-    with ProcessPoolExecutor(1, SPAWN, workers.fit_gpu, (64,)) as pool, pytest.raises(BrokenExecutor):
+    with ProcessPoolExecutor(1, SPAWN, workers.install_gpu, (64,)) as pool, pytest.raises(BrokenExecutor):
         kv.sweep(doubled, {"threads": [32, 64, 128]}, results, pool, **QUICK)
     assert kv.last_sweep().time_ms.tolist() == [2] and len(lines_of(results)) == 1
 
 
 def test_a_dask_cluster_that_loses_a_worker(results, tmp_path):
     distributed = pytest.importorskip("distributed")
-    last_words = tmp_path / "killed"
+    killed_marker = tmp_path / "killed"
 
-    class FitGpu(distributed.WorkerPlugin):
+    class InstallGpu(distributed.WorkerPlugin):
         def setup(self, worker):
-            workers.fit_gpu(fatal_threads=32, only_once=last_words)
+            workers.install_gpu(fatal_threads=32, only_once=killed_marker)
 
     with (
         distributed.LocalCluster(
@@ -120,41 +122,45 @@ def test_a_dask_cluster_that_loses_a_worker(results, tmp_path):
         ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
-        client.register_plugin(FitGpu())
+        client.register_plugin(InstallGpu())
         with pytest.raises(kv.ArgumentError, match=r"client.get_executor\(\)"):
             kv.sweep(doubled, {"threads": 8}, executor=client)
-        knobs, baselines = {"threads": [8, 16, 32, 64, 128]}, {"sum": lambda A: A.sum()}
+        knobs = {"threads": [8, 16, 32, 64, 128]}
+        baselines = {"sum": lambda A: A.sum()}
         table = kv.sweep(
             lambda threads: doubled(threads, by=3), knobs, results, client.get_executor(), baselines=baselines, **QUICK
         )
         assert check_and_time(scale(64), client.get_executor(), OPTIONS).device == workers.NAME
-    assert last_words.exists() and not kv.has_gpu()
+    assert killed_marker.exists() and not kv.has_gpu()
     assert table.time_ms.tolist() == [2] * 5 + [0.5] and set(table.device) == {workers.NAME}
     assert table.threads.dropna().tolist() == knobs["threads"] and len(lines_of(results)) == 6
 
 
 def test_a_killed_sweep_resumes(gpu, results):
     process = SPAWN.Process(target=workers.sweep_until_killed, args=(results,))
-    process.start(), process.join()
+    process.start()
+    process.join()
     workers.name_the_gpu(workers.NAME)
     table = kv.sweep(doubled, {"threads": [32, 64, 128]}, results, **QUICK)
     assert process.exitcode == 9 and table.timed.tolist() == ["recorded", "recorded", "measured"]
 
 
 def test_two_processes_append_at_once(results):
-    start, count = SPAWN.Barrier(2), 60
+    start = SPAWN.Barrier(2)
+    count = 60
     processes = [SPAWN.Process(target=workers.append_many, args=(results, name, count, start)) for name in "ab"]
-    for step in (SPAWN.Process.start, SPAWN.Process.join):
-        for process in processes:
-            step(process)
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
     written = [(line["subject"]["writer"], line["knobs"]["number"]) for line in lines_of(results)]
     assert sorted(written) == [(name, number) for name in "ab" for number in range(count)]
 
 
-def test_a_line_that_another_writer_has_begun_is_not_taken_for_torn(results):
+def test_a_line_that_another_writer_has_begun_is_not_cut_off(results):
     from filelock import FileLock
 
-    record = Record("Made-up GPU", {}, {}, {}, None, (1.0,))
+    record = StoredResult("Made-up GPU", {}, {}, {}, None, (1.0,))
     ResultsFile(results).append(record)
     line = results.read_bytes()
     with ThreadPoolExecutor(1) as threads, FileLock(f"{results}.lock"):

@@ -9,8 +9,9 @@ def any_length(threads, n=256):
 
 
 @pytest.mark.parametrize("make", [lambda threads: doubled(threads).build(), scale, any_length])
-def test_saved_perf_gives_the_place_in_the_sweep(gpu, results, tmp_path, make):
-    knobs, path = {"threads": [2048, 32, 64]}, tmp_path / "kernel.cu"
+def test_a_saved_file_records_the_position_in_the_sweep(gpu, results, tmp_path, make):
+    knobs = {"threads": [2048, 32, 64]}
+    path = tmp_path / "kernel.cu"
     for _ in ("measured", "recorded"):
         table = kv.sweep(make, knobs, results, baselines={"sum": lambda A: A.sum()}, **QUICK)
         make(32).save(path, timing=table.timing[1])

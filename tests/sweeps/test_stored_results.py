@@ -1,4 +1,4 @@
-"""The results file: resuming, replaying, and never giving a time to the wrong thing."""
+"""The results file: resuming, replaying, and never giving a stored time to the wrong kernel."""
 
 import dataclasses
 import functools
@@ -25,12 +25,13 @@ THREADS = {"threads": [32, 64]}
 VERSION_1 = Path(__file__).with_name("version1.jsonl")
 
 
-def test_a_laptop_replays_kernels_and_baselines(gpu, results, go_to_laptop, remove_nvrtc):
+def test_a_laptop_replays_kernels_and_baselines(gpu, results, remove_gpu, remove_nvrtc):
     name_the_gpu(H100)
     gpu.durations_ms = itertools.count(1)
     measured = sweep(doubled, THREADS, results, baselines={"sum": lambda A: A.sum()})
     written = results.read_bytes()
-    go_to_laptop(), remove_nvrtc()
+    remove_gpu()
+    remove_nvrtc()
     replayed = sweep(doubled, THREADS, results, baselines={"sum": lambda A: A.sum()})
     assert measured.timed.tolist() == ["measured"] * 3 and replayed.timed.tolist() == ["recorded"] * 3
     pd.testing.assert_frame_equal(*(table.drop(columns=["timed", "timing"]) for table in (measured, replayed)))
@@ -64,7 +65,7 @@ def test_what_is_written_is_format_version_1(gpu, results):
     assert all(written[field] == pinned[field] for field in ("version", "knobs", "subject", "data", "checked"))
 
 
-def test_any_change_loses_the_time(gpu, results, tmp_path, go_to_laptop):
+def test_a_stored_time_is_not_used_after_any_change(gpu, results, tmp_path, remove_gpu):
     def with_header(factor):
         (tmp_path / "factor.h").write_text(f"#define FACTOR {factor}\n")
         return scale(32, source=f'#include "factor.h"\n{SCALE}', include_dirs=[tmp_path])
@@ -72,7 +73,7 @@ def test_any_change_loses_the_time(gpu, results, tmp_path, go_to_laptop):
     originals = [doubled(32).build(), scale(32), with_header("2")]
     for kernel in originals:
         sweep(lambda kernel=kernel: kernel, {}, results)
-    go_to_laptop()
+    remove_gpu()
     changed = {
         "algorithm": doubled(32, by=3).build(),
         "source": scale(32, source=SCALE.replace("FACTOR * x[i]", "x[i] + x[i]")),
@@ -90,7 +91,7 @@ def test_any_change_loses_the_time(gpu, results, tmp_path, go_to_laptop):
     assert np.isnan(row.time_ms) and "has no time for this" in row.reason
 
 
-def test_a_time_is_replayed_only_for_the_same_values(gpu, results, go_to_laptop):
+def test_a_time_is_replayed_only_for_the_same_values(gpu, results, remove_gpu):
     def timed(seed):
         x = np.random.default_rng(seed).random(128, np.float32)
         table = sweep(
@@ -99,11 +100,11 @@ def test_a_time_is_replayed_only_for_the_same_values(gpu, results, go_to_laptop)
         return table.timed.fillna("").tolist()
 
     assert [timed(0), timed(0), timed(1)] == [["measured"] * 2, ["recorded"] * 2, ["measured"] * 2]
-    go_to_laptop()
+    remove_gpu()
     assert [timed(0), timed(2)] == [["recorded"] * 2, [""] * 2]
 
 
-def test_a_stored_time_does_not_excuse_a_check(gpu, results):
+def test_a_kernel_with_a_stored_time_is_still_checked(gpu, results):
     sweep(functools.partial(scale, reference=None), {"threads": 32}, results)
     (row,) = sweep(scale, {"threads": 32}, results).itertuples()
     assert (row.timed, row.status) == ("measured", "ok")
@@ -115,7 +116,7 @@ def times(factor):
     return lambda A: A * factor
 
 
-def test_a_baseline_is_known_by_what_it_computes():
+def test_a_baseline_is_identified_by_what_it_computes():
     functions = [
         *(lambda A, B: A @ B, lambda A, B: B @ A, lambda A, B: A + B, lambda B, A: A @ B, lambda A, B: -A @ B),
         *(lambda A: A[1:], lambda A: A[:1], lambda A: A.sum(axis=0), lambda A: A.sum(axis=1), lambda A: A.max(axis=1)),
@@ -125,20 +126,20 @@ def test_a_baseline_is_known_by_what_it_computes():
     assert len(set(map(function_hash, functions))) == len(functions)
 
     def product(A, B):
-        """Its name, place and words do not count."""
+        """Neither a function's name, nor its line, nor its docstring changes its hash."""
         return A @ B
 
     assert function_hash(product) == function_hash(functions[0]) and function_hash(times(2)) == function_hash(times(2))
 
 
-def test_a_file_with_several_gpus(gpu, results, go_to_laptop):
+def test_a_file_with_several_gpus(gpu, results, remove_gpu):
     name_the_gpu(H100)
     sweep(doubled, {"threads": [8, 16, 32]}, results)
     name_the_gpu(T4)
     gpu.durations_ms = itertools.repeat(7)
     assert sweep(doubled, {"threads": 32}, results, measure=False).device[0] == H100
     assert sweep(doubled, THREADS, results).timed.tolist() == ["measured"] * 2
-    go_to_laptop()
+    remove_gpu()
     assert sweep(doubled, THREADS, results)[["device", "time_ms"]].values.tolist() == [[T4, 7]] * 2
     table = sweep(doubled, THREADS, results, device="H100")
     assert table.device.fillna("").tolist() == [H100, ""] and set(table.estimated_for) == {"H100"}
@@ -147,7 +148,7 @@ def test_a_file_with_several_gpus(gpu, results, go_to_laptop):
 
 
 @pytest.mark.parametrize("kept", [1, 13, 200, -2, -1])
-def test_a_torn_last_line(gpu, results, kept):
+def test_a_half_written_last_line_is_dropped(gpu, results, kept):
     sweep(doubled, THREADS, results)
     first, second = results.read_bytes().splitlines(keepends=True)
     results.write_bytes(first + second[:kept])
@@ -175,12 +176,12 @@ def test_a_file_that_an_editor_saved(gpu, results, change):
 
 
 @pytest.mark.parametrize("damage", [{"times_ms": []}, {"times_ms": [-1]}, {"times_ms": [np.nan]}, {"device": ""}])
-def test_a_damaged_line_is_named_and_gives_no_time(gpu, results, go_to_laptop, damage):
+def test_a_damaged_line_is_named_and_gives_no_time(gpu, results, remove_gpu, damage):
     sweep(doubled, THREADS, results)
     first, second = lines_of(results)
     results.write_text(f"{json.dumps(first | damage)}\n{json.dumps(second)}\n<<<<<<< HEAD\n")
-    go_to_laptop()
-    with pytest.warns(UserWarning, match="passed over: 1, 3"):
+    remove_gpu()
+    with pytest.warns(UserWarning, match="skipped: 1, 3"):
         assert sweep(doubled, THREADS, results).time_ms.notna().tolist() == [False, True]
 
 
@@ -199,7 +200,7 @@ def test_other_files_are_refused_and_left_alone(gpu, results, content, message):
     assert results.read_text() == content and not gpu.launched
 
 
-def test_paths(gpu, tmp_path, monkeypatch):
+def test_a_path_may_use_a_tilde_or_a_new_folder_but_may_not_be_a_folder(gpu, tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path))
     sweep(doubled, THREADS, "~/new folder/times.jsonl")
@@ -235,7 +236,7 @@ REWRITES = {
 @pytest.mark.nvrtc
 @pytest.mark.filterwarnings("ignore:.*epoch")
 @pytest.mark.parametrize("rewrite", REWRITES)
-def test_a_file_that_another_tool_wrote_again_reads_and_replays(results, rewrite):
+def test_a_file_that_another_tool_rewrote_reads_and_replays(results, rewrite):
     results.write_text(REWRITES[rewrite](VERSION_1))
     table = kv.read_results(results)
     pd.testing.assert_frame_equal(table.drop(columns="timing"), kv.read_results(VERSION_1).drop(columns="timing"))
@@ -293,7 +294,7 @@ def test_a_second_user_appends_to_a_shared_file(folder_mode, has_private_lock):
         shutil.rmtree(folder)
 
 
-def test_a_lost_context_stops_the_sweep_which_goes_on_after_a_restart(gpu, results, monkeypatch):
+def test_a_lost_context_stops_the_sweep_which_resumes_after_a_restart(gpu, results, monkeypatch):
     import cupy_stand_in
 
     def make(threads):

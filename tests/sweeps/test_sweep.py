@@ -87,6 +87,13 @@ def test_times_and_rates(gpu):
     assert (first.gb_per_s, first.gflop_per_s) == pytest.approx((2048 / 2e6, 256 / 2e6))
 
 
+def test_a_rows_timing_says_whether_its_kernel_uses_tensor_cores(gpu, results):
+    knobs = {"step": ["coalesced", "wmma"], "m": 32, "n": 32, "k": 32}
+    for how in ("measured", "recorded"):
+        table = kv.sweep(kv.examples.matmul, knobs, results, simulate=False, **QUICK)
+        assert set(table.timed) == {how} and [timing.tensor_cores for timing in table.timing] == [False, True]
+
+
 def test_a_refused_launch_and_a_wrong_result_get_no_time(gpu):
     gpu.max_threads = 64
     gpu.tamper = lambda launch: dataclasses.replace(launch, grid=(1, 1, 1)) if launch.threads == 32 else launch
@@ -117,7 +124,8 @@ def test_a_4096_matmul_is_counted_from_one_block():
     (row,) = kv.sweep(kv.examples.matmul, {"step": "warp tile", **sizes}).itertuples()
     assert row.counted == "exact: 1 of 1,024 blocks, with some iterations of long loops; the rest repeat them"
     assert (row.status, row.checked) == ("ok", "simulator, 2 of 1,024 blocks")
-    tile_loads, stores = 1024 * 2 * 128 * 4096 * 4, 4096 * 4096 * 4
+    tile_loads = 1024 * 2 * 128 * 4096 * 4
+    stores = 4096 * 4096 * 4
     assert row.sectors == (tile_loads + stores) // 32
 
 

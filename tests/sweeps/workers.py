@@ -9,14 +9,17 @@ import pytest
 from swept import QUICK, doubled, name_the_gpu
 
 import kernelviz as kv
-from kernelviz.sweeps.records import Record
+from kernelviz.sweeps.records import StoredResult
 from kernelviz.sweeps.store import ResultsFile
 
 NAME = "A worker's stand-in"
 
 
-def fit_gpu(fatal_threads=None, only_once=None):
-    """Launching `fatal_threads` kills the process. With `only_once`, a path, only the first to try it dies."""
+def install_gpu(fatal_threads=None, only_once=None):
+    """Install a stand-in GPU, on which a block of `fatal_threads` threads kills the process.
+
+    If `only_once` is a path, the first process to die creates that file, and later ones survive.
+    """
     cupy = cupy_stand_in.install(pytest.MonkeyPatch())
     name_the_gpu(NAME)
 
@@ -32,13 +35,13 @@ def fit_gpu(fatal_threads=None, only_once=None):
 
 
 def sweep_until_killed(path):
-    fit_gpu(fatal_threads=128)
+    install_gpu(fatal_threads=128)
     kv.sweep(doubled, {"threads": [32, 64, 128]}, path, **QUICK)
 
 
 def append_many(path, writer, count, start):
-    """Long lines: a writer that met another's half-written one would take it for torn, and cut it off."""
+    """Append long lines, so that with no lock one writer would find another's half written, and cut it off."""
     file = ResultsFile(path)
     start.wait()
     for number in range(count):
-        file.append(Record(NAME, {"writer": writer}, {}, {"number": number}, None, (0.123456789,) * 3000))
+        file.append(StoredResult(NAME, {"writer": writer}, {}, {"number": number}, None, (0.123456789,) * 3000))
