@@ -102,7 +102,7 @@ def test_check_passes_a_sum_and_its_seeded_inputs_vary(dtype):
 
 def test_check_sees_a_result_that_is_one_code_off(monkeypatch):
     kernel = elementwise(lambda a: (a * 3).astype(E4M3), np.zeros(64, "f4")).build()
-    monkeypatch.setattr("kernelviz.sim.ir.engine.convert", lambda x, to: (x.astype(to).view("u1") ^ 1).view(to))
+    monkeypatch.setattr("kernelviz.sim.ir.expressions.convert", lambda x, to: (x.astype(to).view("u1") ^ 1).view(to))
     with pytest.raises(WrongResultError, match="64 of 64"):
         kernel.check()
 

@@ -145,7 +145,8 @@ def expressions(draw, dtypes=DTYPES, depth=3, columns=5):
     With `STORAGE_DTYPES` it also reinterprets, and `columns` must be even.
     """
     kinds = ["binary", "binary", "number", "cast", "unary", "where", "shift", "const"]
-    if not set(dtypes).isdisjoint(STORAGE_DTYPES):
+    has_storage_types = not set(dtypes).isdisjoint(STORAGE_DTYPES)
+    if has_storage_types:
         kinds += ["cast", "reinterpret"]
     shape = (3, columns)
     inputs = {dtype: kv.placeholder(shape, dtype, name=f"x_{dtype}") for dtype in dtypes}

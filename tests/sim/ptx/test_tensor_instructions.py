@@ -209,7 +209,7 @@ PRODUCT = "load_matrix_sync(b, B, 16); mma_sync(c, a, b, c); store_matrix_sync(o
         ("load_matrix_sync(a, A + 8, 16);", "misaligned", "byte 16 of A, which is not a multiple of 32"),
         ("load_matrix_sync(a, A, 20);", "misaligned", "ldm = 20, which is not a multiple of 8"),
         ("load_matrix_sync(a, A, 128);", "out-of-bounds", "A has 1,024 elements"),
-        ("load_matrix_sync(a, A + threadIdx.x * 16, 16);", "tensor-core", "another pointer than lane 0"),
+        ("load_matrix_sync(a, A + threadIdx.x * 16, 16);", "tensor-core", "a different pointer from lane 0"),
         ("if (threadIdx.x == 0) load_matrix_sync(a, A, 16);", "tensor-core", "only 1 of"),
         (f"load_matrix_sync(a, A, 16); {PRODUCT}", "uninitialized", "read c"),
         (f"fill_fragment(c, 1); load_matrix_sync(a, A, 16); {PRODUCT} out[999] = out[17];", "race", "__syncwarp"),
