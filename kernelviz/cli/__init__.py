@@ -14,15 +14,16 @@ _COMMANDS = {"lab": lab, "doctor": doctor, "show": show, "refresh": refresh, "ha
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or with those of `sys.argv`, and return its exit code."""
     parser = argparse.ArgumentParser(prog="kernelviz", description="See how GPU kernels work, with or without a GPU.")
     parser.add_argument("--version", action="version", version=f"kernelviz {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands")
     for name, module in _COMMANDS.items():
         module.add_options(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    own = list(sys.argv[1:] if arguments is None else arguments)
-    # What follows `--` is JupyterLab's, and argparse would take its first word for the folder.
-    cut = own.index("--") if own[:1] == ["lab"] and "--" in own else len(own)
-    options = parser.parse_args(own[:cut], argparse.Namespace(for_jupyter=own[cut + 1 :]))
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    # The words after `--` are for JupyterLab. They are cut off, since argparse would take the first for the folder.
+    cut = words.index("--") if words[:1] == ["lab"] and "--" in words else len(words)
+    options = parser.parse_args(words[:cut], argparse.Namespace(for_jupyter=words[cut + 1 :]))
     if not options.command:
         parser.print_help()
         return 0

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import importlib.util
 import platform
+import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,13 +18,13 @@ from numpy.typing import ArrayLike
 
 from kernelviz import __version__, examples
 from kernelviz.api.loading import from_cuda
-from kernelviz.cli.installing import driver_cuda_version, install_command, oldest_capability
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.errors import KernelvizError, error_text
 from kernelviz.gpu.device import current_gpu
 from kernelviz.hardware.devices import OLDEST_IN_CUDA_13
+from kernelviz.hardware.names import read_capability
 
-# With a header and host code, each of which needs a package of its own.
+# It has a header and host code, because each of those needs a package of its own.
 _PROBE = """
 #include <cuda_fp16.h>
 __global__ void halve(float* x) { x[threadIdx.x] = __half2float(__float2half(x[threadIdx.x])) / 2; }
@@ -30,9 +34,9 @@ int main() { halve<<<1, 32>>>(nullptr); }
 
 class _Part(NamedTuple):
     name: str
-    attempt: Callable[[], str]  # gives what it found, or raises
+    attempt: Callable[[], str]  # returns what it found, or raises if the part does not work
     remedy: str
-    is_needed: bool = False  # by the tutorials, wherever they are opened
+    is_needed: bool = False  # the tutorials cannot run without it
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +46,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(_options: argparse.Namespace) -> int:
     print(f"kernelviz {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}\n")
     is_ready = True
-    for part in _parts(driver_cuda_version(), oldest_capability()):
+    for part in _parts(_driver_cuda_version(), _oldest_capability()):
         try:
             print(f"yes  {part.name}: {part.attempt()}", flush=True)
         except Exception as error:  # a broken package may raise anything
@@ -54,9 +58,12 @@ def run(_options: argparse.Namespace) -> int:
 
 
 def _parts(cuda: int | None, capability: int | None) -> list[_Part]:
+    """Return the parts to try, with remedies that suit this driver's CUDA version and this GPU's capability."""
     is_dropped = capability is not None and capability < OLDEST_IN_CUDA_13
-    extra = "nvrtc" if not cuda or cuda < 12 else "cuda12" if cuda == 12 or is_dropped else "cuda13"
-    for_source = for_gpu = f"Run: {install_command(extra)}"
+    extra = "nvrtc"
+    if cuda and cuda >= 12:
+        extra = "cuda12" if cuda == 12 or is_dropped else "cuda13"
+    for_source = for_gpu = f"Run: {_install_command(extra)}"
     if sys.platform == "darwin":
         for_source = "NVIDIA has no NVRTC for macOS. A file that was saved with its PTX simulates without it."
         for_gpu = "A Mac cannot run CUDA. Only measuring a time needs it."
@@ -68,12 +75,12 @@ def _parts(cuda: int | None, capability: int | None) -> list[_Part]:
         for_gpu = f"Only CUDA 12 compiles for this GPU's compute capability, {capability / 10}. {for_gpu}"
         if "cupy-cuda13x" in importlib.metadata.packages_distributions().get("cupy", ()):
             for_gpu += "\n     First uninstall cupy-cuda13x, since two builds of CuPy cannot share an environment."
-    mend = f"Run: {install_command()}"
+    reinstall = f"Run: {_install_command()}"
     return [
-        _Part("Schedules, scripts and the simulator", _simulate, mend, is_needed=True),
-        _Part("Pictures and tables", lambda: _versions("matplotlib", "pandas"), mend, is_needed=True),
-        _Part("The explorer", lambda: _versions("ipywidgets", "anywidget"), mend, is_needed=True),
-        _Part("kernelviz lab", lambda: _versions("jupyterlab"), f"Run: {install_command('lab')}"),
+        _Part("Schedules, scripts and the simulator", _simulate, reinstall, is_needed=True),
+        _Part("Pictures and tables", lambda: _versions("matplotlib", "pandas"), reinstall, is_needed=True),
+        _Part("The explorer", lambda: _versions("ipywidgets", "anywidget"), reinstall, is_needed=True),
+        _Part("kernelviz lab", lambda: _versions("jupyterlab"), f"Run: {_install_command('lab')}"),
         _Part("Simulating your own CUDA, and counting registers", _compile, for_source),
         _Part("Running and timing on a GPU", _run_on_gpu, for_gpu),
     ]
@@ -109,6 +116,44 @@ def _run_on_gpu() -> str:
     try:
         gpu = current_gpu()
     except KernelvizError as error:
+        # Keep only the cause, since the advice that follows it is replaced by this command's own.
         raise KernelvizError(str(error).partition(": ")[2].partition(". ")[0] + ".") from None
     examples.vector_add(100).build().check()
     return f"{gpu.name} ({gpu.arch})"
+
+
+def _install_command(extra: str = "") -> str:
+    """Return the pip command that adds an extra. It names this very Python, whose kernelviz defines the extras."""
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    package = f"kernelviz[{extra}]" if extra else "kernelviz"
+    return f'{python} -m pip install "{package}"'
+
+
+def require_lab_extra(package: str) -> None:
+    """Raise an error that gives the command to run, if this package of the `lab` extra is missing."""
+    if not importlib.util.find_spec(package.lower()):
+        raise KernelvizError(f"{package} is not installed. Add it with: {_install_command('lab')}")
+
+
+def _driver_cuda_version() -> int | None:
+    """Return the newest major version of CUDA that the NVIDIA driver supports, or None if there is no driver."""
+    found = re.search(r"CUDA[A-Z ]* Version: *(\d+)", _nvidia_smi())
+    return int(found[1]) if found else None
+
+
+def _oldest_capability() -> int | None:
+    """Return the compute capability of this machine's oldest GPU, if the driver tells it."""
+    lines = _nvidia_smi("--query-gpu=compute_cap", "--format=csv,noheader").splitlines()
+    return min(filter(None, map(read_capability, lines)), default=None)
+
+
+def _nvidia_smi(*options: str) -> str:
+    """Return what nvidia-smi prints, or "" if it is missing or cannot run."""
+    program = shutil.which("nvidia-smi")
+    if not program:
+        return ""
+    try:
+        command = [program, *options]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""

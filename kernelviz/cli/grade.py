@@ -1,26 +1,34 @@
-"""Run students' notebooks, judge their answers by your sheets, and write a CSV. It is no sandbox."""
+"""Run students' notebooks, judge their answers by your sheets, and write a CSV. This is not a sandbox."""
 
 from __future__ import annotations
 
 import argparse
+import csv
 import glob
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from kernelviz.cli.grading.marks import FAILED, NOT_ANSWERED, PASSED, Mark
-from kernelviz.cli.grading.table import Table, printable
-from kernelviz.cli.installing import require_lab_extra
+from kernelviz.cli.doctor import require_lab_extra
+from kernelviz.cli.grading.marks import FAILED, NOT_ANSWERED, PASSED, ExerciseMark
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.errors import ArgumentError, counted
 from kernelviz.exercises._course import SUFFIXES, load_course
-from kernelviz.exercises._exercise import OUR_SHEETS
+from kernelviz.exercises._exercise import OUR_SHEETS, Exercise
 
 _DEFAULT_OUTPUT = Path("grades.csv")
+_COLUMNS = ("notebook", "number", "exercise", "result", "points", "met", "requirements", "detail")
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER_DATE_OR_TRUTH = re.compile(rf"(?i)(?=.*\d)(?:[\d\s.,:/%$()+\-e]|[ap]m|{_MONTH})+|true|false")
+# Control characters, and the bytes of a file's name that were not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -38,13 +46,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--memory", type=_positive, default=4, metavar="GB", help="for each notebook (default: 4)")
     add("-j", "--jobs", type=int, default=1, help="how many notebooks run at once (default: 1)")
     parser.epilog = (
-        "A notebook can do all that you can. Grade in an account or a container that holds nothing of value."
+        "A notebook runs with all your rights. Grade in an account or a container that holds nothing of value."
     )
 
 
 def run(options: argparse.Namespace) -> int:
-    require_lab_extra("nbformat", "nbformat")
-    require_lab_extra("psutil", "psutil")
+    require_lab_extra("nbformat")
+    require_lab_extra("psutil")
     from kernelviz.cli.grading.process import Grader
 
     if options.jobs < 1:
@@ -52,16 +60,20 @@ def run(options: argparse.Namespace) -> int:
     sheets = sheets_path(options.sheets)
     course = load_course(sheets)
     if any(exercise.sheet.answer == "cuda" for exercise in course):
-        nvrtc.require()  # or every answer would fail, through no fault of its own
+        nvrtc.require()  # without NVRTC, even right answers would fail
     notebooks = _find_notebooks(options.notebooks)
     output = _output_path(options.output)
 
     grader = Grader(sheets, course, options.timeout, options.memory)
     started = time.monotonic()
-    with Table(output, course) as table, ThreadPoolExecutor(options.jobs) as pool:
+    # Excel needs the byte-order mark to read UTF-8.
+    with output.open("w", encoding="utf-8-sig", newline="") as file, ThreadPoolExecutor(options.jobs) as pool:
+        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(_COLUMNS)
         try:
             for name, marks in zip(_names_of(notebooks), pool.map(grader.marks_of, notebooks), strict=True):
-                table.add(name, marks)
+                table.writerows(_row(name, exercise, mark) for exercise, mark in zip(course, marks, strict=True))
+                file.flush()  # so that an interrupted run keeps its rows
                 say(f"{name}: {_summary(marks)}")
         except KeyboardInterrupt:
             say(f"Stopped. {output} has the rows of the notebooks above.")
@@ -106,7 +118,7 @@ def _find_notebooks(arguments: Sequence[str]) -> list[Path]:
 
 
 def _notebooks_in(path: Path) -> Iterator[Path]:
-    """Hidden files and folders are passed over: they hold Jupyter's checkpoints, and macOS's notes on files."""
+    """Yield a file, or the notebooks in a folder. Hidden ones are skipped, such as Jupyter's checkpoints."""
     if not path.is_dir():
         yield path
         return
@@ -117,7 +129,7 @@ def _notebooks_in(path: Path) -> Iterator[Path]:
 
 
 def _names_of(notebooks: Sequence[Path]) -> list[str]:
-    """Return each notebook's path from the folder that they all share, which may be all that names its author."""
+    """Return each notebook's path from the folder that they all share. A subfolder may be what names the student."""
     try:
         shared = os.path.commonpath([notebook.parent for notebook in notebooks])
     except ValueError:  # they are on several drives
@@ -133,13 +145,27 @@ def _output_path(given: Path | None) -> Path:
     return (given or _DEFAULT_OUTPUT).expanduser()
 
 
-def _summary(marks: Sequence[Mark]) -> str:
+def _row(notebook: str, exercise: Exercise, mark: ExerciseMark) -> list[str | int]:
+    points = int(mark.result == PASSED)
+    requirements = len(exercise.sheet.requirements)
+    cells = (notebook, exercise.number, exercise.name, mark.result, points, mark.met, requirements, mark.detail)
+    return [as_text(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def as_text(text: str) -> str:
+    """Return `text`, after an apostrophe if a spreadsheet would take it for a formula, a number or a date."""
+    text = _UNPRINTABLE.sub("\ufffd", text)
+    is_misread = _FORMULA.match(text) or _NUMBER_DATE_OR_TRUTH.fullmatch(text)
+    return f"'{text}" if is_misread else text
+
+
+def _summary(marks: Sequence[ExerciseMark]) -> str:
     results = [mark.result for mark in marks]
-    troubles = [result for result in dict.fromkeys(results) if result not in (PASSED, FAILED, NOT_ANSWERED)]
-    return ", ".join([f"{results.count(PASSED)} of {len(results)} passed", *troubles])
+    other_results = [result for result in dict.fromkeys(results) if result not in (PASSED, FAILED, NOT_ANSWERED)]
+    return ", ".join([f"{results.count(PASSED)} of {len(results)} passed", *other_results])
 
 
 def say(text: str) -> None:
-    """Print a line. A name in it may have letters that the terminal's encoding lacks."""
+    """Print a line, replacing control characters and any letters that the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "replace").decode(encoding), flush=True)
+    print(_UNPRINTABLE.sub("\ufffd", text).encode(encoding, "replace").decode(encoding), flush=True)

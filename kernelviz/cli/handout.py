@@ -1,4 +1,4 @@
-"""Try your sheets, and make a folder for students: a notebook of the starters, and the sheets without solutions."""
+"""Test your sheets, and make a folder for students: a notebook of the starters, and the sheets without solutions."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import argparse
 import json
 from pathlib import Path
 
+from kernelviz.cli.doctor import require_lab_extra
 from kernelviz.cli.grade import say, sheets_path
-from kernelviz.cli.installing import require_lab_extra
 from kernelviz.errors import ArgumentError, counted, error_text
 from kernelviz.exercises import Course, Exercise, SheetError
 from kernelviz.exercises._course import load_course
@@ -16,8 +16,8 @@ _INTRODUCTION = """# Exercises
 
 Each exercise has a task, and a cell with a starter that does not pass yet. Change `answer` until it does.
 
-Your notebook is graded by running its cells from the top. So if you schedule by pointing, press **Copy as Python**
-and put the steps in the cell."""
+Your notebook is graded by running its cells from the top. So if you edit a schedule in the explorer, press
+**Copy as Python** and put the steps in the cell."""
 _FIRST_CELL = 'import numpy as np\n\nimport kernelviz as kv\n\ncourse = kv.exercises.load("sheets")\ncourse'
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -25,7 +25,7 @@ _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sheets", metavar="SHEETS", help="a sheet, or a folder of sheets")
     parser.add_argument(
-        "folder", nargs="?", type=Path, metavar="FOLDER", help="a new folder; without it, only try them"
+        "folder", nargs="?", type=Path, metavar="FOLDER", help="a new folder; without it, the sheets are only tested"
     )
     parser.epilog = "Each solution must pass, and each starter must not."
 
@@ -33,7 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     folder = options.folder and options.folder.expanduser()
     if folder:
-        require_lab_extra("nbformat", "nbformat")
+        require_lab_extra("nbformat")
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise ArgumentError(f"{folder} exists already. Name a new folder, so that nothing is replaced.")
     course = load_course(sheets_path(options.sheets))
@@ -47,14 +47,15 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _try_out(exercise: Exercise) -> str:
-    """Return what happened to the solution and the starter. Raise SheetError if it is not what should."""
+    """Return a report on the solution and the starter. Raise SheetError if the solution fails or the starter passes."""
     sheet = exercise.sheet
     solved = "there is no solution to try"
     if sheet.solution is not None:
         if failure := _failure_of(exercise, sheet.solution):
             raise sheet.document.sections["solution"].place.error(f"The solution does not pass. {failure}")
         solved = "the solution passes"
-    if not (failure := _failure_of(exercise, sheet.starter)):
+    failure = _failure_of(exercise, sheet.starter)
+    if not failure:
         raise sheet.document.sections["starter"].place.error("The starter passes already. Add a goal that it misses.")
     return f"{solved}, and the starter fails.\n  {failure.splitlines()[0]}"
 

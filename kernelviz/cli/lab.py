@@ -7,11 +7,11 @@ import os
 import sys
 from pathlib import Path
 
-from kernelviz.cli.installing import require_lab_extra
+from kernelviz.cli.doctor import require_lab_extra
 from kernelviz.errors import ArgumentError, counted
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel has them inside the package, and a checkout beside it.
+# The notebooks are inside the package in a wheel, and beside it in a checkout.
 TUTORIALS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
 _SUFFIXES = (".ipynb", ".cu", ".json", ".jsonl", ".md")
 
@@ -33,11 +33,13 @@ def run(options: argparse.Namespace) -> int:
 
 
 def copy_tutorials(folder: Path) -> str:
-    """Copy each file that `folder` lacks, and say what happened."""
+    """Copy each file of the tutorials that `folder` lacks, and return a report for the user."""
     names = [path.relative_to(TUTORIALS) for path in sorted(TUTORIALS.rglob("*")) if path.suffix in _SUFFIXES]
     copied = 0
     changed = []
-    for name in (name for name in names if not any(part.startswith(".") for part in name.parts)):
+    for name in names:
+        if any(part.startswith(".") for part in name.parts):
+            continue
         shipped = (TUTORIALS / name).read_bytes()
         target = folder / name
         if _create(target, shipped):
@@ -51,7 +53,10 @@ def copy_tutorials(folder: Path) -> str:
 
 
 def _create(path: Path, content: bytes) -> bool:
-    """Whether it was new. Half a file is not left behind, since the next run would keep it as the learner's."""
+    """Write a file unless it exists, and return whether it was written.
+
+    A partly written file is deleted, since the next run would keep it as the learner's own work.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         file = path.open("xb")
@@ -66,8 +71,8 @@ def _create(path: Path, content: bytes) -> bool:
     return True
 
 
-def _open_jupyterlab(folder: Path, own_options: list[str]) -> None:
-    require_lab_extra("jupyterlab", "JupyterLab")
+def _open_jupyterlab(folder: Path, user_options: list[str]) -> None:
+    require_lab_extra("JupyterLab")
     from jupyterlab.labapp import main
 
     options = [f"--LabApp.default_url=/lab/tree/{min(TUTORIALS.glob('*.ipynb')).name}"]
@@ -76,4 +81,4 @@ def _open_jupyterlab(folder: Path, own_options: list[str]) -> None:
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         options.append("--no-browser")
     os.chdir(folder)
-    main(list(dict.fromkeys([*options, *own_options])))
+    main(list(dict.fromkeys([*options, *user_options])))

@@ -7,7 +7,7 @@ import base64
 from pathlib import Path
 from typing import Any
 
-from kernelviz.cli.installing import require_lab_extra
+from kernelviz.cli.doctor import require_lab_extra
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.cuda.compile.device_code import read_source
 from kernelviz.errors import ArgumentError, KernelvizError
@@ -26,21 +26,21 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     files = [(path.suffix.lower(), path.expanduser()) for path in options.files]
-    if others := [path for suffix, path in files if suffix not in (".cu", ".ipynb")]:
-        raise ArgumentError(f"{others[0]} is neither a notebook (.ipynb) nor CUDA (.cu).")
+    for suffix, path in files:
+        if suffix not in (".cu", ".ipynb"):
+            raise ArgumentError(f"{path} is neither a notebook (.ipynb) nor CUDA (.cu).")
     for suffix, path in sorted(files):  # CUDA first, since a notebook may load it
-        (_save_ptx if suffix == ".cu" else _run_notebook)(path)
+        if suffix == ".cu":
+            nvrtc.require()
+            save_ptx(read_program(SourceOptions(read_source(path), path))[0], path)
+        else:
+            _run_notebook(path)
         print(f"Refreshed {path}", flush=True)
     return 0
 
 
-def _save_ptx(path: Path) -> None:
-    nvrtc.require()
-    save_ptx(read_program(SourceOptions(read_source(path), path))[0], path)
-
-
 def _run_notebook(path: Path) -> None:
-    require_lab_extra("nbclient", "nbclient")
+    require_lab_extra("nbclient")
     import nbformat
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError
@@ -49,9 +49,9 @@ def _run_notebook(path: Path) -> None:
         notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
     except (ValueError, AttributeError, nbformat.ValidationError) as error:
         raise ArgumentError(f"{path} is not a notebook: {error}") from None
-    beside_it = {"metadata": {"path": path.parent}}
+    in_its_folder = {"metadata": {"path": path.parent}}
     client = NotebookClient(
-        notebook, resources=beside_it, store_widget_state=False, record_timing=False, coalesce_streams=True
+        notebook, resources=in_its_folder, store_widget_state=False, record_timing=False, coalesce_streams=True
     )
     try:
         client.execute()
@@ -68,7 +68,7 @@ def _run_notebook(path: Path) -> None:
 
 
 def _for_readers(output: Any) -> Any:
-    """A widget view with no live model shows as an error, even beside a picture."""
+    """Return an output with its picture compressed and its widget removed. A saved widget would show as an error."""
     from kernelviz.scenes.screen import with_palette
 
     data = output.get("data", {})

@@ -14,7 +14,7 @@ from PIL import Image
 from register_hungry import HEAVY
 
 import kernelviz as kv
-from kernelviz.cli import doctor, installing, lab, main
+from kernelviz.cli import doctor, lab, main
 from kernelviz.cuda.compile import nvrtc
 
 TALL = """__global__ void fill(float* x, int rows) {
@@ -30,7 +30,7 @@ TALL = """__global__ void fill(float* x, int rows) {
 
 @pytest.fixture
 def command(capsys, monkeypatch, tmp_path):
-    """Its exit code, and what it printed with single spaces."""
+    """Return a function that runs the command, and returns its exit code and its output with single spaces."""
     monkeypatch.chdir(tmp_path)
     Path("tall.cu").write_text(TALL)
 
@@ -91,7 +91,7 @@ def test_lab_without_jupyterlab_copies_and_says_what_to_install(command, monkeyp
 )
 def test_the_doctor_names_the_extra_for_the_driver(command, monkeypatch, cuda, advice):
     monkeypatch.setattr(sys, "platform", "linux")
-    monkeypatch.setattr(doctor, "driver_cuda_version", lambda: cuda)
+    monkeypatch.setattr(doctor, "_driver_cuda_version", lambda: cuda)
     code, printed = command("doctor")
     assert code == 0 and advice in printed.partition("no Running and timing on a GPU: CuPy is not available")[2]
 
@@ -132,10 +132,10 @@ def test_the_doctor_runs_a_kernel_on_the_gpu(command, monkeypatch):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a shell script")
 def test_the_drivers_version_is_read_from_its_banner(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert installing.driver_cuda_version() is None
+    assert doctor._driver_cuda_version() is None
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '| Driver Version: 550.1   CUDA Version: 12.4 |'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
-    assert installing.driver_cuda_version() == 12
+    assert doctor._driver_cuda_version() == 12
 
 
 def test_show_gives_each_extent_its_limit_and_the_largest_size(command):
@@ -225,7 +225,7 @@ ONE = ["--grid", "1", "--block", "1"]
         (HEAVY, ["--grid", "1", "--block", "1024", "--device", "8.9"], "__launch_bounds__(1024)"),
     ],
 )
-def test_show_refuses_with_advice_for_the_shell(command, source, options, advice):
+def test_show_refuses_with_advice_that_names_its_own_options(command, source, options, advice):
     Path("k.cu").write_text(source)
     code, printed = command("show", "k.cu", *options)
     assert code == 1 and advice in printed

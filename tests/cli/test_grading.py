@@ -14,8 +14,8 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from pages import ROOT
 
 from kernelviz.cli import main
+from kernelviz.cli.grade import as_text
 from kernelviz.cli.grading import process
-from kernelviz.cli.grading.table import as_text
 from kernelviz.exercises._course import load_course
 
 OURS = ROOT / "kernelviz" / "exercises" / "sheets"
@@ -65,44 +65,44 @@ def sheets(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def room(tmp_path_factory):
-    return tmp_path_factory.mktemp("room")
+def submissions(tmp_path_factory):
+    return tmp_path_factory.mktemp("submissions")
 
 
 @pytest.fixture(scope="module")
-def rows(sheets, room):
-    """The rows of the CSV, by notebook."""
-    (room / "helper.py").write_text("AXIS = 'threadIdx.x'")
-    (room / "numpy.py").write_text("raise SystemExit")
+def rows(sheets, submissions):
+    """Grade a folder of troublesome notebooks, and return the rows of the CSV by notebook."""
+    (submissions / "helper.py").write_text("AXIS = 'threadIdx.x'")
+    (submissions / "numpy.py").write_text("raise SystemExit")
     write_notebook(
-        room / "Zoë" / "work.ipynb",
+        submissions / "Zoë" / "work.ipynb",
         "%matplotlib inline\n%pip install --no-index nothing\nassert '_exit_code' not in globals()\n" + START,
         "1 / 0",
         "input()",
         "exit()",
         "print('x' * 20_000_000)",
         "import threading, time\nthreading.Thread(target=time.sleep, args=(600,)).start()",
-        starting_a_child(room / ".child"),
+        starting_a_child(submissions / ".child"),
         WRONG,
         RIGHT,
         WRONG,
         SECOND.removesuffix("exercise.check(answer)"),
     )
-    write_notebook(room / "Zoë" / ".ipynb_checkpoints" / "work-checkpoint.ipynb", START)
+    write_notebook(submissions / "Zoë" / ".ipynb_checkpoints" / "work-checkpoint.ipynb", START)
     own_files = "from helper import AXIS\nopen('helper.py', 'w').close()\n" + RIGHT.replace('"threadIdx.x"', "AXIS")
-    write_notebook(room / "=1+1.ipynb", START, own_files, "import os\nos._exit(0)", SECOND)
-    (room / "broken.ipynb").write_text('{"cells": [')
+    write_notebook(submissions / "=1+1.ipynb", START, own_files, "import os\nos._exit(0)", SECOND)
+    (submissions / "broken.ipynb").write_text('{"cells": [')
 
     easy = f"open('first-binding.md', 'w').write({EASY_SHEET!r})\ncourse = kv.exercises.load('.')"
-    hopeful = write_notebook(room / "hopeful.ipynb", START, SECOND.replace("X[i]", "Z[i]"), easy, WRONG)
+    hopeful = write_notebook(submissions / "hopeful.ipynb", START, SECOND.replace("X[i]", "Z[i]"), easy, WRONG)
     notebook = nbformat.read(hopeful, 4)
     passed = "Passed: exercise 1, A first binding"
     notebook.cells.append(new_code_cell(f"print({passed!r})", outputs=[new_output("stream", text=passed)]))
     hopeful.write_text(json.dumps(notebook), encoding="utf-8-sig")
 
-    assert main(["grade", str(sheets), str(room), "-o", str(room / ".grades.csv")]) == 0
+    assert main(["grade", str(sheets), str(submissions), "-o", str(submissions / ".grades.csv")]) == 0
     by_notebook = {}
-    with (room / ".grades.csv").open(encoding="utf-8-sig", newline="") as file:
+    with (submissions / ".grades.csv").open(encoding="utf-8-sig", newline="") as file:
         for row in csv.DictReader(file):
             by_notebook.setdefault(row["notebook"], []).append(row)
     return by_notebook
@@ -117,10 +117,10 @@ def test_there_is_a_row_for_each_notebook_and_exercise(rows):
     assert all([row["exercise"] for row in own] == ["first-binding", "guard"] for own in rows.values())
 
 
-def test_errors_floods_and_later_wrong_answers_cost_nothing(rows, room):
+def test_errors_huge_output_and_later_wrong_answers_cost_nothing(rows, submissions):
     assert results(rows["Zoë/work.ipynb"]) == ["passed", "passed"]
     assert [rows["Zoë/work.ipynb"][0][column] for column in ("points", "met", "requirements")] == ["1", "5", "5"]
-    assert has_ended(room / ".child")
+    assert has_ended(submissions / ".child")
 
 
 def test_a_crash_costs_only_the_exercises_after_it(rows):
@@ -128,8 +128,8 @@ def test_a_crash_costs_only_the_exercises_after_it(rows):
     assert "cell 4" in rows["'=1+1.ipynb"][1]["detail"]
 
 
-def test_a_notebook_works_on_copies_of_the_files_beside_it(rows, room):
-    assert "AXIS" in (room / "helper.py").read_text() and not (room / "first-binding.md").exists()
+def test_a_notebook_works_on_copies_of_the_files_beside_it(rows, submissions):
+    assert "AXIS" in (submissions / "helper.py").read_text() and not (submissions / "first-binding.md").exists()
 
 
 def test_an_unreadable_notebook_has_rows_that_say_so(rows):

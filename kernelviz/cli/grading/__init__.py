@@ -1,1 +1,1 @@
-"""The parts of `kernelviz grade`: `process` watches over a `worker`, whose `marks` become rows of the `table`."""
+"""How `kernelviz grade` runs one notebook: `process` starts and limits a `worker`, which reports `marks`."""

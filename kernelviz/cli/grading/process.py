@@ -16,61 +16,65 @@ from time import monotonic
 
 import psutil  # type: ignore[import-untyped]
 
-from kernelviz.cli.grading.marks import CRASHED, OUT_OF_MEMORY, TIMED_OUT, Mailbox, Mark
+from kernelviz.cli.grading.marks import CRASHED, OUT_OF_MEMORY, TIMED_OUT, ExerciseMark, MarkFolder
 from kernelviz.exercises import Course
 
 _POLL_SECONDS = 0.1
-_MOST_FILES, _MOST_BYTES = 1000, 50 * 2**20  # that are copied from beside a notebook
+# The limits on what is copied from beside a notebook.
+_MOST_FILES = 1000
+_MOST_BYTES = 50 * 2**20
 
 
 @dataclass(frozen=True)
 class Grader:
+    """Runs notebooks against a course, each within a time and a memory limit. Setting `stopping` ends them all."""
+
     sheets: Path
     course: Course
     seconds: float
     gigabytes: float
     stopping: threading.Event = field(default_factory=threading.Event)
 
-    def marks_of(self, notebook: Path) -> list[Mark]:
+    def marks_of(self, notebook: Path) -> list[ExerciseMark]:
         """Return a mark for each exercise of the course."""
         with tempfile.TemporaryDirectory(prefix="kernelviz-grade-", ignore_cleanup_errors=True) as name:
             scratch = Path(name)
             for part in ("marks", "work", "temp"):
                 (scratch / part).mkdir()
-            _copy_neighbours(notebook, scratch / "work")
+            _copy_files_beside(notebook, scratch / "work")
             exceeded = self._run(notebook, scratch)
-            mailbox = Mailbox(scratch / "marks")
-            state = mailbox.state() or Mark(CRASHED, "The process ended before the first cell.")
-            # While cells run, the worker's state is that of a crash.
-            if exceeded and state.result == CRASHED:
-                state = Mark(exceeded.result, f"{exceeded.detail} {state.detail}")
-            return [mailbox.mark(exercise.number) or state for exercise in self.course]
+            mark_folder = MarkFolder(scratch / "marks")
+            default = mark_folder.default() or ExerciseMark(CRASHED, "The process ended before the first cell.")
+            # While a cell runs, the default mark says that it crashed. Name the limit that ended it instead.
+            if exceeded and default.result == CRASHED:
+                default = ExerciseMark(exceeded.result, f"{exceeded.detail} {default.detail}")
+            return [mark_folder.mark(exercise.number) or default for exercise in self.course]
 
-    def _run(self, notebook: Path, scratch: Path) -> Mark | None:
-        """Return the limit that ended the process, if one did."""
-        places = [self.sheets.absolute(), notebook.absolute(), scratch]
-        command = [sys.executable, "-P", "-m", "kernelviz.cli.grading.worker", str(os.getpid()), *map(str, places)]
+    def _run(self, notebook: Path, scratch: Path) -> ExerciseMark | None:
+        """Run the worker. Return the mark for the limit that ended it, or None if no limit did."""
+        paths = [self.sheets.absolute(), notebook.absolute(), scratch]
+        command = [sys.executable, "-P", "-m", "kernelviz.cli.grading.worker", str(os.getpid()), *map(str, paths)]
         nowhere = subprocess.DEVNULL
         process = psutil.Popen(
             command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=_environment(scratch), start_new_session=True
         )
-        family = {process}
+        processes = {process}
         deadline = monotonic() + self.seconds
         try:
             while process.poll() is None and not self.stopping.wait(_POLL_SECONDS):
-                family = _with_descendants(family)
+                processes = _with_descendants(processes)
                 if monotonic() > deadline:
-                    return Mark(TIMED_OUT, f"The limit is {self.seconds:g} s.")
-                if _resident_bytes(family) > self.gigabytes * 2**30:
-                    return Mark(OUT_OF_MEMORY, f"The limit is {self.gigabytes:g} GB.")
+                    return ExerciseMark(TIMED_OUT, f"The limit is {self.seconds:g} s.")
+                if _resident_bytes(processes) > self.gigabytes * 2**30:
+                    return ExerciseMark(OUT_OF_MEMORY, f"The limit is {self.gigabytes:g} GB.")
             return None
         finally:
-            kill(_with_descendants(family), group=process.pid)
+            kill(_with_descendants(processes), group=process.pid)
             process.wait()
 
 
 def kill(processes: set[psutil.Process], group: int | None = None) -> None:
-    """End processes and, where there are process groups, one of those: it has the children whose parents are gone."""
+    """End some processes, and a process group where those exist. The group includes children that lost their parent."""
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
@@ -80,7 +84,7 @@ def kill(processes: set[psutil.Process], group: int | None = None) -> None:
 
 
 def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
-    """Those seen earlier are kept, since a child can no longer be found once its parent has ended."""
+    """Return the living processes and their descendants. Callers keep the set, as orphans cannot be found later."""
     living = {process for process in processes if process.is_running()}
     descendants: set[psutil.Process] = set()
     for process in sorted(living, key=lambda process: process.pid):
@@ -102,14 +106,14 @@ def _environment(scratch: Path) -> dict[str, str]:
     return {
         **os.environ,
         **dict.fromkeys(("TMPDIR", "TEMP", "TMP", "IPYTHONDIR"), str(scratch / "temp")),
-        "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),  # the very same kernelviz
-        "PYTHONUTF8": "1",  # or a print could fail on Windows
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),  # so it imports this kernelviz
+        "PYTHONUTF8": "1",  # without it, a print could fail on Windows
         "MPLBACKEND": "agg",
     }
 
 
-def _copy_neighbours(notebook: Path, target: Path) -> None:
-    """Each notebook works on its own copy of the files beside it, since many will write a file of the same name."""
+def _copy_files_beside(notebook: Path, target: Path) -> None:
+    """Copy the files beside a notebook, so that notebooks which write files of the same name do not clash."""
     folders = [notebook.parent]
     files_left = _MOST_FILES
     bytes_left = _MOST_BYTES

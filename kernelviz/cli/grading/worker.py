@@ -18,7 +18,16 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from kernelviz import exercises
-from kernelviz.cli.grading.marks import CRASHED, FAILED, NOT_ANSWERED, PASSED, SHEET_ERROR, UNREADABLE, Mailbox, Mark
+from kernelviz.cli.grading.marks import (
+    CRASHED,
+    FAILED,
+    NOT_ANSWERED,
+    PASSED,
+    SHEET_ERROR,
+    UNREADABLE,
+    ExerciseMark,
+    MarkFolder,
+)
 from kernelviz.cli.grading.process import kill
 from kernelviz.errors import error_text
 from kernelviz.exercises import Course, Exercise, SheetError, Verdict
@@ -29,52 +38,53 @@ _INSTALL = re.compile(r"\b(pip3?|conda|mamba|micromamba|apt|apt-get)\b.*\b(un)?i
 
 
 class _Shell(InteractiveShell):
-    """IPython with no screen, which leaves the teacher's packages as they are."""
+    """An IPython shell with no display. It skips commands that would change the teacher's installed packages."""
 
     def enable_gui(self, gui: object = None) -> None:
-        """Let `%matplotlib` pass."""
+        """Do nothing, so that `%matplotlib` is harmless."""
 
     def ask_exit(self) -> None:
-        """Let `exit()` pass, as the cells after it may hold answers."""
+        """Ignore `exit()`, since the cells after it may hold answers."""
 
     def system(self, cmd: str) -> None:
         if not _INSTALL.search(cmd):
             self.system_raw(cmd)  # type: ignore[no-untyped-call]
 
 
-class _Examiner:
-    """Stands in for `Exercise.check` and `kv.exercises.load`, and stores the best mark of each exercise."""
+class _AnswerRecorder:
+    """Replaces `Exercise.check` and `kv.exercises.load` in the notebook, and stores each exercise's best mark."""
 
-    def __init__(self, course: Course, mailbox: Mailbox, folder: Path) -> None:
+    def __init__(self, course: Course, mark_folder: MarkFolder, folder: Path) -> None:
         self._without_solutions = Course(Exercise(one.number, replace(one.sheet, solution=None)) for one in course)
-        self._folder = folder  # the notebook's own
-        self._mailbox = mailbox
+        self._folder = folder  # the folder that the notebook was submitted in
+        self._mailbox = mark_folder
         self._by_name = {exercise.name: exercise for exercise in course}
         self._real_check: Callable[[Exercise, Any], Verdict] = Exercise.check
         self._real_load = exercises.load
-        self._best: dict[str, Mark] = {}
-        self._last: tuple[str, object, Verdict | None] = ("", None, None)
+        self._best: dict[str, ExerciseMark] = {}
+        self._last_answer: object = None
+        self._last_verdict: dict[str, Verdict] = {}  # by the exercise's name; empty if the check raised an error
 
     def install(self) -> None:
-        def check(exercise: Exercise, answer: object) -> Verdict:
+        def check(exercise: Exercise, answer: object) -> Verdict:  # a bound method would not be passed the exercise
             return self._check(exercise, answer)
 
         Exercise.check = check  # type: ignore[method-assign, assignment]
         exercises.load = self._load
 
     def check_if_unchecked(self, exercise: object, answer: object) -> None:
-        """Judge an `answer` that a cell has set without checking it. A mistake is recorded and not raised."""
-        if isinstance(exercise, Exercise) and exercise.name in self._by_name and answer is not self._last[1]:
+        """Judge an `answer` that a cell has set without checking it. An error is recorded, and is not raised."""
+        if isinstance(exercise, Exercise) and exercise.name in self._by_name and answer is not self._last_answer:
             with suppress(Exception):
                 self._check(exercise, answer)
 
-    def blame(self, exercise: object, error: str) -> None:
+    def record_cell_error(self, exercise: object, error: str) -> None:
         """Fail an exercise that has no mark yet, since the cell with its answer has raised an error."""
         if isinstance(exercise, Exercise) and exercise.name in self._by_name and exercise.name not in self._best:
-            self._record(self._by_name[exercise.name], Mark(FAILED, error))
+            self._record(self._by_name[exercise.name], ExerciseMark(FAILED, error))
 
     def _load(self, path: str | os.PathLike[str]) -> Exercise | Course:
-        """Where a student's copy of the sheets is missing, the teacher's take its place."""
+        """Load the student's copy of the sheets, or the teacher's if that copy cannot be read."""
         try:
             return self._real_load(path if os.path.exists(path) else self._folder / os.path.expanduser(path))
         except SheetError:
@@ -83,26 +93,30 @@ class _Examiner:
             return course.get(name.stem) if name.suffix.lower() in SUFFIXES else course
 
     def _check(self, exercise: Exercise, answer: object) -> Verdict:
-        if not (teachers := self._by_name.get(exercise.name)):
+        """Judge an answer by the teacher's sheet of the same name, and record its mark."""
+        graded = self._by_name.get(exercise.name)
+        if not graded:
             return self._real_check(exercise, answer)
-        last_name, last_answer, last_verdict = self._last
-        if last_name == exercise.name and last_answer is answer and last_verdict is not None:
-            return last_verdict
-        self._last = (exercise.name, answer, None)
+        if answer is self._last_answer and exercise.name in self._last_verdict:
+            return self._last_verdict[exercise.name]
+        self._last_answer = answer
+        self._last_verdict = {}
         try:
-            verdict = self._real_check(teachers, answer)
+            verdict = self._real_check(graded, answer)
         except Exception as error:
-            self._record(teachers, Mark(SHEET_ERROR if isinstance(error, SheetError) else FAILED, error_text(error)))
+            self._record(
+                graded, ExerciseMark(SHEET_ERROR if isinstance(error, SheetError) else FAILED, error_text(error))
+            )
             raise
-        self._last = (exercise.name, answer, verdict)
+        self._last_verdict[exercise.name] = verdict
         met = list(verdict.checks.values()).count(True)
-        self._record(teachers, Mark(PASSED if verdict else FAILED, verdict.first_failure(), met))
+        self._record(graded, ExerciseMark(PASSED if verdict else FAILED, verdict.first_failure(), met))
         return verdict
 
-    def _record(self, exercise: Exercise, mark: Mark) -> None:
-        """A sheet's error outranks a failure, since that answer may have been right."""
+    def _record(self, exercise: Exercise, mark: ExerciseMark) -> None:
+        """Store a mark unless it is worse. A sheet error outranks a failure, since that answer may have been right."""
 
-        def rank(mark: Mark) -> tuple[bool, bool, int]:
+        def rank(mark: ExerciseMark) -> tuple[bool, bool, int]:
             return mark.result == PASSED, mark.result == SHEET_ERROR, mark.met
 
         if rank(mark) >= rank(self._best.get(exercise.name, mark)):
@@ -117,59 +131,60 @@ def _code_cells(notebook: Path) -> list[tuple[int, str]]:
     return [(position, "".join(cell.source)) for position, cell in enumerate(cells, 1) if cell.cell_type == "code"]
 
 
-def _run_cells(cells: list[tuple[int, str]], examiner: _Examiner, mailbox: Mailbox) -> None:
+def _run_cells(cells: list[tuple[int, str]], recorder: _AnswerRecorder, mark_folder: MarkFolder) -> None:
     config = Config({"HistoryManager": {"enabled": False}, "InteractiveShell": {"ast_node_interactivity": "none"}})
     shell = _Shell.instance(config=config)
     load_ipython_extension(shell)
     errors: list[str] = []
     for position, source in cells:
-        mailbox.put_state(Mark(CRASHED, f"The process ended in cell {position}."))
+        mark_folder.put_default(ExerciseMark(CRASHED, f"The process ended in cell {position}."))
         before = shell.user_ns.get("answer")
         result = shell.run_cell(source, store_history=True)  # type: ignore[no-untyped-call]
         exercise = shell.user_ns.get("exercise")
         answer = shell.user_ns.get("answer")
         if answer is not before:
-            examiner.check_if_unchecked(exercise, answer)
-        if (error := result.error_before_exec or result.error_in_exec) is not None:
+            recorder.check_if_unchecked(exercise, answer)
+        error = result.error_before_exec or result.error_in_exec
+        if error is not None:
             errors.append(f"Cell {position} failed. {error_text(error)}")
             if result.error_in_exec is not None and re.search(r"\banswer\b", source):
-                examiner.blame(exercise, errors[-1])
+                recorder.record_cell_error(exercise, errors[-1])
     first_error = f"No answer was checked. {errors[0]}" if errors else ""
-    mailbox.put_state(Mark(NOT_ANSWERED, first_error))
+    mark_folder.put_default(ExerciseMark(NOT_ANSWERED, first_error))
 
 
-def _leave() -> None:
-    """End this process and its children at once. A thread of the notebook's could hold up an ordinary exit."""
+def _exit_now() -> None:
+    """End this process and its children at once. A notebook's thread could hold up an ordinary exit."""
     kill(set(psutil.Process().children(recursive=True)), group=os.getpid())
     os._exit(0)
 
 
-def _leave_after(grader: int) -> None:
+def _exit_with_grader(grader: int) -> None:
     with suppress(psutil.NoSuchProcess):
         psutil.Process(grader).wait()
-    _leave()
+    _exit_now()
 
 
 def main(grader: int, sheets: Path, notebook: Path, scratch: Path) -> None:
-    threading.Thread(target=_leave_after, args=(grader,), daemon=True).start()
-    mailbox = Mailbox(scratch / "marks")
+    threading.Thread(target=_exit_with_grader, args=(grader,), daemon=True).start()
+    mark_folder = MarkFolder(scratch / "marks")
     try:
         cells = _code_cells(notebook)
     except Exception as error:  # nbformat raises errors of many kinds for JSON of the wrong shape
-        mailbox.put_state(Mark(UNREADABLE, error_text(error)))
+        mark_folder.put_default(ExerciseMark(UNREADABLE, error_text(error)))
         return
     try:
-        examiner = _Examiner(read_course(sheets), mailbox, notebook.parent)
+        recorder = _AnswerRecorder(read_course(sheets), mark_folder, notebook.parent)
     except SheetError as error:
-        mailbox.put_state(Mark(SHEET_ERROR, str(error)))
+        mark_folder.put_default(ExerciseMark(SHEET_ERROR, str(error)))
         return
-    examiner.install()
+    recorder.install()
     os.chdir(scratch / "work")
-    # Last on the path, so that a student's own modules are found and hide none of ours.
+    # It goes last on the path, so that a student's modules are found but cannot hide installed ones.
     sys.path.append(os.getcwd())
-    _run_cells(cells, examiner, mailbox)
+    _run_cells(cells, recorder, mark_folder)
 
 
 if __name__ == "__main__":
     main(int(sys.argv[1]), *map(Path, sys.argv[2:]))
-    _leave()
+    _exit_now()
