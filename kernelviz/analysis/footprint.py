@@ -1,4 +1,4 @@
-"""Which elements of its output one block writes, worked out from the indices alone."""
+"""Find which elements of its output one block writes, from the indices alone and with no simulation."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from kernelviz.ir.calls import StartCopy, StoreFragment
 from kernelviz.ir.dtypes import INT32
 from kernelviz.ir.expr import (
     Call,
-    Const,
     Expr,
     Interval,
     LaunchIndex,
@@ -39,105 +38,110 @@ class Footprint:
     shape: tuple[int, ...]
     threads: Array
     elements: Array
-    busy: Array  # for each thread: whether it does any work, its own element or not
+    busy: Array  # for each thread: whether it writes an element, or reads global memory for the others
     is_complete: bool  # False if long loops were cut short
 
 
 @dataclass(frozen=True)
-class _Site:
-    store: Store
-    lets: tuple[Let, ...]
-    loops: tuple[For, ...]
-    conditions: tuple[Expr, ...]
+class _Enclosing:
+    """The named indices, loops and conditions that enclose a statement."""
+
+    lets: tuple[Let, ...] = ()
+    loops: tuple[For, ...] = ()
+    conditions: tuple[Expr, ...] = ()
+
+    def where(self, *conditions: Expr) -> _Enclosing:
+        return replace(self, conditions=(*self.conditions, *conditions))
 
 
 def block_footprint(function: Function, launch: Launch, block: int) -> Footprint:
+    """Return the elements of its output that one block of a lowered schedule writes."""
+    output = function.output
     batch = Batch(launch.grid, launch.block, np.array([block]))
-    sites = list(_sites(function.body, (), (), ()))
-    found = [_points(site, batch) for site in sites if site.store.buffer is function.output]
-    elements, first = np.unique(np.concatenate([points[1] for points in found]), return_index=True)
-    threads = np.concatenate([points[0] for points in found])[first]
+    stores = list(_stores(function.body, _Enclosing()))
+    found = [_points(store.indices, enclosing, batch) for store, enclosing in stores if store.buffer is output]
+    all_threads, all_elements, are_complete = zip(*found, strict=True)
+    elements, first = np.unique(np.concatenate(all_elements), return_index=True)
+    threads = np.concatenate(all_threads)[first]
     busy = np.zeros(launch.threads, bool)
     busy[threads] = True
-    # A thread that owns nothing is busy all the same if it reads global memory for the others.
-    for site in sites if not busy.all() else ():
-        for node, conditions in walk_with_conditions(site.store.value):
-            if isinstance(node, Load) and node.buffer.scope == "global":
-                reading = replace(
-                    site, conditions=(*site.conditions, *conditions), store=replace(site.store, indices=())
-                )
-                busy[_points(reading, batch)[0]] = True
-    return Footprint(function.output.name, function.output.shape, threads, elements, busy, all(p[2] for p in found))
+    if not busy.all():
+        for store, enclosing in stores:
+            for node, conditions in walk_with_conditions(store.value):
+                if isinstance(node, Load) and node.buffer.scope == "global":
+                    readers, _, _ = _points((), enclosing.where(*conditions), batch)
+                    busy[readers] = True
+    return Footprint(output.name, output.shape, threads, elements, busy, all(are_complete))
 
 
-def _sites(body: Body, lets: tuple[Let, ...], loops: tuple[For, ...], conditions: tuple[Expr, ...]) -> Iterator[_Site]:
+def _stores(body: Body, enclosing: _Enclosing) -> Iterator[tuple[Store, _Enclosing]]:
+    """Yield each statement that moves data as plain stores of one element, with what encloses them."""
     for stmt in body:
         match stmt:
             case Let() if _is_known(stmt.value):
-                lets = (*lets, stmt)
+                enclosing = replace(enclosing, lets=(*enclosing.lets, stmt))
             case For():
-                yield from _sites(stmt.body, lets, (*loops, stmt), conditions)
+                yield from _stores(stmt.body, replace(enclosing, loops=(*enclosing.loops, stmt)))
             case If():
-                yield from _sites(stmt.body, lets, loops, (*conditions, stmt.condition))
-                yield from _sites(stmt.otherwise, lets, loops, (*conditions, op("not", stmt.condition)))
+                yield from _stores(stmt.body, enclosing.where(stmt.condition))
+                yield from _stores(stmt.otherwise, enclosing.where(op("not", stmt.condition)))
             case Store():
-                yield _Site(stmt, lets, loops, conditions)
+                yield stmt, enclosing
             case VectorLoad():
-                read = Store(stmt.target, (), Load(stmt.buffer, (stmt.index,)))
-                yield _Site(read, lets, loops, (*conditions, stmt.condition))
+                yield Store(stmt.target, (), Load(stmt.buffer, (stmt.index,))), enclosing.where(stmt.condition)
             case Do(Call(StartCopy(), (Load() as target, source, inside))):
-                yield _Site(Store(target.buffer, target.indices, source), lets, loops, (*conditions, inside))
+                yield Store(target.buffer, target.indices, source), enclosing.where(inside)
             case Do(Call(StoreFragment() as what, (Load() as first, _, stride))):
                 for offset in _offsets_in_tile(what, stride):
-                    store = Store(first.buffer, (op("+", first.indices[0], offset),), stride)
-                    yield _Site(store, lets, loops, conditions)
+                    yield Store(first.buffer, (op("+", first.indices[0], offset),), stride), enclosing
             case VectorStore():
                 for lane, value in enumerate(stmt.values):
-                    index = op("+", stmt.index, Const(lane, stmt.index.dtype))
-                    yield _Site(Store(stmt.buffer, (index,), value), lets, loops, conditions)
+                    yield Store(stmt.buffer, (op("+", stmt.index, lane),), value), enclosing
 
 
 def _offsets_in_tile(what: StoreFragment, stride: Expr) -> Iterator[Expr]:
-    """The elements that each lane stores, in the order that the simulator deals them."""
+    """Return the offsets of the eight elements that a lane stores, in the simulator's layout of a WMMA fragment."""
+    assert what.fragment.extents == (16, 16) and what.fragment.dtype.itemsize == 4
     lane = LaunchIndex("threadIdx.x", INT32, Interval(0, 31))
-    (lines, length) = what.fragment.extents
-    assert lines == length == 16 and what.fragment.dtype.itemsize == 4
-    eighth = op("//", lane, Const(8, INT32))
-    line = op("+", op("*", op("//", eighth, Const(2, INT32)), Const(8, INT32)), op("%", lane, Const(8, INT32)))
-    start = op("+", op("*", line, stride), op("*", op("%", eighth, Const(2, INT32)), Const(4, INT32)))
-    return (op("+", start, Const(offset, INT32)) for offset in (0, 1, 2, 3, 8, 9, 10, 11))
+    row = op("+", op("*", op("//", lane, 16), 8), op("%", lane, 8))
+    column = op("*", op("%", op("//", lane, 8), 2), 4)
+    start = op("+", op("*", row, stride), column)
+    return (op("+", start, offset) for offset in (0, 1, 2, 3, 8, 9, 10, 11))
 
 
 def _is_known(expr: Expr) -> bool:
-    """Whether it follows from indices alone."""
+    """Return whether `expr` follows from indices alone."""
     return not loads(expr) and all(var.bounds for var in variables(expr))
 
 
-def _points(site: _Site, batch: Batch) -> tuple[Array, Array, bool]:
-    """The (thread, element) pairs of one store. Loops that do not move its element stay at their first value."""
-    moving = {var for index in site.store.indices for var in variables(index)}
-    for let in reversed(site.lets):
-        if let.var in moving:
-            moving.update(variables(let.value))
+def _points(indices: tuple[Expr, ...], enclosing: _Enclosing, batch: Batch) -> tuple[Array, Array, bool]:
+    """Return the threads that make an access, the element of each, and whether every iteration is covered.
+
+    A loop that the element does not depend on stays at its first iteration.
+    """
+    index_vars = {var for index in indices for var in variables(index)}
+    for let in reversed(enclosing.lets):
+        if let.var in index_vars:
+            index_vars.update(variables(let.value))
     values: dict[Var, Array] = {}
     points = 1
     is_complete = True
-    for loop in reversed(site.loops):
+    for loop in reversed(enclosing.loops):
         assert loop.var.bounds is not None
-        wanted = trip_count(loop) if loop.var in moving else 1
+        wanted = trip_count(loop) if loop.var in index_vars else 1
         count = min(wanted, max(1, _MAX_POINTS // (points * batch.threads)))
         is_complete &= count == wanted
         values = {var: np.tile(column, (count, 1)) for var, column in values.items()}
         values[loop.var] = (np.arange(count).repeat(points)[:, None] + loop.var.bounds.low).astype(loop.var.dtype.numpy)
         points *= count
-    for expr in (*(let.value for let in site.lets), *site.conditions, *site.store.indices):
+    for expr in (*(let.value for let in enclosing.lets), *enclosing.conditions, *indices):
         for var in variables(expr):
             if isinstance(var, LaunchIndex):
                 values[var] = batch.axes[var.name].astype(var.dtype.numpy)
-    for let in site.lets:
+    for let in enclosing.lets:
         values[let.var] = evaluate(let.value, values)
     active = np.ones((points, batch.threads), bool)
-    for condition in filter(_is_known, site.conditions):
+    for condition in filter(_is_known, enclosing.conditions):
         active &= evaluate(condition, values)
-    element = evaluate(site.store.indices[0], values) if site.store.indices else 0
+    element = evaluate(indices[0], values) if indices else 0
     return np.nonzero(active)[1], np.broadcast_to(element, active.shape)[active].astype(np.int64), is_complete

@@ -30,7 +30,7 @@ from kernelviz.sim.record.shuffle_log import ShuffleRecorder, ShuffleStep
 from kernelviz.sim.record.tensor_core_log import TensorCoreRecorder, TileCall
 
 # What the launches before a position leave, kept so that choosing another block does not run them again.
-_earlier: WeakKeyDictionary[KernelCall, dict[int, tuple[KernelCall, list[Finding]]]] = WeakKeyDictionary()
+_EARLIER_LAUNCHES: WeakKeyDictionary[KernelCall, dict[int, tuple[KernelCall, list[Finding]]]] = WeakKeyDictionary()
 
 _STUDY_RECORDERS: Recorders = (
     partial(Counters, first_block_only=True),
@@ -71,8 +71,8 @@ class BlockStudy:
     findings: list[Finding]
     shuffles: list[ShuffleStep]
     touches: list[Touches]
-    totals: dict[Site, Totals]  # by line, with loads first
-    is_complete: bool
+    totals: dict[Site, Totals]  # in the order of their lines, with loads first
+    is_complete: bool  # False if the budget ran out
     tile_calls: tuple[TileCall, ...] = ()
     copies: CopyLog | None = None
     printed: Sequence[PrintCall] = ()
@@ -113,7 +113,7 @@ def study_block(call: KernelCall, position: int, block: int, budget: int | None 
 def printed_by_launch(call: KernelCall, position: int) -> list[PrintCall] | None:
     """Return what all the blocks of a launch print, or None if they would take more than a few seconds."""
     launch = call.launches[position]
-    ready, _ = _before(call, position)
+    ready, _ = _after_earlier_launches(call, position)
     try:
         if not measure_cost(ready, position, BUDGET).fits(launch, launch.blocks, BUDGET):
             return None
@@ -124,13 +124,13 @@ def printed_by_launch(call: KernelCall, position: int) -> list[PrintCall] | None
 
 
 def busiest_launch(call: KernelCall) -> int:
-    """The position of the one with the most threads, or of the last of those."""
+    """Return the position of the launch with the most threads. In a tie, it is the last."""
     sizes = [launch.blocks * launch.threads if launch.is_known else 0 for launch in call.launches]
     return max(range(len(sizes)), key=lambda position: (sizes[position], position))
 
 
 def fits_budget(call: KernelCall, position: int, budget: int) -> bool:
-    """Return whether a block is likely to run to its end within `budget`. One whose steps are unknown gets to try."""
+    """Return whether a block is likely to run to its end within `budget`. With unknown steps, it is true."""
     return work(call.program.thread_steps(position) or 0, call.launches[position].threads) <= budget
 
 
@@ -166,26 +166,26 @@ def simulate_block(
         # Elsewhere digits would only distort what depends on the data, such as a histogram's conflicts.
         ready = call.completed(digits=True)
     else:
-        ready, findings = _before(call, position)
+        ready, findings = _after_earlier_launches(call, position)
     launch = call.launches[position]
     try:
         result = simulate(ready, {position: [block]}, options, recorders)
     except WaitsForOtherBlocks:
         if launch.blocks * launch.threads > BATCH_THREADS:
             raise
-        everyone = [block, *(other for other in range(launch.blocks) if other != block)]  # pictures are of the first
+        all_blocks = [block, *(other for other in range(launch.blocks) if other != block)]  # the first is recorded
         options = replace(options, needs={Need("run all blocks at once", launch.name)})
-        result = simulate(ready, {position: everyone}, options, recorders)
+        result = simulate(ready, {position: all_blocks}, options, recorders)
     return replace(result, findings=[*findings, *result.findings])
 
 
-def _before(call: KernelCall, position: int) -> tuple[KernelCall, list[Finding]]:
+def _after_earlier_launches(call: KernelCall, position: int) -> tuple[KernelCall, list[Finding]]:
     """Return the completed call with the arrays that the launches before `position` leave, and their findings."""
     if position == 0:
         return call.completed(), []
-    known = _earlier.setdefault(call, {})
+    known = _EARLIER_LAUNCHES.setdefault(call, {})
     if position not in known:
-        ready, findings = _before(call, position - 1)
+        ready, findings = _after_earlier_launches(call, position - 1)
         result = simulate(ready, {position - 1: range(call.launches[position - 1].blocks)})
         known[position] = call_after(result, ready), [*findings, *result.findings]
     return known[position]

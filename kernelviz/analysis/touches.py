@@ -1,4 +1,4 @@
-"""From a block's logged accesses: the elements that each thread touches."""
+"""Find the elements that each thread of a block reads and writes, from its logged accesses."""
 
 from __future__ import annotations
 
@@ -37,29 +37,30 @@ class Touches:
     threads: Array
     elements: Array
     is_complete: bool
-    packs: DType | None = None  # then an element is a byte that holds two of these
+    packs: DType | None = None  # if it is set, each element is a byte that holds two values of this type
     width: Width | None = None
 
     @cached_property
     def distinct(self) -> Array:
-        """The elements, once each."""
+        """The elements, without repeats."""
         return distinct_of(self.elements)
 
     @classmethod
     def of(cls, footprint: Footprint, element_size: int) -> Touches:
-        found = footprint.threads, footprint.elements, footprint.is_complete
-        return cls(footprint.buffer, "global", True, footprint.shape, element_size, *found)
+        """Return the writes that a footprint describes."""
+        writes = footprint.threads, footprint.elements, footprint.is_complete
+        return cls(footprint.buffer, "global", True, footprint.shape, element_size, *writes)
 
 
 def distinct_of(ordered: Array) -> Array:
-    """Several times quicker than `np.unique`, which does not use the order."""
+    """Return a sorted array without its repeats. This is several times quicker than `np.unique`."""
     return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
 
 
 def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], is_complete: bool) -> list[Touches]:
-    """In the order that data flows: global reads, shared writes, shared reads, global writes.
+    """Return the touches in the order that data flows: global reads, shared writes, shared reads, global writes.
 
-    `shapes` has those that the simulator knows only as flat.
+    `shapes` has the true shapes of the arrays that the simulator knows only as flat.
     """
     groups: dict[tuple[str, str, bool], list[SiteLog]] = defaultdict(list)
     for log in logs:
@@ -67,25 +68,25 @@ def touches_of(logs: Iterable[SiteLog], shapes: Mapping[str, tuple[int, ...]], i
     found = []
     for (name, space, is_write), group in groups.items():
         region = group[0].region
-        count = group[0].threads
-        elements, threads = np.divmod(distinct_of(np.sort(np.concatenate([_pairs(log) for log in group]))), count)
+        dtype = region.dtype
+        pairs = np.sort(np.concatenate([_pairs(log) for log in group]))
+        elements, threads = np.divmod(distinct_of(pairs), group[0].threads)
         whole = is_complete and all(log.is_complete for log in group)
         shape = shapes.get(name, region.shape)
         found.append(
-            Touches(
-                name, space, is_write, shape, region.dtype.itemsize, threads, elements, whole, packed_type(region.dtype)
-            )
+            Touches(name, space, is_write, shape, dtype.itemsize, threads, elements, whole, packed_type(dtype))
         )
     return sorted(found, key=lambda one: one.is_write != (one.space == "shared"))
 
 
 def elements_of(request: Request) -> list[int]:
+    """Return the elements that a warp's request touches, lane by lane."""
     size = request.element_size
     return [e for at in request.addresses if at >= 0 for e in range(at // size, (at + request.size - 1) // size + 1)]
 
 
 def _pairs(log: SiteLog) -> Array:
-    """Each as one number, element × threads + thread, which sorts far faster than two columns."""
+    """Return each (element, thread) pair as element × threads + thread, which sorts far faster than two columns."""
     addresses = log.addresses
     size = log.region.dtype.itemsize
     threads = np.nonzero(addresses >= 0)[1]

@@ -1,17 +1,27 @@
-"""Ready schedules to explore. Each function's arguments are its knobs: `kv.explore(kv.examples.matmul)`.
+"""Ready-made kernels to explore. `kv.explore(kv.examples.matmul)` shows a control for each of a function's arguments.
 
-Transpose, reduction and matmul are ladders: `step` names a rung, and `LADDERS` lists them from naive to tuned.
-`BASELINES` has each ladder's peers, for `kv.sweep`.
+`transpose`, `reduction` and `matmul` are ladders: series of schedules from naive to tuned, of which `step` chooses one.
+
+Attributes:
+    LADDERS: The steps of each ladder, in order.
+    BASELINES: The library calls to compare each ladder with, as `kv.sweep` takes them. They work on CuPy arrays.
 """
 
-from kernelviz.examples._baselines import BASELINES
-from kernelviz.examples._elementwise import vector_add
+from collections.abc import Callable
+from typing import Any
+
 from kernelviz.examples._matmul import MATMUL_STEPS, matmul
 from kernelviz.examples._merge_sort import merge_sort, merge_sort_launches
-from kernelviz.examples._reduction import REDUCTION_STEPS, reduction
+from kernelviz.examples._schedules import (
+    REDUCTION_STEPS,
+    TRANSPOSE_STEPS,
+    convolution,
+    reduction,
+    softmax,
+    transpose,
+    vector_add,
+)
 from kernelviz.examples._scripts import histogram, warp_scan
-from kernelviz.examples._stages import convolution, softmax
-from kernelviz.examples._transpose import TRANSPOSE_STEPS, transpose
 
 LADDERS = {"transpose": TRANSPOSE_STEPS, "reduction": REDUCTION_STEPS, "matmul": MATMUL_STEPS}
 
@@ -29,3 +39,20 @@ __all__ = [
     "vector_add",
     "warp_scan",
 ]
+
+
+def _copy_all(A: Any, B: Any) -> None:
+    B.data.copy_from_device_async(A.data, A.nbytes)
+
+
+def _copy_half(A: Any) -> None:
+    """Reading one half and writing the other moves as many bytes as reading both."""
+    half = A.nbytes // 2
+    A.data.copy_from_device_async(A.data + half, half)
+
+
+BASELINES: dict[str, dict[str, Callable[..., Any]]] = {
+    "transpose": {"device copy": _copy_all},
+    "reduction": {"device copy": _copy_half, "CuPy sum": lambda A: A.sum()},
+    "matmul": {"cuBLAS": lambda A, B: A @ B},
+}

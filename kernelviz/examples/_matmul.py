@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated, Any
 
 from kernelviz.api.schedule import Schedule
-from kernelviz.examples._ladder import Factor, Length, knob, on_2d_grid, rung
+from kernelviz.examples._common import Factor, Length, on_2d_grid, positive_int, step_called
 from kernelviz.lang import functions
 from kernelviz.lang.tensor import compute, placeholder
 from kernelviz.lang.value import Value
@@ -22,7 +22,7 @@ def matmul(
     k: Length = 1024,
     depth: Factor = 16,
 ) -> Schedule:
-    """C = A @ B, for A of shape (m, k) and B of shape (k, n). Shared tiles are `depth` long along k.
+    """Return a schedule for C = A @ B.
 
     - naive: a warp runs down a column of C, so it reads A with a stride.
     - coalesced: a warp runs along a row.
@@ -33,24 +33,35 @@ def matmul(
     - prefetched: two buffers of half the depth, so that the next tiles load while these are used. Waiting less, a block
       needs only half the threads, each with 16 × 8 results.
 
-    The last rungs use tensor cores. Their A, B and C are float16, sums are float32, and tiles are four times as deep.
+    The last steps use tensor cores. Their A, B and C are float16, sums are float32, and tiles are four times as deep.
 
     - wmma: a warp multiplies whole 16 × 16 fragments, for its 64 × 32 results.
     - mma: `ldmatrix` and `mma.sync`. Each lane knows which results it holds, so it stores them itself.
     - pipelined mma: `cp.async` fills one of two buffers, of half the depth, while the other is used. A warp has
       64 × 64 results.
+
+    Args:
+        step: One of the steps above.
+        m, n, k: The sizes. A has shape (m, k), and B has shape (k, n).
+        depth: The length of a shared tile along k.
+
+    Example:
+        >>> kv.examples.matmul("shared", 32, 32, 32).build().check().status
+        'ok'
     """
-    step = rung(step, MATMUL_STEPS)
+    step = step_called(step, MATMUL_STEPS)
     if step in TENSOR_CORE_STEPS:
-        return _on_tensor_cores(step, m, n, k, knob(depth, "depth"))
-    A, B, r = placeholder((m, k), name="A"), placeholder((k, n), name="B"), functions.reduce_axis(k, name="k")
+        return _on_tensor_cores(step, m, n, k, positive_int(depth, "depth"))
+    A = placeholder((m, k), name="A")
+    B = placeholder((k, n), name="B")
+    r = functions.reduce_axis(k, name="k")
     schedule = Schedule(compute((m, n), lambda i, j: functions.sum(A[i, r] * B[r, j], axis=r), name="C"))
     if step == "naive":
         return on_2d_grid(schedule.split("i", 32).split("j", 8), x="i", y="j")
     if step == "coalesced":
         return on_2d_grid(schedule.split("i", 8).split("j", 32))
     if step == "prefetched":
-        schedule = _warp_tiles(schedule.split("k", max(knob(depth, "depth") // 2, 1)), warps=2, patches=4)
+        schedule = _warp_tiles(schedule.split("k", max(positive_int(depth, "depth") // 2, 1)), warps=2, patches=4)
         # A wide store of C would tie the results to certain registers, whose banks then clash in the inner loop.
         # Finishing each row of results before the next measured faster than going patch by patch.
         return _with_wide_loads(schedule.reorder("i_4", "j_2"), overlap=True)
@@ -69,7 +80,8 @@ def matmul(
 
 
 def _on_tensor_cores(step: str, m: Length, n: Length, k: Length, depth: int) -> Schedule:
-    A, B = placeholder((m, k), "float16", name="A"), placeholder((k, n), "float16", name="B")
+    A = placeholder((m, k), "float16", name="A")
+    B = placeholder((k, n), "float16", name="B")
     r = functions.reduce_axis(k, name="k")
 
     def element(i: Value, j: Value) -> Value:
@@ -101,7 +113,10 @@ def _on_tensor_cores(step: str, m: Length, n: Length, k: Length, depth: int) -> 
 
 
 def _rows_four_apart(schedule: Schedule, warps: int) -> Schedule:
-    """Eight lanes store together, which is two of A's 64-byte rows. Padded, only rows four apart share no banks."""
+    """Schedule the fetch of A so that the two 64-byte rows that eight lanes store together are four apart.
+
+    With the padding, only such rows share no banks.
+    """
     fetch = "A_shared.fetch"
     return (
         schedule.split(fetch, [None, 2, warps, 2, 4, 4, 8])
@@ -116,7 +131,7 @@ def _rows_four_apart(schedule: Schedule, warps: int) -> Schedule:
 
 
 def _warp_tiles(schedule: Schedule, warps: int, patches: int) -> Schedule:
-    """`warps` × 2 warps of 4 × 8 lanes. Each lane has `patches` × 2 patches of 4 × 4 results."""
+    """Give a block `warps` × 2 warps of 4 × 8 lanes, and each lane `patches` × 2 patches of 4 × 4 results."""
     return (
         schedule.split("i", [None, warps, patches, 4, 4])
         .split("j", [None, 2, 2, 8, 4])

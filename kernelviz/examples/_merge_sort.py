@@ -9,38 +9,50 @@ import numpy as np
 from kernelviz.api.script import Script, device_function, script
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError
-from kernelviz.examples._ladder import knob
+from kernelviz.examples._common import positive_int
 from kernelviz.hardware.limits import Dim3
 from kernelviz.lang.script.arrays import array, scratch, shared
 from kernelviz.lang.script.loops import thread_binding
 from kernelviz.lang.script.threads import syncthreads
 
 FIRST_WIDTH = 128
-_THREADS, _EACH = 1024, 4  # so a block merges up to 4096 elements
+_THREADS = 1024
+_PER_THREAD = 4  # the elements that one thread merges
 _ORDERS = ("xz", "zx")
 
 
 def merge_sort_launches(n: int, axes: str = "xz") -> list[Launch]:
-    """The launches of `merge_sort`, whether or not they fit: `kv.max_size(merge_sort_launches)`."""
-    n, order = knob(n, "n"), str(axes).strip().lower()
+    """Return the launches of `merge_sort`, even if they exceed a GPU's limits.
+
+    Args:
+        n: The number of elements.
+        axes: "xz" or "zx", as for `merge_sort`.
+
+    Example:
+        >>> kv.max_size(kv.examples.merge_sort_launches).value
+        8388480
+    """
+    n = positive_int(n, "n")
+    order = str(axes).strip().lower()
     if order not in _ORDERS:
         raise ArgumentError(f'axes= is "xz", for the merges on blockIdx.z, or "zx", for them on x; not {axes!r}.')
 
     def grid(width: int) -> Dim3:
-        parts, merges = -(-width // (_THREADS * _EACH)), -(-n // width)
+        parts = -(-width // (_THREADS * _PER_THREAD))
+        merges = -(-n // width)
         return (parts, 1, merges) if order == "xz" else (merges, 1, parts)
 
     width = FIRST_WIDTH
     launches = [Launch("runs", grid(width), (width, 1, 1))]
     while width == FIRST_WIDTH or width // 2 < n:
-        launches.append(Launch(f"width {width}", grid(width), (min(width // _EACH, _THREADS), 1, 1)))
+        launches.append(Launch(f"width {width}", grid(width), (min(width // _PER_THREAD, _THREADS), 1, 1)))
         width *= 2
     return launches
 
 
 @device_function
 def merge_path(X: Any, left: Any, middle: Any, end: Any, count: Any) -> Any:
-    """How many of the first `count` merged elements come from the left run."""
+    """Return how many of the first `count` merged elements come from the left run."""
     low = max(0, count - (end - middle))
     high = min(count, middle - left)
     while low < high:
@@ -54,14 +66,14 @@ def merge_path(X: Any, left: Any, middle: Any, end: Any, count: Any) -> Any:
 
 @device_function
 def merge(source: Any, target: Any, left: Any, run: Any, first: Any) -> None:
-    """Write `_EACH` elements, from `first` on, of the merge of the two runs of `run` that start at `left`."""
+    """Merge the two runs of length `run` that start at `left`. This thread writes a few elements from `first` on."""
     middle = left + min(run, len(source) - left)
     end = middle + min(run, len(source) - middle)
     if first >= end - left:
         return
     taken = merge_path(source, left, middle, end, first)
     i, j = left + taken, middle + first - taken
-    for out in range(left + first, left + min(first + _EACH, end - left)):
+    for out in range(left + first, left + min(first + _PER_THREAD, end - left)):
         if j >= end or (i < middle and source[i] <= source[j]):
             target[out] = source[i]
             i += 1
@@ -74,19 +86,26 @@ def merge_sort(
     n: Annotated[int, (100, 1000, 5000, 8_388_480, 8_388_481, 2**27, 2**27 + 1)] = 1000,
     axes: Annotated[str, _ORDERS] = "xz",
 ) -> Script:
-    """Y is X in ascending order. One launch sorts runs of 64; then each pass merges pairs of runs, from width 128 up.
+    """Return a script that sorts X into Y. One launch sorts runs of 64, and each later one merges pairs of runs.
 
-    A pass has the parts of one merge on the first of `axes`, and its merges on the second. blockIdx.z stops at 65,535,
-    so "xz" stops at 8,388,480 elements, at width 128, and "zx" at 2**27, in its last pass.
+    Args:
+        n: The number of elements.
+        axes: "xz" puts the parts of one merge on blockIdx.x and the merges on blockIdx.z, and "zx" swaps them.
+            blockIdx.z stops at 65,535, so "xz" can sort 8,388,480 elements, and "zx" can sort 2**27.
+
+    Example:
+        >>> kv.examples.merge_sort(200).check().status
+        'ok'
     """
-    n, (runs, *passes) = knob(n, "n"), merge_sort_launches(n, axes)
+    n = positive_int(n, "n")
+    runs, *passes = merge_sort_launches(n, axes)
     part_axis, merge_axis = (f"blockIdx.{axis}" for axis in str(axes).strip().lower())
     run = FIRST_WIDTH // 2
 
     @script(reference=lambda X: np.sort(X))  # noqa: PLW0108 (it takes X by name)
     def sort(X: array(n), Y: array(n)) -> None:
         spare = scratch(n)
-        # The two take turns, so that the last pass writes Y.
+        # The two arrays alternate, so that the last pass writes Y.
         source, target = (spare, Y) if len(passes) % 2 else (Y, spare)
         for block in thread_binding(runs.blocks, merge_axis):
             keys = shared(FIRST_WIDTH)
@@ -106,9 +125,9 @@ def merge_sort(
         for number, launch in enumerate(passes):
             width = FIRST_WIDTH << number
             for pair in thread_binding(-(-n // width), merge_axis):
-                for part in thread_binding(-(-width // (_THREADS * _EACH)), part_axis):
+                for part in thread_binding(-(-width // (_THREADS * _PER_THREAD)), part_axis):
                     for thread in thread_binding(launch.threads, "threadIdx.x"):
-                        first = (part * launch.threads + thread) * _EACH
+                        first = (part * launch.threads + thread) * _PER_THREAD
                         merge(source, target, pair * width, width // 2, first)
             source, target = target, source
 

@@ -1,4 +1,4 @@
-"""Kernels that `compute` cannot say: a scan across a warp, and a histogram."""
+"""Kernels that `kv.compute` cannot express: a scan across a warp, and a histogram."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from kernelviz.api.script import Script, script
-from kernelviz.examples._ladder import Factor, LongLength, Threads, knob
+from kernelviz.examples._common import Factor, LongLength, Threads, positive_int
 from kernelviz.hardware.warp import SHUFFLE_WIDTHS, WARP_SIZE
 from kernelviz.lang.script.arrays import array, shared
 from kernelviz.lang.script.loops import thread_binding
@@ -17,8 +17,18 @@ _BINS = 256
 
 
 def warp_scan(rows: Annotated[int, (1, 4, 64, 1000)] = 4, width: Annotated[int, SHUFFLE_WIDTHS] = WARP_SIZE) -> Script:
-    """The running sum of each `width` neighbours in a row of 32, with a warp to a row and no shared memory."""
-    rows, width = knob(rows, "rows"), shuffle_width(width)
+    """Return a script that computes running sums with shuffles. Each warp scans a row of 32 integers.
+
+    Args:
+        rows: The number of rows.
+        width: The sum starts again after this many elements, which is a power of two up to 32.
+
+    Example:
+        >>> kv.examples.warp_scan(2, width=8).check().status
+        'ok'
+    """
+    rows = positive_int(rows, "rows")
+    width = shuffle_width(width)
     distances = [distance for distance in SHUFFLE_WIDTHS if distance < width]
 
     @script(reference=lambda X: X.reshape(-1, width).cumsum(axis=1, dtype=np.int32).reshape(X.shape))
@@ -39,8 +49,20 @@ def warp_scan(rows: Annotated[int, (1, 4, 64, 1000)] = 4, width: Annotated[int, 
 def histogram(
     n: LongLength = 2**16, threads: Threads = 256, blocks: Factor = 8, in_shared: Annotated[bool, (True, False)] = True
 ) -> Script:
-    """Count the bytes of X. With `in_shared`, a block counts by itself first, then adds each bin to `counts`."""
-    threads, blocks = knob(threads, "threads"), knob(blocks, "blocks")
+    """Return a script that counts how often each byte occurs in X, with atomic additions.
+
+    Args:
+        n: The length of X.
+        threads: The threads in a block.
+        blocks: The blocks in the grid.
+        in_shared: Whether each block first counts in shared memory, and then adds each of its bins to `counts`.
+
+    Example:
+        >>> kv.examples.histogram(1000, blocks=2).check().status
+        'ok'
+    """
+    threads = positive_int(threads, "threads")
+    blocks = positive_int(blocks, "blocks")
 
     def expected(X: Any, counts: Any) -> Any:
         return counts + np.bincount(X, minlength=_BINS)
