@@ -1,6 +1,6 @@
-"""Turn the stores that fill a pipeline's stages into `cp.async`, as wide as both their ends allow.
+"""Rewrite the stores that fill a pipeline's stages as `cp.async`, as wide as source and target both allow.
 
-A store that cannot be one stays as it is. That is safe: it ends sooner than the copy would have.
+A store that cannot be asynchronous stays as it is. That is safe, since it ends sooner than the copy would have.
 """
 
 from __future__ import annotations
@@ -49,11 +49,11 @@ _NO_ZERO = "cp.async fills an edge with zero bits, which are not 0 in this type,
 def make_stores_asynchronous(function: Function) -> Function:
     if not function.pipelined:
         return function
-    return replace(function, body=_Rewriter(function.pipelined).body(function.body, Facts()))
+    return replace(function, body=_AsyncStoreRewriter(function.pipelined).body(function.body, Facts()))
 
 
-def or_zero(value: Expr) -> tuple[Expr, list[Expr]]:
-    """What `value` is where it is not all zero bits, and the conditions for that."""
+def split_zero_fill(value: Expr) -> tuple[Expr, list[Expr]]:
+    """Return the inner value of `inner if conditions else 0`, and the conditions. Any other value has none."""
     conditions: list[Expr] = []
     while isinstance(value, Select) and _is_zero_bits(value.if_false):
         conditions += conjuncts(value.condition)
@@ -66,11 +66,11 @@ def _is_zero_bits(value: Expr) -> bool:
 
 
 def _has_zero(dtype: DType) -> bool:
-    """Whether zero bits mean 0. In float8_e8m0, a power of two, they do not."""
+    """Return whether zero bits mean 0. In float8_e8m0, a power of two, they do not."""
     return not any(dtype.numpy.type(0).tobytes())
 
 
-class _Rewriter:
+class _AsyncStoreRewriter:
     def __init__(self, pipelined: frozenset[Buffer]) -> None:
         self._pipelined = pipelined
         self._lets: dict[Var, Expr] = {}
@@ -92,20 +92,20 @@ class _Rewriter:
             elif copies := self._as_copies(stmt, facts):
                 result += copies
             else:
-                result += [
-                    *[Comment(_TOO_NARROW if _has_zero(stmt.buffer.dtype) else _NO_ZERO)] * (not is_explained),
-                    stmt,
-                ]
+                if not is_explained:
+                    result.append(Comment(_TOO_NARROW if _has_zero(stmt.buffer.dtype) else _NO_ZERO))
+                result.append(stmt)
                 is_explained = True
         unused = _buffers_read(body) - _buffers_read(result)
         return tuple(stmt for stmt in result if not (isinstance(stmt, VectorLoad) and stmt.target in unused))
 
     def _as_copies(self, store: Store | VectorStore, facts: Facts) -> list[Do] | None:
+        """Return the asynchronous copies that do what `store` does, or None if there are none."""
         index, values = (store.indices[0], (store.value,)) if isinstance(store, Store) else (store.index, store.values)
         copies = []
         first = 0
         while first < len(values):
-            source, conditions = or_zero(values[first])
+            source, conditions = split_zero_fill(values[first])
             if not isinstance(source, Load):
                 return None
             width = 1
@@ -115,7 +115,8 @@ class _Rewriter:
                 (lane,) = source.indices
                 source = Load(vector.buffer, (simplify(op("+", vector.index, lane)),))
                 conditions += conjuncts(vector.condition)
-            if (nbytes := width * source.dtype.itemsize) not in COPY_SIZES:
+            nbytes = width * source.dtype.itemsize
+            if nbytes not in COPY_SIZES:
                 return None
             needed = [c for c in dict.fromkeys(conditions) if simplify(substitute(c, self._lets), facts) != TRUE]
             target = Load(store.buffer, (simplify(op("+", index, Const(first))),))

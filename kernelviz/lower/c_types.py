@@ -40,18 +40,18 @@ _NATIVE_OPERATIONS = {*PAIRED, *COMPARISONS}
 
 
 def choose_c_integers(function: Function) -> Function:
-    """Turn exact indices into C's integers: 32 bits where the range allows, with a `/` that truncates."""
-    return replace(function, body=_Converter().body(function.body, Facts()))
+    """Give each index a C type, with 32 bits where its range allows, and use C's truncating division."""
+    return replace(function, body=_IntegerConverter().body(function.body, Facts()))
 
 
-def _to(expr: Expr, dtype: DType) -> Expr:
+def _as_type(expr: Expr, dtype: DType) -> Expr:
     return Const(expr.value, dtype) if isinstance(expr, Const) else cast(expr, dtype)
 
 
 def _widened_first(index: Expr, converted: Expr) -> Expr:
     """`(long long)(a * b)` reads as an overflow even where it is none, so write `(long long)a * b`."""
     if isinstance(index, Op) and index.name == "*" and isinstance(converted, Op):
-        return op("*", *(_to(factor, INT64) for factor in converted.args))
+        return op("*", *(_as_type(factor, INT64) for factor in converted.args))
     return converted
 
 
@@ -59,8 +59,8 @@ def _widest(exprs: tuple[Expr, ...], least: DType = INT32) -> DType:
     return INT64 if any(expr.dtype is INT64 for expr in exprs) else least
 
 
-class _Converter:
-    """Every statement comes out as a new object, so that each has its own line even where two were one."""
+class _IntegerConverter:
+    """Makes every statement a new object, so that each gets its own line number even where two were one."""
 
     def __init__(self) -> None:
         self._vars: dict[Var, Var] = {}
@@ -71,9 +71,10 @@ class _Converter:
     def _statement(self, stmt: Stmt, facts: Facts) -> Stmt:
         if type(stmt) is Let:
             var = self._var(stmt.var)
-            return Let(var, _to(self._expr(stmt.value, facts), var.dtype))
+            return Let(var, _as_type(self._expr(stmt.value, facts), var.dtype))
         if type(stmt) is For:
-            start, stop = self._expr(stmt.start, facts), self._expr(stmt.stop, facts)
+            start = self._expr(stmt.start, facts)
+            stop = self._expr(stmt.stop, facts)
             var = self._var(stmt.var, stmt.step)
             step = self._expr(stmt.step, facts)
             return For(var, start, stop, self.body(stmt.body, facts), stmt.unroll, step=step)
@@ -91,16 +92,15 @@ class _Converter:
             # A loop counter steps past its last value.
             down, up = Facts().bounds(step) if step else (0, 1)
             counted = Interval(var.bounds.low + min(down, 0), var.bounds.high + max(up, 1))
-            self._vars[var] = type(var)(
-                var.name, INT32 if isinstance(var, LaunchIndex) else integer_type(counted), var.bounds, var.loops
-            )
+            dtype = INT32 if isinstance(var, LaunchIndex) else integer_type(counted)
+            self._vars[var] = type(var)(var.name, dtype, var.bounds, var.loops)
         return self._vars.get(var, var)
 
     def _expr(self, expr: Expr, facts: Facts) -> Expr:
         if type(expr) is Const:
-            return (
-                Const(expr.value, INT32 if -(2**31) <= expr.value < 2**31 else INT64) if expr.dtype is INDEX else expr
-            )
+            if expr.dtype is not INDEX:
+                return expr
+            return Const(expr.value, INT32 if -(2**31) <= expr.value < 2**31 else INT64)
         if isinstance(expr, Var):
             return self._var(expr)
         if type(expr) is Op and expr.name == "cast":
@@ -112,11 +112,14 @@ class _Converter:
             a = self._expr(expr.if_true, facts.assuming(expr.condition))
             b = self._expr(expr.if_false, facts.assuming(op("not", expr.condition)))
             dtype = _widest((a, b)) if expr.dtype is INDEX else expr.dtype
-            return Select(self._expr(expr.condition, facts), _to(a, dtype), _to(b, dtype))
+            return Select(self._expr(expr.condition, facts), _as_type(a, dtype), _as_type(b, dtype))
         return map_children(expr, lambda child: self._expr(child, facts))
 
     def _small_sum(self, expr: Expr) -> tuple[Expr, int] | None:
-        """The common case, in one visit: sums and products that plainly fit 32 bits, with their largest magnitude."""
+        """Convert sums and products that plainly fit 32 bits, and return their largest magnitude too.
+
+        This is a fast path for the common case. It returns None for anything else.
+        """
         if type(expr) is Const:
             converted: Expr = Const(expr.value, INT32)
             largest = abs(int(expr.value))
@@ -146,16 +149,16 @@ class _Converter:
                 name = "quotient" if name == "//" else "remainder"
             elif isinstance(divisor, Const) and divisor.value > 0 and lowest > -(2**20):
                 # Adding a multiple of the divisor keeps the dividend where truncating is flooring.
-                turns = -(lowest // int(divisor.value))
-                shifted = op(name, (Sum.of(dividend) + turns * int(divisor.value)).to_expr(), divisor)
-                return self._expr(op("-", shifted, turns) if name == "//" else shifted, facts)
+                multiple = -(lowest // int(divisor.value))
+                shifted = op(name, (Sum.of(dividend) + multiple * int(divisor.value)).to_expr(), divisor)
+                return self._expr(op("-", shifted, multiple) if name == "//" else shifted, facts)
         args = tuple([self._expr(arg, facts) for arg in expr.args])
         dtype = _widest(args, integer_type(facts.bounds(expr)) if expr.dtype is INDEX else INT32)
         if name in ("<<", ">>") and facts.bounds(expr.args[1]).high >= 32:
             dtype = INT64
         if name == "+" and dtype is INT64:
             args = (_widened_first(expr.args[0], args[0]), args[1])
-        return op(name, *(_to(arg, dtype) for arg in args))
+        return op(name, *(_as_type(arg, dtype) for arg in args))
 
 
 def widen_narrow_floats(function: Function) -> Function:

@@ -30,9 +30,10 @@ from kernelviz.lang.script.indexing import position_of
 
 @dataclass(frozen=True)
 class UnprovedPosition(Intrinsic):
-    """Takes a position, its indices, and for each axis but the first whether the first and the last element are on it.
+    """A position whose indices may leave their axes.
 
-    The simplifier makes those conditions true where it can.
+    Its arguments are the position, the indices, and for each axis but the first, the condition that all `count`
+    elements are within that axis. The simplifier makes those conditions true where it can.
     """
 
     buffer: Buffer
@@ -74,12 +75,12 @@ def _flatten_loads(expr: Expr) -> Expr:
 
 
 def _flatten_statement(stmt: Stmt) -> Stmt:
-    stmt = stmt if type(stmt) is For else map_own_expressions(stmt, _flatten_loads)
-    return (
-        Store(stmt.buffer, _position(stmt.buffer, stmt.indices), stmt.value, stmt.loops)
-        if isinstance(stmt, Store)
-        else stmt
-    )
+    if type(stmt) is For:
+        return stmt
+    stmt = map_own_expressions(stmt, _flatten_loads)
+    if isinstance(stmt, Store):
+        return Store(stmt.buffer, _position(stmt.buffer, stmt.indices), stmt.value, stmt.loops)
+    return stmt
 
 
 def _script_position(buffer: Buffer, index: Expr, count: int = 1) -> Expr:
@@ -118,10 +119,11 @@ def _with_check(position: Expr, buffer: Buffer, indices: tuple[Expr, ...], count
 
 
 def _settled(node: Expr) -> Expr:
+    """Return an `UnprovedPosition` as a plain position if it is proved, and otherwise as a `CheckedPosition`."""
     if not (type(node) is Call and isinstance(what := node.what, UnprovedPosition)):
         return node
     buffer = what.buffer
-    rank = len(what.buffer.shape)
+    rank = len(buffer.shape)
     position = node.args[0]
     indices = node.args[1 : rank + 1]
     conditions = node.args[rank + 1 :]

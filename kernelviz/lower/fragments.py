@@ -28,23 +28,25 @@ from kernelviz.ir.expr import (
     variables,
 )
 from kernelviz.ir.linear import Sum
-from kernelviz.ir.stmt import Allocate, Body, Comment, Do, For, If, Let, Store
-from kernelviz.lower.tile_access import TileLayout, layout_of, spares_tiles
+from kernelviz.ir.stmt import Allocate, Body, Comment, Do, For, If, Let
+from kernelviz.lower.indices import store_to
+from kernelviz.lower.tile_access import TileLayout, keeps_tiles_whole, layout_of
 
 
-def counter(name: str, turns: int, loops: tuple[LoopId, ...] = ()) -> Var:
-    return Var(name, INDEX, Interval(0, turns - 1), loops)
+def counter(name: str, extent: int, loops: tuple[LoopId, ...] = ()) -> Var:
+    """Return the variable of a loop that counts from 0 up to `extent`."""
+    return Var(name, INDEX, Interval(0, extent - 1), loops)
 
 
-def turns_of(var: Var) -> int:
+def extent_of(var: Var) -> int:
     assert var.bounds
     return var.bounds.high + 1
 
 
 def unrolled_loops(counters: Sequence[Var], body: Body) -> Body:
     for var in reversed(counters):
-        if turns_of(var) > 1:
-            body = (For(var, Const(0), Const(turns_of(var)), body, unroll=0),)
+        if extent_of(var) > 1:
+            body = (For(var, Const(0), Const(extent_of(var)), body, unroll=0),)
     return body
 
 
@@ -56,13 +58,13 @@ def call(what: Intrinsic, *args: Expr) -> Do:
     return Do(Call(what, args))
 
 
-def weighted(*terms: tuple[Expr, int]) -> Expr:
+def weighted_sum(*terms: tuple[Expr, int]) -> Expr:
     return sum((Sum.of(term) * weight for term, weight in terms), Sum({})).to_expr()
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A tensorized loop, cut into the instruction's tiles."""
+    """A tensorized loop over `var`, cut into the instruction's tiles of `size`, which `tile` counts."""
 
     var: Var
     size: int
@@ -70,7 +72,7 @@ class Tiling:
 
     @classmethod
     def of(cls, var: Var, size: int, word: str = "tile") -> Tiling:
-        return cls(var, size, counter(f"{var.name}_{word}", turns_of(var) // size, var.loops))
+        return cls(var, size, counter(f"{var.name}_{word}", extent_of(var) // size, var.loops))
 
     @property
     def start(self) -> Expr:
@@ -82,7 +84,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class FragmentArray:
-    """A fragment for each turn of `counters`."""
+    """An array with a fragment for each iteration of the loops over `counters`."""
 
     name: str
     fragment: Fragment
@@ -91,14 +93,14 @@ class FragmentArray:
 
     @cached_property
     def buffer(self) -> Buffer:
-        shape = tuple(map(turns_of, self.counters))
+        shape = tuple(map(extent_of, self.counters))
         if self.fragment.family == "wmma":
             return Buffer(self.name, self.dtype, shape if max(shape) > 1 else (), "local")
         dtype = self.dtype if self.fragment.role == "c" else UINT32
         return Buffer(self.name, dtype, (*shape, self.fragment.registers), "local")
 
     def element(self, register: Expr | None = None) -> Load:
-        """The current fragment, or one of its registers."""
+        """Return the current fragment for WMMA, or one of its registers for mma."""
         if self.fragment.family == "wmma":
             return Load(self.buffer, self.counters if self.buffer.shape else ())
         return Load(self.buffer, (*self.counters, register or Const(0)))
@@ -111,9 +113,10 @@ class FragmentArray:
 
 
 class Operand:
-    """A or B. `side` is its spatial loop, and `guards` say where `value` may be read; elsewhere it counts as zero.
+    """The matrix A or B of a tensorized product, and the code that loads its fragments.
 
-    `repeats` are the spatial loops just outside the tensorized ones, across which fragments are reused.
+    `side` is its spatial loop, and `depth` the reduce loop. `guards` say where `value` may be read; elsewhere it counts
+    as zero. `repeats` are the spatial loops just outside the tensorized ones, across which fragments are reused.
     """
 
     def __init__(
@@ -135,13 +138,13 @@ class Operand:
         used = {var for expr in (value, *guards) for var in variables(expr)}
         self._repeats = [var for var in repeats if var in used]
         self.array = FragmentArray(f"{name}_fragment", fragment, value.dtype, (*self._repeats, side.tile))
-        self.present: list[Expr] = []  # where the current fragment has been loaded
+        self.load_conditions: list[Expr] = []  # the conditions under which the current fragment was loaded
 
     def load(self, lane: Var) -> Body:
         if self._fragment.family == "wmma":
             return self._with_wmma()
         # One ldmatrix can fill two of B's fragments, which are half as large as A's.
-        is_paired = self._fragment.role == "b" and turns_of(self._side.tile) % 2 == 0 and not self._guards
+        is_paired = self._fragment.role == "b" and extent_of(self._side.tile) % 2 == 0 and not self._guards
         side = Tiling.of(self._side.var, 16, "pair") if is_paired else self._side
         layout = self._layout(side, ROW_BYTES)
         if not (isinstance(self._value, Load) and self._value.buffer.scope == "shared"):
@@ -155,17 +158,17 @@ class Operand:
 
     def _layout(self, side: Tiling, alignment: int) -> TileLayout | str:
         sizes = {side.var: side.size, self._depth.var: self._depth.size}
-        if not all(spares_tiles(guard, sizes) for guard in self._guards):
+        if not all(keeps_tiles_whole(guard, sizes) for guard in self._guards):
             return "a tile can overhang the end of a loop"
         return layout_of(self._value, sizes, alignment)
 
-    def _whole_tiles(self, side: Tiling, body: Body) -> Body:
+    def _for_each_tile(self, side: Tiling, body: Body) -> Body:
         def at_start(own: Tiling) -> list[Expr]:
             return [
                 substitute(guard, {own.var: own.start, self._depth.var: self._depth.start}) for guard in self._guards
             ]
 
-        self.present = at_start(self._side)
+        self.load_conditions = at_start(self._side)
         return unrolled_loops([*self._repeats, side.tile], guarded(at_start(side), body))
 
     def _with_wmma(self) -> Body:
@@ -181,7 +184,7 @@ class Operand:
         is_row_major = (layout.along is depth.var) == (fragment.role == "a")
         first = substitute(self._value, {side.var: side.start, depth.var: depth.start})
         load = call(LoadFragment(fragment, is_row_major), self.array.element(), first, Const(layout.stride))
-        return self.array.declaration(is_row_major), *self._whole_tiles(side, (load,))
+        return self.array.declaration(is_row_major), *self._for_each_tile(side, (load,))
 
     def _with_ldmatrix(self, layout: TileLayout, side: Tiling, lane: Var) -> Body:
         # The 8 × 8 matrices go in the order of the registers: down A's rows first, and along B's k first.
@@ -189,15 +192,15 @@ class Operand:
         steps = {side: 8, depth: ROW_BYTES // self._value.dtype.itemsize}
         fast, slow = (side, depth) if self._fragment.role == "a" else (depth, side)
         first, second = (tiling.size // steps[tiling] for tiling in (fast, slow))
-        later = weighted((op("%", op("//", lane, 8 * first), second), steps[slow]))
+        later = weighted_sum((op("%", op("//", lane, 8 * first), second), steps[slow]))
         within: Mapping[Tiling, Expr] = {fast: op("%", lane, 8 * first), slow: later}
         if layout.along is fast.var:
-            earlier = weighted((op("%", op("//", lane, 8), first), steps[fast]))
+            earlier = weighted_sum((op("%", op("//", lane, 8), first), steps[fast]))
             within = {fast: earlier, slow: op("+", later, op("%", lane, 8))}
         lets = [Let(tiling.var, tiling.at(within[tiling])) for tiling in (side, depth)]
         target = substitute(self.array.element(), {self._side.tile: op("*", side.tile, side.size // self._side.size)})
         what = LoadMatrices(first * second, is_transposed=layout.along is side.var)
-        return self._whole_tiles(side, (*lets, call(what, target, self._value)))
+        return self._for_each_tile(side, (*lets, call(what, target, self._value)))
 
     def _by_element(self, lane: Var) -> Body:
         side = self._side
@@ -207,17 +210,16 @@ class Operand:
         register = counter("part", fragment.registers)
         run = fragment.per_register
         bands = side.size // 8
-        across = weighted((op("%", register, bands), 8), (op("//", lane, 4), 1))
-        along = weighted((op("//", register, bands), 4 * run), (op("%", lane, 4), run))
-        # It is the first of a run, so the others stay within the loop's bounds.
-        first = replace(depth.var, bounds=Interval(0, turns_of(depth.var) - run))
+        across = weighted_sum((op("%", register, bands), 8), (op("//", lane, 4), 1))
+        along = weighted_sum((op("//", register, bands), 4 * run), (op("%", lane, 4), run))
+        # This is the first element in a register, so the others stay within the loop's bounds.
+        first = replace(depth.var, bounds=Interval(0, extent_of(depth.var) - run))
         if self._guards:
             value = Select(all_of(list(self._guards)), value, constant(0, value.dtype))
         elements = tuple(substitute(value, {depth.var: op("+", first, n)}) for n in range(run))
-        target = self.array.element(register)
         body = (
             Let(side.var, side.at(across)),
             Let(first, depth.at(along)),
-            Store(target.buffer, target.indices, Call(PackRegister(), elements, UINT32)),
+            store_to(self.array.element(register), Call(PackRegister(), elements, UINT32)),
         )
         return unrolled_loops([*self._repeats, side.tile, register], body)

@@ -7,14 +7,13 @@ from collections.abc import Callable
 
 from kernelviz.errors import ScheduleError
 from kernelviz.hardware.attributes import LaunchAttributes
-from kernelviz.ir.expr import Buffer, Expr, Load, Reduce, Var, loads, map_children, rewrite, substitute, take_apart
-from kernelviz.ir.extents import largest, sizes_in
-from kernelviz.ir.stmt import Allocate, Body, Comment, Function, Let
-from kernelviz.lower.async_pipeline import check_can_be_asynchronous, pipeline
+from kernelviz.ir.expr import Buffer, Expr, Load, Reduce, Var, loads, map_children, op, rewrite, substitute, take_apart
+from kernelviz.ir.extents import as_expr, largest, sizes_in
+from kernelviz.ir.stmt import Allocate, Body, Comment, Function, If, Let
 from kernelviz.lower.indices import Insertions
 from kernelviz.lower.loop_nest import stage_nest
-from kernelviz.lower.placement import Placed, place_attached, place_root
-from kernelviz.lower.prefetch import prefetch, unless_last_turn
+from kernelviz.lower.pipelining import check_can_be_asynchronous, pipeline, prefetch
+from kernelviz.lower.placement import PlacedStage, place_attached, place_root
 from kernelviz.lower.storage import is_private, plan_storage
 from kernelviz.lower.threads import LaunchAxes
 from kernelviz.lower.warp_memory import read_warp_copy
@@ -22,11 +21,12 @@ from kernelviz.schedule.plan import Plan, Stage
 
 
 def build_function(plan: Plan, root: Stage, narrow_shuffles: bool) -> Function:
-    return _Builder(plan, root, narrow_shuffles).function()
+    """Return the function that computes a launched stage, before any pass has run."""
+    return _FunctionBuilder(plan, root, narrow_shuffles).function()
 
 
-class _Builder:
-    """Readers are placed before what they read, since they decide its size. Then code is built from the inside out."""
+class _FunctionBuilder:
+    """Places each stage after its readers, which decide its size. Then builds the code from the inside out."""
 
     def __init__(self, plan: Plan, root: Stage, narrow_shuffles: bool) -> None:
         self._plan = plan
@@ -34,7 +34,7 @@ class _Builder:
         self._narrow = narrow_shuffles
         stages = [stage for stage in reversed(plan.stages) if plan.root_of(stage) is root]
         self._axes = LaunchAxes(plan, stages)
-        self._placed: dict[Buffer, Placed] = {root.output: place_root(root, self._axes)}
+        self._placed: dict[Buffer, PlacedStage] = {root.output: place_root(root, self._axes)}
         self._private: set[Buffer] = set()
         for stage in stages[1:]:
             self._place(stage)
@@ -60,22 +60,23 @@ class _Builder:
             (*shared, *declarations, *self._axes.preamble, *rest),
             sizes,
             frozenset(self._private),
-            {p.storage.buffer: p.storage.turn for p in placed if p.storage and p.storage.turn},
+            {p.storage.buffer: p.storage.cycled_by for p in placed if p.storage and p.storage.cycled_by},
             any(p.is_prefetched for p in placed),
             pipelined=frozenset(p.target.buffer for p in placed if p.is_pipelined),
             attributes=self._plan.attributes.get(root.name, LaunchAttributes()),
         )
 
     def _place(self, stage: Stage) -> None:
+        """Decide the size, the storage and the loops of an attached stage."""
         assert stage.attachment
         parent = self._placed[stage.attachment.parent]
         at = stage.attachment.loop
-        hook = parent.hook_for(at)
-        if parent.depth_of(hook) > parent.write_back_depth or (stage.cache and stage.cache.scope == "warp"):
-            self._keep_out_of_epilogues(stage, parent)
+        parent_loop = parent.serial_loop_at(at)
+        if parent.depth_of(parent_loop) > parent.write_back_depth or (stage.cache and stage.cache.scope == "warp"):
+            self._bypass_in_epilogues(stage, parent)
         reads = [
             tuple(map(reader.indices.expanded, load.indices))
-            for reader in self._readers(stage, parent, hook)
+            for reader in self._readers(stage, parent, parent_loop)
             for load in loads(reader.value)
             if load.buffer is stage.output
         ]
@@ -87,21 +88,21 @@ class _Builder:
             )
         inner_axes = [loop.binding for loop in parent.stage.loops[parent.stage.position(at) + 1 :] if loop.binding]
         inner_axes = [axis for axis in self._axes.thread_axes if axis in inner_axes]
-        enclosing = parent.enclosing_loops(hook)
+        enclosing = parent.enclosing_loops(parent_loop)
         storage = plan_storage(stage, reads, enclosing, inner_axes, self._axes)
-        if stage.cache and stage.cache.double_buffer and hook:
-            storage = storage.repeated(2, parent.indices.loop_vars[hook])
-            parent.unroll_by_default(hook, 2)  # then each half has a constant address
-        elif stage.cache and stage.cache.stages > 1 and hook:
-            turns = largest(parent.stage.loops[parent.stage.position(hook)].extent)
-            storage = storage.repeated(min(stage.cache.stages, turns), parent.indices.loop_vars[hook])
+        if stage.cache and stage.cache.double_buffer and parent_loop:
+            storage = storage.repeated(2, parent.indices.loop_vars[parent_loop])
+            parent.unroll_by_default(parent_loop, 2)  # then each half has a constant address
+        elif stage.cache and stage.cache.stages > 1 and parent_loop:
+            iterations = largest(parent.stage.loop(parent_loop).extent)
+            storage = storage.repeated(min(stage.cache.stages, iterations), parent.indices.loop_vars[parent_loop])
         placed = self._placed[stage.output] = place_attached(stage, storage, enclosing, self._axes, self._plan)
-        placed.hook = hook
+        placed.parent_loop = parent_loop
         if storage.scope == "shared" and is_private(placed.stage, storage, reads, self._axes):
             self._private.add(storage.buffer)
 
-    def _keep_out_of_epilogues(self, stage: Stage, parent: Placed) -> None:
-        """What follows a reduction reads the tensor itself, not a copy that lives inside its loops."""
+    def _bypass_in_epilogues(self, stage: Stage, parent: PlacedStage) -> None:
+        """Make the code after a reduction read the tensor itself, and not the copy `stage` inside its loops."""
 
         def uncached(node: Expr) -> Expr:
             if not isinstance(node, Load) or node.buffer is not stage.output:
@@ -111,9 +112,7 @@ class _Builder:
                     f"{parent.stage.name} reads {stage.name} after its reduction, but {stage.name} is computed inside "
                     "the reduce loops. Attach it outside them."
                 )
-            return substitute(
-                stage.definition.body, {a.var: i for a, i in zip(stage.definition.axes, node.indices, strict=True)}
-            )
+            return stage.formula_at(node.indices)
 
         for reader in self._placed.values() if stage.cache and stage.cache.scope == "warp" else [parent]:
             if reader.stage.definition.reduction and not isinstance(reader.value, Reduce):
@@ -121,17 +120,17 @@ class _Builder:
                 total = Var("total", reduction.dtype)
                 reader.value = substitute(rewrite(finish(total), uncached), {total: reduction})
 
-    def _readers(self, stage: Stage, parent: Placed, hook: str | None) -> list[Placed]:
+    def _readers(self, stage: Stage, parent: PlacedStage, parent_loop: str | None) -> list[PlacedStage]:
+        """Return the stages that read `stage`. Raise ScheduleError if one is outside its loop."""
         readers = []
         for other in self._plan.stages:
             placed = self._placed.get(other.output)
-            if not any(
-                load.buffer is stage.output for load in loads(placed.value if placed else other.definition.body)
-            ):
+            formula = placed.value if placed else other.definition.body
+            if not any(load.buffer is stage.output for load in loads(formula)):
                 continue
             chain = [other, *(owner for owner, _ in self._plan.ancestors(other))]
             child = next((s for s in chain if s.attachment and s.attachment.parent is parent.stage.output), None)
-            is_under = child and parent.depth_of(self._placed[child.output].hook) >= parent.depth_of(hook)
+            is_under = child and parent.depth_of(self._placed[child.output].parent_loop) >= parent.depth_of(parent_loop)
             if placed is None or not (placed is parent or is_under):
                 assert stage.attachment
                 at = self._plan.loop_name(parent.stage, stage.attachment.loop)
@@ -142,65 +141,69 @@ class _Builder:
             readers.append(placed)
         return readers
 
-    def _insertions(self, parent: Placed) -> Insertions:
+    def _insertions(self, parent: PlacedStage) -> Insertions:
+        """Return the code of the stages that are attached to `parent`."""
         insertions = Insertions()
-        next_turn: dict[str, Body] = {}
+        next_loads: dict[str, Body] = {}
         attached = [self._placed[stage.output] for stage in self._plan.attached_to(parent.stage)]
         if any(inner.is_pipelined for inner in attached):
-            # Other copies from global memory go before the wait, so that its barrier serves them too.
-            attached.sort(key=lambda inner: 1 if inner.is_pipelined else 0 if self._is_plain_fetch(inner) else 2)
+            attached.sort(key=self._order_around_pipeline)
         for inner in attached:
             cache = inner.stage.cache
-            if inner.hook and inner.is_pipelined:
-                together = [other for other in attached if other.is_pipelined and other.hook == inner.hook]
+            loop = inner.parent_loop
+            needs_all_threads = True
+            if loop and inner.is_pipelined:
+                together = [other for other in attached if other.is_pipelined and other.parent_loop == loop]
                 if inner is not together[0]:
                     continue
-                (first, code) = self._pipeline(together, parent, inner.hook)
-                needs_all = True
-                insertions.before[inner.hook] = first + insertions.before.get(inner.hook, ())
-            elif inner.hook and inner.is_prefetched:
+                first, code = self._pipeline(together, parent, loop)
+                insertions.before[loop] = first + insertions.before.get(loop, ())
+            elif loop and inner.is_prefetched:
                 self._check_reads_global_memory(inner, "prefetch")
-                (first, code, following) = prefetch(inner, parent)
-                needs_all = True
-                insertions.before[inner.hook] = insertions.before.get(inner.hook, ()) + first
-                next_turn[inner.hook] = next_turn.get(inner.hook, ()) + following
+                first, code, following = prefetch(inner, parent.indices.loop_vars[loop])
+                insertions.before[loop] = insertions.before.get(loop, ()) + first
+                next_loads[loop] = next_loads.get(loop, ()) + following
             else:
-                code, needs_all = self._code(inner)
-                if cache and (cache.prefetch or cache.double_buffer or cache.stages > 1) and not inner.hook:
+                code, needs_all_threads = self._code(inner)
+                if cache and (cache.prefetch or cache.double_buffer or cache.stages > 1) and not loop:
                     code = (Comment("This copy is fetched only once, so there is no next turn to overlap."), *code)
-            insertions.code[inner.hook] = insertions.code.get(inner.hook, ()) + code
-            if needs_all:
-                insertions.by_all_threads.add(inner.hook)
-        for hook, code in next_turn.items():
-            insertions.code[hook] += unless_last_turn(parent, hook, code)
+            insertions.code[loop] = insertions.code.get(loop, ()) + code
+            if needs_all_threads:
+                insertions.by_all_threads.add(loop)
+        for loop, code in next_loads.items():
+            has_next = op("<", op("+", parent.indices.loop_vars[loop], 1), as_expr(parent.stage.loop(loop).extent))
+            insertions.code[loop] += (If(has_next, code),)
         return insertions
 
-    def _pipeline(self, copies: list[Placed], parent: Placed, hook: str) -> tuple[Body, Body]:
+    def _order_around_pipeline(self, inner: PlacedStage) -> int:
+        """Put other copies from global memory before a pipeline's wait, so that its barrier serves them too."""
+        if inner.is_pipelined:
+            return 1
+        is_shared_copy = inner.stage.cache and inner.target.buffer.scope == "shared"
+        return 0 if is_shared_copy and not self._on_chip_sources(inner) else 2
+
+    def _pipeline(self, copies: list[PlacedStage], parent: PlacedStage, parent_loop: str) -> tuple[Body, Body]:
         for copy in copies:
             self._check_reads_global_memory(copy, "stages")
             check_can_be_asynchronous(copy)
         needs_barrier = self._axes.threads > 1 and any(copy.target.buffer not in self._private for copy in copies)
-        return pipeline({copy: self._code(copy)[0] for copy in copies}, parent, hook, needs_barrier)
+        return pipeline({copy: self._code(copy)[0] for copy in copies}, parent, parent_loop, needs_barrier)
 
-    def _near_sources(self, copy: Placed) -> list[str]:
+    def _on_chip_sources(self, copy: PlacedStage) -> list[str]:
         return [load.buffer.name for load in loads(copy.value) if load.buffer in self._placed]
 
-    def _is_plain_fetch(self, inner: Placed) -> bool:
-        return bool(inner.stage.cache) and inner.target.buffer.scope == "shared" and not self._near_sources(inner)
-
-    def _check_reads_global_memory(self, copy: Placed, option: str) -> None:
-        if near := self._near_sources(copy):
+    def _check_reads_global_memory(self, copy: PlacedStage, option: str) -> None:
+        if near := self._on_chip_sources(copy):
             raise ScheduleError(
                 f"{copy.stage.name} is filled from {near[0]}, which is not in global memory, so there is nothing to "
                 f"prefetch. Leave out {option}=."
             )
 
-    def _code(self, placed: Placed) -> tuple[Body, bool]:
-        """The stage's statements, and whether every thread must go through them."""
+    def _code(self, placed: PlacedStage) -> tuple[Body, bool]:
+        """Return a stage's statements, and whether every thread must run them."""
         insertions = self._insertions(placed)
         shuffles: dict[Load, tuple[list[Let], Expr]] = {}
         sources = [self._placed.get(load.buffer) for load in loads(placed.summand)]
-
         fetch_loops = placed.indices.lowered_loops if placed.stage.cache else ()
 
         def from_storage(node: Expr) -> Expr:
@@ -221,8 +224,10 @@ class _Builder:
         prologue = tuple(let for lets, _ in shuffles.values() for let in lets)
         # Copies hold zeros past the tensor's end, so work that reads only them needs no guard.
         reads_only_copies = bool(sources) and all(p and p.is_zero_filled for p in sources)
-        code, needs_all = stage_nest(placed, value, prologue, insertions, self._axes, self._narrow, reads_only_copies)
-        return code, needs_all or bool(insertions.by_all_threads)
+        code, needs_all_threads = stage_nest(
+            placed, value, prologue, insertions, self._axes, self._narrow, reads_only_copies
+        )
+        return code, needs_all_threads or bool(insertions.by_all_threads)
 
 
 def _rewrite_outermost(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:

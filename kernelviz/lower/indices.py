@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from kernelviz.ir.bounds import Facts
 from kernelviz.ir.dtypes import INDEX
-from kernelviz.ir.expr import TRUE, Const, Expr, Interval, LaunchIndex, LoopId, Var, all_of, substitute, variables
+from kernelviz.ir.expr import TRUE, Const, Expr, Interval, LaunchIndex, Load, LoopId, Var, all_of, substitute, variables
 from kernelviz.ir.extents import as_expr, largest
 from kernelviz.ir.simplify import simplify
-from kernelviz.ir.stmt import Body, For, If, Let
+from kernelviz.ir.stmt import Body, For, If, Let, Store
 from kernelviz.schedule.plan import Loop, Stage
 from kernelviz.schedule.relations import root_values
 
@@ -26,19 +26,24 @@ class Place:
 
 @dataclass
 class Insertions:
-    """Other stages' code, by the serial loop whose body it opens. None is the top of the nest."""
+    """The code of attached stages, by the name of the serial loop whose body it starts. None is the nest's top."""
 
     code: dict[str | None, Body] = field(default_factory=dict)
-    by_all_threads: set[str | None] = field(default_factory=set)  # no guard may enclose these
-    before: dict[str, Body] = field(default_factory=dict)  # what goes just before a loop
+    by_all_threads: set[str | None] = field(default_factory=set)  # the keys of the code that no guard may enclose
+    before: dict[str, Body] = field(default_factory=dict)  # code that goes just before a loop
 
 
 def is_serial(loop: Loop) -> bool:
     return not loop.binding and loop.extent != 1
 
 
+def store_to(target: Load, value: Expr, loops: tuple[LoopId, ...] = ()) -> Store:
+    """Return the statement that writes `value` to the element that `target` reads."""
+    return Store(target.buffer, target.indices, value, loops)
+
+
 def name_prefix(stage: Stage) -> str:
-    """What sets an attached stage's variables apart: `total_k`, or `A_row` in a copy of A."""
+    """Return the prefix of an attached stage's variables, as in `total_k`, or in `A_row` for a copy of A."""
     if not stage.attachment:
         return ""
     return f"{stage.name.removesuffix(f'_{stage.cache.scope}') if stage.cache else stage.name}_"
@@ -54,7 +59,14 @@ def _origins(stage: Stage, scheduled: Stage) -> dict[str, tuple[LoopId, ...]]:
 
 
 class LoopIndices:
-    """`root_values` gives the value of each of the stage's loops from before it was split or fused."""
+    """A stage's loop variables, its named indices and its guards, each with the loops that it depends on.
+
+    Attributes:
+        loop_vars: The variable of each loop, by the loop's name.
+        root_values: The value of each loop from before the splits and fuses, by its name.
+        lowered_loops: The schedule's loops that lowering has replaced with its own.
+        top: The place outside all of the stage's serial loops.
+    """
 
     def __init__(self, stage: Stage, scheduled: Stage, launch_vars: Mapping[str, LaunchIndex]) -> None:
         """`scheduled` is the stage as the schedule left it, and `stage` adds lowering's own splits and fuses."""
@@ -85,28 +97,30 @@ class LoopIndices:
             self.require(guard)
 
     def named(self, name: str, value: Expr) -> Expr:
+        """Return a new variable that is declared with this value, or the value itself if it needs no name."""
         loops = self.lowered_loops if self._is_copy else self._origins.get(name, ())
         name = self._prefix + name
         value = simplify(value)
         if isinstance(value, Const) or (type(value) is Var and value.name == name):
             return value
         var = Var(name, INDEX, Facts().bounds(value), loops)
-        self._needs[var] = self._loops_behind(value)
+        self._needs[var] = self._loops_used_by(value)
         self._expansions[var] = substitute(value, self._expansions)
         self._lets.append(Let(var, value))
         return var
 
     def require(self, condition: Expr) -> None:
+        """Add a guard."""
         if (condition := simplify(condition)) != TRUE:
-            self._guards[condition] = self._loops_behind(condition)
+            self._guards[condition] = self._loops_used_by(condition)
 
     def expanded(self, expr: Expr) -> Expr:
-        """`expr` in terms of loop variables alone."""
+        """Return `expr` with each named index replaced by its value in terms of loop variables."""
         return simplify(substitute(expr, self._expansions))
 
     def expanded_guards(self, *, on_reduce_loops: bool) -> list[Expr]:
-        chosen = (guard for guard, needs in self._guards.items() if bool(needs & self._reduce_vars) == on_reduce_loops)
-        return [guard for guard in map(self.expanded, chosen) if guard != TRUE]
+        """Return the guards on reduce loops, or else the others, in terms of loop variables."""
+        return [guard for guard in map(self.expanded, self._guards_on(on_reduce_loops)) if guard != TRUE]
 
     def declare_in_order(self, names: Sequence[str]) -> None:
         """Declare these indices in this order, each after those that it uses."""
@@ -125,16 +139,15 @@ class LoopIndices:
         self._lets = list(ordered)
 
     def inside(self, place: Place, loops: Sequence[Loop], *, guard: bool = True) -> Place:
-        """The place of the body in `nest(place, loops, body, guard=guard)`."""
+        """Return the place of the body in `nest(place, loops, body, guard=guard)`."""
         enclosing = place.loops | {self.loop_vars[loop.name] for loop in loops}
         declared = frozenset(let for let in self._lets if self._needs[let.var] <= enclosing)
         checked = frozenset(condition for condition, needs in self._guards.items() if needs <= enclosing)
         return Place(enclosing, declared, place.checked | checked if guard else place.checked)
 
     def ignoring(self, place: Place, *, reduce_guards: bool) -> Place:
-        """`place`, where the guards on reduce loops no longer matter, or else those on spatial loops."""
-        spent = {guard for guard, needs in self._guards.items() if bool(needs & self._reduce_vars) == reduce_guards}
-        return replace(place, checked=place.checked | spent)
+        """Return `place` with the guards on reduce loops, or else the others, counted as already checked."""
+        return replace(place, checked=place.checked.union(self._guards_on(reduce_guards)))
 
     def nest(
         self,
@@ -144,25 +157,26 @@ class LoopIndices:
         *,
         guard: bool = True,
         insertions: Insertions | None = None,
-        opens: str | None = "",
+        insertion_key: str | None = "",
     ) -> Body:
-        """`body` inside `loops`, with each index and guard as far out as it can go.
+        """Return `body` inside `loops`, with each named index and each guard as far out as it can go.
 
         With `guard=False` the guards are left to the body, so that every thread reaches its barriers and shuffles.
-        `opens` is the key of the insertion that goes first.
+        `insertion_key` chooses the code in `insertions` that goes first.
         """
         insertions = insertions or Insertions()
         here = self.inside(place, (), guard=guard and not any(x.name in insertions.by_all_threads for x in loops))
         if loops:
             loop = loops[0]
-            var = self.loop_vars[loops[0].name]
+            var = self.loop_vars[loop.name]
             inner = Place(here.loops | {var}, here.declared, here.checked)
-            body = self.nest(inner, loops[1:], body, guard=guard, insertions=insertions, opens=loop.name)
+            body = self.nest(inner, loops[1:], body, guard=guard, insertions=insertions, insertion_key=loop.name)
             before = insertions.before.get(loop.name, ())
             body = (*before, For(var, Const(0), as_expr(loop.extent), body, loop.unroll, loop.is_vector))
-        inserted = insertions.code.get(opens, ())
-        if opens not in insertions.by_all_threads:
-            inserted, body = (), inserted + body
+        inserted = insertions.code.get(insertion_key, ())
+        if insertion_key not in insertions.by_all_threads:
+            body = inserted + body  # inside the guards
+            inserted = ()
         if conditions := [c for c in self._guards if c in here.checked and c not in place.checked]:
             body = (If(all_of(sorted(conditions, key=self._declaration_order)), body),)
         return (*(let for let in self._lets if let in here.declared and let not in place.declared), *inserted, *body)
@@ -171,6 +185,9 @@ class LoopIndices:
         used = variables(condition)
         return max((position for position, let in enumerate(self._lets) if let.var in used), default=-1)
 
-    def _loops_behind(self, expr: Expr) -> frozenset[Var]:
-        """Sizes, and the loops of enclosing stages, are there from the start."""
+    def _guards_on(self, on_reduce_loops: bool) -> list[Expr]:
+        return [guard for guard, needs in self._guards.items() if bool(needs & self._reduce_vars) == on_reduce_loops]
+
+    def _loops_used_by(self, expr: Expr) -> frozenset[Var]:
+        """Return the variables of this stage's loops that `expr` depends on."""
         return frozenset().union(*(self._needs.get(var, ()) for var in variables(expr)))

@@ -1,4 +1,4 @@
-"""A stage with its extents known: its loops, the element that it stores, and the value."""
+"""Place a stage: give its loops their extents and threads, and find the element that it stores."""
 
 from __future__ import annotations
 
@@ -28,22 +28,24 @@ from kernelviz.lower.indices import LoopIndices, is_serial
 from kernelviz.lower.storage import Storage
 from kernelviz.lower.threads import LaunchAxes
 from kernelviz.schedule.loops import MAX_VECTOR_LANES
-from kernelviz.schedule.plan import Loop, Plan, Split, Stage
+from kernelviz.schedule.plan import Loop, Plan, Split, Stage, spatial_loops
 
 _MAX_UNROLLED_REGISTERS = 256
 _MAX_UNROLLED_FETCHES = 8
 
 
 @dataclass(eq=False)
-class Placed:
+class PlacedStage:
+    """A stage whose extents are known. Each iteration of its loops stores `value` to `target`."""
+
     stage: Stage
     indices: LoopIndices
     target: Load
-    value: Expr  # still reads tensors, not their storage
+    value: Expr  # it still reads whole tensors, and not their storage
     storage: Storage | None = None
-    enclosing: set[Var] = field(default_factory=set)  # the serial loops of other stages round it
-    inside_tensor: Expr = TRUE  # for a copy, which stores zero elsewhere
-    hook: str | None = None  # the parent's serial loop that it opens
+    enclosing: set[Var] = field(default_factory=set)  # the serial loops of other stages around it
+    inside_tensor: Expr = TRUE  # where this is false, a cached copy stores zero
+    parent_loop: str | None = None  # the parent's serial loop whose body it starts
 
     @property
     def serial_loops(self) -> list[Loop]:
@@ -51,44 +53,49 @@ class Placed:
 
     @property
     def summand(self) -> Expr:
-        """What the innermost loop evaluates."""
+        """The expression that the innermost loop evaluates."""
         return take_apart(self.value)[0].source if self.stage.definition.reduction else self.value
 
     @property
     def is_zero_filled(self) -> bool:
+        """Whether this is a cached copy that holds zeros past the end of its tensor."""
         return bool(self.stage.cache and self.storage and self.storage.region.is_exact)
 
     @property
     def is_prefetched(self) -> bool:
-        return bool(self.stage.cache and self.stage.cache.prefetch and self.hook)
+        return bool(self.stage.cache and self.stage.cache.prefetch and self.parent_loop)
 
     @property
     def is_pipelined(self) -> bool:
-        return bool(self.stage.cache and self.stage.cache.stages > 1 and self.hook)
+        return bool(self.stage.cache and self.stage.cache.stages > 1 and self.parent_loop)
 
     def unroll_by_default(self, name: str, count: int) -> None:
-        if (loop := self.stage.loops[self.stage.position(name)]).unroll is None:
-            self.stage = self.stage.with_loop(loop, replace(loop, unroll=count))
+        loop = self.stage.loop(name)
+        if loop.unroll is None:
+            self.stage = self.stage.with_loop(loop, unroll=count)
 
-    def hook_for(self, loop: str) -> str | None:
-        """A loop that is bound, or has one turn, has no body of its own: use the serial loop before it."""
+    def serial_loop_at(self, loop: str) -> str | None:
+        """Return the innermost serial loop at or outside `loop`. Only such a loop has a body of its own."""
         return next((x.name for x in reversed(self.stage.loops[: self.stage.position(loop) + 1]) if is_serial(x)), None)
 
-    def depth_of(self, hook: str | None) -> int:
-        return 0 if hook is None else [loop.name for loop in self.serial_loops].index(hook) + 1
+    def depth_of(self, parent_loop: str | None) -> int:
+        """Return how many serial loops enclose the body of `parent_loop`."""
+        return 0 if parent_loop is None else [loop.name for loop in self.serial_loops].index(parent_loop) + 1
 
     @property
     def write_back_depth(self) -> int:
-        """How many serial loops enclose the point where results are complete."""
+        """The number of serial loops that enclose the point where results are complete."""
         if self.stage.write_back_at:
-            return self.depth_of(self.hook_for(self.stage.write_back_at))
+            return self.depth_of(self.serial_loop_at(self.stage.write_back_at))
         return len(list(itertools.takewhile(lambda loop: not loop.is_reduction, self.serial_loops)))
 
-    def enclosing_loops(self, hook: str | None) -> set[Var]:
-        return self.enclosing | {self.indices.loop_vars[loop.name] for loop in self.serial_loops[: self.depth_of(hook)]}
+    def enclosing_loops(self, parent_loop: str | None) -> set[Var]:
+        return self.enclosing | {
+            self.indices.loop_vars[loop.name] for loop in self.serial_loops[: self.depth_of(parent_loop)]
+        }
 
 
-def place_root(stage: Stage, axes: LaunchAxes) -> Placed:
+def place_root(stage: Stage, axes: LaunchAxes) -> PlacedStage:
     stage, indices = _with_indices(stage, stage, axes, is_per_thread=False)
     values = {
         a.var: op("+", indices.named(a.var.name, indices.root_values[a.var.name]), a.start)
@@ -96,10 +103,10 @@ def place_root(stage: Stage, axes: LaunchAxes) -> Placed:
     }
     indices.declare_in_order([axis.var.name for axis in stage.definition.all_axes])
     target = Load(stage.output, tuple(values[axis.var] for axis in stage.definition.axes))
-    return Placed(stage, indices, target, substitute(stage.definition.body, values))
+    return PlacedStage(stage, indices, target, substitute(stage.definition.body, values))
 
 
-def place_attached(stage: Stage, storage: Storage, enclosing: set[Var], axes: LaunchAxes, plan: Plan) -> Placed:
+def place_attached(stage: Stage, storage: Storage, enclosing: set[Var], axes: LaunchAxes, plan: Plan) -> PlacedStage:
     region = storage.region
     definition = stage.definition
     sized = _sized_and_spread(stage, storage, axes, plan)
@@ -131,23 +138,24 @@ def place_attached(stage: Stage, storage: Storage, enclosing: set[Var], axes: La
         for condition in inside:
             indices.require(condition)
     inside_tensor = simplify(all_of(inside)) if stage.cache else TRUE
-    return Placed(stage, indices, target, substitute(definition.body, values), storage, enclosing, inside_tensor)
+    return PlacedStage(stage, indices, target, substitute(definition.body, values), storage, enclosing, inside_tensor)
 
 
-def zero_outside(placed: Placed, value: Expr) -> Expr:
+def zero_outside(placed: PlacedStage, value: Expr) -> Expr:
     return value if placed.inside_tensor == TRUE else Select(placed.inside_tensor, value, constant(0, value.dtype))
 
 
 def unrolled(loop: Loop, registers: int) -> Loop:
-    """An array stays in registers only if the loops that index it are unrolled."""
+    """Return `loop` unrolled if it indexes a small array, which otherwise would not stay in registers."""
     is_free = loop.unroll is None and not loop.is_vector
     return replace(loop, unroll=0) if is_free and registers <= _MAX_UNROLLED_REGISTERS else loop
 
 
 def _warp_register(stage: Stage, storage: Storage, position: Expr, axes: LaunchAxes) -> Load:
-    """Where a lane keeps the element that it fetches. Readers count on the order of dealing, whoever chose it."""
+    """Return the register for the element that a lane fetches. Readers rely on element e being in lane e % lanes."""
     lanes = axes.count(storage.lane_axes)
-    register, lane = (simplify(op(name, position, lanes)) for name in ("//", "%"))
+    register = simplify(op("//", position, lanes))
+    lane = simplify(op("%", position, lanes))
     is_per_lane = not any(isinstance(var, LaunchIndex) for var in variables(register))
     if not is_per_lane or Sum.of(lane) != Sum.of(simplify(axes.number(storage.lane_axes))):
         outermost_first = storage.lane_axes[::-1]
@@ -160,6 +168,7 @@ def _warp_register(stage: Stage, storage: Storage, position: Expr, axes: LaunchA
 
 
 def _sized_and_spread(stage: Stage, storage: Storage, axes: LaunchAxes, plan: Plan) -> Stage:
+    """Return an attached stage with the extents of its storage, spread over threads if the user has not."""
     extents = [storage.region.size] if stage.cache else list(storage.region.extents)
     if storage.scope == "warp":
         extents = [storage.buffer.size * axes.count(storage.lane_axes)]
@@ -170,17 +179,10 @@ def _sized_and_spread(stage: Stage, storage: Storage, axes: LaunchAxes, plan: Pl
     axes.check_agreement(stage)
 
     is_unbound = not any(loop.binding for loop in stage.loops)
-    if (
-        stage.cache
-        and storage.scope == "shared"
-        and is_unbound
-        and axes.threads > 1
-        and stage.loops != tuple(stage.roots)
-    ):
+    if stage.cache and storage.scope == "shared" and is_unbound and axes.threads > 1 and stage.loops != stage.roots:
         return _shared_among_threads(stage, axes)
 
-    spatial, roots = ([loop for loop in loops if not loop.is_reduction] for loops in (stage.loops, stage.roots))
-    is_untouched = spatial == roots and is_unbound
+    is_untouched = is_unbound and spatial_loops(stage.loops) == spatial_loops(stage.roots)
     vector = stage.cache.vector if stage.cache else 1
     is_spread = is_untouched and not stage.write_back_at and not plan.attached_to(stage)
     is_spread &= storage.scope != "local" or vector > 1
@@ -196,35 +198,39 @@ def _sized_and_spread(stage: Stage, storage: Storage, axes: LaunchAxes, plan: Pl
 
 
 def _shared_among_threads(stage: Stage, axes: LaunchAxes) -> Stage:
-    """A fetch that has been split, unrolled or vectorized, but not bound, is still dealt to the whole block.
+    """Spread over the whole block a fetch that has been split, unrolled or vectorized, but not bound.
 
     Each thread keeps the innermost loops that are vectorized or unrolled, as long as every thread still gets a part.
     """
-    dealt = list(stage.loops)
+    spread = list(stage.loops)
     kept = list[Loop]()
-    while len(dealt) > 1:
-        last = dealt[-1]
+    while len(spread) > 1:
+        last = spread[-1]
         is_vector = last.is_vector and not kept and last.extent <= MAX_VECTOR_LANES
-        leaves_enough = math.prod(loop.extent for loop in dealt[:-1]) >= axes.threads
+        leaves_enough = math.prod(loop.extent for loop in spread[:-1]) >= axes.threads
         if not is_vector and not (last.unroll is not None and leaves_enough):
             break
-        kept.insert(0, dealt.pop())
+        kept.insert(0, spread.pop())
     vector = 1
-    if any(loop.is_vector for loop in dealt) and not kept:
-        size = math.prod(loop.extent for loop in dealt)
+    if any(loop.is_vector for loop in spread) and not kept:
+        size = math.prod(loop.extent for loop in spread)
         vector = min(size & -size, WIDEST_BYTES // stage.output.dtype.itemsize)
-    unroll = next((loop.unroll for loop in dealt if loop.unroll is not None), None)
+    unroll = next((loop.unroll for loop in spread if loop.unroll is not None), None)
 
-    stage = axes.spread(replace(stage, loops=tuple(dealt)), axes.thread_axes, vector)
-    turns, *inner = stage.loops
-    return replace(stage, loops=(replace(turns, unroll=unroll), *inner, *kept))
+    stage = axes.spread(replace(stage, loops=tuple(spread)), axes.thread_axes, vector)
+    serial, *inner = stage.loops
+    return replace(stage, loops=(replace(serial, unroll=unroll), *inner, *kept))
 
 
 def _with_indices(stage: Stage, scheduled: Stage, axes: LaunchAxes, is_per_thread: bool) -> tuple[Stage, LoopIndices]:
-    """Along a thread axis that the stage does not bind, one thread does the work, unless each needs its own result."""
+    """Return `stage` with a loop for each thread axis that it does not bind, and its indices.
+
+    Along such an axis only thread 0 does the work, unless each thread needs its own result.
+    """
     spare = axes.unused_by(stage)
     stage = replace(stage, loops=(*stage.loops, *spare))
     indices = LoopIndices(stage, scheduled, axes.vars)
-    for loop in () if is_per_thread else spare:
-        indices.require(op("==", indices.loop_vars[loop.name], 0))
+    if not is_per_thread:
+        for loop in spare:
+            indices.require(op("==", indices.loop_vars[loop.name], 0))
     return stage, indices

@@ -10,43 +10,49 @@ from kernelviz.hardware.devices import LOCAL_BYTES_PER_THREAD
 from kernelviz.ir.expr import Buffer, Expr, Load, Var, op, variables
 from kernelviz.ir.linear import row_major
 from kernelviz.ir.simplify import simplify
-from kernelviz.lower.region import Indices, Region, infer_region
+from kernelviz.lower.region import Indices, ReadRegion, infer_region
 from kernelviz.lower.threads import LaunchAxes
 from kernelviz.schedule.plan import Cache, CacheScope, Stage
 from kernelviz.schedule.relations import leaf_values
 
-RegionFor = Callable[[Sequence[str], bool], Region]
+RegionFor = Callable[[Sequence[str], bool], ReadRegion]
 
 _UNBOUNDED = 2**40
 
 
 @dataclass(frozen=True)
 class Storage:
+    """The buffer that holds a region of an attached stage's tensor."""
+
     scope: CacheScope
-    region: Region
+    region: ReadRegion
     buffer: Buffer
     order: tuple[int, ...]  # the region's spans, as the buffer lays them out
-    lane_axes: tuple[str, ...] = ()  # those that a warp copy is dealt to
-    turn: Var | None = None  # the loop whose turns go round the buffer's first dimension
+    lane_axes: tuple[str, ...] = ()  # the thread axes that a warp copy is spread over
+    cycled_by: Var | None = None  # the loop whose iterations cycle through the buffer's first dimension
 
     def element(self, slot: Indices) -> Load:
-        part = (op("%", self.turn, self.buffer.shape[0]),) if self.turn else ()
+        part = (op("%", self.cycled_by, self.buffer.shape[0]),) if self.cycled_by else ()
         return Load(self.buffer, (*part, *(slot[span] for span in self.order)) if self.buffer.shape else ())
 
-    def repeated(self, count: int, turn: Var) -> Storage:
-        return replace(self, buffer=replace(self.buffer, shape=(count, *self.buffer.shape)), turn=turn)
+    def repeated(self, count: int, var: Var) -> Storage:
+        """Return this storage `count` times over, with successive values of `var` using successive parts."""
+        return replace(self, buffer=replace(self.buffer, shape=(count, *self.buffer.shape)), cycled_by=var)
 
     def position(self, slot: Indices) -> Expr:
-        """A slot's place in the order of fetching."""
+        """Return a slot's position in the order of fetching."""
         return row_major(slot, self.region.extents)
 
 
 def plan_storage(
     stage: Stage, reads: Sequence[Indices], enclosing: set[Var], inner_axes: Sequence[str], axes: LaunchAxes
 ) -> Storage:
-    """`enclosing` are the serial loops round the stage, and `inner_axes` the thread axes bound inside its loop."""
+    """Return the storage for the elements of an attached stage that are in `reads`.
 
-    def region_for(sharing_axes: Sequence[str], may_flatten: bool) -> Region:
+    `enclosing` are the serial loops around the stage, and `inner_axes` the thread axes that are bound inside its loop.
+    """
+
+    def region_for(sharing_axes: Sequence[str], may_flatten: bool) -> ReadRegion:
         fixed = {axes.vars[axis] for axis in axes.thread_axes if axis not in sharing_axes}
         return infer_region(stage.output.shape, reads, enclosing | axes.block_vars | fixed, may_flatten)
 
@@ -71,6 +77,7 @@ def plan_storage(
 
 
 def local_buffer(name: str, like: Buffer | Expr, shape: tuple[int, ...]) -> Buffer:
+    """Return a thread's own array with the dtype of `like`. Raise ScheduleError if it is too large."""
     buffer = Buffer(name, like.dtype, shape, "local")
     if buffer.nbytes > LOCAL_BYTES_PER_THREAD:
         raise ScheduleError(
@@ -82,13 +89,13 @@ def local_buffer(name: str, like: Buffer | Expr, shape: tuple[int, ...]) -> Buff
 
 
 def is_private(stage: Stage, storage: Storage, reads: Sequence[Indices], axes: LaunchAxes) -> bool:
-    """Whether each thread reads only what it stored itself. `stage` has its loops sized and bound."""
+    """Return whether each thread reads only what it stored itself. `stage` has its loops sized and bound."""
     if not _variables_in(reads).issuperset(axes.vars[axis] for axis in axes.thread_axes):
         return False
     for slot in map(storage.region.slot_of, reads):
         roots = zip(stage.roots, [storage.position(slot)] if stage.cache else slot, strict=False)
-        turns = leaf_values(stage.relations, {root.name: value for root, value in roots})
-        writer = {loop.binding: turns[loop.name] for loop in stage.loops if loop.name in turns}
+        values = leaf_values(stage.relations, {root.name: value for root, value in roots})
+        writer = {loop.binding: values[loop.name] for loop in stage.loops if loop.name in values}
         if not all(axis in writer and simplify(writer[axis]) == axes.vars[axis] for axis in axes.thread_axes):
             return False
     return True
@@ -101,7 +108,7 @@ def _variables_in(reads: Sequence[Indices]) -> set[Var]:
 def _scope_for_readers(
     stage: Stage, reads: Sequence[Indices], inner_axes: Sequence[str], axes: LaunchAxes, region_for: RegionFor
 ) -> CacheScope:
-    """Registers, unless threads would repeat each other's work or need each other's results."""
+    """Return "local", unless threads would repeat each other's work or need each other's results."""
     if any(loop.binding and not loop.is_reduction for loop in stage.loops):
         return "shared"
     reducing = [loop.binding for loop in stage.loops if loop.binding]
@@ -111,10 +118,10 @@ def _scope_for_readers(
     return "local" if region_for([], False).size * axes.count(others) <= region_for(others, False).size else "shared"
 
 
-def _check_warp_copy(stage: Stage, region: Region, lane_axes: Sequence[str]) -> None:
+def _check_warp_copy(stage: Stage, region: ReadRegion, lane_axes: Sequence[str]) -> None:
     if not lane_axes:
         raise ScheduleError(
-            f"{stage.name} is dealt to the thread loops inside its loop, but there are none. Reorder a thread loop "
+            f"{stage.name} is spread over the thread loops inside its loop, but there are none. Reorder a thread loop "
             'inside it, attach it further out (a split can make such a loop), or use a "local" copy.'
         )
     if not region.is_exact:

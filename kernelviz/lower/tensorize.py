@@ -1,4 +1,4 @@
-"""The loop nest of a tensorized stage: accumulators, the warp's multiplications, and the way back to memory."""
+"""Build the loop nest of a tensorized stage: its accumulators, its multiplications, and the stores of its results."""
 
 from __future__ import annotations
 
@@ -12,23 +12,23 @@ from kernelviz.ir.calls import ClearFragment, MultiplyFragments, StoreFragment, 
 from kernelviz.ir.dtypes import UINT32
 from kernelviz.ir.expr import Buffer, Const, Expr, Load, Var, constant, loads, op, substitute, take_apart, variables
 from kernelviz.ir.extents import is_constant
-from kernelviz.ir.stmt import Allocate, Body, Comment, For, Let, Store
+from kernelviz.ir.stmt import Allocate, Body, Comment, For, Let
 from kernelviz.lower.fragments import (
     FragmentArray,
     Operand,
     Tiling,
     call,
     counter,
+    extent_of,
     guarded,
-    turns_of,
     unrolled_loops,
-    weighted,
+    weighted_sum,
 )
-from kernelviz.lower.indices import Insertions, Place
-from kernelviz.lower.placement import Placed
+from kernelviz.lower.indices import Insertions, Place, store_to
+from kernelviz.lower.placement import PlacedStage
 from kernelviz.lower.threads import LaunchAxes
-from kernelviz.lower.tile_access import is_in_bounds, is_past_the_end, layout_of, spares_tiles
-from kernelviz.schedule.plan import Loop
+from kernelviz.lower.tile_access import is_in_bounds, is_past_the_end, keeps_tiles_whole, layout_of
+from kernelviz.schedule.plan import Loop, spatial_loops
 from kernelviz.schedule.tensor_cores import LANE_AXIS, factors_of, warp_tile
 
 _MAX_ACCUMULATORS = 256
@@ -37,10 +37,10 @@ _SCRATCH_ROW = 20  # 16 results, and a pad that spreads eight rows over all the 
 
 
 class TensorizedNest:
-    """No guard encloses a copy or cuts through a tile, so every lane reaches every call."""
+    """Builds the nest so that no guard encloses a copy or cuts through a tile. Every lane reaches every call."""
 
     def __init__(
-        self, placed: Placed, value: Expr, insertions: Insertions, axes: LaunchAxes, reads_only_copies: bool
+        self, placed: PlacedStage, value: Expr, insertions: Insertions, axes: LaunchAxes, reads_only_copies: bool
     ) -> None:
         self._placed = placed
         self._indices = placed.indices
@@ -55,11 +55,12 @@ class TensorizedNest:
         self._guards = self._indices.expanded_guards(on_reduce_loops=False)
 
     def code(self, outer: Sequence[Loop], inner: Sequence[Loop]) -> Body:
-        """`outer` are the serial loops outside the point where results are complete."""
+        """Return the nest. `outer` are the serial loops outside the point where results are complete."""
         indices = self._indices
         insertions = self._insertions
-        outer, inner = ([loop for loop in loops if not loop.tensor_core] for loops in (outer, inner))
-        totals = self._accumulators([loop for loop in inner if not loop.is_reduction])
+        outer = [loop for loop in outer if not loop.tensor_core]
+        inner = [loop for loop in inner if not loop.tensor_core]
+        totals = self._accumulators(spatial_loops(inner))
         repeats: list[Var] = []
         while inner and not inner[-1].is_reduction and inner[-1].name not in insertions.code:
             repeats.insert(0, self._var(inner.pop()))
@@ -72,7 +73,7 @@ class TensorizedNest:
             *indices.nest(place, inner, self._multiply(totals, repeats), guard=False, insertions=insertions),
             *write_back,
         )
-        return *scratch, *indices.nest(indices.top, outer, body, guard=False, insertions=insertions, opens=None)
+        return *scratch, *indices.nest(indices.top, outer, body, guard=False, insertions=insertions, insertion_key=None)
 
     def _var(self, loop: Loop) -> Var:
         return self._indices.loop_vars[loop.name]
@@ -82,11 +83,12 @@ class TensorizedNest:
         fragment = self._tile.instruction.fragments[2]
         if unknown := [loop.name for loop in loops if not is_constant(loop.extent)]:
             raise ScheduleError(
-                f"Each warp of {name} would keep fragments for every turn of loop {unknown[0]!r}, whose extent is not "
-                "a constant. Move that loop further out."
+                f"Each warp of {name} would keep fragments for every iteration of loop {unknown[0]!r}, whose extent "
+                "is not a constant. Move that loop further out."
             )
         counters = (*map(self._var, loops), self._m.tile, self._n.tile)
-        if (count := math.prod(map(turns_of, counters)) * fragment.per_lane) > _MAX_ACCUMULATORS:
+        count = math.prod(map(extent_of, counters)) * fragment.per_lane
+        if count > _MAX_ACCUMULATORS:
             extents = " × ".join(f"{x.extent} on {x.name!r}" for x in (*loops, self._tile.m, self._tile.n))
             raise ScheduleError(
                 f"Each lane would hold {count:,} results of {name} ({extents}, over 32 lanes), and a thread has 255 "
@@ -98,7 +100,7 @@ class TensorizedNest:
         if totals.fragment.family == "wmma":
             return unrolled_loops(totals.counters, (call(ClearFragment(totals.fragment), totals.element()),))
         part = counter("part", totals.fragment.registers)
-        clear = Store(totals.buffer, totals.element(part).indices, constant(0, totals.dtype))
+        clear = store_to(totals.element(part), constant(0, totals.dtype))
         return unrolled_loops([*totals.counters, part], (clear,))
 
     def _multiply(self, totals: FragmentArray, repeats: Sequence[Var]) -> Body:
@@ -112,31 +114,35 @@ class TensorizedNest:
             [self._indices.expanded(factor) for factor in factors_of(reduction, name)[::order]]
             for reduction in (self._reduction, take_apart(self._placed.value)[0])
         )
-        open_guards = [
+        unmet_guards = [
             [g for g in self._indices.expanded_guards(on_reduce_loops=True) if not self._is_zero_outside(g, *pair)]
             for pair in zip(stored, written, strict=True)
         ]
-        skips = list(dict.fromkeys(g for own in open_guards for g in own if spares_tiles(g, {k.var: k.size})))
+        whole_tile_guards = list(
+            dict.fromkeys(g for own in unmet_guards for g in own if keeps_tiles_whole(g, {k.var: k.size}))
+        )
         operands = []
         for position, (side, other) in enumerate(((m, n), (n, m))):
             value = stored[position]
             fragment = self._tile.instruction.fragments[position]
             guards = [] if is_in_bounds(value) else [g for g in self._guards if other.var not in variables(g)]
-            guards += [guard for guard in open_guards[position] if guard not in skips]
+            guards += [guard for guard in unmet_guards[position] if guard not in whole_tile_guards]
             read = next((load.buffer.name for load in loads(written[position])), fragment.role)
             operands.append(Operand(read.removesuffix("_shared"), fragment, value, guards, side, k, repeats))
         a, b = operands
         loading = (*a.load(self._axes.lane), *b.load(self._axes.lane))
         step = call(MultiplyFragments(self._tile.instruction), totals.element(), a.array.element(), b.array.element())
         step = replace(step, loops=(*m.var.loops, *n.var.loops, *k.var.loops))
-        steps = unrolled_loops([*repeats, m.tile, n.tile], guarded(list(dict.fromkeys(a.present + b.present)), (step,)))
-        body = guarded([substitute(guard, {k.var: k.start}) for guard in skips], (*loading, *steps))
-        if (depth := turns_of(k.tile)) > _MAX_UNROLLED_DEPTH:
+        steps = unrolled_loops(
+            [*repeats, m.tile, n.tile], guarded(list(dict.fromkeys(a.load_conditions + b.load_conditions)), (step,))
+        )
+        body = guarded([substitute(guard, {k.var: k.start}) for guard in whole_tile_guards], (*loading, *steps))
+        if (depth := extent_of(k.tile)) > _MAX_UNROLLED_DEPTH:
             return (For(k.tile, Const(0), Const(depth), body),)
         return unrolled_loops([k.tile], body)
 
     def _is_zero_outside(self, guard: Expr, stored: Expr, written: Expr) -> bool:
-        """Whether a shared copy holds zeros wherever a guard on the sum fails."""
+        """Return whether a factor is in a shared copy that holds zeros wherever `guard` fails."""
         if not (self._reads_only_copies and isinstance(stored, Load) and isinstance(written, Load)):
             return False
         # A copy that is kept flat has zeros only past the tensor's last element.
@@ -145,17 +151,18 @@ class TensorizedNest:
         return not is_flat and is_past_the_end(written, guard)
 
     def _write_back(self, totals: FragmentArray, place: Place) -> tuple[Body, Body]:
-        """Any shared memory that it needs, and the code."""
+        """Return the allocation of any shared memory that storing the results needs, and the code."""
         m = self._m
         n = self._n
         lane = self._axes.lane
         fragment = totals.fragment
         place = replace(place, loops=place.loops | set(totals.counters))
-        band = counter("band", 2)  # of eight rows
+        band = counter("band", 2)  # each band has eight rows
         if fragment.family == "mma":
             part = counter("part", 2)
-            row, column = weighted((band, 8), (op("//", lane, 4), 1)), weighted((op("%", lane, 4), 2), (part, 1))
-            stores = self._stores(place, row, column, part, totals.element(weighted((band, 2), (part, 1))))
+            row = weighted_sum((band, 8), (op("//", lane, 4), 1))
+            column = weighted_sum((op("%", lane, 4), 2), (part, 1))
+            stores = self._stores(place, row, column, part, totals.element(weighted_sum((band, 2), (part, 1))))
             return (), unrolled_loops([*totals.counters, band], stores)
 
         target = self._indices.expanded(self._placed.target)
@@ -163,7 +170,7 @@ class TensorizedNest:
         layout = layout_of(target, sizes, fragment.alignment)
         if self._finish(totals.element()) != totals.element():
             layout = "each result is worked on before it is stored"
-        elif not all(spares_tiles(guard, sizes) for guard in self._guards):
+        elif not all(keeps_tiles_whole(guard, sizes) for guard in self._guards):
             layout = "a tile can overhang the output"
         if not isinstance(layout, str):
             first, *guards = (substitute(x, {m.var: m.start, n.var: n.start}) for x in (target, *self._guards))
@@ -176,14 +183,11 @@ class TensorizedNest:
         warp = self._axes.number(warp_axes)
         part = counter("part", 4)
         sync = call(SyncWarp(), Const(FULL_MASK, UINT32))
-        row, column = weighted((band, 8), (op("%", lane, 8), 1)), weighted((op("//", lane, 8), 4), (part, 1))
+        row = weighted_sum((band, 8), (op("%", lane, 8), 1))
+        column = weighted_sum((op("//", lane, 8), 4), (part, 1))
+        corner = Load(scratch, (warp, Const(0), Const(0)))
         body = (
-            call(
-                StoreFragment(fragment),
-                Load(scratch, (warp, Const(0), Const(0))),
-                totals.element(),
-                Const(_SCRATCH_ROW),
-            ),
+            call(StoreFragment(fragment), corner, totals.element(), Const(_SCRATCH_ROW)),
             sync,
             *unrolled_loops([band], self._stores(place, row, column, part, Load(scratch, (warp, row, column)))),
             sync,
@@ -192,14 +196,13 @@ class TensorizedNest:
         return (Allocate(scratch),), (note, *unrolled_loops(totals.counters, body))
 
     def _stores(self, place: Place, row: Expr, column: Expr, part: Var, total: Expr) -> Body:
-        """One lane's guarded stores of a run of results, which `part` counts."""
+        """Return one lane's guarded stores of adjacent results, which `part` counts."""
         indices = self._indices
         m = self._m
         n = self._n
-        target = self._placed.target
         in_row = replace(place, loops=place.loops | {m.var})
         at_element = indices.inside(in_row, ())
         at_element = replace(at_element, loops=at_element.loops | {n.var})
-        store = indices.nest(at_element, (), (Store(target.buffer, target.indices, self._finish(total)),))
-        run = For(part, Const(0), Const(turns_of(part)), (Let(n.var, n.at(column)), *store), is_vector=True)
+        store = indices.nest(at_element, (), (store_to(self._placed.target, self._finish(total)),))
+        run = For(part, Const(0), Const(extent_of(part)), (Let(n.var, n.at(column)), *store), is_vector=True)
         return Let(m.var, m.at(row)), *indices.nest(in_row, (), (run,))

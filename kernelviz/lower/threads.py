@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from kernelviz.errors import LaunchError, ScheduleError
+from kernelviz.errors import LaunchError, ScheduleError, counted
 from kernelviz.hardware.limits import AXIS_LIMITS, BLOCK_AXES, THREAD_AXES, check_extents
 from kernelviz.hardware.warp import FULL_MASK, WARP_SIZE
 from kernelviz.ir.dtypes import INDEX, UINT32
@@ -14,11 +14,21 @@ from kernelviz.ir.expr import Const, Expr, Interval, LaunchIndex, Select, Var, o
 from kernelviz.ir.extents import is_constant, largest
 from kernelviz.ir.linear import row_major
 from kernelviz.ir.stmt import Binding, Let
-from kernelviz.schedule.plan import Fuse, Loop, Plan, Split, Stage
+from kernelviz.schedule.plan import Fuse, Loop, Plan, Split, Stage, reduce_loops, spatial_loops
 from kernelviz.schedule.tensor_cores import LANE_AXIS, check_surroundings, is_tensorized
 
 
 class LaunchAxes:
+    """The block and thread axes that the stages of one function bind.
+
+    Attributes:
+        bindings: The loop that decides the extent of each axis.
+        vars: The variable of each axis.
+        thread_axes: The thread axes that have more than one thread, with x first.
+        preamble: The declarations of `lane` and of any mask, which start the function.
+        present_lanes: The mask of the lanes that the thread's warp has.
+    """
+
     def __init__(self, plan: Plan, stages: Sequence[Stage]) -> None:
         """`stages` has the root first."""
         self._plan = plan
@@ -54,7 +64,7 @@ class LaunchAxes:
         return math.prod(map(self.extent, axes))
 
     def number(self, axes: Sequence[str]) -> Expr:
-        """A thread's linear number over some axes, given x first."""
+        """Return a thread's linear number over some axes, which are given with x first."""
         return row_major(tuple(self.vars[axis] for axis in reversed(axes)), tuple(map(self.extent, reversed(axes))))
 
     def _mask_of_present_lanes(self) -> Expr:
@@ -65,6 +75,7 @@ class LaunchAxes:
         return Select(in_full_warp, Const(FULL_MASK, UINT32), Const(2**last_lanes - 1, UINT32))
 
     def check_agreement(self, stage: Stage) -> None:
+        """Raise ScheduleError if a bound loop of `stage` does not have the extent of its axis."""
         for loop in stage.loops:
             if not loop.binding:
                 continue
@@ -88,21 +99,21 @@ class LaunchAxes:
                 )
 
     def spread(self, stage: Stage, axes: Sequence[str], vector: int) -> Stage:
-        """`stage` with its spatial loops dealt to the threads of `axes`, `vector` elements at a time."""
-        spatial = tuple(loop for loop in stage.loops if not loop.is_reduction)
+        """Return `stage` with its spatial loops spread over the threads of `axes`, `vector` elements at a time."""
+        spatial = tuple(spatial_loops(stage.loops))
         if not spatial:
             return stage
-        stage = replace(stage, loops=(*spatial, *(loop for loop in stage.loops if loop.is_reduction)))
+        stage = replace(stage, loops=(*spatial, *reduce_loops(stage.loops)))
         if len(spatial) > 1:
             stage = stage.with_relation(Fuse.of(spatial))
         split = Split.of(stage.loops[0], (None, *map(self.extent, reversed(axes)), vector))
         stage = stage.with_relation(split)
         for part, axis in zip(split.parts[1:], reversed(axes), strict=False):
-            stage = stage.with_loop(part, replace(part, binding=axis))
-        return stage.with_loop(split.parts[-1], replace(split.parts[-1], is_vector=True))
+            stage = stage.with_loop(part, binding=axis)
+        return stage.with_loop(split.parts[-1], is_vector=True)
 
     def unused_by(self, stage: Stage) -> tuple[Loop, ...]:
-        """A loop for each thread axis that `stage` does not bind."""
+        """Return a loop for each thread axis that `stage` does not bind."""
         used = {LANE_AXIS if loop.tensor_core else loop.binding for loop in stage.loops}
         return tuple(Loop(axis, self.extent(axis), False, axis) for axis in self.thread_axes if axis not in used)
 
@@ -114,10 +125,11 @@ class LaunchAxes:
             threads_only=[axis for axis, binding in known.items() if binding.is_reduction],
         )
         threads = self.count(axis for axis in THREAD_AXES if axis in known)
-        if (limits := self._plan.thread_range) and not limits[0] <= threads <= limits[1]:
+        limits = self._plan.thread_range
+        if limits and not limits[0] <= threads <= limits[1]:
             loops = " × ".join(f"{known[a].extent} on {known[a].loop!r}" for a in THREAD_AXES if a in known)
             raise LaunchError(
-                f"A block of {root.name} has {threads} thread{'s' * (threads > 1)} "
+                f"A block of {root.name} has {counted(threads, 'thread')} "
                 f"({loops or 'no loop is bound to a thread axis'}), but the schedule requires {limits[0]} to "
                 f"{limits[1]}. Change the loops on thread axes, or the range."
             )

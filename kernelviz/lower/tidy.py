@@ -40,22 +40,20 @@ def _simplified(body: Body, facts: Facts) -> Body:
             result.append(map_bodies(stmt, lambda inner: _simplified(inner, facts)))
         elif not isinstance(stmt, If):
             result.append(stmt)
-        elif stmt.otherwise:
-            sides = ((stmt.body, stmt.condition), (stmt.otherwise, op("not", stmt.condition)))
-            taken, otherwise = (_simplified(side, facts.assuming(condition)) for side, condition in sides)
-            is_known = stmt.condition in (TRUE, FALSE)
-            result += (
-                (taken if stmt.condition == TRUE else otherwise) if is_known else [If(stmt.condition, taken, otherwise)]
-            )
-        elif stmt.condition != FALSE:
-            inner = _simplified(stmt.body, facts.assuming(stmt.condition))
-            if stmt.condition == TRUE:
-                result += inner
-            elif len(inner) == 1 and isinstance(inner[0], If) and not inner[0].otherwise:
-                result.append(If(op("and", stmt.condition, inner[0].condition), inner[0].body))
-            else:
-                result.append(If(stmt.condition, inner))
+        elif stmt.condition in (TRUE, FALSE):
+            result += _simplified(stmt.body if stmt.condition == TRUE else stmt.otherwise, facts)
+        else:
+            result.append(_simplified_if(stmt, facts))
     return tuple(result)
+
+
+def _simplified_if(stmt: If, facts: Facts) -> If:
+    body = _simplified(stmt.body, facts.assuming(stmt.condition))
+    if stmt.otherwise:
+        return If(stmt.condition, body, _simplified(stmt.otherwise, facts.assuming(op("not", stmt.condition))))
+    if len(body) == 1 and isinstance(body[0], If) and not body[0].otherwise:
+        return If(op("and", stmt.condition, body[0].condition), body[0].body)
+    return If(stmt.condition, body)
 
 
 def _without_unused(body: Body, used: set[Var]) -> Body:

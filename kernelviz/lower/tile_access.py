@@ -13,14 +13,14 @@ from kernelviz.ir.simplify import simplify
 
 
 class TileLayout(NamedTuple):
-    along: Var  # the loop whose turns are adjacent in memory
-    stride: int  # elements between turns of the other
+    along: Var  # the loop whose iterations are adjacent in memory
+    stride: int  # the elements between iterations of the other loop
 
 
 def layout_of(element: Expr, sizes: Mapping[Var, int], alignment: int) -> TileLayout | str:
-    """How the tiles of `element` lie, or why no instruction can move them whole.
+    """Return how the tiles of `element` lie in memory, or the reason that no instruction can move them whole.
 
-    `sizes` has the two loops that a tile spans, each with the turns in one tile. `alignment` is in bytes.
+    `sizes` has the two loops that a tile spans, each with its iterations in one tile. `alignment` is in bytes.
     """
     if not isinstance(element, Load) or element.buffer.scope == "local" or any(map(loads, element.indices)):
         return "it is not read straight from shared or global memory"
@@ -39,9 +39,10 @@ def layout_of(element: Expr, sizes: Mapping[Var, int], alignment: int) -> TileLa
     return TileLayout(along, steps[across])
 
 
-def spares_tiles(guard: Expr, sizes: Mapping[Var, int]) -> bool:
-    """Whether each tile lies wholly inside `guard` or wholly outside it."""
-    if not (used := [var for var in sizes if var in variables(guard)]):
+def keeps_tiles_whole(guard: Expr, sizes: Mapping[Var, int]) -> bool:
+    """Return whether each tile lies wholly inside `guard` or wholly outside it."""
+    used = [var for var in sizes if var in variables(guard)]
+    if not used:
         return True
     excess = _excess(guard)
     if len(used) > 1 or not _is_linear(excess, used[0]) or excess.terms[used[0]] != 1:
@@ -50,7 +51,7 @@ def spares_tiles(guard: Expr, sizes: Mapping[Var, int]) -> bool:
 
 
 def is_in_bounds(element: Expr) -> bool:
-    """Whether it can be read in every turn, guarded or not."""
+    """Return whether `element` is within its buffer in every iteration, even with no guard."""
     if not isinstance(element, Load) or any(map(loads, element.indices)):
         return False
     pairs = zip(element.indices, element.buffer.shape, strict=True)
@@ -58,14 +59,14 @@ def is_in_bounds(element: Expr) -> bool:
 
 
 def is_past_the_end(element: Load, guard: Expr) -> bool:
-    """Whether `element` is beyond its tensor wherever `guard` fails."""
+    """Return whether `element` is beyond its tensor wherever `guard` fails."""
     pairs = zip(element.indices, element.buffer.shape, strict=True)
     margins = (Sum.of(index) - Sum.of(as_expr(extent)) - _excess(guard) for index, extent in pairs)
     return any(not margin.terms and margin.constant >= 0 for margin in margins)
 
 
 def _excess(guard: Expr) -> Sum:
-    """What is negative where a ragged split's guard holds."""
+    """Return `a - b` for the guard `a < b`, which is negative where the guard holds."""
     assert isinstance(guard, Op) and guard.name == "<"
     return Sum.of(guard.args[0]) - Sum.of(guard.args[1])
 

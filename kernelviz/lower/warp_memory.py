@@ -39,7 +39,7 @@ _MAX_REGISTERS_TRIED = 32
 def read_warp_copy(
     registers: Buffer, slot: Expr, lane_axes: Sequence[str], axes: LaunchAxes, narrow: bool, loops: tuple[LoopId, ...]
 ) -> tuple[list[Let], Expr]:
-    """The shuffles, which every thread must make, and the value that they give."""
+    """Return the shuffles that read `slot`, which every thread must run, and the value that they give."""
     lanes = axes.count(lane_axes)
     thread = axes.number(axes.thread_axes)
     register = simplify(op("//", slot, lanes))
@@ -47,7 +47,7 @@ def read_warp_copy(
     source = simplify(substitute(thread, {axes.vars[a]: at for a, at in zip(reversed(lane_axes), owner, strict=True)}))
     width = _narrowest_width(registers.name, thread, source)
     if width == 1:
-        return [], Load(registers, _index(registers, register))
+        return [], Load(registers, _register_index(registers, register))
 
     mask = axes.present_lanes
     if narrow and width < min(WARP_SIZE, axes.threads):
@@ -58,11 +58,12 @@ def read_warp_copy(
     lane = simplify(op("%", source, width))
 
     def shuffled(index: Expr) -> Let:
-        value = Shuffle("index", mask, Load(registers, _index(registers, index)), lane, width)
+        value = Shuffle("index", mask, Load(registers, _register_index(registers, index)), lane, width)
         return Let(Var(f"{registers.name}_value", registers.dtype, loops=loops), value)
 
     if not any(isinstance(var, LaunchIndex) for var in variables(register)):
-        return [let := shuffled(register)], let.var
+        let = shuffled(register)
+        return [let], let.var
     # A lane cannot choose which register another sends, so each candidate is sent and the reader picks.
     first, last = Facts().bounds(register)
     if last - first >= _MAX_REGISTERS_TRIED:
@@ -77,12 +78,12 @@ def read_warp_copy(
     return lets, chosen
 
 
-def _index(registers: Buffer, register: Expr) -> tuple[Expr, ...]:
+def _register_index(registers: Buffer, register: Expr) -> tuple[Expr, ...]:
     return (register,) if registers.shape else ()
 
 
 def _narrowest_width(name: str, thread: Expr, source: Expr) -> int:
-    """The smallest group of lanes that every read stays within."""
+    """Return the size of the smallest group of lanes that every read stays within."""
     used = list(dict.fromkeys([*variables(thread), *variables(source)]))
     extents = [Facts().bounds(var).high + 1 for var in used]
     if math.prod(extents) > _MAX_POINTS:

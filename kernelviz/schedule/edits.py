@@ -14,7 +14,7 @@ from kernelviz.hardware.limits import AXIS_LIMITS, THREAD_AXES
 from kernelviz.ir.expr import Buffer
 from kernelviz.ir.extents import is_constant, largest, product
 from kernelviz.schedule.form import SERIAL, ScheduleForm
-from kernelviz.schedule.plan import Plan, Stage, Step
+from kernelviz.schedule.plan import Plan, Stage, Step, reduce_loops, spatial_loops
 from kernelviz.schedule.steps import apply_step, history, replay, then
 from kernelviz.schedule.tensor_cores import is_matrix_product
 
@@ -53,8 +53,8 @@ def spread_over_threads(plan: Plan) -> Plan:
 
 
 def _spread_stage(plan: Plan, stage: Stage) -> Plan:
-    spatial = [loop.name for loop in stage.loops if not loop.is_reduction]
-    reducing = [loop.name for loop in stage.loops if loop.is_reduction]
+    spatial = [loop.name for loop in spatial_loops(stage.loops)]
+    reducing = [loop.name for loop in reduce_loops(stage.loops)]
 
     def fused(plan: Plan, loops: list[str]) -> tuple[Plan, str]:
         if len(loops) > 1:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +19,7 @@ MAX_VECTOR_LANES = 64
 
 
 def split_factors(factors: object) -> tuple[int | None, ...]:
-    """A split's argument as one entry for each new loop, with None for the one that is worked out."""
+    """Return a split's argument as one factor for each new loop, with None for the one to be worked out."""
     if not is_sequence(factors):
         return None, whole_number(factors, "A split factor", ScheduleError)
     entries = [None if f is None else whole_number(f, "A split factor", ScheduleError) for f in factors]
@@ -33,7 +32,7 @@ def split_factors(factors: object) -> tuple[int | None, ...]:
 
 
 def split(plan: Plan, name: str, factors: tuple[int | None, ...]) -> Plan:
-    stage, loop = _find_free(plan, name)
+    stage, loop = _find_schedulable(plan, name)
     _check_can_reshape(plan, stage, loop, "split")
     relation = Split.of(loop, factors)
     if AS_NEEDED not in sizes_in([loop.extent]):
@@ -67,41 +66,39 @@ def reorder(plan: Plan, *names: str) -> Plan:
     stage, moved = _find_in_one_stage(plan, names, "reorder")
     for loop in moved:
         if loop.tensor_core and not all(other.tensor_core for other in moved):
-            _check_plain(loop, "reorder")
+            _check_unmarked(loop, "reorder")
     in_new_order = iter(moved)
-    chosen = {loop.name for loop in moved}
-    return plan.with_stage(
-        replace(stage, loops=tuple(next(in_new_order) if x.name in chosen else x for x in stage.loops))
-    )
+    loops = tuple(next(in_new_order) if loop in moved else loop for loop in stage.loops)
+    return plan.with_stage(replace(stage, loops=loops))
 
 
 def launch_axis(axis: object) -> str:
-    """The axis in CUDA's spelling."""
+    """Return an axis in CUDA's spelling. Raise ScheduleError if it is unknown."""
     if known := axis_called(axis):
         return known
     raise ScheduleError(f"Unknown axis {axis!r}. {suggest(axis, AXES, 'axes')}")
 
 
 def bind(plan: Plan, name: str, axis: str) -> Plan:
-    stage, loop = _find_free(plan, name)
-    _check_plain(loop, "bind")
+    stage, loop = _find_schedulable(plan, name)
+    _check_unmarked(loop, "bind")
     if loop.is_reduction and axis in BLOCK_AXES:
         raise ScheduleError(
             f"Cannot bind reduce loop {name!r} to {axis}: blocks cannot wait for each other, so they would overwrite "
             f"each other's results. Bind it to a thread axis, or use rfactor({name!r}) to give each block a partial "
             "result that a second launch combines."
         )
-    _check_can_share_axis(stage, loop, name, axis)
+    _check_can_bind(stage, loop, name, axis)
     if holder := next((other for other in stage.loops if other.binding == axis), None):
         raise ScheduleError(
             f"Cannot bind {name!r} to {axis}, which loop {holder.name!r} already has: the two would always be equal, "
             "so only the diagonal would be computed. Use another axis, or fuse the loops first."
         )
-    return plan.with_stage(stage.with_loop(loop, replace(loop, binding=axis)))
+    return plan.with_stage(stage.with_loop(loop, binding=axis))
 
 
 def unroll(plan: Plan, name: str, count: int | None = None) -> Plan:
-    stage, loop = _find_free(plan, name)
+    stage, loop = _find_schedulable(plan, name)
     if loop.binding:
         raise ScheduleError(f"Cannot unroll loop {name!r}: it is bound to {loop.binding}, so it is not a serial loop.")
     if loop.is_vector or loop.tensor_core:
@@ -116,18 +113,18 @@ def unroll(plan: Plan, name: str, count: int | None = None) -> Plan:
             f"Unrolling loop {name!r} would copy its body {copies} times, above the limit of {MAX_UNROLL}. "
             f"Give a count, as in unroll({name!r}, 8), or split it first."
         )
-    return plan.with_stage(stage.with_loop(loop, replace(loop, unroll=min(count or 0, MAX_UNROLL))))
+    return plan.with_stage(stage.with_loop(loop, unroll=min(count or 0, MAX_UNROLL)))
 
 
 def vectorize(plan: Plan, name: str) -> Plan:
-    stage, loop = _find_free(plan, name)
-    _check_plain(loop, "vectorize")
+    stage, loop = _find_schedulable(plan, name)
+    _check_unmarked(loop, "vectorize")
     if _is_symbolic(loop) or (is_constant(loop.extent) and loop.extent > MAX_VECTOR_LANES):
         raise ScheduleError(
             f"Cannot vectorize loop {name!r}: its extent must be a constant of at most {MAX_VECTOR_LANES}, and one "
             f"access moves 16 bytes. Use split({name!r}, 4), and vectorize the inner part."
         )
-    return plan.with_stage(stage.with_loop(loop, replace(loop, is_vector=True)))
+    return plan.with_stage(stage.with_loop(loop, is_vector=True))
 
 
 def require_threads(plan: Plan, low: int, high: int) -> Plan:
@@ -164,7 +161,7 @@ def _with_attributes(plan: Plan, stage: str | None, **changes: Any) -> Plan:
     return plan
 
 
-def _find_free(plan: Plan, name: str) -> tuple[Stage, Loop]:
+def _find_schedulable(plan: Plan, name: str) -> tuple[Stage, Loop]:
     stage, loop = plan.find(name)
     if stage.cache and stage.cache.vector > 1:
         raise ScheduleError(
@@ -177,7 +174,7 @@ def _is_symbolic(loop: Loop) -> bool:
     return any(size != AS_NEEDED for size in sizes_in([loop.extent]))
 
 
-def _check_can_share_axis(stage: Stage, loop: Loop, name: str, axis: str) -> None:
+def _check_can_bind(stage: Stage, loop: Loop, name: str, axis: str) -> None:
     if axis not in BLOCK_AXES and _is_symbolic(loop):
         raise ScheduleError(
             f"Cannot bind {name!r} to {axis}: a block's size must be a constant, and this loop's extent is "
@@ -192,16 +189,16 @@ def _check_can_share_axis(stage: Stage, loop: Loop, name: str, axis: str) -> Non
 
 
 def _check_can_reshape(plan: Plan, stage: Stage, loop: Loop, action: str) -> None:
-    _check_plain(loop, action)
-    attached = [s.name for s in plan.attached_to(stage) if s.attachment and s.attachment.loop == loop.name]
+    _check_unmarked(loop, action)
+    attached = plan.attached_at(stage, loop)
     if attached or stage.write_back_at == loop.name:
-        what = attached[0] if attached else "a cache_write"
+        what = attached[0].name if attached else "a cache_write"
         raise ScheduleError(
             f"Cannot {action} loop {loop.name!r}: {what} is attached to it. Move the {action} before that step."
         )
 
 
-def _check_plain(loop: Loop, action: str) -> None:
+def _check_unmarked(loop: Loop, action: str) -> None:
     if state := loop.state:
         way_out = "Remove that step." if action in ("bind", "vectorize") else f"Move the {action} before that step."
         raise ScheduleError(f"Cannot {action} loop {loop.name!r}: it is already {state}. {way_out}")
@@ -213,7 +210,7 @@ def _find_in_one_stage(plan: Plan, names: tuple[str, ...], action: str) -> tuple
     loops = tuple(loop for _, loop in found)
     if len(stages) > 1:
         raise ScheduleError(f"{action} works within one stage, but got loops of {stages[0].name} and {stages[1].name}.")
-    if repeated := [name for name, count in Counter(loop.name for loop in loops).items() if count > 1]:
+    if repeated := [loop.name for loop in loops if loops.count(loop) > 1]:
         raise ScheduleError(f"{action} is given loop {repeated[0]!r} twice.")
     return stages[0], loops
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from kernelviz.errors import ScheduleError, suggest
 from kernelviz.hardware.attributes import LaunchAttributes
 from kernelviz.ir.algorithm import Algorithm, definition_of
-from kernelviz.ir.expr import Buffer, Definition, Extent, Size, loads
+from kernelviz.ir.expr import Buffer, Definition, Expr, Extent, Size, loads, substitute
 from kernelviz.ir.extents import ceil_div, is_constant, product
 from kernelviz.lang.python_text import literal
 
@@ -22,17 +22,19 @@ CacheScope = Literal["shared", "local", "warp"]
 
 @dataclass(frozen=True)
 class Loop:
+    """One loop of a stage, with what the steps have made of it."""
+
     name: str
     extent: Extent
     is_reduction: bool
     binding: str | None = None
-    unroll: int | None = None  # 0 unrolls it whole
+    unroll: int | None = None  # the number of copies of its body, or 0 for all iterations
     is_vector: bool = False
-    tensor_core: str | None = None  # "mma" or "wmma", on the three loops that a warp does at once
+    tensor_core: str | None = None  # "mma" or "wmma", on the three loops that a warp runs at once
 
     @property
     def state(self) -> str:
-        """What a step has already made of it, if anything."""
+        """What a step has already done to the loop, such as "vectorized", or "" if nothing."""
         if self.binding:
             return f"bound to {self.binding}"
         if self.is_vector or self.tensor_core:
@@ -42,6 +44,8 @@ class Loop:
 
 @dataclass(frozen=True)
 class Split:
+    """The relation between a loop and the parts that it was split into, outermost first."""
+
     whole: Loop
     parts: tuple[Loop, ...]
     factors: tuple[int | None, ...]
@@ -61,6 +65,7 @@ class Split:
         return self.parts
 
     def check_covers(self, name: str) -> None:
+        """Raise ScheduleError if the factors multiply to less than the extent of the loop called `name`."""
         if None in self.factors:
             return
         given = product(self.factors)
@@ -74,6 +79,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Fuse:
+    """The relation between some loops, outermost first, and the loop that they were fused into."""
+
     parts: tuple[Loop, ...]
     whole: Loop
 
@@ -96,7 +103,7 @@ Relation: TypeAlias = Split | Fuse
 
 @dataclass(frozen=True)
 class Attachment:
-    """Under a loop of the stage that computes `parent`."""
+    """The place where a stage is computed: under a loop of the stage that computes `parent`."""
 
     parent: Buffer
     loop: str
@@ -104,6 +111,8 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Cache:
+    """The options of `cache_read`."""
+
     scope: CacheScope
     pad: int = 0
     vector: int = 1
@@ -111,6 +120,19 @@ class Cache:
     prefetch: bool = False
     double_buffer: bool = False
     stages: int = 1  # above 1, a cp.async pipeline
+
+
+def root_loops(definition: Definition) -> tuple[Loop, ...]:
+    """Return a loop for each spatial axis and each reduce axis of a definition."""
+    return tuple(Loop(axis.var.name, axis.extent, axis not in definition.axes) for axis in definition.all_axes)
+
+
+def spatial_loops(loops: Sequence[Loop]) -> list[Loop]:
+    return [loop for loop in loops if not loop.is_reduction]
+
+
+def reduce_loops(loops: Sequence[Loop]) -> list[Loop]:
+    return [loop for loop in loops if loop.is_reduction]
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,14 +145,14 @@ class Stage:
     loops: tuple[Loop, ...]  # outermost first
     relations: tuple[Relation, ...] = ()  # oldest first
     attachment: Attachment | None = None
-    cache: Cache | None = None  # for a copy, whose one root is "fetch"
-    write_back_at: str | None = None
+    cache: Cache | None = None  # set if the stage is a cached copy, whose only root loop is "fetch"
+    write_back_at: str | None = None  # the loop of its `cache_write`
     inherited: tuple[Loop, ...] = ()  # the spatial loops that rfactor copied from its reader, as they were then
 
     @classmethod
     def unscheduled(cls, output: Buffer) -> Stage:
         definition = definition_of(output)
-        loops = tuple(Loop(a.var.name, a.extent, a not in definition.axes) for a in definition.all_axes)
+        loops = root_loops(definition)
         return cls(output, definition, loops, loops)
 
     @property
@@ -139,26 +161,37 @@ class Stage:
 
     @property
     def is_left_to_lowering(self) -> bool:
-        """Whether it is a copy whose fetch the user has not scheduled."""
+        """Whether this is a cached copy whose fetch loop the user has not scheduled."""
         return bool(self.cache) and self.loops == self.roots
 
     @cached_property
     def reads(self) -> list[Buffer]:
+        """The tensors that the stage's formula reads."""
         return list(dict.fromkeys(load.buffer for load in loads(self.definition.body)))
 
     def position(self, loop: str) -> int:
         return [other.name for other in self.loops].index(loop)
 
-    def with_loop(self, old: Loop, new: Loop) -> Stage:
-        return replace(self, loops=tuple(new if loop.name == old.name else loop for loop in self.loops))
+    def loop(self, name: str) -> Loop:
+        return self.loops[self.position(name)]
+
+    def formula_at(self, indices: Sequence[Expr]) -> Expr:
+        """Return the formula of the element at these indices."""
+        values = {axis.var: index for axis, index in zip(self.definition.axes, indices, strict=True)}
+        return substitute(self.definition.body, values)
+
+    def with_loop(self, old: Loop, **changes: Any) -> Stage:
+        """Return this stage with some fields of one loop changed."""
+        return replace(self, loops=tuple(replace(old, **changes) if x.name == old.name else x for x in self.loops))
 
     def with_relation(self, relation: Relation) -> Stage:
+        """Return this stage after a split or a fuse."""
         first = self.position(relation.old_loops[0].name)
         loops = self.loops[:first] + relation.new_loops + self.loops[first + len(relation.old_loops) :]
         return replace(self, loops=loops, relations=(*self.relations, relation))
 
     def resized(self, extents: Sequence[Extent]) -> Stage:
-        """The same steps, on spatial roots with these extents."""
+        """Return this stage with the same splits and fuses, on spatial root loops that have these extents."""
         given = iter(extents)
         roots = tuple(root if root.is_reduction else replace(root, extent=next(given)) for root in self.roots)
         known = {loop.name: loop for loop in roots}
@@ -204,7 +237,7 @@ class Plan:
         return cls(algorithm, tuple(map(Stage.unscheduled, algorithm.computed)))
 
     def loop_name(self, stage: Stage, name: str) -> str:
-        """What users call a loop: a bare name for the last output's, "stage.loop" for any other."""
+        """Return the name that users give a loop: "i" in the last output, and "B.i" in any other stage B."""
         return name if stage.output is self.algorithm.outputs[-1] else f"{stage.name}.{name}"
 
     def full_name(self, name: str) -> str:
@@ -229,12 +262,13 @@ class Plan:
         return next((stage for stage in self.stages if stage.output is buffer), None)
 
     def ancestors(self, stage: Stage) -> Iterator[tuple[Stage, str]]:
-        """The stage that `stage` is attached to and the loop, then that stage's, and so on."""
+        """Yield the stage and the loop that `stage` is attached to, then that stage's attachment, and so on."""
         while stage.attachment and (parent := self.stage_of(stage.attachment.parent)):
             yield parent, stage.attachment.loop
             stage = parent
 
     def root_of(self, stage: Stage) -> Stage:
+        """Return the launched stage that `stage` is computed inside, which may be `stage` itself."""
         return [stage, *(parent for parent, _ in self.ancestors(stage))][-1]
 
     def attached_to(self, parent: Stage) -> list[Stage]:
@@ -245,13 +279,14 @@ class Plan:
         return [stage for stage in self.attached_to(parent) if stage.attachment and stage.attachment.loop == loop.name]
 
     def find(self, name: object) -> tuple[Stage, Loop]:
+        """Return the stage and the loop that a user called `name`. Raise ScheduleError if there is none."""
         if not isinstance(name, str):
             raise ScheduleError(
                 f"A loop is given by its name, not as {name!r}. The loops are: {', '.join(self.loops)}."
             )
         for stage in self.stages:
             for loop in stage.loops:
-                if self._names(name, stage, loop):
+                if self._is_name_of(name, stage, loop):
                     return stage, loop
         raise ScheduleError(self._why_unknown(name))
 
@@ -263,10 +298,11 @@ class Plan:
         raise ScheduleError(f"Unknown tensor {name!r}. {suggest(name, self.tensors, 'tensors')}")
 
     def with_stage(self, stage: Stage) -> Plan:
+        """Return this plan with `stage` in place of the stage that has the same output."""
         stages = tuple(stage if old.output is stage.output else old for old in self.stages)
         return Plan(self.algorithm, stages, self.thread_range, self.attributes, self.steps)
 
-    def _names(self, name: str, stage: Stage, loop: Loop) -> bool:
+    def _is_name_of(self, name: str, stage: Stage, loop: Loop) -> bool:
         name = name.strip()
         return name.endswith(loop.name) and name in (
             f"{stage.name}.{loop.name}".strip(),
@@ -277,8 +313,8 @@ class Plan:
         listing = f"The loops are: {', '.join(self.loops)}."
         for stage in self.stages:
             for relation in stage.relations:
-                if isinstance(relation, Split) and self._names(name, stage, relation.whole):
+                if isinstance(relation, Split) and self._is_name_of(name, stage, relation.whole):
                     return f"Loop {name!r} was split into {', '.join(p.name for p in relation.parts)}. {listing}"
-                if isinstance(relation, Fuse) and any(self._names(name, stage, part) for part in relation.parts):
+                if isinstance(relation, Fuse) and any(self._is_name_of(name, stage, part) for part in relation.parts):
                     return f"Loop {name!r} was fused into {relation.whole.name}. {listing}"
         return f"Unknown loop {name!r}. {suggest(name, self.loops, 'loops')}"

@@ -1,4 +1,7 @@
-"""Undo splits and fuses: the original loops' values, and the guards that ragged splits need."""
+"""Undo splits and fuses: find the original loops' values, and the guards that an uneven split needs.
+
+A root is a loop from before any split or fuse, and a leaf is a loop that the stage has after all of them.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,16 @@ from kernelviz.schedule.plan import Fuse, Relation, Split
 
 
 def root_values(
-    relations: Sequence[Relation], leaves: Mapping[str, Expr], named: Callable[[str, Expr], Expr]
+    relations: Sequence[Relation],
+    leaves: Mapping[str, Expr],
+    named: Callable[[str, Expr], Expr] = lambda _, value: value,
 ) -> tuple[dict[str, Expr], list[Expr]]:
-    """Every loop's value from the leaves'. `named(loop, value)` may give a variable for a value that is used twice."""
+    """Return every loop's value in terms of the leaves, and the conditions that keep each within its extent.
+
+    `named(loop, value)` may return a variable for a value that is used twice.
+    """
     values = dict(leaves)
-    guards = []
+    guards: list[Expr] = []
     guarded = _loops_to_guard(relations)
     for relation in reversed(relations):
         whole = relation.whole
@@ -27,12 +35,12 @@ def root_values(
                 guards.append(op("<", values[whole.name], whole.extent))
         else:
             parts = unflatten(named(whole.name, values[whole.name]), extents)
-            values.update({part.name: value for part, value in zip(relation.parts, parts, strict=True)})
-    return values, list(guards)
+            values.update(zip((part.name for part in relation.parts), parts, strict=True))
+    return values, guards
 
 
 def leaf_values(relations: Sequence[Relation], roots: Mapping[str, Expr]) -> dict[str, Expr]:
-    """The other way: the turn of each loop that comes from `roots`, at which they have these values."""
+    """Return the value of each loop that comes from `roots`, in the iteration where those have these values."""
     values = dict(roots)
     for relation in relations:
         names = [part.name for part in relation.parts]
@@ -45,7 +53,7 @@ def leaf_values(relations: Sequence[Relation], roots: Mapping[str, Expr]) -> dic
 
 
 def _loops_to_guard(relations: Sequence[Relation]) -> set[str]:
-    """The loops whose split overshoots them, unless the guard of an earlier split catches that."""
+    """Return the loops that their split overshoots, unless the guard of an earlier split catches that."""
     guarded: set[str] = set()
     caught: set[str] = set()
     for relation in relations:

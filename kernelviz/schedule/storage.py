@@ -9,7 +9,7 @@ from typing import Any
 from kernelviz.errors import ScheduleError, suggest
 from kernelviz.hardware.limits import BLOCK_AXES
 from kernelviz.ir.algorithm import MAX_STAGES, unused_name
-from kernelviz.ir.expr import Buffer, Definition, Expr, Load, rewrite, substitute
+from kernelviz.ir.expr import Buffer, Definition, Expr, Load, rewrite
 from kernelviz.ir.extents import new_axis
 from kernelviz.lang.typing_rules import check_size
 from kernelviz.schedule.plan import AS_NEEDED, Attachment, Cache, Loop, Plan, Stage
@@ -20,6 +20,7 @@ MAX_COPY_STAGES = 16
 
 
 def cache_scope(scope: object) -> Any:
+    """Return the scope that a user named, in lower case. Raise ScheduleError if it is unknown."""
     if (name := str(scope).strip().lower()) not in _SCOPES:
         raise ScheduleError(f"Unknown scope {scope!r}. {suggest(scope, _SCOPES, 'scopes')}")
     return name
@@ -28,7 +29,7 @@ def cache_scope(scope: object) -> Any:
 def cache_read(plan: Plan, tensor: str, scope: Any, at: str, **options: Any) -> Plan:
     named = plan.find_tensor(tensor)
     cache = Cache(scope, **options)
-    parent, loop = _find_place(plan, at)
+    parent, loop = _find_attachment_loop(plan, at)
     _check_cache_options(named, cache)
     source = _nearest_copy(plan, named, scope, parent, loop)
     readers = [stage for stage in _stages_under(plan, parent, loop) if source in stage.reads]
@@ -40,7 +41,8 @@ def cache_read(plan: Plan, tensor: str, scope: Any, at: str, **options: Any) -> 
             f"{', '.join(buffer.name for buffer in parent.reads) or 'no tensor'}."
             + (f" {other} reads {tensor}: choose one of its loops, or compute_at or inline it first." if other else "")
         )
-    if (earlier := plan.stage_of(source)) and earlier.cache and earlier.cache.scope != "shared" and scope != "local":
+    earlier = plan.stage_of(source)
+    if earlier and earlier.cache and earlier.cache.scope != "shared" and scope != "local":
         raise ScheduleError(
             f"{source.name} is in one thread's registers, so other threads cannot fill a {scope} copy from it. "
             f"Make the {scope} copy first."
@@ -52,13 +54,13 @@ def cache_read(plan: Plan, tensor: str, scope: Any, at: str, **options: Any) -> 
     stage = Stage(copy, definition, fetch, fetch, (), Attachment(parent.output, loop.name), cache)
     first = plan.stages.index(readers[0])
     for reader in readers:
-        plan = plan.with_stage(_with_loads(reader, source, lambda indices: Load(copy, indices)))
+        plan = plan.with_stage(_with_loads_replaced(reader, source, lambda indices: Load(copy, indices)))
     return with_new_stage(plan, stage, first)
 
 
 def cache_write(plan: Plan, tensor: str, scope: Any, at: str) -> Plan:
     stage = _computed_stage(plan, tensor, "cache_write")
-    (owner, loop) = plan.find(at)
+    owner, loop = plan.find(at)
     if scope != "local":
         raise ScheduleError(f'cache_write keeps results in registers, so its scope is "local", not {scope!r}.')
     if owner is not stage or stage.cache:
@@ -78,13 +80,9 @@ def inline(plan: Plan, tensor: str) -> Plan:
         raise ScheduleError(
             f"Cannot inline {tensor}: its loops are scheduled, and inlining removes them. Drop those steps."
         )
-
-    def formula(indices: tuple[Expr, ...]) -> Expr:
-        return substitute(
-            stage.definition.body, {a.var: i for a, i in zip(stage.definition.axes, indices, strict=True)}
-        )
-
-    stages = [_with_loads(other, stage.output, formula) for other in plan.stages if other is not stage]
+    stages = [
+        _with_loads_replaced(other, stage.output, stage.formula_at) for other in plan.stages if other is not stage
+    ]
     for other in stages:
         check_size(other.definition.body)
     return replace(plan, stages=tuple(stages))
@@ -92,7 +90,7 @@ def inline(plan: Plan, tensor: str) -> Plan:
 
 def compute_at(plan: Plan, tensor: str, at: str) -> Plan:
     stage = _movable_stage(plan, tensor, "compute_at")
-    (parent, loop) = _find_place(plan, at)
+    parent, loop = _find_attachment_loop(plan, at)
     if plan.stages.index(parent) <= plan.stages.index(stage):
         raise ScheduleError(
             f"Cannot compute {tensor} at {at!r}: {parent.name} does not come after it. Choose a reader's loop."
@@ -116,7 +114,7 @@ def with_new_stage(plan: Plan, stage: Stage, position: int) -> Plan:
     return replace(plan, stages=(*plan.stages[:position], stage, *plan.stages[position:]))
 
 
-def _find_place(plan: Plan, at: str) -> tuple[Stage, Loop]:
+def _find_attachment_loop(plan: Plan, at: str) -> tuple[Stage, Loop]:
     parent, loop = plan.find(at)
     if parent.cache:
         raise ScheduleError(
@@ -142,7 +140,7 @@ def _check_cache_options(tensor: Buffer, cache: Cache) -> None:
     if cache.stages > 1:
         _check_stages(cache)
     if cache.scope == "warp" and cache.vector > 1:
-        raise ScheduleError("A warp copy deals neighbouring elements to neighbouring lanes, so it cannot take vector=.")
+        raise ScheduleError("A warp copy gives neighbouring elements to neighbouring lanes, so it cannot take vector=.")
 
 
 def _check_stages(cache: Cache) -> None:
@@ -160,6 +158,8 @@ def _check_stages(cache: Cache) -> None:
 
 
 def _stages_under(plan: Plan, parent: Stage, loop: Loop) -> list[Stage]:
+    """Return `parent`, and the stages that are computed at `loop` or further in."""
+
     def is_under(stage: Stage) -> bool:
         places = (at for owner, at in plan.ancestors(stage) if owner is parent)
         return stage is parent or any(parent.position(at) >= parent.position(loop.name) for at in places)
@@ -168,14 +168,15 @@ def _stages_under(plan: Plan, parent: Stage, loop: Loop) -> list[Stage]:
 
 
 def _nearest_copy(plan: Plan, tensor: Buffer, scope: str, parent: Stage, loop: Loop) -> Buffer:
-    """A tensor that already has a copy at or outside `loop` is read from that copy.
+    """Return the innermost copy of `tensor` at or outside `loop`, or `tensor` itself if it has none.
 
     At the same loop, a shared copy goes before one in registers, in whichever order they were asked for.
     """
     enclosing = {owner.output: owner.position(at) for owner, at in ((parent, loop.name), *plan.ancestors(parent))}
     for stage in plan.stages:
         if stage.cache and stage.attachment and stage.reads == [tensor] and stage is not parent:
-            if scope == "shared" != stage.cache.scope and stage.attachment == Attachment(parent.output, loop.name):
+            is_at_same_loop = stage.attachment == Attachment(parent.output, loop.name)
+            if is_at_same_loop and scope == "shared" and stage.cache.scope != "shared":
                 continue
             owner = plan.stage_of(stage.attachment.parent)
             if owner and owner.position(stage.attachment.loop) <= enclosing.get(owner.output, -1):
@@ -183,7 +184,9 @@ def _nearest_copy(plan: Plan, tensor: Buffer, scope: str, parent: Stage, loop: L
     return tensor
 
 
-def _with_loads(stage: Stage, buffer: Buffer, replacement: Callable[[tuple[Expr, ...]], Expr]) -> Stage:
+def _with_loads_replaced(stage: Stage, buffer: Buffer, replacement: Callable[[tuple[Expr, ...]], Expr]) -> Stage:
+    """Return `stage` with `replacement(indices)` in place of each load from `buffer`."""
+
     def change(node: Expr) -> Expr:
         return replacement(node.indices) if isinstance(node, Load) and node.buffer is buffer else node
 
@@ -191,7 +194,8 @@ def _with_loads(stage: Stage, buffer: Buffer, replacement: Callable[[tuple[Expr,
 
 
 def _computed_stage(plan: Plan, tensor: str, action: str) -> Stage:
-    if (stage := plan.stage_of(plan.find_tensor(tensor))) is None:
+    stage = plan.stage_of(plan.find_tensor(tensor))
+    if stage is None:
         raise ScheduleError(f"{action} takes a tensor from kv.compute, but {tensor} is an input. Use cache_read.")
     return stage
 

@@ -11,7 +11,7 @@ from kernelviz.ir.dtypes import FLOAT32, INT32
 from kernelviz.ir.expr import Expr, Op, Reduce, Var, substitute, take_apart, variables
 from kernelviz.ir.extents import is_constant
 from kernelviz.schedule.outline import extent_text
-from kernelviz.schedule.plan import Loop, Plan, Stage
+from kernelviz.schedule.plan import Loop, Plan, Stage, reduce_loops, spatial_loops
 from kernelviz.schedule.relations import root_values
 
 LANE_AXIS = "threadIdx.x"
@@ -19,17 +19,19 @@ FAMILIES = ("mma", "wmma")
 
 
 class WarpTile(NamedTuple):
-    """The tensorized loops by their parts in C[m, n] += A[m, k] * B[k, n], and the instruction that does them."""
+    """The tensorized loops, by their roles in C[m, n] += A[m, k] * B[k, n], and the instruction that runs them."""
 
     m: Loop
     n: Loop
     k: Loop
     instruction: Multiplication
-    is_b_first: bool  # in the product as it is written
+    is_b_first: bool  # whether the formula has B as its first factor
 
 
 def instruction_family(instruction: object) -> Any:
-    if (name := str(instruction).strip().lower().removesuffix(".sync")) not in FAMILIES:
+    """Return "mma" or "wmma" for the instruction that a user named. Raise ScheduleError if it is unknown."""
+    name = str(instruction).strip().lower().removesuffix(".sync")
+    if name not in FAMILIES:
         raise ScheduleError(f"Unknown instruction {instruction!r}. {suggest(instruction, FAMILIES, 'instructions')}")
     return name
 
@@ -39,7 +41,7 @@ def is_tensorized(stage: Stage) -> bool:
 
 
 def is_matrix_product(stage: Stage) -> bool:
-    """Whether it has three loops or more, and adds up products of the types that tensor cores take."""
+    """Return whether a stage has three loops or more, and sums products that tensor cores can compute."""
     try:
         factors_of(_reduction_of(stage), stage.name)
     except ScheduleError:
@@ -52,7 +54,8 @@ def tensorize(plan: Plan, name: str, instruction: Family = "mma") -> Plan:
     if is_tensorized(stage):
         raise ScheduleError(f"{stage.name} is already tensorized. Remove that step.")
     factors_of(_reduction_of(stage), stage.name)
-    if len(inside := stage.loops[stage.position(loop.name) :]) != 3:
+    inside = stage.loops[stage.position(loop.name) :]
+    if len(inside) != 3:
         raise ScheduleError(
             f"tensorize takes the third loop from the inside, but the loops from {name!r} inwards are "
             f"{', '.join(x.name for x in inside)}. Split and reorder until a warp's rows, columns and part of the sum "
@@ -72,7 +75,10 @@ def tensorize(plan: Plan, name: str, instruction: Family = "mma") -> Plan:
 
 
 def check_surroundings(plan: Plan, stage: Stage) -> None:
-    """What later steps could break, so lowering asks again."""
+    """Raise ScheduleError if a binding or a cache conflicts with a stage's tensorized loops.
+
+    Later steps can add those, so lowering checks again.
+    """
     tile = [loop.name for loop in stage.loops if loop.tensor_core]
     if stage.attachment:
         raise ScheduleError(
@@ -109,24 +115,25 @@ def check_surroundings(plan: Plan, stage: Stage) -> None:
 
 
 def warp_tile(stage: Stage) -> WarpTile:
+    """Return the roles of a stage's tensorized loops. Raise ScheduleError if no instruction fits them."""
     tile = stage.loops[-3:]
-    spatial = [loop for loop in tile if not loop.is_reduction]
+    spatial = spatial_loops(tile)
     if len(spatial) != 2:
         raise ScheduleError(
             f"The tensorized loops must be two spatial loops and one reduce loop, but "
             f"{', '.join(x.name for x in tile)} have {3 - len(spatial)} reduce loops. Use reorder."
         )
-    turns = {loop.name: Var(loop.name) for loop in stage.loops}
-    roots, _ = root_values(stage.relations, turns, lambda _, value: value)
+    loop_vars = {loop.name: Var(loop.name) for loop in stage.loops}
+    roots, _ = root_values(stage.relations, loop_vars)
     values = {axis.var: roots[axis.var.name] for axis in stage.definition.all_axes}
 
-    def moves(loop: Loop, expr: Expr) -> bool:
-        return turns[loop.name] in variables(substitute(expr, values))
+    def changes(loop: Loop, expr: Expr) -> bool:
+        return loop_vars[loop.name] in variables(substitute(expr, values))
 
     # A lane holds neighbours along n, so n is the loop that runs along the output's rows.
-    m, n = sorted(spatial, key=lambda x: max(d for d, a in enumerate(stage.definition.axes) if moves(x, a.var)))
+    m, n = sorted(spatial, key=lambda x: max(d for d, a in enumerate(stage.definition.axes) if changes(x, a.var)))
     factors = factors_of(_reduction_of(stage), stage.name)
-    uses = [[loop for loop in (m, n) if moves(loop, factor)] for factor in factors]
+    uses = [[loop for loop in (m, n) if changes(loop, factor)] for factor in factors]
     if uses not in ([[m], [n]], [[n], [m]]):
         first, second = (" and ".join(loop.name for loop in own) or "neither" for own in uses)
         raise ScheduleError(
@@ -134,12 +141,12 @@ def warp_tile(stage: Stage) -> WarpTile:
             f"changes with {first}, and the second with {second}. Reorder so that a loop over rows and a loop over "
             "columns are innermost, with any batch loop outside."
         )
-    k = next(loop for loop in tile if loop.is_reduction)
+    (k,) = reduce_loops(tile)
     return WarpTile(m, n, k, _instruction_for((m, n, k), INPUTS[factors[0].dtype.name]), uses[0] == [n])
 
 
 def factors_of(reduction: Reduce, name: str) -> tuple[Expr, Expr]:
-    """The two narrow values that each term multiplies."""
+    """Return the two narrow factors of each term. Raise ScheduleError if tensor cores cannot sum such terms."""
     product = _before_widening(reduction.source)
     if reduction.combiner != "sum" or not (isinstance(product, Op) and product.name == "*"):
         raise ScheduleError(
@@ -178,12 +185,14 @@ def _reduction_of(stage: Stage) -> Reduce:
 def _instruction_for(loops: tuple[Loop, Loop, Loop], inputs: str) -> Multiplication:
     family = instruction_family(loops[0].tensor_core)
     for shape in shapes_for(family, inputs):
-        odd = [(x, size) for x, size in zip(loops, shape, strict=True) if not is_constant(x.extent) or x.extent % size]
-        if not odd:
+        misfits = [
+            (x, size) for x, size in zip(loops, shape, strict=True) if not is_constant(x.extent) or x.extent % size
+        ]
+        if not misfits:
             return Multiplication.of(family, shape, inputs)
-    loop, size = odd[0]
+    loop, size = misfits[0]
     raise ScheduleError(
-        f"Loop {loop.name!r} has {extent_text(loop.extent)} turns, but {family} works on tiles of "
+        f"Loop {loop.name!r} has {extent_text(loop.extent)} iterations, but {family} works on tiles of "
         f"{shape.m} × {shape.n} × {shape.k} (rows × columns × terms), so it needs a multiple of {size}. "
         "Split by such a factor; the tensor's own size can be anything."
     )
