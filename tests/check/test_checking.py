@@ -98,11 +98,11 @@ class TestEveryBlock:
         with pytest.raises(kv.WrongResultError, match=r"where nan was expected\.$"):
             twice("if (i < n) y[i] = x[i] / 7;", reference=lambda x: x * np.nan).check()
 
-    def test_no_reference_is_false(self):
+    def test_a_check_with_no_reference_is_false(self):
         result = twice(reference=None).check()
         assert not result and result.status == "unchecked" and "reference=" in repr(result)
 
-    def test_nan_beside_nan_shows_nothing(self):
+    def test_an_output_that_is_all_nan_in_the_reference_too_is_unchecked(self):
         x = np.full(1000, np.nan, F)
         result = twice("if (i < n) y[i] = 3 * x[i];").with_args(x).check()
         assert not result and result.status == "unchecked" and "NaN" in repr(result)
@@ -185,7 +185,7 @@ def test_past_the_limit_a_script_is_refused_before_its_arrays_are_made(monkeypat
 @pytest.mark.usefixtures("small_budget")
 class TestSamples:
     @pytest.mark.parametrize("blocks", ["sample", [0, -1], 5, range(3)])
-    def test_a_sample_is_never_green(self, blocks):
+    def test_a_sample_is_never_ok(self, blocks):
         kernel = doubling_script().with_args(n=10**5)
         result = kernel.check(blocks)
         assert not result and result.status == "sampled" and 0 < result.elements <= 256 * result.blocks < 10**5
@@ -214,7 +214,7 @@ class TestSamples:
         ],
         ids=["count", "tickets", "waiting in turn"],
     )
-    def test_blocks_that_work_together_are_not_blamed(self, body, expected, blocks):
+    def test_blocks_that_work_together_are_not_called_wrong(self, body, expected, blocks):
         kernel = source(body, "int* y", 600, 32).with_args(np.zeros(602, "int32"), reference=expected)
         result = kernel.check(blocks)
         assert result.status == "sampled" and (result.elements == 0 or blocks == [0])
@@ -244,7 +244,7 @@ class TestSamples:
         assert clear_and_add.check() and clear_and_add.check(blocks).status == "sampled"
         assert clear_and_add.check([1]).elements == 32
 
-    def test_a_sweep_says_sampled_and_can_insist(self):
+    def test_a_sweep_reports_a_sample_and_can_check_every_block(self):
         def row(**options):
             return kv.sweep(lambda: doubling_script().with_args(n=10**5), {}, progress=False, **options).iloc[0]
 
@@ -252,7 +252,7 @@ class TestSamples:
         assert (row(simulate=True).status, row(simulate=True).checked) == ("ok", "simulator, 391 of 391 blocks")
 
     @pytest.mark.parametrize("reference", [None, lambda A, B: A + B])
-    def test_a_schedule_may_be_sampled_unasked(self, reference):
+    def test_a_schedule_may_be_sampled_by_default(self, reference):
         kernel = kv.examples.vector_add(n=2**19).build().with_args(reference=reference)
         result = kernel.check()
         assert result and 1 < result.blocks < result.total_blocks and f"{result.blocks} of 2,048 blocks" in repr(result)

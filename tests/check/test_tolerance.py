@@ -1,4 +1,4 @@
-"""A check allows this kernel's rounding on this data: no correct kernel is blamed, and a dropped term is caught."""
+"""A check allows this kernel's rounding on this data: a correct kernel passes, and a dropped term fails."""
 
 import cupy_stand_in
 import ml_dtypes
@@ -70,7 +70,7 @@ def test_a_long_sum(ending, name, data):
 
 @pytest.mark.parametrize(("name", "n"), [("__half", 2048), ("__nv_bfloat16", 256)])
 @pytest.mark.parametrize("ending", ["atomics", "a tree"])
-def test_an_exact_sum_of_narrow_floats_is_held_to_exactness(name, n, ending):
+def test_an_exact_sum_of_narrow_floats_must_be_exact(name, n, ending):
     arguments = np.ones(n, TYPES[name]), np.zeros(1, TYPES[name]), n
     assert_right_but_not_without_a_term(sum_of(ending, name), arguments, lambda x: x.astype("f4").sum(), device="A100")
 
@@ -254,7 +254,7 @@ def test_an_overflow_is_not_rounding():
         check(source, (np.float32([100]), np.zeros(1, "f4")), lambda x: 1 / (1 + np.exp(-x)), block=1)
 
 
-def test_nor_is_one_that_ends_in_a_finite_number():
+def test_an_overflow_that_ends_in_a_finite_number_is_not_rounding():
     source = """__global__ void f(const __half* x, float* y) {
       __half squares = 0;
       for (int k = 0; k < 64; ++k) squares += x[k] * x[k];
@@ -273,7 +273,7 @@ def test_a_reference_that_needs_float32_is_still_used():
 
 
 @pytest.mark.parametrize("dropped", [0, 1])
-def test_a_script_is_measured_alike(dropped):
+def test_the_rounding_of_a_script_is_measured_too(dropped):
     @kv.script(reference=lambda X: X.sum(1))
     def row_sums(X: kv.array((32, 500)), Y: kv.array(32)):
         for t in kv.thread_binding(32, "threadIdx.x"):

@@ -15,7 +15,7 @@ examples = kv.examples
 
 @functools.cache
 def counters(name, step):
-    """Of the first block, at full size."""
+    """Return the counts of the first block, at full size."""
     kernel = getattr(examples, name)(
         step, **({"n": 2**16} if name == "reduction" and step in ("naive", "coalesced") else {})
     ).build()
@@ -106,7 +106,7 @@ def test_matmul_ladder_claims():
 
 @pytest.mark.nvrtc
 @pytest.mark.parametrize("step", ["warp tile", "prefetched"])
-def test_the_top_matmuls_are_what_an_expert_would_ship(step):
+def test_the_top_matmuls_have_wide_loads_mostly_fmas_and_no_spills(step):
     kernel = examples.matmul(step, 4096, 4096, 4096).build("H100")
     assert kernel.resources("H100").spill_bytes == 0
     ptx = compile_cuda(kernel.source, "compute_90").ptx
@@ -119,7 +119,7 @@ def test_the_top_matmuls_are_what_an_expert_would_ship(step):
 
 @pytest.mark.nvrtc
 @pytest.mark.parametrize("step", examples.LADDERS["matmul"][7:])
-def test_the_tensor_core_rungs_copy_128_bits_with_no_conflicts_or_spills(step):
+def test_the_tensor_core_steps_copy_128_bits_with_no_conflicts_or_spills(step):
     kernel = examples.matmul(step, 256, 256, 128).build()
     table = kernel.simulate(optimize=True, blocks=[0]).counters
     assert total(table, "conflicts") == 0
@@ -128,7 +128,7 @@ def test_the_tensor_core_rungs_copy_128_bits_with_no_conflicts_or_spills(step):
     assert found.spill_bytes == 0 and found.occupancy.blocks_per_sm >= 2
 
 
-def test_the_pipelined_rung_takes_rows_that_cp_async_cannot():
+def test_the_pipelined_step_takes_rows_that_cp_async_cannot():
     assert examples.matmul("pipelined mma", 11, 11, 11).build().check().elements == 121
 
 
@@ -150,6 +150,6 @@ def test_steps_are_spelled_freely_and_unknown_ones_are_listed():
     ("example", "knob", "value"),
     [("transpose", "rows", 0), ("reduction", "per_thread", "8 each"), ("convolution", "radius", -1)],
 )
-def test_a_bad_knob_is_named(example, knob, value):
+def test_a_bad_argument_is_named(example, knob, value):
     with pytest.raises(kv.ArgumentError, match=f"^{knob} must be"):
         getattr(kv.examples, example)(**{knob: value})

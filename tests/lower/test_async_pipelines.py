@@ -11,7 +11,7 @@ from kernelviz.analysis.source_map import lines_of_loop
 
 
 def outline(schedule):
-    """The kernel's copies, commits, waits, barriers and loops over turns, as words."""
+    """Return the kernel's copies, commits, waits, barriers and pipelined loops, as words."""
     body = schedule.build().source.partition("__global__")[2]
     words = re.findall(
         r"for \(\w+ (?:\w+ )?([ik]_0\w*)|CP_ASYNC\w*\(c., \d+, &(.)|CP_ASYNC_(\w+\(\d*\))|__(sync)", body
@@ -30,7 +30,7 @@ def outline(schedule):
         ((4, 4), 8, "sync"),
     ],
 )
-def test_a_turn_has_one_wait_one_barrier_and_one_group(stages, k, expected):
+def test_an_iteration_has_one_wait_one_barrier_and_one_group(stages, k, expected):
     assert outline(pipelined(tiled_matmul(k=k), *stages)) == expected
 
 
@@ -42,7 +42,7 @@ def test_a_double_buffered_neighbour_shares_the_barrier():
 
 
 @pytest.mark.parametrize(("k", "after"), [(40, " sync"), (48, "")])
-def test_starting_again_needs_a_barrier_unless_the_last_turn_reads_the_last_stage(k, after):
+def test_starting_again_needs_a_barrier_unless_the_last_iteration_reads_the_last_stage(k, after):
     schedule = pipelined(tiled_matmul(k=k, rows_are_blocks=False))
     assert outline(schedule) == "i_0 k_0_ahead a b commit k_0 wait(1) sync a b commit" + after
     schedule.build().check()

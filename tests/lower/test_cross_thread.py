@@ -82,14 +82,14 @@ def test_serial_loops_outside_and_inside(order):
     assert_sums(rows(5, 250).split("i", 2).split("k", 100).bind("k_1", "threadIdx.x").reorder(*order), 5, 250)
 
 
-def test_rows_in_turn_need_a_second_barrier():
+def test_successive_rows_need_a_second_barrier():
     assert assert_sums(rows(4, 128).bind("k", "threadIdx.x"), 4, 128).source.count("__syncthreads()") == 2
 
 
-def test_without_that_barrier_they_race(monkeypatch):
+def test_successive_rows_race_without_the_second_barrier(monkeypatch):
     from kernelviz.lower import barriers
 
-    monkeypatch.setattr(barriers._Placer, "_until_barrier", lambda *_: barriers._Accesses())
+    monkeypatch.setattr(barriers._BarrierPlacer, "_until_barrier", lambda *_: barriers._SharedAccesses())
     kernel = rows(4, 128).bind("k", "threadIdx.x").build()
     assert {finding.kind for finding in kernel.simulate(strict=False).findings} == {"race"}
 

@@ -1,4 +1,4 @@
-"""Shared copies that are loaded a turn early, or that alternate between two buffers."""
+"""Shared copies that are loaded an iteration early, or that alternate between two buffers."""
 
 import re
 
@@ -18,7 +18,7 @@ def tiled(m, n, depth, **options):
 
 @EACH
 @pytest.mark.parametrize("vector", [1, 4])
-@pytest.mark.parametrize("shape", [(8, 8, 16), (11, 9, 10), (8, 12, 3)], ids=["whole", "ragged", "one turn"])
+@pytest.mark.parametrize("shape", [(8, 8, 16), (11, 9, 10), (8, 12, 3)], ids=["whole", "ragged", "one iteration"])
 def test_the_product_is_right(options, vector, shape):
     m, n, depth = shape
     a, b = whole_numbers(m, depth), whole_numbers(depth, n, seed=1)
@@ -26,7 +26,7 @@ def test_the_product_is_right(options, vector, shape):
 
 
 @EACH
-def test_a_symbolic_number_of_turns(options):
+def test_a_symbolic_number_of_iterations(options):
     kernel = tiled(8, 8, kv.size("depth"), **options).build()
     for depth in (1, 9):
         a, b = whole_numbers(8, depth), whole_numbers(depth, 8, seed=1)
@@ -34,8 +34,8 @@ def test_a_symbolic_number_of_turns(options):
 
 
 @EACH
-def test_an_odd_number_of_turns_inside_another_loop(options):
-    """The last turn of one row and the first of the next use the same half."""
+def test_an_odd_number_of_iterations_inside_another_loop(options):
+    """The last iteration of one row and the first of the next use the same half."""
     a, b = whole_numbers(3, 12), whole_numbers(12, 8, seed=1)
     schedule = with_shared_tiles(matmul(3, 8, 12).bind("j", "threadIdx.x").split("k", 4), **options)
     assert_gives(schedule.build(), a @ b, a, b)
@@ -70,7 +70,7 @@ def test_a_double_buffer_unrolls_its_loop_twice_unless_told_otherwise():
         assert f"#pragma unroll {count}\n  for (int k_0 " in with_shared_tiles(own, **BOTH).build().source
 
 
-def test_with_one_turn_the_cuda_says_so():
+def test_with_one_iteration_the_cuda_says_so():
     assert "// This copy is fetched only once" in tiled(8, 8, 4, **BOTH).build().source
 
 

@@ -66,7 +66,7 @@ def test_a_fragment_is_loaded_once_for_all_that_use_it(instruction):
     assert counters[(counters.space == "shared") & (counters.op == "load")].requests.tolist() == [
         2 * 4,
         2 * 4,
-    ]  # turns of k_0 × tiles
+    ]  # iterations of k_0 × tiles
 
 
 @pytest.mark.parametrize("instruction", ["mma", "wmma"])
@@ -113,8 +113,8 @@ def test_it_is_written_as_python_and_spelled_freely():
         (lambda: matmul(reduction=kv.max).tensorize("i"), "add up products"),
         (lambda: matmul(term=lambda a, b: a * a).tensorize("i"), "first changes with i, and the second with i"),
         (lambda: matmul().split("k", 16).tensorize("j"), "have 2 reduce loops"),
-        (lambda: matmul(size=24).tensorize("i"), "'i' has 24 turns.* a multiple of 16"),
-        (lambda: matmul(size=kv.size("n")).tensorize("i"), "'i' has n turns"),
+        (lambda: matmul(size=24).tensorize("i"), "'i' has 24 iterations.* a multiple of 16"),
+        (lambda: matmul(size=kv.size("n")).tensorize("i"), "'i' has n iterations"),
         (lambda: matmul().bind("j", "threadIdx.y").tensorize("i"), "'j': it is bound to threadIdx.y"),
         (lambda: matmul().tensorize("i").tensorize("i"), "already tensorized"),
         (lambda: matmul().tensorize("i").split("j", 8), "split loop 'j': it is already tensorized"),

@@ -108,7 +108,7 @@ def test_a_fetch_split_by_hand_over_two_axes(shuffle):
 
 
 @pytest.mark.parametrize("axes", [("x", "y"), ("z", "x"), (None, "x")])
-def test_a_fetch_that_deals_another_way_is_refused(axes):
+def test_a_fetch_that_gives_elements_to_other_lanes_is_refused(axes):
     schedule = in_groups_of_four(64, 4, 4, at="w_1").split("B_warp.fetch", 4)
     for part, axis in enumerate(axes):
         schedule = schedule.bind(f"B_warp.fetch_{part}", f"threadIdx.{axis}") if axis else schedule
