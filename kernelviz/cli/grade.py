@@ -19,7 +19,7 @@ from kernelviz.cli.grading.marks import FAILED, NOT_ANSWERED, PASSED, ExerciseMa
 from kernelviz.cuda.compile import nvrtc
 from kernelviz.errors import ArgumentError, counted
 from kernelviz.exercises._course import SUFFIXES, load_course
-from kernelviz.exercises._exercise import OUR_SHEETS, Exercise
+from kernelviz.exercises._exercise import BUILT_IN_SHEETS, Exercise
 
 _DEFAULT_OUTPUT = Path("grades.csv")
 _COLUMNS = ("notebook", "number", "exercise", "result", "points", "met", "requirements", "detail")
@@ -91,7 +91,7 @@ def sheets_path(text: str) -> Path:
     path = Path(text).expanduser()
     if path.suffix.lower() == ".ipynb":
         raise ArgumentError(f"The sheets come first, and {path} is a notebook.")
-    return OUR_SHEETS if text == "builtin" and not path.exists() else path
+    return BUILT_IN_SHEETS if text == "builtin" and not path.exists() else path
 
 
 def _positive(text: str) -> float:

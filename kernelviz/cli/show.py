@@ -20,7 +20,7 @@ from kernelviz.hardware.limits import limit_rows
 from kernelviz.hardware.occupancy import occupancy
 from kernelviz.scenes.limits import estimating_device
 
-# Errors advise in terms of Python's arguments. These patterns turn that advice into this command's options.
+# Errors advise in terms of Python's arguments. These patterns convert that advice to this command's options.
 _OPTIONS = {
     "grid": "--grid",
     "block": "--block",

@@ -1,7 +1,9 @@
-"""Exercises that check themselves. `ALL` lists ours, `get` gives one of them, and `load` reads a teacher's own.
+"""Exercises that check their own answers. `ALL` lists the built-in ones, `get` returns one, and `load` reads your own.
 
-exercise = kv.exercises.get(1)
-exercise.check(exercise.schedule.bind("i", "threadIdx.x"))
+Example:
+    >>> exercise = kv.exercises.get(1)
+    >>> exercise.check(exercise.schedule.bind("i", "threadIdx.x")).passed
+    True
 """
 
 from __future__ import annotations
@@ -13,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from kernelviz.errors import ArgumentError
 from kernelviz.exercises._course import Course, load_course, read_course
-from kernelviz.exercises._exercise import OUR_SHEETS, Exercise
+from kernelviz.exercises._exercise import BUILT_IN_SHEETS, Exercise
 from kernelviz.exercises._markdown import SheetError
 from kernelviz.exercises._verdict import Verdict
 
@@ -21,14 +23,42 @@ __all__ = ["ALL", "Course", "Exercise", "SheetError", "Verdict", "get", "load"]
 
 
 def get(which: int | str) -> Exercise:
-    """Return the exercise of ours with this number, from 1, or with a name such as "first-binding"."""
-    return _ours().get(which)
+    """Return one of the built-in exercises, which `kv.exercises.ALL` lists.
+
+    Args:
+        which: The exercise's number, counted from 1, or its name, such as "first-binding".
+
+    Raises:
+        ArgumentError: If there is no such exercise.
+
+    Example:
+        >>> kv.exercises.get("many-blocks")
+        <Exercise 2: More than one block>
+    """
+    return _built_in().get(which)
 
 
 def load(path: str | os.PathLike[str]) -> Exercise | Course:
-    """Read a teacher's Markdown sheet as an `Exercise`, or a folder of them as a `Course`.
+    """Read your own exercises from Markdown files, which are called sheets. docs/sheets.md describes the format.
 
-    A sheet holds Python, which this runs. A mistake in a sheet raises SheetError, with its file and line.
+    A sheet contains Python, which this runs. Load only sheets that you would run as a program.
+
+    Args:
+        path: A sheet, or a folder of sheets.
+
+    Returns:
+        An `Exercise` for a sheet, or a `Course` for a folder.
+
+    Raises:
+        SheetError: If a sheet cannot be read or has a mistake. The message names the file and the line.
+
+    Example:
+        >>> from pathlib import Path
+        >>> sheets = Path(kv.exercises.__file__).with_name("sheets")
+        >>> kv.exercises.load(sheets / "transpose.md")
+        <Exercise 8: A conflict-free transpose>
+        >>> len(kv.exercises.load(sheets))
+        19
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load takes the path of a sheet or of a folder, not {type(path).__name__}.")
@@ -37,18 +67,18 @@ def load(path: str | os.PathLike[str]) -> Exercise | Course:
 
 
 @functools.cache
-def _ours() -> Course:
-    return read_course(OUR_SHEETS)
+def _built_in() -> Course:
+    return read_course(BUILT_IN_SHEETS)
 
 
 if TYPE_CHECKING:
     ALL: Course
 else:
-    # Our sheets are read when they are first asked for, so that importing kernelviz does not pay for them.
+    # The built-in sheets are read on first use, so that they do not slow the import of kernelviz.
     def __getattr__(name):
         if name != "ALL":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return _ours()
+        return _built_in()
 
     def __dir__():
         return [*globals(), "ALL"]

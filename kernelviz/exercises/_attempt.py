@@ -1,4 +1,4 @@
-"""An answer at one set of sizes, and the counts that goals are measured on."""
+"""An answer at one set of sizes, and the formulas in which a sheet's goals use its counts."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from kernelviz.sim.record.counters import Counters
 
 @dataclass
 class Attempt:
-    """`kernel` has the case's arguments. `trace` is there once it has been simulated."""
+    """An answer's kernel with the arguments of one case. `trace` is set once the kernel has been simulated."""
 
     case: Case
     kernel: Kernel
@@ -27,6 +27,7 @@ class Attempt:
 
     @property
     def outputs(self) -> int:
+        """The number of elements in all the outputs."""
         return sum(values.size for values in self.case.expected.values())
 
     @property
@@ -45,7 +46,7 @@ class Attempt:
         return max((request.cost / request.least_cost for request in worst), default=1)
 
     def total(self, column: str, space: str | None = None, op: str | None = None) -> int:
-        """Return the sum of a column of the trace's counters."""
+        """Return the sum of a column of the trace's counters, for one memory space or operation if that is given."""
         totals = self.trace.result.recorded(Counters).totals
         sites = [site for site in totals if space in (None, site.space) and op in (None, site.op)]
         return sum(getattr(totals[site], column) for site in sites)
@@ -97,7 +98,7 @@ class Formula:
         """Return the value of the expression, or of one part of its tree."""
         counts = {name: COUNTS[name](attempt) for name in self._counts}
         code = compile(ast.Expression(part or self.tree), "<formula>", "eval")
-        with self._reference.blaming(self._place, attempt.case.sizes):
+        with self._reference.reporting_errors(self._place, attempt.case.sizes):
             return eval(code, {**self._reference.names, **attempt.case.sizes, **counts})
 
     def holds(self, attempt: Attempt) -> bool:

@@ -17,13 +17,31 @@ SUFFIXES = (".md", ".markdown")
 
 
 class Course(tuple[Exercise, ...]):
-    """Exercises in the order of their numbers. It comes from `kv.exercises.load(folder)`."""
+    """A tuple of exercises, in the order of their numbers. `kv.exercises.load(folder)` returns one.
+
+    Example:
+        >>> course = kv.exercises.ALL
+        >>> [exercise.name for exercise in course[:2]]
+        ['first-binding', 'many-blocks']
+    """
 
     def get(self, which: int | str) -> Exercise:
-        """Return the exercise with this number, or with this name, which is that of its file without ".md"."""
+        """Return one exercise of the course.
+
+        Args:
+            which: The exercise's number, or its name, which is that of its file without ".md".
+
+        Raises:
+            ArgumentError: If there is no such exercise.
+
+        Example:
+            >>> kv.exercises.ALL.get("guard")
+            <Exercise 4: The ragged edge>
+        """
         if isinstance(which, str):
             named = {exercise.name: exercise for exercise in self}
-            if (name := name_of(which)) in named:
+            name = name_of(which)
+            if name in named:
                 return named[name]
             if not name.isdecimal():
                 raise ArgumentError(f"There is no exercise {which!r}. {suggest(name, named, 'exercises')}")
@@ -50,9 +68,10 @@ def load_course(path: str | os.PathLike[str]) -> Course:
 
 
 def read_course(path: Path) -> Course:
+    """Return the exercises of a sheet or of a folder, without trying their Python at each size."""
     if not path.is_dir():
         return _numbered([read_sheet(path)])
-    files = sorted(filter(_is_sheet, path.iterdir()), key=_as_people_sort)
+    files = sorted(filter(_is_sheet, path.iterdir()), key=_natural_order)
     if not files:
         raise SheetError(f"{path} holds no sheets. They are files that end in .md.")
     return _numbered(map(read_sheet, files))
@@ -63,13 +82,13 @@ def _is_sheet(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not is_left_out and not path.is_dir()
 
 
-def _as_people_sort(path: Path) -> list[str | int]:
-    """Put "week2" before "week10"."""
+def _natural_order(path: Path) -> list[str | int]:
+    """Return a sort key that puts "week2" before "week10"."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name_of(path.stem))]
 
 
 def _numbered(sheets: Iterable[Sheet]) -> Course:
-    """Sheets that give no number follow those that do."""
+    """Return the sheets as a course. Those that give no number are numbered after those that do."""
     by_name: dict[str, Sheet] = {}
     by_number: dict[int, Sheet] = {}
     for sheet in sorted(sheets, key=lambda sheet: sheet.number or math.inf):

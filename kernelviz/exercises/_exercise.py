@@ -17,26 +17,41 @@ from kernelviz.exercises._sheet import Sheet
 from kernelviz.exercises._verdict import Verdict
 from kernelviz.schedule.plan import Plan
 
-OUR_SHEETS = Path(__file__).with_name("sheets")
+BUILT_IN_SHEETS = Path(__file__).with_name("sheets")
 
 
 class Exercise:
-    """Comes from `kv.exercises.get` or `kv.exercises.load`. In a notebook it shows its task."""
+    """A task, with a starter and a checker. It comes from `kv.exercises.get` or `kv.exercises.load`.
+
+    In a notebook, an exercise shows its task and its goals.
+
+    Attributes:
+        number: Its place in its course, counted from 1.
+        name: The name of its sheet's file, without ".md".
+        title: Its heading.
+
+    Example:
+        >>> exercise = kv.exercises.get(1)
+        >>> print(exercise.starter)
+        answer = exercise.schedule
+        >>> exercise.check(exercise.starter).passed, exercise.check(exercise.solution).passed
+        (False, True)
+    """
 
     def __init__(self, number: int, sheet: Sheet) -> None:
         self.number = number
         self.name = sheet.name
         self.title = sheet.title
-        self.sheet = sheet  # for the rest of kernelviz; its type is not public
+        self.sheet = sheet  # used by the rest of kernelviz, and not part of the public interface
 
     @property
     def starter(self) -> str:
-        """Python that sets `answer`, to something that does not pass yet."""
+        """Python text that sets `answer` to a first attempt, which does not pass yet."""
         return self.sheet.starter
 
     @property
     def solution(self) -> str:
-        """Python that sets `answer` to one that passes, and then why it does. `check` takes this text as it is."""
+        """Python text that sets `answer` to one that passes, with comments on why. `check` accepts this text."""
         if self.sheet.solution is None:
             raise ArgumentError(f"The sheet of exercise {self.number} comes without a solution.")
         return self.sheet.solution
@@ -49,32 +64,46 @@ class Exercise:
         return self.sheet.reference.schedule(self.sheet.shown)
 
     def check(self, answer: Schedule | Kernel | str) -> Verdict:
-        """Simulate `answer` at the sheet's sizes, and judge its values and its efficiency.
+        """Simulate an answer at sizes that the task does not show, and judge its values and its efficiency.
 
-        A schedule's steps are taken again at each size. A kernel must take any size, through `kv.size`. Text is
-        Python that sets `answer`, as the starter does, or else CUDA source.
+        Args:
+            answer: A schedule, whose steps are applied again at each size, or a script or CUDA kernel that takes any
+                size. It may also be text: either Python that sets `answer`, as the starter does, or CUDA source.
+
+        Returns:
+            The `Verdict`, which is true if the answer passed.
+
+        Raises:
+            ArgumentError: If the exercise does not take this kind of answer, or the schedule has another algorithm.
+            SheetError: If the Python in the exercise's own sheet fails.
+
+        Example:
+            >>> exercise = kv.exercises.get("first-binding")
+            >>> exercise.check(exercise.schedule.bind("i", "blockIdx.x")).first_failure()
+            'One block: 1,000 blocks, with n = 1,000'
         """
         given = self._answer_in(answer) if isinstance(answer, str) else answer
         return Checker(self.sheet, self._accepted(given)).verdict(f"exercise {self.number}, {self.title}")
 
     def _accepted(self, answer: object) -> Schedule | Kernel:
-        """Return `answer` if it is of a kind that this exercise can judge."""
+        """Return `answer` if it is of a kind that this exercise can judge, or else raise ArgumentError."""
         if not isinstance(answer, Schedule | Kernel):
-            way = " Give its .schedule." if hasattr(answer, "controls") else ""
-            raise ArgumentError(f"An answer is a schedule or a kernel, not {type(answer).__name__}.{way}")
+            advice = " Give its .schedule." if hasattr(answer, "controls") else ""
+            raise ArgumentError(f"An answer is a schedule or a kernel, not {type(answer).__name__}.{advice}")
         if self.sheet.answer == "cuda" and (isinstance(answer, Schedule) or not answer.call.program.origin):
             raise ArgumentError(f"Exercise {self.number} takes CUDA source, from kv.from_cuda, like its starter.")
         if isinstance(answer, Schedule):
             if self.sheet.answer == "script":
                 raise ArgumentError(f"Exercise {self.number} takes a script, like its starter, and not a schedule.")
             if Schedule.from_plan(Plan.unscheduled(answer.plan.algorithm)).to_python() != self.schedule.to_python():
-                owner = f"kv.exercises.get({self.number})" if self.sheet.path.parent == OUR_SHEETS else "exercise"
+                owner = f"kv.exercises.get({self.number})" if self.sheet.path.parent == BUILT_IN_SHEETS else "exercise"
                 raise ArgumentError(f"That schedule is of another algorithm. Start from {owner}.schedule.")
         elif answer.call.program.static_module and not answer.call.program.sizes:
             raise ArgumentError("Give the schedule itself, without .build(), so that it can be built at other sizes.")
         return answer
 
     def _answer_in(self, text: str) -> object:
+        """Return the kernel for CUDA source, or run Python text and return its variable `answer`."""
         file = f"<answer {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}>"
         try:
             code = compile(text, file, "exec", dont_inherit=True)

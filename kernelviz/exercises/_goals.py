@@ -1,4 +1,4 @@
-"""The measures of efficiency that a sheet can set, and how its list of goals is read."""
+"""The goals for efficiency that a sheet can set, and how each is read and measured."""
 
 from __future__ import annotations
 
@@ -20,32 +20,36 @@ _LIMIT = re.compile(rf"(at most|at least|<=|>=|≤|≥|) ?({WHOLE_NUMBER}|\d*\.\
 _SIDES = {"<=": "at most", "≤": "at most", ">=": "at least", "≥": "at least"}
 
 
-class Reading(NamedTuple):
+class GoalResult(NamedTuple):
+    """How one attempt did on one goal."""
+
     is_met: bool
     text: str  # what was measured
-    severity: float = 0  # of several sizes, the verdict quotes the worst
+    severity: float = 0  # the verdict quotes the size at which this is highest
 
 
 class Goal(NamedTuple):
+    """One requirement of a sheet: its wording, its measure, and the hint and the picture for a failure."""
+
     text: str
-    measure: Callable[[Attempt], Reading]
-    hint: str  # for when none of `special_hints` applies
+    measure: Callable[[Attempt], GoalResult]
+    hint: str  # shown if the condition of no conditional hint holds
     picture: Picture
-    needs_trace: bool = True  # if not, it is judged first: an answer with too few threads simulates slowly
-    special_hints: Sequence[tuple[Formula, str]] = ()
+    needs_trace: bool = True  # if not, it is judged first, since too few threads simulate slowly
+    conditional_hints: Sequence[tuple[Formula, str]] = ()
 
     def hint_for(self, attempt: Attempt) -> str:
-        return next((hint for condition, hint in self.special_hints if condition.holds(attempt)), self.hint)
+        return next((hint for condition, hint in self.conditional_hints if condition.holds(attempt)), self.hint)
 
 
-class _Value(NamedTuple):
-    """What follows a goal's name and colon."""
+class _GoalSetting(NamedTuple):
+    """The text after a goal's name and colon, such as "at most 4"."""
 
     text: str
     place: SheetLine
 
     def limit(self, side: str) -> float:
-        """Return the number in "at most 4". A goal has only one side, so the words may be left out."""
+        """Return the number in a text such as "at most 4". The words are optional, but must be `side` if present."""
         text = self.text.lower().strip("`")
         found = _LIMIT.fullmatch("0" if key_of(text) in ("no", "none") else text)
         if not found or _SIDES.get(found[1], found[1]) not in ("", side):
@@ -67,51 +71,51 @@ class _Value(NamedTuple):
         return key_of(self.text) == "yes"
 
 
-def _outputs_per_thread(value: _Value) -> Goal:
+def _outputs_per_thread(value: _GoalSetting) -> Goal:
     most = value.count("at most", 1)
 
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         launch = attempt.kernel.launches[-1]
-        size = attempt.outputs
+        outputs = attempt.outputs
         threads = launch.blocks * launch.threads
-        return Reading(size <= most * threads, f"{counted(threads, 'thread')} for {size:,}", size / threads)
+        return GoalResult(outputs <= most * threads, f"{counted(threads, 'thread')} for {outputs:,}", outputs / threads)
 
     text = "A thread for each output" if most == 1 else f"A thread for every {most} outputs, or more threads"
     return Goal(text, measure, "Launch more threads, so that each has less to do.", "threads", needs_trace=False)
 
 
-def _blocks(value: _Value) -> Goal:
-    """A limit from below is on the first launch, so that a later one may gather partial results in one block."""
+def _blocks(value: _GoalSetting) -> Goal:
+    """Return a goal for the blocks. A minimum applies to the first launch, as a later one may need only one block."""
     if re.match(r"`?(at least|>=|≥)", value.text.lower()):
         return _many_blocks(value.count("at least", 1))
     most = value.count("at most", 1)
     if most > 1 and value.text[0].isdecimal():
         raise value.place.error(f"Write `at most {most}` or `at least {most}`.")
 
-    def measure(attempt: Attempt) -> Reading:
-        return Reading(attempt.blocks <= most, counted(attempt.blocks, "block"), attempt.blocks)
+    def measure(attempt: Attempt) -> GoalResult:
+        return GoalResult(attempt.blocks <= most, counted(attempt.blocks, "block"), attempt.blocks)
 
     text = "One block" if most == 1 else f"At most {most:,} blocks"
     return Goal(text, measure, "Give each block more of the work.", "threads", needs_trace=False)
 
 
 def _many_blocks(least: int) -> Goal:
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         blocks = attempt.kernel.launches[0].blocks
-        return Reading(blocks >= least, counted(blocks, "block"), -blocks)
+        return GoalResult(blocks >= least, counted(blocks, "block"), -blocks)
 
     text = f"At least {counted(least, 'block')} in the first launch"
     return Goal(text, measure, "Share the work among more blocks.", "threads", needs_trace=False)
 
 
-def _threads_per_block(value: _Value) -> Goal:
+def _threads_per_block(value: _GoalSetting) -> Goal:
     limit, in_whole_warps = re.subn(r"(?i),? ?in whole warps\.?$", "", value.text)
-    least = _Value(limit, value.place).count("at least", 1)
+    least = _GoalSetting(limit, value.place).count("at least", 1)
 
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         threads = attempt.kernel.launches[0].threads
         has_part_of_a_warp = bool(in_whole_warps and threads % WARP_SIZE)
-        return Reading(threads >= least and not has_part_of_a_warp, counted(threads, "thread"))
+        return GoalResult(threads >= least and not has_part_of_a_warp, counted(threads, "thread"))
 
     size = f"{least} threads or more"
     text = f"Blocks of whole warps, and of {size}" if in_whole_warps else f"Blocks of {size}"
@@ -119,77 +123,76 @@ def _threads_per_block(value: _Value) -> Goal:
     return Goal(text, measure, hint, "threads", needs_trace=False)
 
 
-def _traffic(value: _Value) -> Goal:
+def _traffic(value: _GoalSetting) -> Goal:
     most = value.limit("at most")
 
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         ratio = attempt.total("sectors") * SECTOR_BYTES / attempt.array_bytes
-        return Reading(ratio <= most, f"{ratio:.2f} times", ratio)
+        return GoalResult(ratio <= most, f"{ratio:.2f} times", ratio)
 
     hint = "Let neighbouring lanes touch neighbouring elements, and load each element as few times as you can."
     return Goal(f"Sectors that add up to at most {most:g} times the arrays' size", measure, hint, "memory")
 
 
-def _bytes_per_request(value: _Value) -> Goal:
+def _bytes_per_request(value: _GoalSetting) -> Goal:
     least = value.count("at least", 1)
 
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         each = attempt.total("sectors") * SECTOR_BYTES / max(attempt.total("requests", "global"), 1)
-        return Reading(each >= least, f"{each:.0f} bytes", -each)
+        return GoalResult(each >= least, f"{each:.0f} bytes", -each)
 
     hint = "A lane can move up to 16 bytes in one access."
     return Goal(f"At least {least} bytes in the average request", measure, hint, "memory")
 
 
-def _bank_conflicts(value: _Value) -> Goal:
+def _bank_conflicts(value: _GoalSetting) -> Goal:
     most = value.count("at most")
 
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         conflicts = attempt.total("conflicts")
         worst = f", at worst {attempt.bank_ways:.3g}-way" if conflicts else ""
-        return Reading(conflicts <= most, counted(conflicts, "conflict") + worst, conflicts)
+        return GoalResult(conflicts <= most, counted(conflicts, "conflict") + worst, conflicts)
 
     text = f"At most {counted(most, 'bank conflict')}" if most else "No bank conflicts"
-    return Goal(
-        text, measure, "Lanes that want different words of one bank take turns. Try padding the rows.", "memory"
-    )
+    hint = "A bank serves one word at a time, so lanes that need different words of it must wait. Try padding the rows."
+    return Goal(text, measure, hint, "memory")
 
 
-def _barriers_per_block(value: _Value) -> Goal:
+def _barriers_per_block(value: _GoalSetting) -> Goal:
     most = value.count("at most")
 
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         each = attempt.trace.barriers / attempt.blocks
-        return Reading(each <= most, _number_text(each), each)
+        return GoalResult(each <= most, _number_text(each), each)
 
     text = f"At most {counted(most, 'barrier')} in a block" if most else "No barriers"
-    return Goal(text, measure, "A barrier is needed only where a thread uses what another warp touched.", "code")
+    return Goal(text, measure, "A barrier is needed only where two warps use the same data.", "code")
 
 
-def _shared_memory(value: _Value) -> Goal:
+def _shared_memory(value: _GoalSetting) -> Goal:
     is_wanted = value.is_yes()
 
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         requests = attempt.total("requests", "shared")
-        return Reading(bool(requests) == is_wanted, counted(requests, "request"), requests)
+        return GoalResult(bool(requests) == is_wanted, counted(requests, "request"), requests)
 
     if is_wanted:
-        return Goal("Shared memory", measure, "Keep what a block's threads share in shared memory.", "code")
+        return Goal("Shared memory", measure, "Put the data that a block's threads share in shared memory.", "code")
     return Goal("No shared memory", measure, "The lanes of a warp can pass values by shuffles.", "code")
 
 
-def _tensor_cores(value: _Value) -> Goal:
+def _tensor_cores(value: _GoalSetting) -> Goal:
     is_wanted = value.is_yes()
 
-    def measure(attempt: Attempt) -> Reading:
-        return Reading(attempt.kernel.call.program.uses_tensor_cores == is_wanted, "")
+    def measure(attempt: Attempt) -> GoalResult:
+        return GoalResult(attempt.kernel.call.program.uses_tensor_cores == is_wanted, "")
 
     if is_wanted:
         return Goal("Tensor cores", measure, "Multiply whole tiles on the tensor cores.", "loops", needs_trace=False)
     return Goal("No tensor cores", measure, "Multiply element by element.", "loops", needs_trace=False)
 
 
-GOALS: dict[str, Callable[[_Value], Goal]] = {
+GOALS: dict[str, Callable[[_GoalSetting], Goal]] = {
     "Outputs per thread": _outputs_per_thread,
     "Blocks": _blocks,
     "Threads per block": _threads_per_block,
@@ -202,19 +205,19 @@ GOALS: dict[str, Callable[[_Value], Goal]] = {
 }
 
 
-def _of_formula(text: str, formula: Formula) -> Goal:
-    """Of a comparison, the verdict quotes the left side."""
+def _formula_goal(text: str, formula: Formula) -> Goal:
+    """Return the goal that a formula is true. If the formula is a comparison, the verdict quotes its left side."""
 
-    def measure(attempt: Attempt) -> Reading:
+    def measure(attempt: Attempt) -> GoalResult:
         is_met = formula.holds(attempt)
         tree = formula.tree
         if not (isinstance(tree, ast.Compare) and len(tree.ops) == 1):
-            return Reading(is_met, "")
+            return GoalResult(is_met, "")
         left = formula.value(attempt, tree.left)
         if not isinstance(left, numbers.Real) or isinstance(tree.left, ast.Constant):
-            return Reading(is_met, "")
+            return GoalResult(is_met, "")
         is_lower_limit = isinstance(tree.ops[0], ast.Gt | ast.GtE)
-        return Reading(is_met, _number_text(float(left)), -float(left) if is_lower_limit else float(left))
+        return GoalResult(is_met, _number_text(float(left)), -float(left) if is_lower_limit else float(left))
 
     picture: Picture = "code" if formula.needs_trace else "threads"
     return Goal(text, measure, f"This goal asks for {ast.unparse(formula.tree)}.", picture, formula.needs_trace)
@@ -225,26 +228,26 @@ def _number_text(number: float) -> str:
 
 
 def read_goal(item: Item, reference: SheetReference, sizes: Collection[str]) -> Goal:
-    """Read "Traffic: at most 4" or "Own words: `formula`", with the hints below it."""
-    own = re.fullmatch(r"(.+?) ?: ?`([^`]+)`\.?", item.text)
-    if own and not _LIMIT.fullmatch(own[2]):
-        goal = _of_formula(own[1], Formula(own[2], item.place, reference, sizes))
+    """Return the goal in an entry such as "Traffic: at most 4" or "Own words: `formula`", with its hints."""
+    own_words = re.fullmatch(r"(.+?) ?: ?`([^`]+)`\.?", item.text)
+    if own_words and not _LIMIT.fullmatch(own_words[2]):
+        goal = _formula_goal(own_words[1], Formula(own_words[2], item.place, reference, sizes))
     else:
         name, value = item.named(GOALS, "goals")
-        goal = GOALS[name](_Value(value, item.place))
+        goal = GOALS[name](_GoalSetting(value, item.place))
 
     general_hints = []
-    special_hints = []
-    for entry in item.below:
+    conditional_hints = []
+    for entry in item.children:
         found = re.fullmatch(r"(?i)[*_]*hint(?: if `([^`]+)`)?[*_]* ?:(?:[*_]+ )? ?(.+)", entry.text)
-        if not found or entry.below:
+        if not found or entry.children:
             raise entry.place.error('What is indented below a goal is "- Hint: text" or "- Hint if `formula`: text".')
         if found[1]:
-            special_hints.append((Formula(found[1], entry.place, reference, sizes), found[2]))
+            conditional_hints.append((Formula(found[1], entry.place, reference, sizes), found[2]))
         else:
             general_hints.append(found[2])
     return goal._replace(
         hint=" ".join(general_hints) or goal.hint,
-        special_hints=special_hints,
-        needs_trace=goal.needs_trace or any(condition.needs_trace for condition, _ in special_hints),
+        conditional_hints=conditional_hints,
+        needs_trace=goal.needs_trace or any(condition.needs_trace for condition, _ in conditional_hints),
     )

@@ -1,4 +1,4 @@
-"""Divide a sheet's Markdown into its title and sections, and keep the line of every part for errors."""
+"""Divide a sheet's Markdown into its title and sections. Every part keeps its line number, for errors."""
 
 from __future__ import annotations
 
@@ -19,10 +19,22 @@ _SECTIONS = (TASK, "settings", "reference", "sizes", "goals", "hints", "starter"
 
 
 class SheetError(KernelvizError):
-    """An exercise's sheet cannot be read, or its own Python fails. The message starts with the file and the line."""
+    """Raised when an exercise's sheet cannot be read, or its own Python fails. The message names the file and the line.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("mine.md").write_text("This sheet has no heading.")
+        >>> try:
+        ...     kv.exercises.load("mine.md")
+        ... except kv.exercises.SheetError as error:
+        ...     print(error)
+        mine.md, line 1: A sheet starts with its title, such as `# A first binding`.
+    """
 
 
 class SheetLine(NamedTuple):
+    """A line of a sheet, at which an error can be reported."""
+
     path: Path
     line: int  # from 1
 
@@ -30,7 +42,9 @@ class SheetLine(NamedTuple):
         return SheetError(f"{self.path}, line {self.line}: {message}")
 
 
-class Code(NamedTuple):
+class SheetCode(NamedTuple):
+    """A fenced block of code in a sheet."""
+
     place: SheetLine  # of its first line, inside the fence
     language: str
     text: str
@@ -42,7 +56,7 @@ class Item:
 
     place: SheetLine
     text: str
-    below: tuple[Item, ...] = ()
+    children: tuple[Item, ...] = ()
 
     def named(self, known: Collection[str], plural: str) -> tuple[str, str]:
         """Return the two sides of "name: value". The name is one of `known`, whatever its case and spacing."""
@@ -58,6 +72,8 @@ class Item:
 
 @dataclass
 class Section:
+    """A heading of a sheet, with the Markdown below it."""
+
     place: SheetLine
     heading: str
     lines: list[str]  # of the whole file
@@ -68,7 +84,7 @@ class Section:
         spans = [_span(node) for node in self.nodes if with_code or node.type != "fence"]
         return "\n\n".join("\n".join(self.lines[start:stop]).rstrip() for start, stop in spans)
 
-    def code(self) -> Code:
+    def code(self) -> SheetCode:
         """Return the section's one block of code."""
         fences = [node for node in self.nodes if node.type == "fence"]
         if not fences:
@@ -77,7 +93,7 @@ class Section:
             raise _place_of(fences[1], self.place.path).error(f"{self.heading} takes one block of code. Join them.")
         (fence,) = fences
         inside = SheetLine(self.place.path, _span(fence)[0] + 2)
-        return Code(inside, fence.info.strip().lower(), textwrap.dedent(fence.content).rstrip() + "\n")
+        return SheetCode(inside, fence.info.strip().lower(), textwrap.dedent(fence.content).rstrip() + "\n")
 
     def items(self) -> list[Item]:
         """Return the entries of the section's list. Anything else is refused, since it may be a mistyped entry."""
@@ -86,11 +102,13 @@ class Section:
     def _items_of(self, node: SyntaxTreeNode, *, is_indented: bool) -> Iterator[Item]:
         place = _place_of(node, self.place.path)
         if node.type in ("bullet_list", "ordered_list"):
-            for entry in (entry for entry in node.children if entry.children):
-                first, *others = (item for child in entry.children for item in self._items_of(child, is_indented=True))
-                yield Item(first.place, first.text, (*first.below, *others))
+            for entry in node.children:
+                items = [item for child in entry.children for item in self._items_of(child, is_indented=True)]
+                if items:
+                    first, *others = items
+                    yield Item(first.place, first.text, (*first.children, *others))
         elif node.type == "paragraph" and is_indented:
-            yield Item(place, " ".join(node.children[0].content.split()))
+            yield Item(place, _text_of(node))
         else:
             raise place.error(
                 f'{self.heading} takes only a list, whose entries start with "- ". Put a note between <!-- and -->.'
@@ -99,11 +117,13 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
+    """A sheet's Markdown, divided into sections but not yet interpreted."""
+
     title: str
     lines: list[str]
     comments: list[tuple[int, int]]  # the positions in `lines` at which each starts and stops
     sections: dict[str, Section]  # the text below the title is the task
-    faults: list[SheetError]  # of the layout; they wait until the format's version is known
+    layout_errors: list[SheetError]  # raised only once the format's version is known to be supported
 
     def required(self, name: str) -> Section:
         if name not in self.sections:
@@ -147,12 +167,12 @@ def read_document(path: Path) -> Document:
 
     title, *body = nodes
     section = Section(_place_of(title, path), "The task", lines)
-    document = Document(_heading_text(title), lines, list(map(_span, comments)), {TASK: section}, [])
+    document = Document(_text_of(title), lines, list(map(_span, comments)), {TASK: section}, [])
     for node in body:
         place = _place_of(node, path)
         if node.type == "fence":
             _refuse_if_open(node, place)
-        heading = _heading_text(node) if node.type == "heading" else ""
+        heading = _text_of(node) if node.type == "heading" else ""
         name = next((name for name in _SECTIONS if name.removesuffix("s") == key_of(heading).removesuffix("s")), None)
         if name == TASK and section is document.sections[TASK]:
             continue
@@ -160,11 +180,14 @@ def read_document(path: Path) -> Document:
             section = Section(place, heading, lines)
             if not name:
                 others = suggest(heading, map(str.capitalize, _SECTIONS), "sections")
-                document.faults.append(
+                document.layout_errors.append(
                     place.error(f"There is no section {heading!r}. {others} Other headings take ###.")
                 )
-            elif (first := document.sections.setdefault(name, section)) is not section:
-                document.faults.append(place.error(f"The section {heading} is at line {first.place.line} already."))
+            elif name in document.sections:
+                first = document.sections[name].place.line
+                document.layout_errors.append(place.error(f"The section {heading} is at line {first} already."))
+            else:
+                document.sections[name] = section
         else:
             section.nodes.append(node)
     return document
@@ -182,7 +205,7 @@ def _read_text(path: Path) -> str:
 
 
 def _refuse_if_open(fence: SyntaxTreeNode, place: SheetLine) -> None:
-    """Markdown lets a block with no end run on into the next sections, which would then seem to be missing."""
+    """Raise SheetError for a block of code with no end. Markdown would let it swallow the sections after it."""
     start, stop = _span(fence)
     inside = fence.content.removesuffix("\n").split("\n") if fence.content else []
     reaches_the_end = stop - start < len(inside) + 2
@@ -194,11 +217,13 @@ def _is_comment(node: SyntaxTreeNode) -> bool:
     return node.type == "html_block" and bool(re.fullmatch(r"\s*<!--.*-->\s*", node.content, re.DOTALL))
 
 
-def _heading_text(node: SyntaxTreeNode) -> str:
+def _text_of(node: SyntaxTreeNode) -> str:
+    """Return the text of a heading or a paragraph, on one line."""
     return " ".join(node.children[0].content.split())
 
 
 def _span(node: SyntaxTreeNode) -> tuple[int, int]:
+    """Return the positions of the lines at which a node starts and stops, counted from 0."""
     assert node.map
     return node.map
 

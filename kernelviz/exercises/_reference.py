@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import numpy as np
 
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import error_text
-from kernelviz.exercises._markdown import Code, SheetError, SheetLine
+from kernelviz.exercises._markdown import SheetCode, SheetError, SheetLine
 from kernelviz.lang.tensor import Tensor
 from kernelviz.sim.machine.lanes import Array
 
@@ -34,11 +35,11 @@ def sizes_text(sizes: Sizes) -> str:
 
 def starting_names() -> dict[str, Any]:
     """Return the names that a sheet's Python has without an import."""
-    # The package imports this module, so it is looked up only now, when it is complete.
-    return {"kv": __import__("kernelviz"), "np": np, "__name__": "__sheet__"}
+    # kernelviz imports this module, so this module cannot import kernelviz at its top.
+    return {"kv": sys.modules["kernelviz"], "np": np, "__name__": "__sheet__"}
 
 
-def parse_python(code: Code) -> ast.Module:
+def parse_python(code: SheetCode) -> ast.Module:
     """Return the code's tree, with the sheet's own line numbers."""
     path, line = code.place
     try:
@@ -48,13 +49,16 @@ def parse_python(code: Code) -> ast.Module:
 
 
 class SheetReference:
-    """The functions `reference`, `algorithm` and `arguments`. Each is called with the names that it asks for."""
+    """The functions `reference`, `algorithm` and `arguments` that a sheet defines.
 
-    def __init__(self, code: Code) -> None:
+    Each is called with the values that its parameters name. `names` holds everything that the sheet's Python defined.
+    """
+
+    def __init__(self, code: SheetCode) -> None:
         self._place = code.place
         self.names = starting_names()
         tree = parse_python(code)
-        with self.blaming(code.place):
+        with self.reporting_errors(code.place):
             exec(compile(tree, str(code.place.path), "exec", dont_inherit=True), self.names)
         if not callable(self.names.get("reference")):
             raise code.place.error("Define `reference`, which gives the right result: def reference(X): return 2 * X")
@@ -74,10 +78,11 @@ class SheetReference:
         return tensor
 
     def schedule(self, sizes: Sizes) -> Schedule:
-        with self.blaming(self._place_of("algorithm"), sizes):
+        with self.reporting_errors(self._place_of("algorithm"), sizes):
             return Schedule(self.algorithm(sizes))
 
     def case(self, sizes: Sizes) -> Case:
+        """Return the arguments and the expected outputs at these sizes. They are the same on every call."""
         random = np.random.default_rng(0)
         arguments, outputs = self._arrays_of_algorithm(sizes, random) if self.has_algorithm else ({}, [])
         if self._has_arguments:
@@ -100,8 +105,8 @@ class SheetReference:
         return by_name
 
     @contextmanager
-    def blaming(self, place: SheetLine, sizes: Sizes | None = None) -> Iterator[None]:
-        """Turn an error in the teacher's code into a SheetError at its line, or else at `place`."""
+    def reporting_errors(self, place: SheetLine, sizes: Sizes | None = None) -> Iterator[None]:
+        """Convert an error in the sheet's Python to a SheetError at the line that raised it, or else at `place`."""
         try:
             yield
         except SheetError:
@@ -114,12 +119,12 @@ class SheetReference:
             raise place.error(f"{error_text(error)}{when}") from None
 
     def _arrays_of_algorithm(self, sizes: Sizes, random: np.random.Generator) -> tuple[dict[str, Any], list[str]]:
-        """The inputs are single digits, so that every order of adding them gives the same sum."""
+        """Return the arrays, and the output's name. Inputs are single digits, so every order of addition is exact."""
         algorithm = self.schedule(sizes).plan.algorithm
         (output,) = algorithm.outputs
-        with self.blaming(self._place_of("algorithm"), sizes):
+        with self.reporting_errors(self._place_of("algorithm"), sizes):
             arrays = {one.name: random.integers(0, 10, one.shape).astype(one.dtype.numpy) for one in algorithm.inputs}
-            # An output starts as what no answer would write, so that an element that is left out shows.
+            # The output starts as a value that no answer would write, so that an unwritten element shows.
             dtype = output.dtype.numpy
             start = np.iinfo(dtype).max if dtype.kind in "iu" else np.nan
             return {**arrays, output.name: np.full(output.shape, start, dtype)}, [output.name]
@@ -139,6 +144,7 @@ class SheetReference:
     def _as_expected(
         self, result: Any, arguments: Mapping[str, Any], outputs: list[str], sizes: Sizes
     ) -> dict[str, Array]:
+        """Return the reference's result as arrays by name, each checked against the shape of its argument."""
         place = self._place_of("reference")
         arrays = [name for name, value in arguments.items() if isinstance(value, np.ndarray)]
         if result is None or (isinstance(result, Mapping) and not result):
@@ -148,7 +154,7 @@ class SheetReference:
             if len(outputs) != 1:
                 raise place.error('Say which array each result belongs in, with a dict: return {"Y": 2 * X}')
             result = {outputs[0]: result}
-        with self.blaming(place, sizes):
+        with self.reporting_errors(place, sizes):
             expected = {name: np.asarray(values) for name, values in result.items()}
         for name, values in expected.items():
             if name not in arrays:
@@ -161,16 +167,17 @@ class SheetReference:
         return {name: values.reshape(arguments[name].shape) for name, values in expected.items()}
 
     def _call(self, function: str, known: Mapping[str, Any], sizes: Sizes) -> Any:
+        """Call one of the sheet's functions, passing those of the `known` values that it has parameters for."""
         place = self._place_of(function)
         parameters = self._parameters(function)
         for name, parameter in parameters.items():
             if name not in known and parameter.default is parameter.empty:
-                raise place.error(f"{function} asks for {name!r}, but it can have only: {', '.join(known)}.")
-        with self.blaming(place, sizes):
+                raise place.error(f"{function} asks for {name!r}, but it can be given only: {', '.join(known)}.")
+        with self.reporting_errors(place, sizes):
             return self.names[function](**{name: known[name] for name in parameters if name in known})
 
     def _parameters(self, function: str) -> Mapping[str, inspect.Parameter]:
-        with self.blaming(self._place_of(function)):
+        with self.reporting_errors(self._place_of(function)):
             return inspect.signature(self.names[function]).parameters
 
     def _place_of(self, function: str) -> SheetLine:

@@ -1,4 +1,4 @@
-"""A sheet: the one Markdown file that says all about an exercise. docs/sheets.md describes the format."""
+"""Read a sheet, which is the Markdown file that defines an exercise. docs/sheets.md describes the format."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ _SIZE = re.compile(rf"([^\W\d]\w*) ?= ?(?:({WHOLE_NUMBER})|2 ?\*\* ?(\d\d?))(?: 
 
 @dataclass(frozen=True)
 class Sheet:
+    """Everything that one sheet says, read and checked."""
+
     path: Path
     title: str
     task: str
@@ -38,9 +40,9 @@ class Sheet:
     number_place: SheetLine
     tolerance: GivenTolerance | None  # None allows the kernel's own rounding
     reference: SheetReference
-    shown: Sizes
-    hidden: Sequence[Sizes]
-    only_launched: Sequence[Sizes]  # too large to simulate
+    shown: Sizes  # the sizes that the task shows
+    hidden: Sequence[Sizes]  # the sizes at which an answer is simulated
+    only_launched: Sequence[Sizes]  # the sizes that are too large to simulate
     goals: Sequence[Goal]
     hints: Mapping[str, str]  # by one of HINT_KINDS; each replaces the general one
     starter: str
@@ -90,7 +92,7 @@ def read_sheet(path: Path) -> Sheet:
         goals=_read_goals(document.items("goals"), reference, shown),
         hints={kind: item.text for kind, item in _by_name(document.items("hints"), HINT_KINDS, "kinds").items()},
         starter=_python_of(document.required("starter")),
-        solution=_explained(solution) if solution else None,
+        solution=_solution_text(solution) if solution else None,
         document=document,
     )
 
@@ -109,14 +111,15 @@ def _by_name(items: Sequence[Item], known: Collection[str], plural: str) -> dict
 
 
 def _unindented(items: Sequence[Item]) -> Sequence[Item]:
+    """Return `items`, or raise SheetError if one has entries indented below it."""
     for item in items:
-        if item.below:
-            raise item.below[0].place.error("This must not be indented. Only the hints of a goal are.")
+        if item.children:
+            raise item.children[0].place.error("This must not be indented. Only the hints of a goal are.")
     return items
 
 
 def _read_settings(document: Document) -> dict[str, Item]:
-    """The version is judged first, since a later format may have sections and settings that this one lacks."""
+    """Return the settings by name. The version is checked first, since a later format may have other sections."""
     items = document.items("settings")
     for item in items:
         name, _, version = item.text.partition(":")
@@ -125,8 +128,8 @@ def _read_settings(document: Document) -> dict[str, Item]:
                 f"The sheet's format is {version.strip()!r}, and this kernelviz reads format {FORMAT}. "
                 "A later format needs a newer kernelviz."
             )
-    if document.faults:
-        raise document.faults[0]
+    if document.layout_errors:
+        raise document.layout_errors[0]
     section = document.required("settings")
     settings = _by_name(items, _SETTINGS, "settings")
     if "Format" not in settings:
@@ -223,7 +226,7 @@ def _python_of(section: Section) -> str:
     return code.text
 
 
-def _explained(section: Section) -> str:
+def _solution_text(section: Section) -> str:
     """Return the section's code, and then its prose as comments."""
     why = "".join(f"# {line}".rstrip() + "\n" for line in section.markdown(with_code=False).splitlines())
     return f"{_python_of(section)}\n{why}" if why else _python_of(section)

@@ -1,4 +1,4 @@
-"""What the checker says of an answer."""
+"""`Verdict`: the result of checking an answer."""
 
 from __future__ import annotations
 
@@ -19,10 +19,22 @@ _BESIDE_THE_MARK = "display:inline-block;vertical-align:top;white-space:pre-wrap
 
 
 class Verdict:
-    """True if the answer passed. In a notebook it shows as text and a picture.
+    """The result of `Exercise.check`. It is true if the answer passed, and a notebook shows it as text and a picture.
 
-    `checks` maps each requirement to True, to False, or to None if an earlier failure left it unjudged.
-    `hint` is for the first that failed.
+    Attributes:
+        passed: Whether the answer met every requirement.
+        checks: For each requirement, True or False, or None if an earlier failure left it unjudged.
+        hint: Advice for the first failure, or None if the answer passed.
+
+    Example:
+        >>> exercise = kv.exercises.get(1)
+        >>> exercise.check(exercise.schedule.bind("i", "threadIdx.x"))
+        Passed: exercise 1, A first binding
+          yes It builds and launches
+          yes The simulator finds no fault
+          yes The right values
+          yes A thread for each output: 7 threads for 7
+          yes One block: 1 block
     """
 
     def __init__(
@@ -42,7 +54,7 @@ class Verdict:
 
     @cached_property
     def figure(self) -> Figure:
-        """What went wrong or, if nothing did, what the threads do."""
+        """A matplotlib figure of the first failure or, if the answer passed, of what its threads do."""
         return self._draw()
 
     def __bool__(self) -> bool:
@@ -55,7 +67,13 @@ class Verdict:
         return "\n".join([self._heading(), *rows])
 
     def first_failure(self) -> str:
-        """Return the first requirement that is not met with its evidence, or "" if the answer passed."""
+        """Return the first requirement that is not met, with what was measured, or "" if the answer passed.
+
+        Example:
+            >>> exercise = kv.exercises.get(1)
+            >>> exercise.check(exercise.schedule).first_failure()
+            'A thread for each output: 1 thread for 1,000, with n = 1,000'
+        """
         return next((text for is_met, text in self._rows() if is_met is False), "")
 
     def _heading(self) -> str:
@@ -66,12 +84,13 @@ class Verdict:
             yield is_met, f"{text}: {self._evidence[text]}" if self._evidence.get(text) else text
 
     def _html(self) -> str:
-        """Messages quote the learner's code, so all text is escaped."""
+        """Return the verdict as HTML. All text is escaped, since messages quote the learner's code."""
         parts = [f'<b style="color:{_COLOURS[self.passed]}">{html.escape(self._heading())}</b>']
         for is_met, text in self._rows():
             mark = f'<b style="color:{_COLOURS[is_met]};display:inline-block;width:2.5em">{_MARKS[is_met]}</b>'
             parts.append(f'{mark}<span style="{_BESIDE_THE_MARK}">{html.escape(text)}</span>')
-        parts += [f"<b>Hint.</b> {html.escape(self.hint)}"] if self.hint else []
+        if self.hint:
+            parts.append(f"<b>Hint.</b> {html.escape(self.hint)}")
         return "".join(f'<div style="margin:0.2em 0">{part}</div>' for part in parts)
 
     def _ipython_display_(self) -> None:

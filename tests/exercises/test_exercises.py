@@ -89,7 +89,7 @@ def test_an_answer_that_suits_only_the_shown_size_fails():
     assert first_failure(verdict) == LAUNCHES and "None" in verdict.hint and titles(verdict) == ["Loops"]
 
 
-def test_the_race_is_not_there_at_the_shown_size(answer_of):
+def test_the_race_appears_only_at_the_hidden_sizes(answer_of):
     exercise = kv.exercises.get("find-the-race")
     racy = answer_of(exercise, exercise.starter)
     assert not racy.simulate(m=4).findings
@@ -122,7 +122,7 @@ def test_the_transposes_hint_says_one_bank_only_where_that_is_so(pad, ways):
 
 
 def test_the_solution_of_a_script_exercise_can_be_run():
-    """It is "Python text that sets `answer`", so `exec` runs it, or else `check` takes the text itself."""
+    """A script needs its source, which `exec` may not keep. In that case `check` takes the text itself."""
     exercise = kv.exercises.get("neighbours")
     scope = {"kv": kv, "np": np, "exercise": exercise}
     try:
@@ -173,7 +173,7 @@ def test_an_answer_may_be_cuda():
     assert first_failure(too_wide) == LAUNCHES and titles(too_wide) == ["Launch limits"]
 
 
-def test_an_answer_may_be_made_by_pointing():
+def test_an_answer_may_be_made_in_the_explorer():
     exercise = kv.exercises.get(1)
     explorer = kv.explore(exercise.schedule)
     explorer.controls["bind i"].value = "threadIdx.x"
@@ -193,7 +193,7 @@ def test_an_answer_may_be_made_by_pointing():
         (4, kv.exercises.get(4).schedule, "takes a script"),
     ],
 )
-def test_what_is_no_answer_is_refused(number, answer, message):
+def test_something_that_is_not_an_answer_is_refused(number, answer, message):
     with pytest.raises(kv.ArgumentError, match=message):
         kv.exercises.get(number).check(answer)
 

@@ -210,7 +210,7 @@ def test_a_mistake_is_named_with_its_file_and_line(load, tmp_path, old, new, on_
     assert str(raised.value).startswith(f"{tmp_path / 'grow.md'}, line {line}: ")
 
 
-def test_what_is_no_sheet_is_refused(load, tmp_path):
+def test_something_that_is_not_a_sheet_is_refused(load, tmp_path):
     with pytest.raises(SheetError, match="holds no sheets"):
         kv.exercises.load(tmp_path)
     with pytest.raises(SheetError, match=r"gone\.md cannot be read"):
@@ -251,7 +251,7 @@ def test_a_formula_that_fails_is_the_sheets_fault_and_not_the_learners(load, for
     ("tolerance", "factor", "passes"),
     [("rounding", "1.001", False), ("rtol = 1e-2", "1.001", True), ("rtol=1e-2, atol=1e-6", "1.5", False)],
 )
-def test_the_tolerance_is_the_sheets(load, tolerance, factor, passes):
+def test_the_sheet_sets_the_tolerance(load, tolerance, factor, passes):
     exercise = load(changed("- Answer: script", f"- Answer: script\n- Tolerance: {tolerance}"))
     assert exercise.check(SCRIPT.replace("a * kv", f"{factor} * a * kv")).passed is passes
 
@@ -276,7 +276,7 @@ def test_a_folder_is_ordered_by_number_and_then_by_name(load, tmp_path):
         kv.exercises.load(tmp_path)
 
 
-def test_our_sheets_load_as_a_teachers_do():
+def test_the_built_in_sheets_load_like_any_others():
     course = kv.exercises.load(ROOT / "kernelviz" / "exercises" / "sheets")
     assert repr(course) == repr(kv.exercises.ALL) and len(course) == 19
 
