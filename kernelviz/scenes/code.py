@@ -1,4 +1,4 @@
-"""Highlighted code as HTML. Styles are inline, because untrusted notebooks lose their `<style>`."""
+"""Syntax highlighting, and code as HTML. Styles are inline, because Jupyter strips `<style>` from untrusted output."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 
-# Mid-tones, which read on light and dark backgrounds alike.
+# Mid-tones, which are legible on light and dark backgrounds alike.
 COLOURS = {
     "keyword": "#2f7fd6",
     "number": "#b8690a",
@@ -30,8 +30,10 @@ _KINDS = (
     (Token.Name.Function.Magic, "builtin"),
 )
 _CUDA_BUILT_IN = re.compile(r"__\w+|(thread|block)Idx|(block|grid)Dim|warpSize|atomic[A-Z]\w*")
-_SPANS_LINES = re.compile(r'/\*|\\\n|R"|#\s*if\s+0')
+_SPANS_LINES = re.compile(r'/\*|\\\n|R"|#\s*if\s+0')  # the start of a token that may run on to another line
 _FONT = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px;line-height:1.45"
+
+Pieces = list[tuple[str, str]]  # one line, as (kind, text) pairs; a kind is a key of COLOURS, or "" for plain text
 
 
 def verdict_html(heading: str, details: str, *, is_good: bool) -> str:
@@ -40,11 +42,8 @@ def verdict_html(heading: str, details: str, *, is_good: bool) -> str:
     return f'<div><b style="color:{colour}">{html.escape(heading)}</b><br>{html.escape(details)}</div>'
 
 
-Pieces = list[tuple[str, str]]
-
-
 def highlighted_lines(text: str, language: str) -> list[Pieces]:
-    """Each line as (kind, text) pieces. The kind of plain text is ""."""
+    """Return each line of `text` in pieces, which say how to colour it. `language` is the name of a Pygments lexer."""
     if language != "cuda" or _SPANS_LINES.search(text):
         return _highlighted(text, language)
     # An edit leaves most lines alone, and lexing them again would take longer than building the kernel.
@@ -86,6 +85,7 @@ def _pieces(text: str, language: str) -> Iterator[tuple[str, str]]:
 
 
 def code_html(text: str, language: str, caption: str = "", numbered: bool = False) -> str:
+    """Return highlighted code as a `<pre>` element, with an optional caption and line numbers."""
     lines = highlighted_lines(text, language)
     rows = [_span("comment", caption)] if caption else []
     for number, pieces in enumerate(lines, 1):

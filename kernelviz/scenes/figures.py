@@ -1,4 +1,4 @@
-"""The pictures as matplotlib figures. matplotlib is loaded by the first call."""
+"""The `plot_` functions that draw the explorer's pictures as figures. matplotlib is imported by the first call."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, SimulationLimitError, SourceError, position_in, suggest, whole_number
 from kernelviz.gpu.timing import Timing
-from kernelviz.hardware.devices import Device, optional_device
+from kernelviz.hardware.devices import optional_device
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
 from kernelviz.ir.dtypes import as_dtype
 from kernelviz.run.sampling import BUDGET, LONG_BUDGET
@@ -22,7 +22,7 @@ from kernelviz.scenes.limits import compiled_usage, estimating_device
 from kernelviz.scenes.linked import LinkedViews, with_example_sizes
 from kernelviz.scenes.memory import memory_panel
 from kernelviz.scenes.pipeline import pipeline_panel
-from kernelviz.scenes.scene import Panel
+from kernelviz.scenes.scene import Panel, note_panel
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import shuffle_panel, steps_of_warp
 from kernelviz.sim.flow.launcher import choose_blocks
@@ -37,49 +37,79 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NO_SHUFFLES = "This kernel does not shuffle."
-_BIND = " Bind a reduce loop to threadIdx.x to see some."
+_HOW_TO_SHUFFLE = f"{_NO_SHUFFLES} Bind a reduce loop to threadIdx.x to see some shuffles."
 
 
 def plot_grid(kernel: Kernel | Schedule, block: int | Sequence[int] = 0, launch: int = -1) -> Figure:
-    """The grid, one block's threads coloured by warp, and the elements that they read and write.
+    """Draw the grid, one block's threads coloured by warp, and the elements that they read and write.
 
-    `block` is a number or (x, y, z); -1 is the last, where idle threads are. `launch` picks one of several.
+    Args:
+        kernel: The kernel or schedule to draw.
+        block: The block to show, as a number or (x, y, z). -1 is the last block, which is where idle threads are.
+        launch: The position of the launch, if the kernel has several.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ArgumentError: If the block or the launch does not exist.
+
+    Example:
+        >>> kv.plot_grid(kv.examples.vector_add(1000), block=-1)
+        <Figure: Grid, Block 3, A, read, B, read, C, written>
     """
     built = _as_kernel(kernel, "plot_grid")
     position = position_in(launch, len(built.launches), "launch")
     chosen = built.launches[position]
-    (number,) = choose_blocks([block], chosen) if chosen.is_known else (0,)
+    number = choose_blocks([block], chosen)[0] if chosen.is_known else 0
     views = LinkedViews(built, Selection(position, number), inspection.footprint(built.call, position, number))
-    if not (note := inspection.obstacle(built.call)):
+    note = inspection.obstacle(built.call)
+    if not note:
         try:
             views = replace(views, study=inspection.study_block(built.call, position, number))
         except (SourceError, SimulationLimitError) as error:
             note = f"The block could not be simulated. {error}"
-    return as_figure([*views.launch_panels(), *views.tensor_panels(), *([Panel("Tensors", note, 320)] if note else [])])
+    panels = views.launch_panels() + views.tensor_panels()
+    if note:
+        panels.append(Panel("Tensors", note, 320))
+    return as_figure(panels)
 
 
 def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: int = 0) -> Figure:
-    """One warp's shuffles, lane by lane, for ten steps from `first_step`.
+    """Draw up to ten of one warp's shuffles, with the value in each lane and an arrow for each read.
 
-    A trace shows the values of its first block. A kernel is simulated on its arguments, or else on single digits.
+    Args:
+        source: A trace, whose first simulated block is drawn with its values. Or a kernel or a schedule, which is
+            simulated on its arguments, or on single digits if it has none.
+        warp: The number of the warp within its block.
+        first_step: The position of the first shuffle to draw, among those of the warp.
+
+    Returns:
+        A matplotlib figure. If there are no shuffles, it says so.
+
+    Raises:
+        ArgumentError: If the warp or the step does not exist.
+
+    Example:
+        >>> kv.plot_shuffle(kv.examples.warp_scan(rows=1, width=8))
+        <Figure: Shuffles in warp 0 of block 0>
     """
     if isinstance(source, Trace):
         result = source.result
     else:
-        kernel = _as_kernel(source, "plot_shuffle")
-        if note := inspection.obstacle(kernel.call):
-            return as_figure([Panel("Shuffles", note, 600)])
-        if not (positions := inspection.shuffling_launches(kernel.call)):
-            return as_figure(
-                [Panel("Shuffles", _NO_SHUFFLES + ("" if inspection.needs_simulation(kernel.call) else _BIND), 600)]
-            )
-        result = inspection.simulate_block(kernel.call, positions[0], 0, [ShuffleRecorder])
+        call = _as_kernel(source, "plot_shuffle").call
+        if obstacle := inspection.obstacle(call):
+            return _note_figure("Shuffles", obstacle)
+        positions = inspection.shuffling_launches(call)
+        if not positions:
+            return _note_figure("Shuffles", _NO_SHUFFLES if inspection.needs_simulation(call) else _HOW_TO_SHUFFLE)
+        result = inspection.simulate_block(call, positions[0], 0, [ShuffleRecorder])
     log = result.recorded(ShuffleRecorder)
     if not log.steps:
-        note = _NO_SHUFFLES + _BIND
-        if "__shfl" in result.source or not isinstance(source, Trace):
-            note = "The first simulated block does not shuffle. Pass kernel.simulate(blocks=[...]) to see another."
-        return as_figure([Panel("Shuffles", note, 600)])
+        if isinstance(source, Trace) and "__shfl" not in result.source:
+            return _note_figure("Shuffles", _HOW_TO_SHUFFLE)
+        note = "The first simulated block does not shuffle. Pass kernel.simulate(blocks=[...]) to see another."
+        return _note_figure("Shuffles", note)
     warp = position_in(warp, warps_in(len(log.steps[0].active)), "warp")
     first = position_in(first_step, len(steps_of_warp(log.steps, warp)) or 1, "first_step")
     return as_figure([shuffle_panel(log.steps, warp, log.block, first)])
@@ -88,55 +118,87 @@ def plot_shuffle(source: Kernel | Schedule | Trace, warp: int = 0, first_step: i
 def plot_fragments(
     source: Kernel | Schedule | str = "mma", dtype: Any = "float16", lane: int | None = None, warp: int = 0
 ) -> Figure:
-    """Which lane and register hold each element of a tensor core's A, B and C, with `lane` picked out.
+    """Draw which lane and register hold each element of a tensor core's matrices A, B and C.
 
-    `source` is an instruction on `dtype`: "mma", "wmma", a shape such as "m16n8k8", or "ldmatrix.x4.trans". Of a
-    kernel, one `warp` of the first block is simulated, and its `ldmatrix` calls are drawn too, with their banks.
+    Args:
+        source: The name of an instruction: "mma", "wmma", a shape such as "m16n8k8", or a load such as
+            "ldmatrix.x4.trans". Or a kernel or a schedule, whose first block is simulated. Its `ldmatrix` calls are
+            then drawn too, with their banks.
+        dtype: The type of A and B, if `source` is a name.
+        lane: A lane to highlight, from 0 to 31.
+        warp: The warp to draw, if `source` is a kernel or a schedule.
+
+    Returns:
+        A matplotlib figure. If the kernel does not use tensor cores, it says so.
+
+    Raises:
+        ArgumentError: If there is no such instruction for `dtype`, or the lane or the warp does not exist.
+
+    Example:
+        >>> kv.plot_fragments("mma", "float16", lane=5)
+        <Figure: mma.sync.m16n8k16: f16 × f16 into f32>
     """
     lane = None if lane is None else position_in(lane, WARP_SIZE, "lane")
     if isinstance(source, str):
         return as_figure([instruction_panel(source, as_dtype(dtype).name, lane)])
     kernel = _as_kernel(source, "plot_fragments")
-    if note := inspection.obstacle(kernel.call):
-        return as_figure([Panel("Tensor cores", note, 600)])
+    if obstacle := inspection.obstacle(kernel.call):
+        return _note_figure("Tensor cores", obstacle)
     for position, launch in enumerate(kernel.launches):
-        if (study := inspection.study_block(kernel.call, position, 0)).tile_calls:
-            number = position_in(warp, warps_in(launch.threads), "warp")
-            selection = Selection(position, 0, number, None if lane is None else number * WARP_SIZE + lane)
+        study = inspection.study_block(kernel.call, position, 0)
+        if study.tile_calls:
+            warp = position_in(warp, warps_in(launch.threads), "warp")
+            selection = Selection(position, warp=warp, thread=None if lane is None else warp * WARP_SIZE + lane)
             return as_figure(*([panel] for panel in LinkedViews(kernel, selection, study=study).fragment_panels()))
     note = "The first block does not use tensor cores. Schedule a matrix product with tensorize() to see them."
-    return as_figure([Panel("Tensor cores", note, 600)])
+    return _note_figure("Tensor cores", note)
 
 
 def plot_memory(
     source: Kernel | Schedule | Trace, line: int | None = None, buffer: str | None = None, op: str | None = None
 ) -> Figure:
-    """One warp's request: its lanes over the sectors of global memory, or over the banks of shared memory.
+    """Draw one warp's memory request: its lanes above the sectors of global memory, or the banks of shared memory.
 
-    It is the costliest, as a multiple of the least that it could cost. `line`, `buffer` and `op` ("load", "store"
-    or "atomic") narrow the choice. Of a kernel, the first block of each launch is simulated.
+    Of the requests that match, it draws the one whose cost is the largest multiple of the least that it could cost.
+
+    Args:
+        source: A trace, or a kernel or a schedule, of which the first block of each launch is simulated.
+        line: Consider only the requests on this line of the CUDA.
+        buffer: Consider only the requests to the array with this name.
+        op: Consider only one kind of request: "load", "store" or "atomic".
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ArgumentError: If no request matches `line`, `buffer` and `op`. The message lists the choices.
+
+    Example:
+        >>> kv.plot_memory(kv.examples.transpose("naive", 64, 64), buffer="A")
+        <Figure: Load of A in global memory: 32 sectors, where 4 would do>
     """
     if isinstance(source, Trace):
-        text = source.source
-        launches = source.launches
-        found = dict.fromkeys(_most_wasteful_in(source.result), launches[0] if len(launches) == 1 else None)
+        code = source.source
+        only_launch = source.launches[0] if len(source.launches) == 1 else None
+        launch_of = dict.fromkeys(_most_wasteful_in(source.result), only_launch)
     else:
         kernel = _as_kernel(source, "plot_memory")
-        if note := inspection.obstacle(kernel.call):
-            return as_figure([Panel("Memory", note, 600)])
-        text = kernel.source
-        found = {
+        if obstacle := inspection.obstacle(kernel.call):
+            return _note_figure("Memory", obstacle)
+        code = kernel.source
+        launch_of = {
             request: launch
             for position, launch in enumerate(kernel.launches)
             for request in _most_wasteful_in_first_block(kernel, position)
         }
     line = None if line is None else whole_number(line, "line", ArgumentError)
-    matching = _matching(list(found), line=line, buffer=getattr(buffer, "name", buffer), op=op)
+    matching = _matching(list(launch_of), line=line, buffer=getattr(buffer, "name", buffer), op=op)
     if not matching:
-        return as_figure([Panel("Memory", "The simulated blocks use neither global nor shared memory.", 600)])
-    request = max(matching, key=lambda r: (*r.excess, -r.site.line))
-    block = coordinates_text(request.block, launch.grid) if (launch := found[request]) else str(request.block)
-    return as_figure([memory_panel(request, block, text)])
+        return _note_figure("Memory", "The simulated blocks use neither global nor shared memory.")
+    request = max(matching, key=lambda request: (*request.excess, -request.site.line))
+    launch = launch_of[request]
+    block = coordinates_text(request.block, launch.grid) if launch else str(request.block)
+    return as_figure([memory_panel(request, block, code)])
 
 
 def _most_wasteful_in(result: SimulationResult) -> list[Request]:
@@ -149,69 +211,114 @@ def _most_wasteful_in_first_block(kernel: Kernel, position: int) -> list[Request
     return most_wasteful_requests(kernel.call, position)
 
 
+def _matching(requests: list[Request], **wanted: object) -> list[Request]:
+    """Return the requests whose site has each of the `wanted` attributes that is not None, or raise ArgumentError."""
+    conditions = []
+    for name, value in wanted.items():
+        if value is None:
+            continue
+        conditions.append(f"{name}={value!r}")
+        choices = sorted({getattr(request.site, name) for request in requests})
+        if value not in choices:
+            # A line number that is spelled alike is no better a guess than any other.
+            hint = suggest("" if name == "line" else value, map(str, choices), f"{name}s to choose from")
+            raise ArgumentError(f"No simulated request has {' and '.join(conditions)}. {hint}")
+        requests = [request for request in requests if getattr(request.site, name) == value]
+    return requests
+
+
 def plot_pipeline(kernel: Kernel | Schedule, launch: int = -1) -> Figure:
-    """The first block's asynchronous copies: which stage is in flight, and which is read, at each turn."""
+    """Draw the first block's asynchronous copies: which stage is being filled, and which is read, in each iteration.
+
+    Args:
+        kernel: The kernel or schedule to simulate.
+        launch: The position of the launch, if the kernel has several.
+
+    Returns:
+        A matplotlib figure of the first 12 iterations. If there are no asynchronous copies, it says so.
+
+    Example:
+        >>> kv.plot_pipeline(kv.examples.matmul("pipelined mma", 128, 128, 128))
+        <Figure: Asynchronous copies>
+    """
     built = _as_kernel(kernel, "plot_pipeline")
     position = position_in(launch, len(built.launches), "launch")
-    if note := inspection.obstacle(built.call):
-        return as_figure([Panel("Asynchronous copies", note, 600)])
+    if obstacle := inspection.obstacle(built.call):
+        return _note_figure("Asynchronous copies", obstacle)
     result = inspection.simulate_block(built.call, position, 0, [CopyRecorder], Options(budget=LONG_BUDGET))
     block = coordinates_text(0, built.launches[position].grid)
     return as_figure([pipeline_panel(result.recorded(CopyRecorder).log, block)])
 
 
 def plot_limits(kernel: Kernel | Schedule, device: str | None = None, launch: int = -1) -> Figure:
-    """Each extent against its limit, and the occupancy on `device` with what limits it."""
+    """Draw each extent of a launch against its limit, and the occupancy with the resource that limits it.
+
+    Args:
+        kernel: The kernel or schedule to draw. It is compiled, to count its registers.
+        device: The name of a GPU, such as "A100". The default is the GPU that the kernel was built for. If it has
+            none, the limits are those that all GPUs share, and the title names the GPU of the occupancy.
+        launch: The position of the launch, if the kernel has several.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> kv.plot_limits(kv.examples.vector_add(), device="A100")
+        <Figure: Launch limits, Occupancy on A100: 100%>
+    """
     built = _as_kernel(kernel, "plot_limits", device)
     position = position_in(launch, len(built.launches), "launch")
-    target = _device_of(built, device)
-    usage = compiled_usage(built, position, estimating_device(target, built))
-    return as_figure(LinkedViews(built, Selection(position)).limit_panels(usage, target))
+    chosen = optional_device(device) or built.call.program.device
+    usage = compiled_usage(built, position, estimating_device(chosen, built))
+    return as_figure(LinkedViews(built, Selection(position)).limit_panels(usage, chosen))
 
 
 def plot_comparison(
     a: Kernel | Schedule, b: Kernel | Schedule, device: str | None = None, timings: Sequence[Timing] = ()
 ) -> Figure:
-    """Why one kernel beats another: their counts, the largest differences in words, and how their code differs.
+    """Draw how two kernels differ: the largest differences in words, their counts as bars, and a diff of their code.
 
-    `timings` are A's and B's, if a GPU has measured them.
+    Args:
+        a: The first kernel or schedule.
+        b: The kernel or schedule to compare with it.
+        device: The name of the GPU for which to count registers and occupancy. The default is the one that `b` was
+            built for, or else one that can run both.
+        timings: The results of `a.time()` and `b.time()`, if a GPU has measured them.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ArgumentError: If a kernel lacks the arguments to be simulated, or `timings` is not a pair of times.
+
+    Example:
+        >>> naive = kv.examples.transpose("naive", 64, 64)
+        >>> padded = kv.examples.transpose("padded", 64, 64)
+        >>> kv.plot_comparison(naive, padded)
+        <Figure: How kernel B differs from kernel A, Side by side, Code>
     """
-    if (
-        not isinstance(timings, Sequence)
-        or len(timings) not in (0, 2)
-        or not all(isinstance(t, Timing) for t in timings)
-    ):
+    has_length = isinstance(timings, Sequence) and len(timings) in (0, 2)
+    if not has_length or not all(isinstance(timing, Timing) for timing in timings):
         raise ArgumentError("timings= takes a pair of results from Kernel.time(): A's, then B's.")
     kernels = [_as_kernel(one, "plot_comparison", device) for one in (a, b)]
-    target = estimating_device(_device_of(kernels[1], device), *kernels)
+    target = estimating_device(optional_device(device) or kernels[1].call.program.device, *kernels)
     pairs = zip(kernels, timings or (None, None), strict=True)
-    words, measures, diff = comparison_panels(*(replace(profile_of(k, target), timing=t) for k, t in pairs))
-    return as_figure([words, measures], [diff])
-
-
-def _device_of(kernel: Kernel, device: str | None) -> Device | None:
-    return optional_device(device) or kernel.call.program.device
-
-
-def _matching(requests: list[Request], **wanted: object) -> list[Request]:
-    so_far = ""
-    for what, value in wanted.items():
-        if value is not None:
-            known = map(str, sorted({getattr(request.site, what) for request in requests}))
-            so_far += f"{' and ' * bool(so_far)}{what}={value!r}"
-            if not (requests := [request for request in requests if getattr(request.site, what) == value]):
-                hint = suggest("" if what == "line" else value, known, f"{what}s to choose from")
-                raise ArgumentError(f"No simulated request has {so_far}. {hint}")
-    return requests
+    words, bars, diff = comparison_panels(*(replace(profile_of(k, target), timing=timing) for k, timing in pairs))
+    return as_figure([words, bars], [diff])
 
 
 def as_figure(*rows: Sequence[Panel]) -> Figure:
+    """Return a figure of rows of panels. Unlike `drawing.draw`, this can be imported without matplotlib."""
     from kernelviz.scenes.drawing import draw
 
     return draw(*rows)
 
 
-def _as_kernel(source: object, who: str, device: str | None = None) -> Kernel:
+def _note_figure(title: str, note: str) -> Figure:
+    return as_figure([note_panel(title, note)])
+
+
+def _as_kernel(source: object, caller: str, device: str | None = None) -> Kernel:
     if not isinstance(source, Kernel | Schedule):
-        raise ArgumentError(f"{who} takes a kernel or a schedule, not {type(source).__name__}.")
+        raise ArgumentError(f"{caller} takes a kernel or a schedule, not {type(source).__name__}.")
     return with_example_sizes(source.build(device) if isinstance(source, Schedule) else source)

@@ -1,4 +1,4 @@
-"""Code with what the views know about each line, and the same as a panel for figures."""
+"""Code with annotations on its lines, such as findings and memory costs, and its picture for a figure."""
 
 from __future__ import annotations
 
@@ -9,51 +9,53 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelviz.scenes.code import COLOURS, Pieces, highlighted_lines
-from kernelviz.scenes.scene import ACCENT, ALERT, NARROW_WIDTH, Box, Panel, Text, text_width, wrapped
+from kernelviz.scenes.labels import text_width, wrapped
+from kernelviz.scenes.scene import ACCENT, ALERT, NARROW_WIDTH, Box, Panel
 from kernelviz.scenes.traffic import MarginNote
 from kernelviz.sim.machine.findings import Finding
 
-_ROW = 14
+CODE_ROW = 14
 _LEFT = 30
-_HANG = 4  # the further indent of a line's later rows
-_MOST_ROWS = 12  # of one line
-_CHARACTER = 6.02  # of the monospace font
+_HANGING_INDENT = 4  # in characters, for the later rows of a wrapped line
+_MAX_ROWS = 12  # of one wrapped line
+_CHARACTER_WIDTH = 6.02  # of the monospace font
 _AFTER_SPACE = re.compile(r"(?<= )\S")
-_AFTER_MARK = re.compile(r"(?<=[^\w.]).")
-CHANGED = "#e0a800"
+_AFTER_PUNCTUATION = re.compile(r"(?<=[^\w.]).")
+_CHANGED = "#e0a800"
 
 _OTHER_SIDES = {"race": "The other side of the race at {}.", "unfinished-copy": "This copy is still in flight at {}."}
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Lines count from 1."""
+    """Code to show, with annotations. Its lines are numbered from 1."""
 
     text: str
     heading: str
     language: str = "cuda"
     chosen: int | None = None
-    lit: Collection[int] = ()  # those of the chosen loop
-    changed: Collection[int] = ()
+    lit: Collection[int] = ()  # the lines to highlight
+    changed: Collection[int] = ()  # the lines that the last edit changed
     margins: Mapping[int, Sequence[MarginNote]] = field(default_factory=dict)
-    notes: Mapping[int, str] = field(default_factory=dict)  # findings
-    lit_means: str = "uses the chosen loop"
+    notes: Mapping[int, str] = field(default_factory=dict)  # text about findings, shown under a line
+    lit_means: str = "uses the chosen loop"  # the legend for the highlighted lines
     numbers: Sequence[str] = ()  # shown in place of 1, 2, 3...
 
 
 @functools.lru_cache(maxsize=4)
 def _opcodes(old: str, new: str) -> Sequence[tuple[str, int, int, int, int]]:
-    """Indentation is left out, so that wrapping lines in a loop does not change them."""
+    """Return difflib's edits from `old` to `new`. They ignore indentation, so that a new loop's body is unchanged."""
     before, after = ([line.strip() for line in text.split("\n")] for text in (old, new))
     return difflib.SequenceMatcher(None, before, after).get_opcodes()
 
 
 def changed_lines(old: str, new: str) -> list[int]:
+    """Return the numbers of the lines of `new` that are not in `old`."""
     return [n + 1 for what, _, _, first, stop in _opcodes(old, new) if what != "equal" for n in range(first, stop)]
 
 
 def moved_line(line: int, old: str, new: str) -> int | None:
-    """Where a line of `old` is in `new`, even if it was rewritten. None if it is gone."""
+    """Return the number in `new` of a line of `old`, even if it was rewritten, or None if it was deleted."""
     for _, start, end, first, stop in _opcodes(old, new):
         if start < line <= end:
             return max(first + 1, stop - (end - line)) if stop > first else None
@@ -65,11 +67,11 @@ def moved_margins(margins: Mapping[int, Sequence[MarginNote]], old: str, new: st
     return {now: notes for line, notes in margins.items() if (now := moved_line(line, old, new))}
 
 
-def listing_panel(listing: Listing, most: int = 400, is_coloured: bool = True) -> Panel:
-    """Of a long text, the first `most` lines."""
+def listing_panel(listing: Listing, max_lines: int = 400, is_coloured: bool = True) -> Panel:
+    """Return the picture of a listing's first `max_lines` lines. It is quicker to draw if it is not coloured."""
     lines = highlighted_lines(listing.text.expandtabs(4), listing.language)
-    caption = f"The first {most} of {len(lines):,} lines." if len(lines) > most else ""
-    lines = lines[:most]
+    caption = f"The first {max_lines} of {len(lines):,} lines." if len(lines) > max_lines else ""
+    lines = lines[:max_lines]
     if not is_coloured:
         lines = [[("", "".join(text for _, text in pieces))] for pieces in lines]
     title, _, others = listing.heading.partition("\n")
@@ -77,18 +79,19 @@ def listing_panel(listing: Listing, most: int = 400, is_coloured: bool = True) -
     for number, pieces in enumerate(lines, 1):
         top = panel.height
         label = listing.numbers[number - 1] if number <= len(listing.numbers) else str(number)
-        panel.texts.append(Text(_LEFT - 9, top + _ROW / 2, label, "end"))
+        panel.add_text(_LEFT - 9, top + CODE_ROW / 2, label, "end")
         end = add_code(panel, pieces, _LEFT)
         _add_margin(panel, listing.margins.get(number, ()), end)
         height = panel.height - top
         if number in listing.notes or number in listing.lit or number == listing.chosen:
             panel.boxes.append(Box(0, top, panel.width, height, (ALERT if number in listing.notes else ACCENT) + "24"))
         if number in listing.changed:
-            panel.boxes.append(Box(_LEFT - 6, top, 3, height, CHANGED))
-        openings = (note.partition(". ")[0] for note in listing.notes.get(number, "").splitlines())
-        for note in (row for opening in openings for row in wrapped(opening, panel.width - _LEFT, 9.5)):
-            panel.texts.append(Text(_LEFT, panel.height + _ROW / 2, note, "start", "alert"))
-            panel.height += _ROW
+            panel.boxes.append(Box(_LEFT - 6, top, 3, height, _CHANGED))
+        for note in listing.notes.get(number, "").splitlines():
+            first_sentence = note.partition(". ")[0]
+            for row in wrapped(first_sentence, panel.width - _LEFT, 9.5):
+                panel.add_text(_LEFT, panel.height + CODE_ROW / 2, row, "start", "alert")
+                panel.height += CODE_ROW
     return panel
 
 
@@ -97,8 +100,8 @@ def _add_margin(panel: Panel, notes: Sequence[MarginNote], code_end: float) -> N
     colour = ALERT if any(note.is_wasteful for note in notes) else ""
     for row in wrapped(", ".join(note.text for note in notes), panel.width - _LEFT, 9):
         if code_end + 12 + text_width(row) > panel.width:
-            panel.height += _ROW
-        panel.texts.append(Text(panel.width - 2, panel.height - _ROW / 2, row, "end", colour=colour))
+            panel.height += CODE_ROW
+        panel.add_text(panel.width - 2, panel.height - CODE_ROW / 2, row, "end", colour=colour)
         code_end = panel.width
 
 
@@ -107,19 +110,17 @@ def add_code(panel: Panel, pieces: Pieces, x: float) -> float:
     kinds = [kind for kind, text in pieces for _ in text]
     line = "".join(text for _, text in pieces)
     end = x
-    for indent, start, stop in _rows_of(line, int((panel.width - x) / _CHARACTER)):
-        # One text for each colour, with spaces where the others show: far fewer to draw than one for each token.
-        for own in dict.fromkeys(kinds[start:stop]):
-            text = " " * indent + "".join(line[at] if kinds[at] == own else " " for at in range(start, stop))
+    for indent, start, stop in _rows_of(line, int((panel.width - x) / _CHARACTER_WIDTH)):
+        # Each colour is one text, with spaces where the others go. A text for each token would be slow to draw.
+        for kind in dict.fromkeys(kinds[start:stop]):
+            text = " " * indent + "".join(line[at] if kinds[at] == kind else " " for at in range(start, stop))
             if text.strip():
-                panel.texts.append(
-                    Text(x, panel.height + _ROW / 2, text.rstrip(), "start", "code", COLOURS.get(own, ""))
-                )
-        panel.height += _ROW
-        end = x + (indent + stop - start) * _CHARACTER
+                panel.add_text(x, panel.height + CODE_ROW / 2, text.rstrip(), "start", "code", COLOURS.get(kind, ""))
+        panel.height += CODE_ROW
+        end = x + (indent + stop - start) * _CHARACTER_WIDTH
     if stop < len(line):
-        panel.texts.append(Text(x, panel.height + _ROW / 2, f"… and {len(line) - stop:,} more characters", "start"))
-        panel.height += _ROW
+        panel.add_text(x, panel.height + CODE_ROW / 2, f"… and {len(line) - stop:,} more characters", "start")
+        panel.height += CODE_ROW
     return end
 
 
@@ -128,18 +129,15 @@ def _rows_of(line: str, columns: int) -> list[tuple[int, int, int]]:
     margin = len(line) - len(line.lstrip())
     rows: list[tuple[int, int, int]] = []
     indent = start = 0
-    while len(line) - start > columns - indent and len(rows) < _MOST_ROWS:
+    while len(line) - start > columns - indent and len(rows) < _MAX_ROWS:
         limit = start + columns - indent
-        window = line[: limit + 1]
-        first = max(start, margin) + 1
-        breaks = (
-            [found.start() for found in pattern.finditer(window, first)] for pattern in (_AFTER_SPACE, _AFTER_MARK)
-        )
-        stop = next((found[-1] for found in breaks if found), limit)
+        window = (line, max(start, margin) + 1, limit + 1)
+        breaks = list(_AFTER_SPACE.finditer(*window)) or list(_AFTER_PUNCTUATION.finditer(*window))
+        stop = breaks[-1].start() if breaks else limit
         rows.append((indent, start, stop))
-        indent = min(margin + _HANG, columns // 3)
+        indent = min(margin + _HANGING_INDENT, columns // 3)
         start = stop
-    return rows if len(rows) == _MOST_ROWS else [*rows, (indent, start, len(line))]
+    return rows if len(rows) == _MAX_ROWS else [*rows, (indent, start, len(line))]
 
 
 def finding_notes(

@@ -1,4 +1,4 @@
-"""A schedule's loop nest, line by line."""
+"""A schedule's loop nest as lines of Python, for a listing and for the explorer's rows of controls."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ def nest_lines(plan: Plan) -> list[NestLine]:
             name = plan.loop_name(stage, loop.name)
             lines.append(NestLine(depth, f"for {name} in range({extent_text(loop.extent)}):", name, stage, loop))
         elif not stage.cache:
-            lines.append(NestLine(depth, formula_text(stage.name, stage.definition).rsplit("  # ", 1)[0], None, stage))
+            formula, *_ = formula_text(stage.name, stage.definition).rsplit("  # ", 1)
+            lines.append(NestLine(depth, formula, stage=stage))
     return lines
 
 

@@ -1,29 +1,28 @@
-"""A picture as plain data, in pixels from the top left. matplotlib and the live view both draw it."""
+"""A picture as plain data, in pixels from the top left. Both matplotlib and the explorer's page can draw it."""
 
 from __future__ import annotations
 
 import functools
-import textwrap
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-# Paul Tol's "light" scheme, which takes dark labels, in the order that keeps neighbours furthest apart for an eye
-# that lacks red or green cones.
+# Paul Tol's "light" scheme, on which dark labels are legible. In this order, neighbours differ most for a reader with
+# red-green colour blindness.
 WARP_COLOURS = ("#77aadd", "#ee8866", "#99ddff", "#44bb99", "#bbcc33", "#ffaabb", "#aaaa00", "#eedd88")
 NEUTRAL = "#8a94a033"  # translucent, so that it suits light and dark pages
 GREY = "#8a94a0"
 CLEAR = "#00000000"
 ACCENT = "#2f7fd6"
 ALERT = "#d9480f"
-FAULT = "#3a0d00"  # inside an alert outline, which alone would be lost on an orange warp
+FAULT = "#3a0d00"  # fills an alert outline, which alone would be invisible on an orange warp
 
-# What a cell's output has in a window of 900 pixels beside the file browser, and a tenth more: a picture of this width
-# can still be read there. A wider panel has a second, narrow layout.
+# A picture of this width is still legible in a 900-pixel window with JupyterLab's file browser open. A wider panel
+# has a second, narrow layout.
 NARROW_WIDTH = 510
 
-_DIGIT_WIDTH = 0.62  # of the font size
-
+# "cross" is drawn inside a box. The other marks are outlines: "axis" is thin, "chosen" thick and "absent" faint.
 Mark = Literal["", "cross", "chosen", "axis", "alert", "absent"]
+Anchor = Literal["start", "middle", "end"]
 TextStyle = Literal["tick", "plain", "code", "strong", "alert"]
 LineStyle = Literal["arrow", "thin arrow", "faint arrow", "alert arrow", "rule", "grid"]
 
@@ -35,19 +34,19 @@ class Box(NamedTuple):
     height: float
     fill: str
     label: str = ""
-    tip: str = ""
-    link: int | None = None  # boxes and cells with the same link light up together: a thread number
+    tip: str = ""  # the tooltip
+    link: int | None = None  # a thread number; pointing at a box highlights the boxes and cells with the same link
     pick: str | None = None  # what a click chooses, such as "block 7"
     mark: Mark = ""
 
 
 class Text(NamedTuple):
     x: float
-    y: float  # of its middle
+    y: float  # of the middle of the text
     text: str
-    anchor: Literal["start", "middle", "end"] = "middle"
-    style: TextStyle = "tick"
-    colour: str = ""  # in place of the style's
+    anchor: Anchor
+    style: TextStyle
+    colour: str  # overrides the style's colour, unless it is ""
 
 
 class Line(NamedTuple):
@@ -59,15 +58,18 @@ class Line(NamedTuple):
 
 
 class CellKind(NamedTuple):
+    """The appearance that some cells share. The fields mean what they do in `Box`."""
+
     fill: str
     tip: str
     link: int | None = None
 
 
 class Cells(NamedTuple):
-    """A tensor's elements: thousands of boxes in a few bytes each. Neighbours of one kind are drawn as one patch.
+    """A table of a tensor's elements, which is far smaller to send than a `Box` for each.
 
-    A cell is called `f"{row_name}{row_offset + column}]"`, and picks `f"{pick} {row_start + column}"`.
+    Neighbours of one kind are drawn as one patch. A cell's name is `f"{row_name}{row_offset + column}]"`, and a click
+    on it chooses `f"{pick} {row_start + column}"`.
     """
 
     x: float
@@ -80,44 +82,75 @@ class Cells(NamedTuple):
     columns: list[int]
     pick: str
 
+    def corner(self, row: int, column: int) -> tuple[float, float]:
+        """Return the top left corner of the cell at this position in `table`."""
+        return self.x + column * self.width, self.y + row * self.height
+
 
 class LegendEntry(NamedTuple):
     label: str
-    fills: tuple[str, ...] = ()
-    mark: Mark | LineStyle = ""
+    fills: tuple[str, ...]
+    mark: Mark | LineStyle
 
 
 @dataclass
 class Panel:
+    """One picture, with its title and caption above it, and its legend and footer below."""
+
     title: str
     caption: str
     width: float
-    height: float = 0
+    height: float = 0  # of the picture alone
     boxes: list[Box] = field(default_factory=list)
     texts: list[Text] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     legend: list[LegendEntry] = field(default_factory=list)
-    cells: Cells | None = None  # under everything else
-    footer: str = ""  # the explanation. Under the picture, it lets those of a row line up
-    is_prose: bool = False  # whether the caption is all that it has to say
-    is_alert: bool = False  # whether the title is bad news
-    narrow: Panel | None = None  # the same picture within NARROW_WIDTH, for where this one would not be readable
+    cells: Cells | None = None  # drawn behind everything else
+    footer: str = ""  # long explanations go here, so that the pictures of a row line up
+    is_prose: bool = False  # whether the caption is the whole content
+    is_alert: bool = False  # whether the title reports a problem
+    narrow: Panel | None = None  # the same picture laid out within NARROW_WIDTH
+
+    def add_text(
+        self, x: float, y: float, text: str, anchor: Anchor = "middle", style: TextStyle = "tick", colour: str = ""
+    ) -> None:
+        self.texts.append(Text(x, y, text, anchor, style, colour))
+
+    def add_line(self, x1: float, y1: float, x2: float, y2: float, style: LineStyle) -> None:
+        self.lines.append(Line(x1, y1, x2, y2, style))
+
+    def add_legend(self, label: str, *fills: str, mark: Mark | LineStyle = "") -> None:
+        self.legend.append(LegendEntry(label, fills, mark))
+
+    def add_legend_if_drawn(self, label: str, *fills: str, mark: Mark | LineStyle = "") -> None:
+        """Add a legend entry if the picture uses its mark. An entry with no mark is added if a box has its fill."""
+        if mark:
+            is_drawn = any(box.mark == mark for box in self.boxes) or any(line.style == mark for line in self.lines)
+        else:
+            is_drawn = any(box.fill in fills for box in self.boxes)
+        if is_drawn:
+            self.add_legend(label, *fills, mark=mark)
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the fields by name, as JSON can hold them."""
+        """Return the fields by name, in a form that JSON can hold."""
         return {**vars(self), "narrow": self.narrow and vars(self.narrow)}
 
-    def or_narrow(self, narrow: Panel) -> Panel:
-        """Return this panel, with `narrow` as its second layout if it is too wide to do without."""
+    def with_narrow(self, narrow: Panel) -> Panel:
+        """Keep `narrow` as the second layout if this panel is wider than `NARROW_WIDTH`, and return this panel."""
         if self.width > NARROW_WIDTH:
             self.narrow = narrow
         return self
 
     def in_narrow_layout(self) -> Panel:
-        """Return this panel's words with its narrow picture, if it has one. Words alone are given less width."""
+        """Return this panel with its narrow picture, if it has one. A panel with no picture is simply narrowed."""
         if self.narrow:
             return replace(self.narrow, title=self.title, caption=self.caption, footer=self.footer)
         return self if self.height else replace(self, width=min(self.width, NARROW_WIDTH))
+
+
+def note_panel(title: str, note: str) -> Panel:
+    """Return a panel that has no picture, and says why in `note`."""
+    return Panel(title, note, 600)
 
 
 def warp_colour(warp: int) -> str:
@@ -126,34 +159,11 @@ def warp_colour(warp: int) -> str:
 
 @functools.cache
 def pale(colour: str) -> str:
+    """Return an opaque colour at a third of its opacity."""
     return colour + "55"
 
 
 @functools.cache
 def faded(colour: str) -> str:
-    """For what lies outside the selection."""
+    """Return any colour at a sixth of full opacity, for something that is outside the selection."""
     return colour[:7] + "2a"
-
-
-def text_width(text: str, size: float = 9) -> float:
-    return len(text) * size * _DIGIT_WIDTH
-
-
-def if_it_fits(label: str, width: float, height: float) -> str:
-    return label if text_width(label, 8.5) + 2 <= width and height >= 10 else ""
-
-
-def shortened(text: str, width: float, size: float) -> str:
-    room = int(width / text_width("n", size))
-    return text if len(text) <= room else text[: room - 1] + "…"
-
-
-def wrapped(text: str, width: float, size: float) -> list[str]:
-    """Return the text as lines of at most `width` pixels. Only a word that is longer than a line is broken."""
-    columns = max(1, int(width / text_width("n", size)))
-    return [line for part in text.split("\n") for line in textwrap.wrap(part, columns, break_on_hyphens=False)]
-
-
-def is_label_upright(box: Box) -> bool:
-    """Return whether a box's label runs upwards, because it fits only that way. The page has the same rule."""
-    return box.height > box.width and len(box.label) > 2 and text_width(box.label, 8.5) > box.width

@@ -1,6 +1,7 @@
-"""A figure as a notebook shows it: a PNG with no ground, in ink that reads on a light page and on a dark one.
+"""How a notebook shows a figure: as a PNG with a clear background, in colours that suit a light and a dark page.
 
-A stored picture cannot know its reader's theme. The figure itself keeps its white ground and dark ink, for `savefig`.
+A stored picture cannot know its reader's theme. The figure itself keeps its white background and dark text, so that
+`savefig` gives an ordinary picture.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import functools
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -22,48 +24,48 @@ from matplotlib.patches import Patch
 from matplotlib.text import Annotation, Text
 from PIL import Image
 
-KEEPS_COLOUR = "keeps colour"  # the gid of what lies on a fill of its own, and so does not depend on the page
+KEEPS_COLOUR = "keeps colour"  # the gid of an artist that lies on its own fill, and so is not recoloured
 
 _MID_LUMINANCE = 0.19  # its contrast is 4.3 both with white and with JupyterLab's dark page
 _NEARLY_WHITE = 0.7
-_MID_GREY = np.array([0.54, 0.58, 0.63])  # for tints. It is no ink's, so it is not made denser
+_MID_GREY = np.array([0.54, 0.58, 0.63])  # for tints; no text has this colour, so it is not made more opaque
 _PALETTE_SIZE = 128
-_INK_LEVELS = 5  # of opacity. More would make a larger file, and look no smoother
+_OPACITY_LEVELS = 5  # more would make a larger file, and look no smoother
 
 Rgba = tuple[float, float, float, float]
 
 
 class ScreenFigure(Figure):
-    """A figure that pyplot does not know of, so it shows once and is freed with its variable."""
+    """A figure that is not registered with pyplot, so it is shown only once and is freed with its variable."""
 
-    screen_dpi: float = 96  # the pixels of the page that an inch takes, where there is room
-    sharpness: float = 1.5  # the pixels of the picture for each of those
+    screen_dpi: float = 96  # the page's pixels for an inch of the figure, where there is room
+    sharpness: float = 1.5  # the PNG's pixels for each pixel of the page
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        # Once pyplot is in use, IPython prefers its way of showing every Figure to a figure's own.
+        # Once pyplot is in use, IPython's formatter for every Figure would override `_repr_png_`.
         shell = get_ipython()
         if shell is not None and shell.display_formatter is not None:
-            shell.display_formatter.formatters["image/png"].for_type(ScreenFigure, lambda figure: figure._repr_png_())
+            shell.display_formatter.formatters["image/png"].for_type(ScreenFigure, methodcaller("_repr_png_"))
 
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
         png = io.BytesIO()
         inks: set[Rgba] = set()
         with ExitStack() as undo:
-            if to_rgba(self.get_facecolor()) == to_rgba("white"):  # a user who chose another ground keeps it
+            if to_rgba(self.get_facecolor()) == to_rgba("white"):  # a user who chose another background keeps it
                 inks = _recolour(self, undo)
             self.savefig(png, format="png", dpi=self.sharpness * self.screen_dpi, pil_kwargs={"compress_level": 0})
         return with_palette(png.getvalue(), inks=inks), {"width": round(self.get_figwidth() * self.screen_dpi)}
 
 
 def with_palette(png: bytes, optimize: bool = False, inks: Iterable[Rgba] = ()) -> bytes:
-    """Return the picture in a quarter of the bytes. Flat colours and their opacity hardly change.
+    """Return a PNG with a palette, which takes about a quarter of the bytes. Flat colours hardly change.
 
-    The soft edges of what is drawn in `inks` are made denser, since thin letters in a mid-tone look faint.
+    The antialiased edges of text in the colours `inks` are made more opaque, since thin mid-tone letters look faint.
     """
     picture = Image.open(io.BytesIO(png)).convert("RGBA")
     pixels = np.frombuffer(picture.tobytes(), np.uint32)
-    # Pillow's own palettes for translucent pictures merge the pale fills. Runs of one colour make this one quick.
+    # Pillow's palettes for translucent pictures would merge the pale fills. Working on runs of one colour is quick.
     starts = np.concatenate([[0], np.flatnonzero(pixels[1:] != pixels[:-1]) + 1])
     lengths = np.diff(starts, append=len(pixels))
     distinct, colour_of_run = np.unique(pixels[starts], return_inverse=True)
@@ -71,7 +73,7 @@ def with_palette(png: bytes, optimize: bool = False, inks: Iterable[Rgba] = ()) 
     opacity = colours[:, 3] / 255
     for ink in inks:
         is_ink = (np.abs(colours[:, :3] - 255 * np.array(ink[:3])) < 2).all(axis=1)
-        colours[is_ink, 3] = np.round(np.sqrt(opacity[is_ink]) * _INK_LEVELS) * 255 / _INK_LEVELS
+        colours[is_ink, 3] = np.round(np.sqrt(opacity[is_ink]) * _OPACITY_LEVELS) * 255 / _OPACITY_LEVELS
     chosen, nearest = _choose_palette(colours, np.bincount(colour_of_run, lengths))
     indexed = Image.frombytes("P", picture.size, np.repeat(nearest[colour_of_run], lengths).tobytes())
     indexed.putpalette(colours[chosen, :3].tobytes())
@@ -81,7 +83,10 @@ def with_palette(png: bytes, optimize: bool = False, inks: Iterable[Rgba] = ()) 
 
 
 def _choose_palette(colours: np.ndarray, counts: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """Return the colours to keep, and the nearest of those to each. The next one kept is the one missed most."""
+    """Return the positions of the colours to keep, and the nearest palette entry to each of `colours`.
+
+    Each new entry is the colour with the largest error, weighted by its count of pixels.
+    """
     opacity = colours[:, 3] / np.float32(255)
     places = np.array([*(colours[:, :3].T * opacity), colours[:, 3]], np.float32)
     errors = np.full(len(colours), 1e6, np.float32)
@@ -105,7 +110,7 @@ def _recolour(figure: Figure, undo: ExitStack) -> set[Rgba]:
     colours = [(artist, name, getattr(artist, f"get_{name}")()) for artist, name in _coloured_parts(figure)]
     for artist, name, old in colours:
         before = [tuple(colour) for colour in to_rgba_array(old).tolist()]
-        after = [_on_any_page(colour) for colour in before]
+        after = [_for_any_page(colour) for colour in before]
         is_light_text = isinstance(artist, Text) and _luminance(np.array(before[0][:3])) > _NEARLY_WHITE
         if after == before or is_light_text:  # such text was written for a dark fill
             continue
@@ -145,8 +150,8 @@ def _coloured_parts(artist: Artist) -> Iterator[tuple[Artist, str]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _on_any_page(colour: Rgba) -> Rgba:
-    """Return dark ink as a mid-tone of its hue, and a nearly white grey as a tint that looks the same on white."""
+def _for_any_page(colour: Rgba) -> Rgba:
+    """Return a dark colour as a mid-tone of its hue, and a nearly white grey as a tint that looks the same on white."""
     rgb = np.array(colour[:3])
     opacity = colour[3]
     if _luminance(rgb) > _NEARLY_WHITE and np.ptp(rgb) < 0.1:

@@ -11,7 +11,10 @@ from kernelviz.sim.machine.findings import Finding
 
 
 class ScriptLines:
-    """The script comes first, then its device functions. Each row has the number that it has in its file or cell."""
+    """The Python of a script and then of its device functions, as the rows of one listing.
+
+    A row is labelled with its line number in its own file or cell. `rows` maps each line of CUDA to its row.
+    """
 
     def __init__(self, python: PythonSource) -> None:
         self._origins = python.lines
@@ -23,11 +26,10 @@ class ScriptLines:
             lines = text.rstrip("\n").split("\n")
             self._texts += [*lines, ""]
             self._numbers += [*map(str, range(first_line, first_line + len(lines))), ""]
-        # By the line of CUDA.
         self.rows = {cuda: offsets[line.function] + line.number for cuda, line in self._origins.items()}
 
     def listing(self, chosen: int | None, findings: Sequence[Finding]) -> Listing:
-        """`chosen` is a line of CUDA."""
+        """Return the Python with `findings` under their rows. The row that became the CUDA line `chosen` is marked."""
         return Listing(
             "\n".join(self._texts),
             "Python",
@@ -38,12 +40,14 @@ class ScriptLines:
         )
 
     def with_lit_lines(self, cuda: Listing) -> Listing:
-        """Return the CUDA with every line lit that comes from the same Python as its chosen line."""
-        if (row := self.rows.get(cuda.chosen or 0)) is None:
+        """Return the CUDA, highlighting each line that comes from the same line of Python as its chosen line."""
+        chosen_row = self.rows.get(cuda.chosen or 0)
+        if chosen_row is None:
             return cuda
-        lit = [line for line, own in self.rows.items() if own == row]
-        return replace(cuda, lit=lit, lit_means=f"from Python line {self._numbers[row - 1]}")
+        lit = [line for line, row in self.rows.items() if row == chosen_row]
+        return replace(cuda, lit=lit, lit_means=f"from Python line {self._numbers[chosen_row - 1]}")
 
     def _described(self, finding: Finding) -> str:
+        """Return a finding's message without its quotation of the Python, which the listing already shows."""
         origin = self._origins.get(finding.line)
         return f"{finding.kind}: {finding.message.removesuffix(quotation(origin) if origin else '')}"

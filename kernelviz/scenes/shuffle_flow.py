@@ -1,7 +1,8 @@
-"""Which shuffles feed which, and which of their reads reach a result.
+"""Infer which shuffles feed which, and which of their reads reach a result.
 
-A log has values, and no data flow. So a shuffle counts as feeding what follows only if one plain operation on what each
-lane held and received gives exactly the values that follow. Where several do, a read counts if any of them uses it.
+The log of a simulation has values, but no data flow. So a shuffle is taken to feed the next shuffle or a store only if
+one simple operation, on what each lane held and what it received, gives exactly the values seen there. If several
+operations fit, a read counts as used if any of them uses it.
 """
 
 from __future__ import annotations
@@ -15,69 +16,72 @@ from kernelviz.sim.machine.lanes import Array
 from kernelviz.sim.record.shuffle_log import ShuffleStep
 
 
-def _replace(_held: Array, received: Array) -> Array:
+def _take_received(_held: Array, received: Array) -> Array:
     return received
 
 
-_OPERATIONS: tuple[Callable[[Any, Any], Any], ...] = (np.add, np.fmax, np.fmin, _replace, np.multiply)
-_BIT_OPERATIONS: tuple[Callable[[Any, Any], Any], ...] = (np.bitwise_or, np.bitwise_and, np.bitwise_xor)
+_Operation = Callable[[Any, Any], Any]
+_OPERATIONS: tuple[_Operation, ...] = (np.add, np.fmax, np.fmin, _take_received, np.multiply)
+_INTEGER_OPERATIONS: tuple[_Operation, ...] = (*_OPERATIONS, np.bitwise_or, np.bitwise_and, np.bitwise_xor)
+
+_Destination = Literal["next step", "store"]
 
 
 class ShuffleFlow(NamedTuple):
-    """Of one step. Each array has an entry for each lane."""
+    """Where the values of one shuffle go. Each array has an entry for each lane."""
 
-    feeds: Literal["next step", "store"] | None  # None where the values do not show where its result goes
-    is_used: Array  # whether the lane's read reaches the end of its chain
-    is_needed: Array  # whether the value that it holds does
+    feeds: _Destination | None  # None if the values do not show where the result goes
+    is_used: Array  # whether the value that the lane reads reaches the end of its chain of shuffles
+    is_needed: Array  # whether the value that the lane holds reaches the end of that chain
 
 
 def flows_of(steps: Sequence[ShuffleStep], threads: range) -> list[ShuffleFlow]:
+    """Return the flow of each step, for the warp of `threads`. They are found from the last step backwards."""
     flows: list[ShuffleFlow] = []
     for number, step in reversed(list(enumerate(steps))):
         active = step.active[threads]
         sources = step.source_lane[threads]
         has_read = active & step.received_is_defined[threads] & (sources < len(threads))
-        stores = np.array([thread in step.stores for thread in threads])
-        feeds: Literal["next step", "store"] | None = None
-        if stores.any():
+        is_result_needed = np.array([thread in step.stores for thread in threads])
+        feeds: _Destination = "store"
+        inferred = None
+        if is_result_needed.any():
             stored = [step.stores[t][1] if t in step.stores else step.sent[t] for t in threads]
-            feeds = "store"
-            needed = stores
-            found = _explained(step, threads, np.array(stored), stores)
+            inferred = _infer_uses(step, threads, np.array(stored), is_result_needed)
         elif flows:
-            after = steps[number + 1]
             feeds = "next step"
-            needed = flows[-1].is_needed
-            found = _explained(
-                step, threads, after.sent[threads], after.active[threads] & after.sent_is_defined[threads]
-            )
-        if not feeds or found is None:
+            is_result_needed = flows[-1].is_needed
+            after = steps[number + 1]
+            inferred = _infer_uses(step, threads, after.sent[threads], (after.active & after.sent_is_defined)[threads])
+        if inferred is None:
             flows.append(ShuffleFlow(None, has_read, active))
             continue
-        is_used = has_read & found[0] & needed
-        is_needed = needed & ~(is_used & found[1])
+        uses_read, drops_held = inferred
+        is_used = has_read & uses_read & is_result_needed
+        is_needed = is_result_needed & ~(is_used & drops_held)
         is_needed[sources[is_used]] = True
         flows.append(ShuffleFlow(feeds, is_used, is_needed))
     return flows[::-1]
 
 
-def _explained(step: ShuffleStep, threads: range, following: Array, is_known: Array) -> tuple[Array, bool] | None:
-    """The lanes that use their read, and whether they drop what they held. A guarded lane may just keep its value."""
+def _infer_uses(step: ShuffleStep, threads: range, results: Array, is_known: Array) -> tuple[Array, bool] | None:
+    """Return which lanes use what they read, and whether they then drop what they held.
+
+    It is None if no operation gives `results` in the lanes where they are known. A lane may also keep its value,
+    because the operation may be under an `if`.
+    """
     held = step.sent[threads]
-    received = step.received[threads]
     is_known = is_known & step.active[threads] & step.sent_is_defined[threads]
-    is_kept = following == held
-    operations = (*_OPERATIONS, *_BIT_OPERATIONS) if held.dtype.kind in "iu" else _OPERATIONS
+    could_use = is_known & step.received_is_defined[threads]
     fitting = {}
-    for operation in operations:
+    for operation in _INTEGER_OPERATIONS if held.dtype.kind in "iu" else _OPERATIONS:
         with np.errstate(all="ignore"):
-            uses = (operation(held, received) == following) & step.received_is_defined[threads] & is_known
-        if uses.any() and (uses | is_kept)[is_known].all():
+            uses = (operation(held, step.received[threads]) == results) & could_use
+        if uses.any() and (uses | (results == held))[is_known].all():
             fitting[operation] = uses
     if not fitting:
         return None
-    could_use = is_known & step.received_is_defined[threads]
-    if _replace in fitting and (fitting[_replace] != could_use).any():
-        # Some lanes take what they read and others do not. If the values decide that, either could have won.
+    if _take_received in fitting and (fitting[_take_received] != could_use).any():
+        # Some lanes take what they read and others do not. If the values decide that, either value could have won.
         return could_use, False
-    return np.logical_or.reduce(list(fitting.values())), list(fitting) == [_replace]
+    return np.logical_or.reduce(list(fitting.values())), list(fitting) == [_take_received]

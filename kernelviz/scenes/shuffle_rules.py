@@ -1,4 +1,4 @@
-"""One shuffle on its own: with a width, and written for the whole warp."""
+"""Pictures of a single shuffle call: its mask, the call with a width, and the same exchange without a width."""
 
 from __future__ import annotations
 
@@ -15,16 +15,15 @@ from kernelviz.hardware.warp import (
     ShuffleMode,
     shuffle_source,
 )
-from kernelviz.scenes.scene import ALERT, GREY, NEUTRAL, Box, LegendEntry, Line, Panel, Text, pale, warp_colour
+from kernelviz.scenes.scene import ALERT, GREY, NEUTRAL, Box, LineStyle, Panel, pale, warp_colour
 
-OPERANDS = range(-1, WARP_SIZE + 1)  # one past each end, where CUDA's rules surprise
+OPERANDS = range(-1, WARP_SIZE + 1)  # one past each end, to show that CUDA uses only the low five bits
 
 _LEFT = 40
 _CELL = 14.5
 _ROW = 20
 _TOP = 50
-_GAP = 96
-_WIDTH = _LEFT + WARP_SIZE * _CELL + 2
+_BOTTOM = 166  # the top of the row of results
 _RULES: dict[ShuffleMode, str] = {
     "index": "Every lane reads lane {place} of its {group}.",
     "up": "Each lane reads the lane {operand} before it. One that would leave its {group} keeps its own value.",
@@ -35,7 +34,7 @@ _RULES: dict[ShuffleMode, str] = {
 
 @dataclass(frozen=True)
 class ShuffleCall:
-    """Every lane in `mask` calls, and offers its own lane number."""
+    """A shuffle that every lane in `mask` calls, with its own lane number as the value."""
 
     mode: ShuffleMode
     width: int
@@ -44,6 +43,7 @@ class ShuffleCall:
 
     @classmethod
     def checked(cls, mode: object, width: object, operand: object, mask: object) -> ShuffleCall:
+        """Return the call for a user's arguments, or raise ArgumentError."""
         name = next((known for known in SHUFFLE_INTRINSICS if known == str(mode).strip().lower()), None)
         if name is None:
             raise ArgumentError(f"Unknown mode {mode!r}. {suggest(mode, SHUFFLE_INTRINSICS, 'modes')}")
@@ -54,6 +54,7 @@ class ShuffleCall:
         return cls(name, lanes, number, _mask_bits(mask))
 
     def sources(self, width: int | None = None) -> list[int]:
+        """Return the lane that each lane reads. `width` replaces the call's own."""
         return list(shuffle_source(self.mode, np.arange(WARP_SIZE), self.operand, width or self.width)[0].tolist())
 
     def has(self, lane: int) -> bool:
@@ -61,37 +62,39 @@ class ShuffleCall:
 
     @property
     def results(self) -> list[int | None]:
-        """None for a lane that does not call, or whose source does not."""
+        """The value that each lane gets. It is None if the lane, or the lane that it reads, is not in the mask."""
         return [source if self.has(lane) and self.has(source) else None for lane, source in enumerate(self.sources())]
 
     @property
     def narrow_code(self) -> str:
-        width = f", {self.width}" * (self.width < WARP_SIZE)
+        """The call as CUDA, with its width."""
+        width = f", {self.width}" if self.width < WARP_SIZE else ""
         return f"v = {SHUFFLE_INTRINSICS[self.mode]}({self.mask:#010x}, v, {self.operand}{width});"
 
     @property
     def warp_code(self) -> str:
-        """The same exchange with no width: each lane works out the absolute lane."""
+        """The CUDA for the same exchange without a width, in which each lane computes the lane that it reads."""
         operand = self.operand % WARP_SIZE
         width = self.width
         place = f"lane % {width}" if width < WARP_SIZE else "lane"
-        first = f"lane / {width} * {width} + " * (width < WARP_SIZE)
+        first = f"lane / {width} * {width} + " if width < WARP_SIZE else ""
+        partner = f"lane ^ {operand}"
         source = {
             "index": f"{first}{operand % width}",
             "up": f"{place} >= {operand} ? lane - {operand} : lane",
             "down": f"{place} + {operand} < {width} ? lane + {operand} : lane",
-            "xor": f"(lane ^ {operand}) < {first}{width} ? lane ^ {operand} : lane" if operand >= width else "",
-        }[self.mode] or f"lane ^ {operand}"
+            "xor": f"({partner}) < {first}{width} ? {partner} : lane" if operand >= width else partner,
+        }[self.mode]
         return f"int source = {source};\nv = __shfl_sync({self.mask:#010x}, v, source);"
 
 
 def _mask_bits(mask: object) -> int:
-    """From a number, or from text as CUDA writes it."""
+    """Return the 32 bits of a mask that is given as a number, or as text such as "0xffffu"."""
     if isinstance(mask, str):
         try:
             mask = int(mask.strip().lower().removesuffix("u"), 16)
         except ValueError:
-            raise ArgumentError(f"The mask is a hexadecimal number such as 0x0000ffff, not {mask!r}.") from None
+            raise ArgumentError(f"The mask must be a hexadecimal number such as 0x0000ffff, not {mask!r}.") from None
     bits = whole_number(mask, "mask", ArgumentError, -1)
     if bits > FULL_MASK:
         raise ArgumentError(f"The mask has a bit for each of 32 lanes, but {bits:#x} has more.")
@@ -99,78 +102,80 @@ def _mask_bits(mask: object) -> int:
 
 
 def mask_panel(call: ShuffleCall) -> Panel:
-    return _mask_panel(call, 26).or_narrow(_mask_panel(call, _CELL))
+    """Return the picture of the mask, with a box for each lane's bit."""
 
+    def laid_out(cell: float) -> Panel:
+        title = f"Mask {call.mask:#010x}"
+        panel = Panel(title, "A bit for each lane that takes part.", _LEFT + WARP_SIZE * cell + 2, 16 + _ROW)
+        panel.add_text(_LEFT - 6, 7, "lane", "end")
+        panel.add_text(_LEFT - 6, 26, "bit", "end", "plain")
+        for lane in range(WARP_SIZE):
+            x = _LEFT + lane * cell
+            fill = warp_colour(lane // call.width) if call.has(lane) else NEUTRAL
+            tip = f"lane {lane} takes part" if call.has(lane) else f"lane {lane} is left out"
+            panel.boxes.append(Box(x, 16, cell, _ROW, fill, str(int(call.has(lane))), tip, lane, f"lane {lane}"))
+            panel.add_text(x + cell / 2, 7, str(lane))
+        return panel
 
-def _mask_panel(call: ShuffleCall, cell: float) -> Panel:
-    panel = Panel(f"Mask {call.mask:#010x}", "A bit for each lane that takes part.", _LEFT + WARP_SIZE * cell + 2, 36)
-    panel.texts += [Text(_LEFT - 6, 7, "lane", "end"), Text(_LEFT - 6, 26, "bit", "end", "plain")]
-    for lane in range(WARP_SIZE):
-        fill, verb = (warp_colour(lane // call.width), "takes part") if call.has(lane) else (NEUTRAL, "is left out")
-        place = (_LEFT + lane * cell, 16, cell, _ROW)
-        panel.boxes.append(Box(*place, fill, str(int(call.has(lane))), f"lane {lane} {verb}", lane, f"lane {lane}"))
-        panel.texts.append(Text(place[0] + cell / 2, 7, str(lane)))
-    return panel
+    return laid_out(26).with_narrow(laid_out(_CELL))
 
 
 def form_panels(call: ShuffleCall) -> list[Panel]:
+    """Return two pictures of one exchange: as the call is written, and as a shuffle over the whole warp."""
     operand = call.operand % WARP_SIZE
-    is_narrow = call.width < WARP_SIZE
-    group = f"group of {call.width}" if is_narrow else "warp"
+    group = f"group of {call.width}" if call.width < WARP_SIZE else "warp"
     rule = _RULES[call.mode].format(operand=operand, place=operand % call.width, group=group)
     if call.mode == "xor" and operand >= call.width:
-        rule += " It may read an earlier group, but in place of a later one it keeps its own value."
+        rule += " A lane may read from an earlier group, but if its source is in a later one it keeps its own value."
     if operand != call.operand:
         rule += f" Only the operand's low five bits count, so {call.operand} acts as {operand}."
-    moved = [lane for lane, (a, b) in enumerate(zip(call.sources(), call.sources(WARP_SIZE), strict=True)) if a != b]
-    count = sum(map(call.has, moved))
+    pairs = zip(call.sources(), call.sources(WARP_SIZE), strict=True)
+    changed = sum(call.has(lane) and source != other for lane, (source, other) in enumerate(pairs))
     same = "The same exchange, with each lane working out the absolute lane to read. "
-    same += (
-        f"Just dropping the width would change {count} of the reads." if count else "The width changes nothing here."
-    )
+    if changed:
+        same += f"Just dropping the width would change {changed} of the reads."
+    else:
+        same += "The width changes nothing here."
     return [
         _form_panel(call, f"Narrow form: width {call.width}", rule, call.narrow_code, call.width),
         _form_panel(call, "Whole-warp form", same, call.warp_code, WARP_SIZE),
     ]
 
 
-def _form_panel(call: ShuffleCall, title: str, rule: str, code: str, width: int) -> Panel:
-    bottom = _TOP + _ROW + _GAP
-    panel = Panel(title, "", _WIDTH, bottom + _ROW, footer=rule)
-    panel.texts += [Text(_LEFT, 8 + 14 * n, line, "start", "code") for n, line in enumerate(code.split("\n"))]
-    panel.texts += [
-        Text(_LEFT - 6, y + _ROW / 2, name, "end", "plain") for name, y in (("holds", _TOP), ("gets", bottom))
-    ]
-    for lane, (source, result) in enumerate(zip(call.sources(), call.results, strict=True)):
+def _form_panel(call: ShuffleCall, title: str, footer: str, code: str, width: int) -> Panel:
+    """Return a row of what the lanes hold, arrows, and a row of what they get. A line parts each `width` lanes."""
+    panel = Panel(title, "", _LEFT + WARP_SIZE * _CELL + 2, _BOTTOM + _ROW, footer=footer)
+    for number, line in enumerate(code.split("\n")):
+        panel.add_text(_LEFT, 8 + 14 * number, line, "start", "code")
+    panel.add_text(_LEFT - 6, _TOP + _ROW / 2, "holds", "end", "plain")
+    panel.add_text(_LEFT - 6, _BOTTOM + _ROW / 2, "gets", "end", "plain")
+    for lane, source in enumerate(call.sources()):
         x = _LEFT + lane * _CELL
-        middle = _LEFT + (lane + 0.5) * _CELL
         if lane % width == 0:
-            panel.texts.append(Text(x + 1, _TOP - 7, f"{'lane ' * (width > 2)}{lane}", "start"))
-            panel.lines += [Line(x, _TOP, x, bottom + _ROW, "rule" if width > 1 else "grid")] * (lane > 0)
+            panel.add_text(x + 1, _TOP - 7, f"lane {lane}" if width > 2 else str(lane), "start")
+            if lane:
+                panel.add_line(x, _TOP, x, _BOTTOM + _ROW, "rule" if width > 1 else "grid")
         if not call.has(lane):
             tip = f"lane {lane} is not in the mask, so it must not call"
-            panel.boxes += [Box(x, y, _CELL, _ROW, NEUTRAL, "", tip, lane, mark="cross") for y in (_TOP, bottom)]
+            panel.boxes += [Box(x, y, _CELL, _ROW, NEUTRAL, "", tip, lane, mark="cross") for y in (_TOP, _BOTTOM)]
             continue
-        tip = f"lane {lane} holds {lane}"
-        panel.boxes.append(Box(x, _TOP, _CELL, _ROW, warp_colour(lane // call.width), str(lane), tip, lane))
-        start = (_LEFT + (source + 0.5) * _CELL, _TOP + _ROW, middle, bottom)
-        if result is None:
+        held = Box(x, _TOP, _CELL, _ROW, warp_colour(lane // call.width), str(lane), f"lane {lane} holds {lane}", lane)
+        style: LineStyle
+        if not call.has(source):
             tip = f"lane {lane} reads lane {source}, which is not in the mask: undefined"
-            panel.boxes.append(Box(x, bottom, _CELL, _ROW, pale(ALERT), "?", tip, lane))
-            panel.lines.append(Line(*start, "alert arrow"))
+            result = Box(x, _BOTTOM, _CELL, _ROW, pale(ALERT), "?", tip, lane)
+            style = "alert arrow"
         elif source == lane:
-            panel.boxes.append(Box(x, bottom, _CELL, _ROW, pale(GREY), str(lane), f"lane {lane} keeps its own", lane))
-            panel.lines.append(Line(*start, "faint arrow"))
+            result = Box(x, _BOTTOM, _CELL, _ROW, pale(GREY), str(lane), f"lane {lane} keeps its own", lane)
+            style = "faint arrow"
         else:
-            fill = warp_colour(source // call.width)
             tip = f"lane {lane} gets {source} from lane {source}"
-            panel.boxes.append(Box(x, bottom, _CELL, _ROW, fill, str(source), tip, source))
-            panel.lines.append(Line(*start, "arrow"))
-    styles = {line.style for line in panel.lines}
-    panel.legend += [
-        LegendEntry("a value, by its group", tuple(map(warp_colour, range(min(WARP_SIZE // call.width, 4))))),
-        *[LegendEntry("keeps its own", (pale(GREY),))] * ("faint arrow" in styles),
-        *[LegendEntry("?: undefined", (pale(ALERT),))] * ("alert arrow" in styles),
-        *[LegendEntry("not in the mask", (NEUTRAL,), "cross")] * (call.mask != FULL_MASK),
-    ]
+            result = Box(x, _BOTTOM, _CELL, _ROW, warp_colour(source // call.width), str(source), tip, source)
+            style = "arrow"
+        panel.boxes += [held, result]
+        panel.add_line(_LEFT + (source + 0.5) * _CELL, _TOP + _ROW, x + _CELL / 2, _BOTTOM, style)
+    panel.add_legend("a value, by its group", *map(warp_colour, range(min(WARP_SIZE // call.width, 4))))
+    panel.add_legend_if_drawn("keeps its own", pale(GREY))
+    panel.add_legend_if_drawn("?: undefined", pale(ALERT))
+    panel.add_legend_if_drawn("not in the mask", NEUTRAL, mark="cross")
     return panel

@@ -9,6 +9,7 @@ from kernelviz.hardware.attributes import LaunchBounds
 from kernelviz.hardware.devices import find_device
 from kernelviz.scenes.grid import grid_panel
 from kernelviz.scenes.limits import Usage, attributes_panel
+from kernelviz.scenes.scene import ALERT
 
 
 def doubled(n=1000):
@@ -32,7 +33,7 @@ def number_of(box):
         ((400, 400, 400), (2, 1, 4), (33, 77, 201)),
     ],
 )
-def test_outlines_part_clusters_and_the_chosen_one_shows_its_ranks(grid, cluster, chosen):
+def test_each_cluster_is_outlined_and_the_chosen_one_shows_its_ranks(grid, cluster, chosen):
     def place(box):
         return np.divmod(np.unravel_index(number_of(box), grid, order="F"), cluster)
 
@@ -47,9 +48,11 @@ def test_outlines_part_clusters_and_the_chosen_one_shows_its_ranks(grid, cluster
         assert box.label == str(rank) and f"rank {rank} in cluster" in box.tip
     assert f"has rank {np.ravel_multi_index(np.array(chosen) % cluster, cluster, order='F')} in" in panel.footer
 
-    edges, corners = np.array([line[:4] for line in panel.lines]), np.array([box[:2] for box in panel.boxes])
+    edges = np.array([line[:4] for line in panel.lines])
+    corners = np.array([box[:2] for box in panel.boxes])
     for box in panel.boxes:
-        right, bottom = box.x + box.width, box.y + box.height
+        right = box.x + box.width
+        bottom = box.y + box.height
         for corner in ((right, box.y), (box.x, bottom)):
             beside = [panel.boxes[n] for n in np.flatnonzero(np.isclose(corners, corner).all(axis=1))]
             is_inside = any((place(other)[0] == place(box)[0]).all() for other in beside)
@@ -76,7 +79,14 @@ def test_the_limits_of_the_attributes():
     assert attributes_panel(doubled().build().launches[0], Usage(128, 0), None, find_device("T4")) is None
 
 
-def test_attributes_survive_the_explorer():
+def test_a_cooperative_grid_of_which_no_block_fits_is_drawn_over_its_limit():
+    launch = kv.Launch("k", (2, 1, 1), (1024, 1, 1), cooperative=True)
+    a100 = find_device("A100")
+    panel = attributes_panel(launch, Usage(1024, 0, registers=96), a100, a100)
+    assert panel.texts[-1].text == "2 of 0" and panel.boxes[-1].fill == ALERT
+
+
+def test_the_explorer_keeps_the_attributes_through_an_edit():
     explorer = kv.explore(doubled(1024).cluster(4).launch_bounds(min_blocks=2))
     explorer.controls["i_1"].value = 64
     assert "__launch_bounds__(64, 2) __cluster_dims__(4, 1, 1)" in explorer.kernel.source

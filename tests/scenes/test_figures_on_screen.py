@@ -1,4 +1,4 @@
-"""What a notebook stores of a figure, against what `savefig` writes."""
+"""The PNG that a notebook stores for a figure, compared with the one that `savefig` writes."""
 
 import io
 import re
@@ -55,7 +55,7 @@ def test_a_figure_that_cannot_fit_is_scrolled_and_not_shrunk():
 
 
 @pytest.mark.parametrize("make", [FIGURES["memory"], *CHARTS.values()], ids=["memory", *CHARTS])
-def test_the_notebook_gets_no_ground_and_savefig_keeps_a_white_one(make):
+def test_the_notebook_gets_no_background_and_savefig_keeps_a_white_one(make):
     figure = make()
     saved(figure)  # a chart's layout settles when it is first drawn
     before = saved(figure)
@@ -71,7 +71,7 @@ def test_the_notebook_gets_no_ground_and_savefig_keeps_a_white_one(make):
     assert np.abs(after.mean(axis=(0, 1)) - before.mean(axis=(0, 1))).max() < 0.05
 
 
-def test_a_ground_that_the_user_chose_stays():
+def test_a_background_that_the_user_chose_stays():
     figure = kv.plot_grid(transpose())
     figure.set_facecolor("#ffeecc")
     assert pixels_of(figure._repr_png_()[0])[0, 0].tolist() == [255, 238, 204, 255]
@@ -79,7 +79,8 @@ def test_a_ground_that_the_user_chose_stays():
 
 def test_a_stored_picture_keeps_its_opacity_when_it_is_made_smaller():
     png = kv.plot_grid(transpose())._repr_png_()[0]
-    first, second = pixels_of(png), pixels_of(with_palette(png, optimize=True))
+    first = pixels_of(png)
+    second = pixels_of(with_palette(png, optimize=True))
     is_seen = first[..., 3] > 0
     assert np.array_equal(first[..., 3], second[..., 3]) and np.array_equal(first[is_seen], second[is_seen])
 

@@ -31,7 +31,7 @@ def test_only_wmma_is_called_unspecified():
     assert ["does not say" in instruction_panel(name, "int8", None).footer for name in ("wmma", "mma")] == [True, False]
 
 
-def test_the_explorer_follows_the_thread_the_padding_and_the_instruction(explore):
+def test_the_explorer_redraws_when_the_thread_padding_or_instruction_changes(explore):
     explorer = explore(Product(sizes=(32, 16, 64), tile=(16, 16, 64), warps=(2, 1)).schedule())
     explorer.wait()
     explorer.select(thread=37)
@@ -62,7 +62,7 @@ def test_tensor_cores_are_offered_only_where_they_could_apply():
     assert offered(Product().tiled(), "k_0") == offered(kv.examples.matmul("naive"), "k") == []
 
 
-def test_figures():
+def test_plot_fragments():
     assert "ldmatrix.x2.trans" in repr(kv.plot_fragments("ldmatrix.x2.trans"))
     assert "Tensor cores" in repr(kv.plot_fragments(kv.examples.vector_add(100)))
     for arguments, message in [(("m16n8k32",), "Unknown instruction"), (("mma", "float32"), "not float32")]:

@@ -40,7 +40,7 @@ def test_plot_memory_draws_the_request_that_the_explorer_does(source, buffer):
 
 
 def first_row(trace):
-    """The boxes of the values that the lanes hold before the first shuffle."""
+    """Return the boxes of the values that the lanes hold before the first shuffle."""
     boxes = [box for box in shuffle_panel(trace.result.recorded(ShuffleRecorder).steps, 0, "0").boxes if box.label]
     return [box for box in boxes if box.y == boxes[0].y]
 
@@ -48,7 +48,8 @@ def first_row(trace):
 @pytest.mark.parametrize("reduce", [kv.max, kv.min, kv.sum])
 @pytest.mark.parametrize("values", [[6, 7, 8, 9], [9, 8, 7, 6], [7, 9, 6, 8], [5, 5, 5, 5], [3, 0, 0, 0]])
 def test_no_input_of_a_reduction_is_greyed(reduce, values):
-    X, k = kv.placeholder(4, name="X"), kv.reduce_axis(4, name="k")
+    X = kv.placeholder(4, name="X")
+    k = kv.reduce_axis(4, name="k")
     top = kv.compute(1, lambda i: reduce(X[k], axis=k), name="top")
     kernel = kv.Schedule(top).split("k", 8).bind("k_1", "threadIdx.x").build()
     row = first_row(kernel.simulate(np.float32(values)))[:4]

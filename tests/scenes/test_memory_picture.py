@@ -1,3 +1,5 @@
+"""The picture of one memory request."""
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -30,7 +32,8 @@ def title(figure):
 
 @st.composite
 def requests(draw, space):
-    size, op = draw(st.sampled_from([1, 2, 4, 8, 16])), draw(st.sampled_from(["load", "store", "atomic"]))
+    size = draw(st.sampled_from([1, 2, 4, 8, 16]))
+    op = draw(st.sampled_from(["load", "store", "atomic"]))
     indices = np.array(draw(st.lists(st.integers(0, 80), min_size=32, max_size=32)))
     indices = indices[np.arange(32) & ~draw(st.sampled_from([0, 1, 2, 31]))] * draw(st.sampled_from([1, 2, 8, 32]))
     addresses = indices * size
@@ -47,12 +50,13 @@ def requests(draw, space):
 @settings(max_examples=300)
 @given(requests("shared"))
 def test_wavefronts_are_as_counted_and_serve_each_lane_once(access):
-    wavefronts, unit = wavefronts_of(access), max(access.size, 4)
+    wavefronts = wavefronts_of(access)
+    unit = max(access.size, 4)
     assert len(wavefronts) == access.cost
-    served = [(lane, address) for turn in wavefronts for address, lanes in turn.items() for lane in lanes]
+    served = [(lane, at) for wavefront in wavefronts for at, lanes in wavefront.items() for lane in lanes]
     assert sorted(served) == [(lane, at // unit * unit) for lane, at in enumerate(access.addresses) if at >= 0]
-    for turn in wavefronts:
-        banks = [(address + at) // 4 % 32 for address in turn for at in range(0, unit, 4)]
+    for wavefront in wavefronts:
+        banks = [(address + at) // 4 % 32 for address in wavefront for at in range(0, unit, 4)]
         assert len(banks) == len(set(banks))
 
 

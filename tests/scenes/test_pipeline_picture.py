@@ -15,7 +15,7 @@ def bars(kernel, stage):
     return [(box.tip.partition(": ")[2], round(box.width / 66)) for box in boxes if box.tip.startswith(stage)]
 
 
-def test_a_stage_is_in_flight_for_two_turns_of_three():
+def test_a_stage_is_in_flight_for_two_iterations_of_three():
     kernel = pipelined(tiled_matmul(k=40)).build()
     assert bars(kernel, "A_shared[64:128]") == [
         ("group 1 in flight", 2),
@@ -26,11 +26,16 @@ def test_a_stage_is_in_flight_for_two_turns_of_three():
 
 
 @pytest.mark.nvrtc
-def test_a_loose_wait_in_cuda_source_shows_as_an_early_read():
+def test_a_wait_for_too_few_groups_shows_as_an_early_read():
     source = pipelined(tiled_matmul(k=24)).build().source.replace("CP_ASYNC_WAIT(1)", "CP_ASYNC_WAIT(2)")
     kernel = kv.from_cuda(source).with_args(*(np.ones(shape, "f4") for shape in [(16, 24), (24, 8), (16, 8)]))
     assert bars(kernel, "B_shared[0:64]")[:2] == [("group 0 in flight", 1), ("group 0 read too early", 1)]
     assert "read too early" in words(kv.plot_pipeline(kernel))
+
+
+@pytest.mark.parametrize(("k", "heading"), [(40, "iteration 4"), (400, "iter. 11")])
+def test_columns_are_headed_by_iteration_and_narrow_ones_abbreviate_it(k, heading):
+    assert heading in words(kv.plot_pipeline(pipelined(tiled_matmul(k=k))))
 
 
 def test_a_kernel_with_no_copies_says_how_to_get_some():

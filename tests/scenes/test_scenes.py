@@ -1,3 +1,5 @@
+"""The pictures of grids, blocks, tensors, shuffles, limits and code."""
+
 import ast
 import itertools
 
@@ -25,7 +27,7 @@ def views_of(kernel, block, is_simulated=False):
 
 
 def scene(kernel, block):
-    """The grid, the block, and the output as the indices alone give it."""
+    """Return the panels of the grid, the block and the output, made from the footprint with no simulation."""
     views = views_of(kernel, block)
     return [*views.launch_panels(), *views.tensor_panels()]
 
@@ -38,7 +40,7 @@ def patches(strided):
 
 
 def owners_in(panel, shape):
-    """Element to thread, read from the cells' names."""
+    """Return the thread of each element that only one thread touches, by the element's flat index."""
     owners = {}
     for name, kind in cells_of(panel).items():
         if kind.link is not None:
@@ -51,7 +53,7 @@ def owners_in(panel, shape):
 @pytest.mark.parametrize("schedule", [transpose(), patches(False), patches(True), row_sum(11, 7), row_sum(100, 3)])
 def test_owners_are_the_threads_that_store_in_a_simulation(schedule, is_last):
     kernel = schedule.build()
-    block = (kernel.launches[0].blocks - 1) * is_last
+    block = kernel.launches[0].blocks - 1 if is_last else 0
     (written,) = (
         one for one in views_of(kernel, block, is_simulated=True).touches if one.is_write and one.space == "global"
     )
@@ -169,7 +171,7 @@ def test_plots_refuse_bad_input(plot, message):
         plot()
 
 
-def test_markup_in_code_stays_text():
+def test_html_in_code_is_escaped():
     page = code_html("// <b>\nx = '</pre><b>';\n", "cuda", caption="<b>")
     assert "<b>" not in page and page.count("</pre>") == 1
 
@@ -209,7 +211,7 @@ def test_plot_limits():
     found = schedule.build().resources("A100")
     words = words_of(kv.plot_limits(schedule, "A100"))
     assert f"Occupancy on A100: {found.occupancy.fraction:.0%}, limited by registers" in words
-    assert f"{found.registers} a thread: room for {found.occupancy.blocks_per_sm} block" in words
+    assert f"{found.registers} per thread: room for {found.occupancy.blocks_per_sm} block" in words
     assert all(part in words for part in ("8 of 65,535", "256 of 1,024", f"{found.shared_bytes:,} of 166,912"))
 
 
@@ -226,7 +228,7 @@ DICHROMATS = [
 
 
 @pytest.mark.parametrize("projection", DICHROMATS)
-def test_neighbouring_warps_differ_without_red_or_green(projection):
+def test_neighbouring_warps_differ_with_red_green_colour_blindness(projection):
     def seen(colour):
         return 255 * np.clip(projection @ (np.array(list(bytes.fromhex(colour[1:]))) / 255) ** 2.2, 0, 1) ** (1 / 2.2)
 

@@ -1,4 +1,4 @@
-"""The column that a chart shows, and the words that say where its numbers come from."""
+"""The column of results that a chart shows, and the words that say where its numbers come from."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MEASURED = {
     "gb_per_s": _Column("Bandwidth", "GB/s", True),
     "gflop_per_s": _Column("Arithmetic", "GFLOP/s", True),
 }
-# With no times, the first of these that tells the rows apart is shown.
+# If nothing was timed, the first of these columns that differs between rows is shown.
 _ESTIMATED = {
     "lower_bound_ms": _Column("Lower bound on the time", "ms"),
     "sectors": _Column("Global-memory sectors"),
@@ -34,21 +34,23 @@ _ESTIMATED = {
     "wavefronts": _Column("Shared-memory wavefronts"),
     "requests": _Column("Memory requests"),
     "occupancy": _Column("Occupancy", more_is_better=True),
-    "registers": _Column("Registers a thread"),
+    "registers": _Column("Registers per thread"),
     "spill_bytes": _Column("Spills", "bytes"),
-    "bytes_moved": _Column("Least traffic", "bytes"),
+    "bytes_moved": _Column("Least possible memory traffic", "bytes"),
     "flops": _Column("Floating-point operations"),
 }
 
 
 @dataclass(frozen=True)
 class Quantity:
+    """A column of results, as a chart shows it."""
+
     column: str
     name: str
     unit: str
     more_is_better: bool
-    origins: Sequence[str]  # of the times behind it
-    caveat: str = ""  # where it is no measurement
+    origins: Sequence[str]  # where the times behind it come from, such as "measured on T4"
+    caveat: str = ""  # a warning, if it is not a measurement
 
     @property
     def axis_label(self) -> str:
@@ -56,63 +58,68 @@ class Quantity:
 
     @property
     def provenance(self) -> str:
-        marks = _marks(self.origins)
-        return "; ".join(f"{marks[origin]} {origin}".strip() for origin in self.origins)
+        """The origins of the times, each after its footnote mark."""
+        return "; ".join(f"{self._mark_of(origin)} {origin}".strip() for origin in self.origins)
 
     def of(self, run: ChartRow) -> float | None:
         return None if run.failure else run.amount(self.column)
 
     def text(self, run: ChartRow, *, with_unit: bool = True) -> str:
-        """The number with the mark of its origin, or why there is none."""
-        if (amount := self.of(run)) is None:
+        """Return a run's number with its footnote mark, or the reason that it has no number."""
+        amount = self.of(run)
+        if amount is None:
             return run.failure or ("not timed" if self.column in _MEASURED else "unknown")
         about = "≈ " if self.column in COUNTERS and run.uncertainty else ""
-        return f"{about}{number_text(amount, self.unit)} {self.unit * with_unit}".strip() + self.mark(run)
+        unit = f" {self.unit}" if with_unit and self.unit else ""
+        return f"{about}{number_text(amount, self.unit)}{unit}{self.mark(run)}"
 
     def mark(self, run: ChartRow) -> str:
-        return _marks(self.origins).get(run.origin, "")
+        """Return the footnote mark for where a run's time comes from, or "" if all the times have one origin."""
+        return self._mark_of(run.origin)
 
     def best(self, runs: Sequence[ChartRow]) -> ChartRow | None:
         sign = -1 if self.more_is_better else 1
         known = [run for run in runs if self.of(run) is not None]
         return min(known, key=lambda run: sign * (self.of(run) or 0), default=None)
 
+    def _mark_of(self, origin: str) -> str:
+        if len(self.origins) < 2 or origin not in self.origins:
+            return ""
+        repeats, position = divmod(self.origins.index(origin), len(_MARKS))
+        return _MARKS[position] * (1 + repeats)
 
-def _marks(origins: Sequence[str]) -> dict[str, str]:
-    is_mixed = len(origins) > 1
-    return {origin: _MARKS[n % len(_MARKS)] * (1 + n // len(_MARKS)) * is_mixed for n, origin in enumerate(origins)}
 
+def number_text(amount: float, unit: str = "", largest: float = 0) -> str:
+    """Return a number with about three digits, and without its unit. For a `unit` of "µs", `amount` is in ms.
 
-def number_text(amount: float, unit: str = "", beside: float = 0) -> str:
-    """Three digits. A count gets k, M or G if it is large, or is `beside` a large one. A time is given in ms."""
+    A count gets a suffix such as k or M if it is large, or if the `largest` on its axis is.
+    """
     amount *= 1000 if unit == "µs" else 1
     size = abs(amount)
-    if unit in ("", "bytes") and (1e3 if beside >= 1e4 else 1e4) <= size < 1e15:
+    if unit in ("", "bytes") and (1e3 if largest >= 1e4 else 1e4) <= size < 1e15:
         scale, suffix = next(pair for pair in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")) if size >= pair[0])
         return f"{number_text(amount / scale)} {suffix}"
-    if size >= 99.95:
-        return f"{amount:,.0f}" if size < 1e15 else f"{amount:.3g}"
-    return f"{amount:.3g}"
+    return f"{amount:,.0f}" if 99.95 <= size < 1e15 else f"{amount:.3g}"
 
 
 def choose_quantity(runs: Runs, value: str | None) -> Quantity:
+    """Return the quantity for the column `value`. If that is None, it is the time, or else the most useful estimate."""
     numeric = [name for name in runs.columns if any(run.amount(name) is not None for run in runs.all)]
     if value is not None and value not in numeric:
         why = "is empty" if value in runs.columns else "does not exist"
         raise ArgumentError(f"The column {value!r} {why}. {suggest(value, numeric, 'columns with numbers')}")
     column = value or _default_column(runs, numeric)
     has_times = "time_ms" in numeric
+    name, unit, more_is_better = _MEASURED.get(column) or _ESTIMATED.get(column) or _Column(column)
+    if unit == "ms" and 0 < max((run.amount(column) or 0 for run in runs.all), default=0) < 0.1:
+        unit = "µs"
     if column in _ESTIMATED:
+        origins = []
         caveat = f"Not a measurement{'' if has_times else ', as nothing was timed'}: {_basis(runs, column)}"
-        return Quantity(column, *_in_fitting_unit(_ESTIMATED[column], runs, column), [], caveat)
-    origins = list(dict.fromkeys(run.origin for run in runs.all if run.device))
-    caveat = "" if has_times else "Nothing was timed: a time comes only from a GPU"
-    return Quantity(column, *_in_fitting_unit(_MEASURED.get(column, _Column(column)), runs, column), origins, caveat)
-
-
-def _in_fitting_unit(described: _Column, runs: Runs, column: str) -> _Column:
-    is_short = described.unit == "ms" and 0 < max((run.amount(column) or 0 for run in runs.all), default=0) < 0.1
-    return described._replace(unit="µs") if is_short else described
+    else:
+        origins = list(dict.fromkeys(run.origin for run in runs.all if run.device))
+        caveat = "" if has_times else "Nothing was timed: a time comes only from a GPU"
+    return Quantity(column, name, unit, more_is_better, origins, caveat)
 
 
 def _default_column(runs: Runs, numeric: Sequence[str]) -> str:
@@ -120,20 +127,22 @@ def _default_column(runs: Runs, numeric: Sequence[str]) -> str:
         return "time_ms"
     known = [name for name in _ESTIMATED if name in numeric]
     passing = [run for run in runs.kernels if not run.failure]
-    telling = [name for name in known if len({run.amount(name) for run in passing} - {None}) > 1]
-    return next(iter([*telling, *known]), "time_ms")
+    varying = [name for name in known if len({run.amount(name) for run in passing} - {None}) > 1]
+    return next(iter([*varying, *known]), "time_ms")
 
 
 def _basis(runs: Runs, column: str) -> str:
-    rows = [run.cells for run in runs.kernels if column in run.cells]
+    """Return a phrase that says how the numbers of an estimated column were found."""
     if column in COUNTERS:
-        if not (uncertainty := max((run.uncertainty for run in runs.kernels), default=0)):
+        uncertainty = max((run.uncertainty for run in runs.kernels), default=0)
+        if not uncertainty:
             return "counted by the simulator"
         return (
             f"counted by the simulator. ≈ marks a count from sampled blocks, which may be "
-            f"{math.ceil(100 * uncertainty)}% off, so a sweep gives close ones the same value"
+            f"{math.ceil(100 * uncertainty)}% off, so a sweep gives nearly equal counts the same value"
         )
     if column in ("bytes_moved", "flops"):
         return "worked out from the shapes"
+    rows = [run.cells for run in runs.kernels if column in run.cells]
     devices = " and ".join(dict.fromkeys(str(row.get("estimated_for", "an unnamed GPU")) for row in rows))
     return f"from the listed peak rates of {devices}" if column == "lower_bound_ms" else f"as compiled for {devices}"

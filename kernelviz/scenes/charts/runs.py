@@ -1,7 +1,8 @@
-"""Whatever a chart is given, as one list of runs."""
+"""Read whatever a chart is given, such as a sweep's table or a list of times, into one list of rows."""
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,14 +19,15 @@ from kernelviz.run.work import work_of
 from kernelviz.sweeps.table import PASSING, RESULT_COLUMNS
 
 _LABEL_CHARACTERS = 48
+_TIMING_COLUMNS = ("device", "spread_ms", "gb_per_s", "gflop_per_s", "bytes_moved", "flops", "tensor_cores")
 
 
 @dataclass(frozen=True, eq=False)
 class ChartRow:
-    """One row. `cells` leaves out what is empty."""
+    """One kernel's or baseline's knobs and results. `cells` has them by column, without the empty ones."""
 
     cells: Mapping[str, Any]
-    number: int
+    number: int  # counted from 1
 
     def amount(self, column: str) -> float | None:
         return float(self.cells[column]) if _is_number(self.cells.get(column)) else None
@@ -36,23 +38,28 @@ class ChartRow:
 
     @property
     def failure(self) -> str | None:
-        return None if (status := self.cells.get("status", "ok")) in PASSING else str(status)
+        status = self.cells.get("status", "ok")
+        return None if status in PASSING else str(status)
 
     @property
     def device(self) -> str | None:
-        """The GPU that timed it."""
+        """The name of the GPU that timed the row, or None if it has no time."""
         return str(self.cells["device"]) if "time_ms" in self.cells else None
 
     @property
     def origin(self) -> str:
-        """Where its time comes from."""
+        """A phrase for where the row's time comes from, such as "measured on T4"."""
         how = "recorded" if self.cells.get("timed") == "recorded" else "measured"
         status = self.cells.get("status")
         return f"{how} on {self.device}" + (f", results {status}" if status in ("sampled", "unchecked") else "")
 
     @property
+    def spread_ms(self) -> float:
+        return self.amount("spread_ms") or 0
+
+    @property
     def uncertainty(self) -> float:
-        """Of its counters, as a share of each. It is 0 unless they come from a sample."""
+        """The uncertainty of the row's counters, as a fraction of each. It is 0 unless they come from a sample."""
         return self.amount("count_uncertainty") or 0
 
     def text(self, knob: str) -> str:
@@ -61,9 +68,15 @@ class ChartRow:
             return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
         return str(getattr(value, "__name__", value))
 
+    def settings(self, knobs: Iterable[str]) -> list[str]:
+        """Return "knob=value" for each of `knobs`. A baseline's row leaves out the knobs that do not apply to it."""
+        return [f"{knob}={self.text(knob)}" for knob in knobs if self.baseline is None or knob in self.cells]
+
 
 @dataclass(frozen=True)
 class Runs:
+    """The rows of a chart."""
+
     all: Sequence[ChartRow]
     columns: Sequence[str] = ()
     is_sweep: bool = False
@@ -78,7 +91,7 @@ class Runs:
 
     @cached_property
     def knobs(self) -> list[str]:
-        """In a sweep's table they come first, so a column that the user has added is not taken for one."""
+        """The columns that are knobs. A sweep's knobs come before its results, so a user's added column is not one."""
         columns = list(self.columns)
         if self.is_sweep and set(RESULT_COLUMNS[:2]) <= set(columns):
             columns = columns[: min(map(columns.index, RESULT_COLUMNS[:2]))] or columns
@@ -86,40 +99,40 @@ class Runs:
 
     @cached_property
     def varied(self) -> list[str]:
+        """The knobs that have more than one value."""
         return [knob for knob in self.knobs if len({run.text(knob) for run in self.kernels}) > 1]
 
     def is_numeric(self, knob: str) -> bool:
         return all(run.amount(knob) is not None for run in self.kernels)
 
     def values(self, knob: str) -> list[str]:
-        """Numbers in order, and anything else as it comes."""
+        """Return a knob's distinct values as text: sorted if they are numbers, and otherwise in the rows' order."""
         runs = sorted(self.kernels, key=lambda run: run.cells[knob]) if self.is_numeric(knob) else self.kernels
         return list(dict.fromkeys(run.text(knob) for run in runs))
 
     def label(self, run: ChartRow) -> str:
-        knobs = self.varied or self.knobs
+        """Return a short name for a row."""
         if "label" in run.cells:
             return shortened(str(run.cells["label"]))
         if run.baseline is not None:
-            return shortened(", ".join([run.baseline, *(settings(run, [k]) for k in self.varied if k in run.cells)]))
+            return shortened(", ".join([run.baseline, *run.settings(self.varied)]))
+        knobs = self.varied or self.knobs
         if len(knobs) == 1 and isinstance(name := run.cells.get(knobs[0]), str):
             return shortened(name)
-        return shortened(settings(run, knobs)) or f"run {run.number}"
+        return shortened(", ".join(run.settings(knobs))) or f"run {run.number}"
 
     def baseline_of(self, run: ChartRow) -> ChartRow | None:
-        """The first baseline that was timed on the same GPU, and for the same sizes."""
+        """Return the first baseline that was timed on the same GPU, and for the same sizes."""
         alike = [
             other
             for other in self.baselines
             if other.device and other.device == run.device
             if all(other.text(knob) == run.text(knob) for knob in self.varied if knob in other.cells)
         ]
-        # Where several knobs together set the sizes, a baseline's row may name none of them.
-        first = [other for other in alike if other.baseline == alike[0].baseline]
-        sized = [
-            other for other in first if len(first) == 1 or other.amount("bytes_moved") == run.amount("bytes_moved")
-        ]
-        return next(iter(sized), None)
+        rows = [other for other in alike if other.baseline == alike[0].baseline]
+        if len(rows) > 1:  # where several knobs together set the sizes, a baseline's rows may name none of them
+            rows = [other for other in rows if other.amount("bytes_moved") == run.amount("bytes_moved")]
+        return rows[0] if rows else None
 
     def with_only_baseline(self, name: str) -> Runs:
         names = list(dict.fromkeys(str(run.baseline) for run in self.baselines))
@@ -128,17 +141,15 @@ class Runs:
         return replace(self, all=[run for run in self.all if run.baseline in (None, name)])
 
 
-def settings(run: ChartRow, knobs: Iterable[str]) -> str:
-    return ", ".join(f"{knob}={run.text(knob)}" for knob in knobs)
-
-
 def shortened(text: str, characters: int = _LABEL_CHARACTERS) -> str:
     line = " ".join(text.split())
     return line if len(line) <= characters else f"{line[: characters - 1]}…"
 
 
-def read_runs(given: Any, who: str) -> Runs:
-    given = given if hasattr(given, "columns") else getattr(given, "runs", given)  # an explorer's
+def read_runs(given: Any, caller: str) -> Runs:
+    """Return the rows of what the function named `caller` was given. Only `plot_roofline` takes untimed kernels."""
+    if not hasattr(given, "columns"):
+        given = getattr(given, "runs", given)  # an explorer has its table here
     if hasattr(given, "columns") and {"time_ms", "device"} <= set(given.columns):
         return _from_table(given.rename(columns=str))
     if isinstance(given, Mapping):
@@ -146,10 +157,10 @@ def read_runs(given: Any, who: str) -> Runs:
     else:
         listed = given if is_sequence(given) else [given]
         labelled = [(f"run {n}" if isinstance(one, Timing) else f"kernel {n}", one) for n, one in enumerate(listed, 1)]
-    kinds = Timing | Kernel | Schedule if who == "plot_roofline" else Timing
+    kinds = Timing | Kernel | Schedule if caller == "plot_roofline" else Timing
     if not all(isinstance(one, kinds) for _, one in labelled):
         raise ArgumentError(
-            f"{who} takes a table from kv.sweep, an explorer, results of Kernel.time() in a list or dict, "
+            f"{caller} takes a table from kv.sweep, an explorer, results of Kernel.time() in a list or dict, "
             "or a DataFrame with the columns time_ms and device."
         )
     rows = [{"label": label, **_cells_of(one)} for label, one in labelled]
@@ -159,19 +170,12 @@ def read_runs(given: Any, who: str) -> Runs:
 
 def _cells_of(one: Timing | Kernel | Schedule) -> dict[str, Any]:
     if not isinstance(one, Timing):
-        kernel = one.build() if isinstance(one, Schedule) else one
-        program = kernel.call.program
-        device = program.device
-        cells = {
-            "tensor_cores": program.uses_tensor_cores,
-            "estimated_for": device.name if device else None,
-        }
-        return {**work_of(kernel.call)._asdict(), **cells}
+        call = (one.build() if isinstance(one, Schedule) else one).call
+        device = call.program.device
+        cells = {"tensor_cores": call.program.uses_tensor_cores, "estimated_for": device.name if device else None}
+        return work_of(call)._asdict() | cells
     return {
-        **{
-            name: getattr(one, name)
-            for name in ("device", "spread_ms", "gb_per_s", "gflop_per_s", "bytes_moved", "flops", "tensor_cores")
-        },
+        **{name: getattr(one, name) for name in _TIMING_COLUMNS},
         "time_ms": one.median_ms,
         "timed": "recorded" if isinstance(one, SweepTiming) and one.is_recorded else "measured",
         "status": "unchecked" if one.checked is False else "ok",
@@ -183,16 +187,15 @@ def _from_table(table: Any) -> Runs:
     if any(table.index.names):  # knobs that were made the index
         table = table.reset_index()
     runs = []
-    for number, (row, has) in enumerate(zip(table.to_dict("records"), table.notna().to_numpy(), strict=True), 1):
-        run = ChartRow(
-            {name: value for (name, value), is_there in zip(row.items(), has, strict=True) if is_there}, number
-        )
+    rows = zip(table.to_dict("records"), table.notna().to_numpy(), strict=True)
+    for number, (row, is_filled) in enumerate(rows, 1):
+        run = ChartRow(dict(itertools.compress(row.items(), is_filled)), number)
         time_ms = run.cells.get("time_ms")
         device = run.cells.get("device")
         if time_ms is not None and not (isinstance(device, str) and device and _is_number(time_ms) and time_ms >= 0):
             raise ArgumentError(
                 f"Row {number} has time_ms={time_ms!r} on device={device!r}. "
-                "Each time is a number, and needs the name of its GPU."
+                "A time must be a number, and needs the name of its GPU in the column device."
             )
         if is_sweep or time_ms is not None:
             runs.append(run)

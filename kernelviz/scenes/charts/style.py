@@ -1,9 +1,9 @@
-"""The look that the charts share: sized for a slide, and legible without telling red from green."""
+"""The style that all the charts share. It is sized for a slide, and suits readers with red-green colour blindness."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,26 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Annotation
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
 from kernelviz.errors import ArgumentError
 from kernelviz.scenes.charts.quantity import number_text
+from kernelviz.scenes.charts.runs import shortened
 from kernelviz.scenes.screen import ScreenFigure
 
 # Okabe and Ito's colours. Their vermilion is kept for failures and caveats.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#332288", "#8c6d31", "#000000")
 MARKERS = "osD^vP<>"
-INK, MUTED, FAINT, ALERT = "#1c2026", "#59616c", "#e3e6ea", "#b84a00"
-SIZE = 12
-WIDTH, HEIGHT = 9.0, 5.0
+INK = "#1c2026"
+MUTED = "#59616c"
+FAINT = "#e3e6ea"
+ALERT = "#b84a00"
+SIZE = 12  # of the font
 
+_WIDTH = 9.0  # inches
 _CHARACTERS_PER_INCH = 10.5
 
 
@@ -37,11 +42,14 @@ class Chart(ScreenFigure):
         return f"<Figure: {self.get_label()}>"
 
 
-def prepared(ax: Axes | None, height: float = HEIGHT) -> Axes:
+def new_chart(height: float) -> Chart:
+    return Chart(figsize=(_WIDTH, height), facecolor="white", layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.12))
+
+
+def styled_axes(ax: Axes | None, height: float = 5) -> Axes:
+    """Return `ax` in the charts' style. If it is None, return the axes of a new chart that is `height` inches tall."""
     if ax is None:
-        figure = Chart(figsize=(WIDTH, height), facecolor="white", layout="constrained")
-        figure.set_layout_engine("constrained", w_pad=0.15, h_pad=0.12)
-        ax = figure.add_subplot(facecolor="white")
+        ax = new_chart(height).add_subplot(facecolor="white")
     elif not isinstance(ax, Axes):
         raise ArgumentError(f"ax= takes one matplotlib Axes, not {type(ax).__name__}.")
     for side, spine in ax.spines.items():
@@ -54,27 +62,36 @@ def prepared(ax: Axes | None, height: float = HEIGHT) -> Axes:
 def write(
     ax: Axes, text: str, at: tuple[float, float], offset: tuple[float, float] = (0, 0), **style: Any
 ) -> Annotation:
-    """`offset` is in points. A `$` stays a `$`."""
+    """Write `text` at `offset` points from `at`, and return its artist. A `$` does not start mathematics."""
     defaults = {"size": SIZE, "color": INK, "va": "center", "annotation_clip": False, "parse_math": False}
-    return ax.annotate(text, at, offset, textcoords="offset points", **{**defaults, **style})
+    return ax.annotate(text, at, offset, **{**defaults, "textcoords": "offset points", **style})
 
 
 def name_axis(axis: Axis, text: str) -> None:
     axis.set_label_text(text, size=SIZE, color=INK, parse_math=False)
 
 
-def number_axis(axis: Axis, unit: str = "") -> None:
-    """Plain numbers, on a logarithmic scale too."""
+def knob_axis(axis: Axis, knob: str, ticks: Mapping[str, float], room: float) -> None:
+    """Label an axis with a knob's values at their places. They slant if they need more than `room` characters."""
+    labels = [shortened(text, 24) for text in ticks]
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(labels) * max(map(len, labels)) > room else {}
+    axis.set_ticks(list(ticks.values()), labels, parse_math=False, **slant)
+    name_axis(axis, shortened(knob))
+
+
+def number_axis(axis: Axis, name: str, unit: str) -> None:
+    """Name an axis, and give it ticks that are plain numbers, even on a logarithmic scale."""
+    name_axis(axis, name)
     if axis.get_scale() == "log":
         low, high = axis.get_view_interval()
-        steps = (1,) if high > 500 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 4, 5, 7)
-        axis.set_major_locator(LogLocator(subs=steps))
+        steps = (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 4, 5, 7)
+        axis.set_major_locator(LogLocator(subs=(1,) if high > 500 * low else steps))
         axis.set_minor_formatter(NullFormatter())
     axis.set_major_formatter(FuncFormatter(lambda value, _: number_text(value, unit, axis.get_view_interval()[1])))
 
 
 def add_legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Below the axes, where it covers nothing."""
+    """Add a legend below the axes, where it covers nothing, in as many columns as fit."""
     if not entries:
         return
     handles, labels = zip(*entries, strict=True)
@@ -85,24 +102,19 @@ def add_legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
         if count == 1 or sum(column.max() for column in np.array_split(widths, count)) <= _characters(ax)
     )
     # matplotlib drops a label that starts with an underscore, so the words go in afterwards.
-    legend = ax.legend(
-        handles,
-        [" "] * len(labels),
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        borderaxespad=4,
-        ncols=columns,
-        frameon=False,
-        fontsize=SIZE - 1,
-    )
+    below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4}
+    legend = ax.legend(handles, [" "] * len(labels), ncols=columns, frameon=False, fontsize=SIZE - 1, **below)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=label, parse_math=False, color=INK)
 
 
 def finish(ax: Axes, title: str, notes: Sequence[str], caveat: str = "", beside: Sequence[Artist] = ()) -> Figure:
-    """Write the heading, flush with the axis's labels and with those `beside` it."""
+    """Write the title, the caveat and the notes that are not empty above the axes, and return the figure.
 
-    def left_part(renderer: Any) -> Bbox:
+    They line up with the left edge of the y axis's labels, and of the artists `beside` the axes.
+    """
+
+    def left_edge(renderer: Any) -> Bbox:
         boxes = [ax.bbox, ax.yaxis.get_tightbbox(renderer), *(label.get_window_extent(renderer) for label in beside)]
         return Bbox.union([box for box in boxes if box is not None])
 
@@ -116,16 +128,16 @@ def finish(ax: Axes, title: str, notes: Sequence[str], caveat: str = "", beside:
     for text, size, style in parts:
         width = _characters(ax) * SIZE / size * (0.9 if "weight" in style else 1)
         if lines := textwrap.wrap(text, max(20, int(width)), max_lines=6):
-            where = {"xycoords": (left_part, "axes fraction"), "va": "bottom"}
+            where = {"xycoords": (left_edge, "axes fraction"), "va": "bottom"}
             write(ax, "\n".join(lines), (0, 1), (0, above), size=size, **where, **style)
             above += len(lines) * size * 1.25 + 4
-    figure = ax.figure.figure  # the whole, if it is in a subfigure
+    figure = ax.figure.figure  # the whole figure, even if the axes are in a subfigure
     if isinstance(figure, Chart):
         figure.set_label(title)
     return figure
 
 
 def _characters(ax: Axes) -> float:
-    """About how many fit across the chart."""
-    inches = WIDTH if isinstance(ax.figure, Chart) else ax.bbox.width / ax.figure.dpi
+    """Return about how many characters fit across the chart."""
+    inches = _WIDTH if isinstance(ax.figure, Chart) else ax.bbox.width / ax.figure.dpi
     return inches * _CHARACTERS_PER_INCH
