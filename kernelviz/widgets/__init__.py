@@ -34,9 +34,9 @@ def explore(subject: Any, /, **knobs: Any) -> Explorer:
         (4, 1, 1)
     """
     from kernelviz.widgets.explorer.opening import open_explorer
-    from kernelviz.widgets.jupyter.cells import in_place_of_last_run
+    from kernelviz.widgets.jupyter.cells import open_in_cell
 
-    return in_place_of_last_run(lambda: open_explorer(subject, knobs))
+    return open_in_cell(lambda: open_explorer(subject, knobs))
 
 
 def shuffle_explorer(
@@ -61,7 +61,7 @@ def shuffle_explorer(
         [1, 0, 3, 2]
     """
     from kernelviz.scenes.shuffle_rules import ShuffleCall
-    from kernelviz.widgets.jupyter.cells import in_place_of_last_run
+    from kernelviz.widgets.jupyter.cells import open_in_cell
     from kernelviz.widgets.one_shuffle import ShuffleExplorer
 
-    return in_place_of_last_run(lambda: ShuffleExplorer(ShuffleCall.checked(mode, width, operand, mask)))
+    return open_in_cell(lambda: ShuffleExplorer(ShuffleCall.checked(mode, width, operand, mask)))

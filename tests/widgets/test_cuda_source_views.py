@@ -10,7 +10,7 @@ from view_helpers import button, click, marked, messages, notes, panels, row_sum
 import kernelviz as kv
 from kernelviz.analysis import inspection
 from kernelviz.sim.machine.pace import report_progress
-from kernelviz.widgets.tabs.times import Times
+from kernelviz.widgets.tabs.times import TimesTab
 
 X = np.arange(128, dtype=np.float32)
 TWICE = """__global__ void twice(const float* x, float* y, int n) {
@@ -161,17 +161,17 @@ def test_a_long_simulation_can_be_stopped(explore, monkeypatch):
 @pytest.mark.parametrize(("limit", "verdict", "tone"), [(10**8, "Matches", "good"), (10**4, "Only sampled", "unsure")])
 def test_run_is_green_only_for_every_block(explore, monkeypatch, limit, verdict, tone):
     monkeypatch.setattr("kernelviz.sim.machine.pace.MAX_WORK", limit)
-    monkeypatch.setattr("kernelviz.widgets.tabs.times._QUIET_SECONDS", -1)
+    monkeypatch.setattr("kernelviz.widgets.tabs.times._PROGRESS_DELAY_SECONDS", -1)
     kernel = kv.from_cuda("__global__ void f(int* y) { y[blockIdx.x * 256 + threadIdx.x] = 1; }", grid=4096, block=256)
     explorer = settled(explore(kernel.with_args(np.zeros(2**20, "int32"), reference=lambda y: y + 1)))
     said = []
-    say = Times._say
+    say = TimesTab._set_status
 
     def record(self, kind, text, tone="plain"):
         said.append((text, tone))
         say(self, kind, text, tone)
 
-    monkeypatch.setattr(Times, "_say", record)
+    monkeypatch.setattr(TimesTab, "_set_status", record)
     explorer.run()
     assert settled(explorer).status.startswith(verdict) and said[-1][1] == tone
     assert any(message.startswith("Checking… ") and message.endswith("%") for message, _ in said)

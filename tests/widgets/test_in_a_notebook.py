@@ -175,7 +175,7 @@ def test_a_saved_notebook_gets_the_code_and_a_picture(explore, shell):
     assert explorer.kernel.source.strip() in bundle["text/plain"]
     assert base64.b64decode(bundle["image/png"]).startswith(b"\x89PNG")
     # A viewer shows only one of the two, so the picture has the code in it.
-    drawn = words(draw(*explorer._still().rows))
+    drawn = words(draw(*explorer._saved_picture().rows))
     assert all(
         part in drawn for part in ("[thread_extent] threadIdx.x = 32", "X, read", "32 sectors, where 4 would do")
     )

@@ -284,9 +284,9 @@ def test_a_longer_block_gets_a_first_look_and_then_all_of_it(explore, monkeypatc
 def test_a_stale_result_never_replaces_a_newer_one(explore, monkeypatch):
     finished, released, study = threading.Event(), threading.Event(), inspection.study_block
 
-    def held_back(kernel, *rest):
-        found = study(kernel, *rest)
-        if kernel.block[0] == 32:
+    def held_back(call, *rest):
+        found = study(call, *rest)
+        if call.launches[0].block[0] == 32:
             finished.set()
             released.wait(30)
         return found

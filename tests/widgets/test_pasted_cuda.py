@@ -19,7 +19,7 @@ M = kv.size("m")
 
 
 def verdict(explorer):
-    message = settled(explorer)._board.pictures.note_view.content["message"]
+    message = settled(explorer)._board.pictures.status_view.content["message"]
     return message["tone"], message["text"]
 
 

@@ -89,7 +89,7 @@ def test_the_pin_and_the_timed_runs_come_back(run, monkeypatch):
     settled(first).controls["j_1"].value = 8
     second = run()
     assert offer(second) == "2 edits, a pin, 1 timed run"
-    assert restored(second)._board.pinning.pinned.block == (16, 8, 1)
+    assert restored(second)._board.compare.pinned.block == (16, 8, 1)
     assert second.runs.equals(first.runs) and second.status == ""
     second.undo()
     assert drawn_buttons(settled(second))["tab times"]["detail"] == "2 ms, recorded on A stand-in"
@@ -98,7 +98,7 @@ def test_the_pin_and_the_timed_runs_come_back(run, monkeypatch):
 
 def test_a_pin_of_the_opening_kernel_comes_back(run):
     run().pin()
-    assert restored(run())._board.pinning.pinned.block == (32, 8, 1)
+    assert restored(run())._board.compare.pinned.block == (32, 8, 1)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_version_1_opens(run, store, encoding):
     content = json.dumps(VERSION_1, indent=2).replace("\n", "\r\n").encode(encoding)
     explorer = restored(run_with_file(run, store, content))
     assert explorer.kernel.block == (5, 1, 1) and list(explorer.runs.time_ms) == [2]
-    assert explorer._board.pinning.pinned.block == (1, 1, 1)
+    assert explorer._board.compare.pinned.block == (1, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -202,14 +202,14 @@ def test_only_steps_and_values_are_taken_from_a_file(run, store, state):
 
 
 def test_what_is_stored_is_bounded(run, store, monkeypatch):
-    for name, most in {"MOST_STATES": 4, "MOST_FILES": 2}.items():
+    for name, most in {"MAX_STATES": 4, "MAX_FILES": 2}.items():
         monkeypatch.setattr(work_file, name, most)
     for number in range(3):
         explorer = run(f"{TRANSPOSE} if {number + 1} else None", str(number))
         for factor in range(1, 8):
             explorer.controls["j_1"].value = factor
     assert [len(json.loads(path.read_text())["states"]) for path in store.iterdir()] == [4, 4]
-    monkeypatch.setattr(work_file, "MOST_BYTES", 1000)
+    monkeypatch.setattr(work_file, "MAX_BYTES", 1000)
     explorer.controls["j_1"].value = 9
     assert min(path.stat().st_size for path in store.iterdir()) <= 1000
 

@@ -1,4 +1,4 @@
-"""Everything in the explorer that shows the current kernel, kept in step with one selection."""
+"""The board: every part of the explorer that shows the current kernel, laid out and drawn together."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernelviz.analysis.inspection import footprint
-from kernelviz.analysis.source_map import launch_of_line, lines_of_loop
+from kernelviz.analysis.source_map import lines_of_loop
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, suggest
@@ -20,184 +20,179 @@ from kernelviz.scenes.linked import LinkedViews, with_example_sizes
 from kernelviz.scenes.listing import Listing, changed_lines, listing_panel, moved_margins
 from kernelviz.scenes.nest import nest_listing
 from kernelviz.scenes.scene import Panel
-from kernelviz.scenes.selection import Selection
-from kernelviz.widgets.explorer.code_pane import CodePane
+from kernelviz.widgets.explorer.code_panes import CodePane, ScriptPane
 from kernelviz.widgets.explorer.pictures import Pictures
 from kernelviz.widgets.explorer.selecting import carried_over
-from kernelviz.widgets.jupyter.view import panels_content, picked_line
+from kernelviz.widgets.jupyter import ui
+from kernelviz.widgets.jupyter.view import OnPick, View
 from kernelviz.widgets.jupyter.worker import Worker
-from kernelviz.widgets.subjects.subject import State
-from kernelviz.widgets.tabs.hardware_use import HardwareUse
-from kernelviz.widgets.tabs.pinning import Pinning
-from kernelviz.widgets.tabs.tabs import Tab, Tabs
-from kernelviz.widgets.tabs.times import Times
+from kernelviz.widgets.subjects.subject import State, Subject
+from kernelviz.widgets.tabs.compare import CompareTab
+from kernelviz.widgets.tabs.limits import LimitsTab
+from kernelviz.widgets.tabs.tabs import Tab, TabBar, block_tabs
+from kernelviz.widgets.tabs.times import TimesTab
 
-_SHORT_LINES = 30
-_STILL_LINES = 100
-_FOLLOW_THE_BLOCK = ("memory", "shared tiles", "lanes")
-
-
-def _name_of(kernel: Kernel) -> str:
-    return str(hash((kernel.source, *map(str, kernel.launches))))
+_SHORT_CODE_LINES = 30
+_OVERVIEW_CODE_LINES = 100
 
 
 class Board:
-    """`on_change` is called, under the worker's lock, when background work has more to show."""
+    """The explorer under its toolbar. `show` takes a new kernel, and `draw` sends what has changed to the page."""
 
     def __init__(
         self,
+        subject: Subject,
         worker: Worker,
-        on_pick: Callable[[str, str], None],
-        on_change: Callable[[], None],
+        on_pick: OnPick,
         executor: Executor | None,
         results: str | os.PathLike[str] | None,
     ) -> None:
+        self._subject = subject
         self.code = CodePane(on_pick)
-        self.tabs = Tabs(on_pick)
-        self.pictures = Pictures(worker, on_pick, on_change)
-        self.times = Times(worker, executor, results, self.pictures.mark_findings, on_change)
-        self.pinning = Pinning(worker, on_change, self.times.time_of)
-        self._hardware = HardwareUse(worker, on_change)
-        self.python = ""  # what rebuilds the kernel
-        self._example_sizes = ""
-        self._tabs: list[Tab] = []
+        self._script = ScriptPane(on_pick)
+        self.refusal_view = View()
+        self.error_view = View()
+        self.pictures = Pictures(worker, on_pick)
+        self.tab_bar = TabBar(on_pick)
+        self.times = TimesTab(worker, executor, results, self.pictures.set_other_findings)
+        self.compare = CompareTab(worker, self.times.time_of)
+        self._limits = LimitsTab(worker)
         self._block_tabs: list[Tab] = []
+        self.python = ""  # the code that rebuilds the kernel
+        self._example_sizes = ""
+        self.rows = self._layout()
+
+    def _layout(self) -> list[Any]:
+        pictures = self.pictures
+        messages = [self.refusal_view, self.error_view, pictures.status_view, self.times.status_view]
+        side = ui.VBox([*self._subject.rows, self._script.view, *messages, pictures.output.view, pictures.advice_view])
+        if not self._subject.rows:
+            side.add_class("kv-none")
+            self.code.view.add_class("kv-alone")
+        return [
+            ui.HBox([side.add_class("kv-controls"), self.code.view]).add_class("kv-top"),
+            ui.HBox([pictures.launch_view, pictures.tensor_view]).add_class("kv-pictures"),
+            self.tab_bar.buttons_view,
+            self.tab_bar.page_view,
+        ]
 
     @property
     def views(self) -> LinkedViews:
-        if self.pictures.views is None:
-            raise ArgumentError("The explorer shows no kernel: it is closed, or its `error` says why none was built.")
+        """The current kernel with its selection. Raises ArgumentError if there is none."""
         return self.pictures.views
 
     def show(
         self, kernel: Kernel, schedule: Schedule | None, python: str, device: Device | None, continues_edit: bool
     ) -> None:
+        """Take a new kernel, and start the background work on it. `continues_edit` is true within one drag."""
         self.python = python
         given = kernel.call.arguments
         kernel = with_example_sizes(kernel)
         examples = [f"{name} = {value}" for name, value in kernel.call.arguments.items() if name not in given]
-        self._example_sizes = bool(examples) * f"with the example size{'s' * (len(examples) > 1)} {', '.join(examples)}"
+        noun = "size" if len(examples) == 1 else "sizes"
+        self._example_sizes = f" with the example {noun} {', '.join(examples)}" if examples else ""
         self.pictures.show(kernel, schedule, continues_edit)
-        self._hardware.show(kernel, device)
-        self.pinning.show(kernel, device)
-        self.times.show(self._runnable, self.pinning.pinned)
+        self._limits.show(kernel, device)
+        self.compare.show(kernel, device)
+        self.times.show(self.runnable_kernel, self.compare.pinned)
 
-    def preview(self, kernel: Kernel, schedule: Schedule, python: str) -> dict[str, Any]:
-        """Return what the code's view and the grid's would first hold if this kernel were shown next."""
-        old = self.views
-        kernel = with_example_sizes(kernel)
-        selection = carried_over(old, LinkedViews(kernel, Selection(), schedule=schedule))
-        written = footprint(kernel.call, selection.launch, selection.block)
-        views = LinkedViews(kernel, selection, written, schedule=schedule)
-        sources = old.kernel.source, kernel.source
-        moved = moved_margins(self.pictures.listing().margins, *sources)
-        listing = replace(views.listing(changed_lines(*sources)), margins=moved)
-        return {
-            "kernel": _name_of(kernel),
-            "code": json.dumps(self.code.content(self._with_heading(listing), python)),
-            "grid": json.dumps({**self.pictures.launch_view.content, **panels_content(views.launch_panels())}),
-        }
-
-    def _with_heading(self, listing: Listing) -> Listing:
-        return replace(listing, heading=f"{listing.heading} {self._example_sizes}".strip())
-
-    def show_outline(self, kernel: Kernel) -> None:
-        """The code and the grid of a kernel that is still being compiled."""
-        self.pictures.show_outline(kernel)
+    def show_uncompiled(self, kernel: Kernel) -> None:
+        """Take a kernel that is still being compiled, of which only the code and the grid are known."""
+        self.pictures.show_uncompiled(kernel)
         self.times.show()
 
-    def draw(self, state: State, sweepable: Sequence[str], is_stale: bool) -> None:
+    def preview(self, kernel: Kernel, schedule: Schedule, python: str) -> dict[str, Any]:
+        """Return the first content of the code's view and the grid's, if this kernel were shown next."""
+        kernel = with_example_sizes(kernel)
+        selection = carried_over(self.views, kernel, schedule)
+        views = LinkedViews(
+            kernel, selection, footprint(kernel.call, selection.launch, selection.block), None, schedule
+        )
+        sources = self.views.kernel.source, kernel.source
+        margins = moved_margins(self.pictures.listing().margins, *sources)
+        listing = replace(views.listing(changed_lines(*sources)), margins=margins)
+        panels = [panel.as_dict() for panel in views.launch_panels()]
+        return {
+            "kernel": _kernel_id(kernel),
+            "code": json.dumps(self.code.content(self._with_example_sizes(listing), python)),
+            "grid": json.dumps({**self.pictures.launch_view.content, "panels": panels}),
+        }
+
+    def draw(self, state: State, is_stale: bool) -> None:
+        """Send the kernel's views to the page. They are dimmed if `is_stale`, when `state` does not build."""
         pictures = self.pictures
-        waiting = "waiting" if self.pictures.is_waiting else "current"
-        if (views := pictures.views) is None:
+        tab_bar = self.tab_bar
+        views = pictures.current
+        if views is None:
             return
         pictures.set_stale(is_stale)
-        # While a block is simulated, its tabs stay as they were, dimmed.
-        self._block_tabs = self._block_tabs if pictures.is_waiting else pictures.tabs()
-        own_time = self.times.tabs(self._runnable, state, sweepable)
-        self._tabs = [*self._block_tabs, *self._hardware.tabs(views), *self.pinning.tabs(), *own_time]
-        names = [tab.name for tab in self._tabs]
-        usual = "lanes" if "lanes" in names else "memory"
-        is_open = self.tabs.choose(names, usual)
-        states = {
-            pictures.launch_view: "current",
-            self.code.view: waiting,
-            pictures.tensor_view: waiting,
-            self.tabs.bar: waiting,
-            self.tabs.detail: waiting if is_open in _FOLLOW_THE_BLOCK else "current",
+        if not pictures.is_waiting:  # while a block is simulated, its tabs stay as they were
+            self._block_tabs = block_tabs(views)
+        times_tab = self.times.tab(self.runnable_kernel, state, self._subject.controls)
+        tab_bar.set_tabs([*self._block_tabs, *self._limits.tabs(views), self.compare.tab(), times_tab])
+        is_page_waiting = pictures.is_waiting and tab_bar.open in ("memory", "shared tiles", "lanes")
+        is_waiting = {
+            tab_bar.page_view: is_page_waiting,
+            tab_bar.buttons_view: pictures.is_waiting,
+            pictures.tensor_view: pictures.is_waiting,
+            self.code.view: pictures.is_waiting,
+            pictures.launch_view: False,
         }
-        # Held, the changes leave together, the grid and the code first.
+        # The changes leave together when the block ends, in the reverse order: the grid and the code first.
         with ExitStack() as held:
-            for view, own in reversed(states.items()):
+            for view in is_waiting:
                 held.enter_context(view.hold_sync())
-                view.state = "stale" if is_stale and not (view is self.tabs.detail and is_open == "times") else own
-            listing = pictures.listing()
-            shown = (self.code.view.content, pictures.launch_view.content)
-            self.code.show(self._with_heading(listing), self.python)
-            self.code.view.kernel = pictures.launch_view.kernel = _name_of(views.kernel)
-            pictures.draw(shows_requests=is_open in ("memory", "shared tiles"))
-            if pictures.launch_view.content != shown[1]:
-                pictures.launch_view.awaits_code = self.code.view.content != shown[0]
-            if self._block_tabs or not pictures.is_waiting or self.tabs.wanted:
-                self.tabs.show(self._tabs, keeps_page=pictures.is_waiting and is_open in _FOLLOW_THE_BLOCK)
-
-    def forget(self) -> None:
-        """Let go of the simulations and pictures: a notebook's `Out` keeps a closed explorer."""
-        self.pictures.forget()
-        self.pinning.forget()
-        self._tabs = self._block_tabs = []
+                shows_times = view is tab_bar.page_view and tab_bar.open == "times"
+                if is_stale and not shows_times:
+                    view.state = "stale"
+                else:
+                    view.state = "waiting" if is_waiting[view] else "current"
+            old_code = self.code.view.content
+            old_grid = pictures.launch_view.content
+            self.code.show(self._with_example_sizes(pictures.listing()), self.python)
+            self.code.view.kernel = pictures.launch_view.kernel = _kernel_id(views.kernel)
+            pictures.draw(outlines_requests=tab_bar.open in ("memory", "shared tiles"))
+            if pictures.launch_view.content != old_grid:
+                pictures.launch_view.awaits_code = self.code.view.content != old_code
+            if self._block_tabs or not pictures.is_waiting or tab_bar.requested:
+                tab_bar.draw(keeps_page=is_page_waiting)
+        self._script.show(views)
 
     def select(self, part: str, value: object) -> None:
-        """A line or a step also opens the tab that shows it."""
+        """Change one part of the selection. Selecting a line or a shuffle also opens the tab that shows it."""
         self.pictures.select(part, value)
+        if part not in ("line", "step") or value is None:
+            return
         views = self.views
-        if part in ("line", "step") and value is not None:
-            calls = views.study.tile_calls if views.study else ()
-            is_tile_call = any(call.line == views.selection.line for call in calls)
-            if views.selection.step is not None or (is_tile_call and (self.tabs.open == "lanes" or not views.requests)):
-                self.tabs.wanted = "lanes"
-            elif views.requests and self.tabs.open != "shared tiles":
-                self.tabs.wanted = "memory"
+        is_tile_call = views.study and any(call.line == views.selection.line for call in views.study.tile_calls)
+        if views.selection.step is not None or (is_tile_call and (self.tab_bar.open == "lanes" or not views.requests)):
+            self.tab_bar.requested = "lanes"
+        elif views.requests and self.tab_bar.open != "shared tiles":
+            self.tab_bar.requested = "memory"
 
-    def pick(self, what: str, which: str) -> None:
-        """A second click on what is chosen lets it go."""
+    def release(self) -> None:
+        """Drop the simulations and the pictures, since a notebook's `Out` keeps a closed explorer alive."""
+        self.pictures.release()
+        self.compare.release()
+        self.tab_bar.tabs = {}
+        self._block_tabs = []
+
+    @property
+    def runnable_kernel(self) -> Kernel | None:
+        """The kernel that is shown, or None if something keeps it from being run."""
+        return None if self.pictures.obstacle else self.views.kernel
+
+    def loops_of_selected_line(self) -> list[str]:
+        """Return the names of the loops that the selected line comes from, or whose indices it uses."""
         views = self.views
-        now = views.selection
-        match what:
-            case "launch" | "block":
-                self.select(what, int(which))
-            case "warp" | "thread":
-                is_chosen = int(which) == getattr(now, what) and (what == "thread" or now.thread is None)
-                self.select(what, None if is_chosen else int(which))
-            case "line" if not self.code.shows_python:
-                line = picked_line(which, now.line, range(1, len(views.kernel.source.splitlines()) + 1))
-                if line:
-                    self.select("line", None if line == now.line else line)
-            case "element":
-                name, _, index = which.rpartition(" ")
-                element = (name, int(index))
-                self.select(*(("thread", None) if element == now.element else ("element", element)))
-            case "finding":
-                self._go_to_finding(int(which))
-            case "step" if views.warp_steps:
-                self._step(which, now.step, len(views.warp_steps))
-            case "clear":
-                for part in ("loop", "thread", "line", "step"):
-                    self.select(part, None)
-            case "tab":
-                self.tabs.wanted = which
-            case "show":
-                self.code.shows_python = which == "python"
-
-    def loops_on_line(self) -> list[str]:
-        """Those that the chosen line uses."""
-        views = self.pictures.views
-        if not (views and views.schedule and (line := views.selection.line)):
+        line = views.selection.line
+        if not (views.schedule and line):
             return []
         plan = views.schedule.plan
         return [name for name in plan.loops if line in lines_of_loop(plan, views.kernel.call, name)]
 
     def panels_of(self, view: str) -> Sequence[Panel]:
+        """Return the panels of the view or the tab with this name, for a figure."""
         views = self.views
         makers: dict[str, Callable[[], Sequence[Panel]]] = {
             "code": lambda: [listing_panel(self.pictures.listing())],
@@ -208,42 +203,31 @@ class Board:
             makers["loops"] = lambda: [listing_panel(nest_listing(schedule, views.selection.loop))]
         if views.script:
             makers["python"] = lambda: [listing_panel(views.written_listing())]
-        makers |= {tab.name: tab.panels for tab in self._tabs}
-        if not (make := makers.get(str(view).strip().lower())):
+        makers |= {name: tab.panels for name, tab in self.tab_bar.tabs.items()}
+        name = str(view).strip().lower()
+        if name not in makers:
             raise ArgumentError(f"This kernel has no view {view!r}. {suggest(view, makers, 'views')}")
-        return make()
+        return makers[name]()
 
-    def still_picture(self, is_quick: bool = False) -> list[Sequence[Panel]]:
-        """matplotlib is slow at text, and a cell waits for its picture. So a quick one of long code is plainer."""
+    def overview(self, is_quick: bool = False) -> list[Sequence[Panel]]:
+        """Return rows of panels for a figure of the whole explorer.
+
+        matplotlib is slow to draw text. So if `is_quick`, long code has no colours, and no tab is drawn under it.
+        """
         views = self.views
-        is_full = not is_quick or views.kernel.source.count("\n") <= _SHORT_LINES
-        requests = views.requests[:2] if is_full and not views.lane_panels() else []
-        detail = views.memory_panels()[: len(requests)] if requests else views.lane_panels() if is_full else []
+        is_full = not is_quick or views.kernel.source.count("\n") <= _SHORT_CODE_LINES
+        detail = views.lane_panels() if is_full else []
+        requests = views.requests[:2] if is_full and not detail else []
+        if requests:
+            detail = views.memory_panels()[: len(requests)]
         listing = views.written_listing() if views.script and views.findings else self.pictures.listing()
-        code = listing_panel(listing, _STILL_LINES, is_coloured=is_full)
+        code = listing_panel(listing, _OVERVIEW_CODE_LINES, is_coloured=is_full)
         return [[code], [*views.launch_panels(), *views.tensor_panels(requests=requests)], detail]
 
-    @property
-    def _runnable(self) -> Kernel | None:
-        return None if self.pictures.obstacle else self.views.kernel
+    def _with_example_sizes(self, listing: Listing) -> Listing:
+        return replace(listing, heading=listing.heading + self._example_sizes)
 
-    def _go_to_finding(self, line: int) -> None:
-        for finding in self.views.findings:
-            if line in (finding.line, finding.other_line) and finding.threads:
-                block, thread = finding.threads[0 if line == finding.line else -1]
-                if (position := launch_of_line(self.views.kernel.call, line)) is not None:
-                    self.select("launch", position)
-                if block < self.views.launch.blocks and thread < self.views.launch.threads:
-                    self.select("block", block)
-                    self.select("thread", thread)
-                return
 
-    def _step(self, which: str, current: int | None, count: int) -> None:
-        following = 0 if current is None else current + 1
-        targets = {
-            "play": following % count,
-            "next": min(following, count - 1),
-            "previous": max((count if current is None else current) - 1, 0),
-            "all": None,
-        }
-        self.select("step", targets[which] if which in targets else min(int(which), count - 1))
+def _kernel_id(kernel: Kernel) -> str:
+    """Return a text by which the page can match a preview with the kernel that Python then shows."""
+    return str(hash((kernel.source, *map(str, kernel.launches))))

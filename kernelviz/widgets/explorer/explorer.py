@@ -1,8 +1,11 @@
-"""The explorer: controls, code and pictures that stay in step."""
+"""`Explorer`: the object that `kv.explore` returns.
+
+Every edit, whether from code or from the page, takes the same path. It makes a new `State`, which `History` records.
+`KernelBuilder` builds that state's kernel and hands it to the `Board`, which draws it.
+"""
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
@@ -19,39 +22,42 @@ from kernelviz.scenes.selection import Selection
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sweeps.table import as_table
 from kernelviz.widgets.explorer.board import Board
-from kernelviz.widgets.explorer.builder import Builder
-from kernelviz.widgets.explorer.controls import Controls
-from kernelviz.widgets.explorer.edit_bar import EditBar, edited, refusal_text
+from kernelviz.widgets.explorer.builder import KernelBuilder
+from kernelviz.widgets.explorer.clicks import apply_click
+from kernelviz.widgets.explorer.controls import Controls, Toolbar
 from kernelviz.widgets.explorer.history import History
-from kernelviz.widgets.explorer.keeping import Keeping
 from kernelviz.widgets.explorer.look_ahead import LookAhead
-from kernelviz.widgets.explorer.python_pane import PythonPane
-from kernelviz.widgets.explorer.selecting import PARTS
-from kernelviz.widgets.explorer.toolbar import Toolbar
-from kernelviz.widgets.jupyter import recycling
+from kernelviz.widgets.explorer.selecting import SELECTION_PARTS
+from kernelviz.widgets.explorer.stored_work import WorkKeeper
 from kernelviz.widgets.jupyter.base import NotebookWidget
-from kernelviz.widgets.jupyter.plumbing import set_class
-from kernelviz.widgets.jupyter.still import Still
-from kernelviz.widgets.jupyter.view import View
+from kernelviz.widgets.jupyter.saved_picture import SavedPicture
 from kernelviz.widgets.jupyter.worker import Worker
 from kernelviz.widgets.subjects.control_values import check_can_hold, values_to_sweep
+from kernelviz.widgets.subjects.edit_buttons import apply_edit, refusal_text
 from kernelviz.widgets.subjects.loop_rows import FactorSlider
 from kernelviz.widgets.subjects.schedule import ScheduleSubject
 from kernelviz.widgets.subjects.subject import State, Subject
-from kernelviz.widgets.tabs.times import Swept
+from kernelviz.widgets.tabs.times import ControlSweep
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_STILL_PICTURE_SECONDS = 2  # the longest that it waits for the block's simulation
+_SAVED_PICTURE_SECONDS = 2  # the longest that the saved picture waits for the block's simulation
 
 
 class Explorer(NotebookWidget):
-    """Comes from `kv.explore`.
+    """A kernel's controls, code and pictures in one linked view. `kv.explore` makes one.
 
-    `kernel` and `schedule` are the last that built. `error` is None, or the message shown beside the
-    controls. `controls` maps names to widgets: a factor as "i_1", a binding as "bind i_1", a knob by its name.
+    Attributes:
+        controls: The widgets by name. A split factor is "i_1", a binding "bind i_1", a cache option "pad A_shared",
+            and a knob has its own name. There are also "device" and "shuffle". Set a widget's `value` to change it.
+
+    Example:
+        >>> explorer = kv.explore(kv.examples.vector_add(1000))
+        >>> explorer.controls["i_1"].value = 128
+        >>> explorer.kernel.block
+        (128, 1, 1)
     """
 
     def __init__(
@@ -63,366 +69,496 @@ class Explorer(NotebookWidget):
         results: str | os.PathLike[str] | None,
     ) -> None:
         self._subject = subject
-        self._worker = Worker()
-        self._fault: str | None = None
-        self._loop: str | None = None  # the chosen one, which the last kernel that built may lack
+        self._unexpected_error: str | None = None  # from handling the last event
+        self._loop: str | None = None  # the selected loop, which the last kernel that built may lack
+        self._pinned_state: State | None = None
 
-        pick = self._guarded(self._pick)
-        subject.choose_loop = functools.partial(pick, "loop")
-        actions = {"Undo": self.undo, "Redo": self.redo, "Reset": self.reset, "Pin": self.pin, "Run": self.run}
-        actions = {name: self._guarded(action) for name, action in {**actions, "Stop": self._stop}.items()}
-        self._toolbar = Toolbar(actions, device, shuffle if subject.builds else None, subject.controls)
-        self._board = board = Board(self._worker, pick, self._draw, executor, results)
-        self._edit_bar = EditBar(pick)
-        self._refusal_view = View()
-        self._error_view = View()
-        self._python = PythonPane(pick)
-        self._controls = Controls(subject, self._toolbar, self._guarded(self._on_change))
-        self._builder = Builder(subject, self._toolbar, self._controls, board, self._worker, lambda: self._say(""))
+        actions = {"Undo": self.undo, "Redo": self.redo, "Reset": self.reset}
+        actions |= {"Pin": self.pin, "Run": self.run, "Stop": self._stop}
+        on_pick = self._event_handler(self._on_pick)
+        subject.on_pick = on_pick
+        self._worker = Worker(self._draw)
+        self._toolbar = Toolbar(subject, device, shuffle, self._event_handler(lambda button: actions[button]()))
+        self._controls = Controls(subject, self._toolbar, self._event_handler(self._on_change))
+        self._board = Board(subject, self._worker, on_pick, executor, results)
+        self._builder = KernelBuilder(subject, self._toolbar, self._controls, self._board, self._worker)
+        self._look_ahead = LookAhead(self._worker, self._board.code.view, self._preview)
+        initial = subject.initial.with_values({name: menu.value for name, menu in self._toolbar.menus.items()})
+        self._history = History(initial)
+        self._keeper = WorkKeeper(subject, initial, self._toolbar.menus, on_pick)
         self.controls = self._controls.by_name
 
-        notes = [self._refusal_view, self._error_view, board.pictures.note_view, board.times.status_view]
-        notes += board.pictures.side_views
-        side = recycling.VBox([*subject.rows, self._python.view, self._edit_bar.view, *notes]).add_class("kv-controls")
-        set_class(side, "kv-none", not (subject.rows or subject.has_side))
-        set_class(board.code.view, "kv-alone", not (subject.rows or subject.has_side))
-        top = recycling.HBox([side, board.code.view]).add_class("kv-top")
-        own = {name: control.value for name, control in self._toolbar.controls.items()}
-        self._history = History(subject.first._replace(values={**subject.first.values, **own}))
-        self._pinned: State | None = None
-        self._keeping = Keeping(subject, self._history.first, self._toolbar.controls, pick)
-        self._look_ahead = LookAhead(self._worker, board.code.view, self._preview)
-        below = [board.pictures.widget, board.tabs.bar, board.tabs.detail]
-        super().__init__([self._toolbar.widget, self._keeping.view, top, *below])
-        self._borrowed = subject.borrowed
-        self._guarded(self._show)()
-        if isinstance(subject, ScheduleSubject) and self._builder.draft and not self._builder.draft.plan.steps:
-            self.select(loop=next((loop.name for loop in self._builder.draft.plan.stages[-1].loops), None))
+        super().__init__([self._toolbar.widget, self._keeper.view, *self._board.rows])
+        self._user_widgets = subject.user_widgets
+        self._display_lock = self._worker.lock  # pauses the background work, which would slow matplotlib
+        self._event_handler(self._show_state)()
+        draft = self._builder.draft
+        if isinstance(subject, ScheduleSubject) and draft and not draft.plan.steps:
+            self.select(loop=next((loop.name for loop in draft.plan.stages[-1].loops), None))
 
     @property
     def kernel(self) -> Kernel | None:
-        self._builder.finish()
+        """The last kernel that built, or None if none has. Reading it waits for any compilation."""
+        self._builder.finish_compiling()
         return self._builder.kernel
 
     @property
     def schedule(self) -> Schedule | None:
+        """The schedule of the last kernel that built, or None if that kernel did not come from a schedule."""
         return self._builder.schedule
 
     @property
     def error(self) -> str | None:
-        self._builder.finish()
-        return self._fault or self._builder.error
+        """The error message that is shown under the controls, or None. Reading it waits for any compilation."""
+        self._builder.finish_compiling()
+        return self._unexpected_error or self._builder.error
 
     @property
     def selection(self) -> Selection:
-        """What is chosen: `launch`, `loop`, `block`, `warp`, `thread`, `line`, `element` and `step`."""
-        views = self._board.pictures.views
+        """The selected `launch`, `loop`, `block`, `warp`, `thread`, `line`, `element` and `step`, as attributes."""
+        views = self._board.pictures.current
         return replace(views.selection if views else Selection(), loop=self._loop)
 
     @property
     def status(self) -> str:
-        """What the last Run reported."""
+        """The message from the last Run, which the next edit clears."""
         return self._board.times.status
 
     @property
     def findings(self) -> list[Finding]:
-        """Those marked in the code: from the chosen block's simulation, and from Run."""
-        return list(self._board.pictures.views.findings) if self._board.pictures.views else []
+        """The findings that are marked in the code, from the simulated blocks and from Run."""
+        views = self._board.pictures.current
+        return list(views.findings) if views else []
 
     @property
     def runs(self) -> pd.DataFrame:
-        """A row for each timed run: the controls' values, `time_ms`, `spread_ms` and `device`."""
+        """A DataFrame with a row for each timed run: the controls' values, `time_ms`, `spread_ms` and `device`."""
         import pandas as pd
 
         names = list(self._subject.controls)
-        rows = [[*map(s.values.get, names), t.median_ms, t.spread_ms, t.device] for s, t in self._board.times.runs]
+        rows = [
+            [*map(state.values.get, names), timing.median_ms, timing.spread_ms, timing.device]
+            for state, timing in self._board.times.runs
+        ]
         return pd.DataFrame(rows, columns=[*names, "time_ms", "spread_ms", "device"])
 
     @property
     def swept(self) -> pd.DataFrame | None:
-        """The rows of the last sweep so far, as `kv.sweep` gives them."""
-        swept = self._board.times.swept
+        """The rows that the last sweep has finished, in a DataFrame like that of `kv.sweep`. None before a sweep."""
+        swept = self._board.times.last_sweep
         return as_table([swept.name], dict(swept.rows)) if swept else None
 
     def select(self, **parts: Any) -> None:
-        """Choose as a click does: `select(block=-1, thread=(3, 1))`, `select(element=("A", (0, 5)))`. None lets go."""
-        if unknown := [name for name in parts if name not in PARTS]:
-            raise ArgumentError(f"There is no {unknown[0]!r} to select. {suggest(unknown[0], PARTS, 'choices')}")
+        """Select parts of the kernel, as clicks do.
+
+        Args:
+            **parts: Any of `launch`, `loop`, `block`, `warp`, `thread`, `line`, `element` and `step`. A loop is a
+                name, and the others are numbers. A block or a thread may also be `(x, y, z)`, and -1 is the last. An
+                element is a tensor and an index, such as `("A", (3, 5))`. A step is one of the warp's shuffles. None
+                deselects a part. An element or a step needs the block's simulation, so call `wait` first.
+
+        Raises:
+            ArgumentError: If the kernel has no such part.
+            ScheduleError: If the schedule has no such loop.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.select(block=-1, thread=40)
+            >>> explorer.selection.block, explorer.selection.warp
+            (3, 1)
+        """
+        for name in parts:
+            if name not in SELECTION_PARTS:
+                raise ArgumentError(f"There is no {name!r} to select. {suggest(name, SELECTION_PARTS, 'choices')}")
         with self._worker.lock:
-            self._builder.finish()
-            self._look_ahead.forget()
+            self._builder.finish_compiling()
+            self._look_ahead.discard()
             try:
-                for part in (part for part in PARTS if part in parts):
+                for part in sorted(parts, key=SELECTION_PARTS.index):
                     if part == "loop":
-                        self._choose_loop(parts[part])
+                        self._select_loop(parts[part])
                     else:
                         self._board.select(part, parts[part])
             finally:
-                self._say("")
+                self._end_event()
 
     def edit(self, loop: str | None, name: str) -> None:
-        """Press one of a loop's buttons, such as "split", "move out" or "cache A in shared".
+        """Press one of a loop's buttons.
 
-        Raises ScheduleError, or LaunchError, with the reason that the button would give.
+        Args:
+            loop: The loop's name, or None for "spread over threads".
+            name: The button's group and label, such as "split", "move out" or "cache A in shared".
+
+        Raises:
+            ArgumentError: If there is no such button, or the explorer was not opened on a tensor or a schedule.
+            ScheduleError: If the edit is illegal. The message is the one that the button would show.
+            LaunchError: If the edited kernel would pass one of the GPU's limits.
+
+        Example:
+            >>> A = kv.placeholder(1000, name="A")
+            >>> explorer = kv.explore(kv.compute(1000, lambda i: 2 * A[i], name="B"))
+            >>> explorer.edit("i", "split")
+            >>> explorer.schedule.loops
+            ['i_0', 'i_1']
         """
         if not isinstance(self._subject, ScheduleSubject):
             raise ArgumentError("Only a tensor or a schedule can be edited. Use kv.explore(explorer.schedule).")
         with self._worker.lock:
-            if self._builder.draft is None:
-                raise ScheduleError(f"Undo or mend the last change first. {self.error}")
             before = self._builder.draft
-            state = self._history.current
-            new = self._subject.state_of(after := edited(before, loop, name))
-            new = new._replace(values={**new.values, **{key: state.values[key] for key in self._toolbar.controls}})
+            if before is None:
+                raise ScheduleError(f"Undo or correct the last change first. {self.error}")
+            after = apply_edit(before, loop, name)
+            options = {menu: self._history.current.values[menu] for menu in self._toolbar.menus}
+            state = self._subject.state_of(after).with_values(options)
             if not self._builder.error:
-                self._builder.build(new, after)
-            self._go_to(new)
-            made = [other for other in after.loops if other not in before.loops]
-            if loop and loop not in after.loops and made:
-                self.select(loop=made[-1])
+                self._builder.build(state, after)  # refuses an edit that would break a kernel that builds
+            self._go_to(state)
+            new_loops = [other for other in after.loops if other not in before.loops]
+            if loop and loop not in after.loops and new_loops:
+                self.select(loop=new_loops[-1])
 
     def undo(self) -> None:
-        """Take back the last edit, if there is one."""
+        """Take back the last edit, if there is one.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.controls["i_1"].value = 128
+            >>> explorer.undo()
+            >>> explorer.kernel.block
+            (256, 1, 1)
+        """
         with self._worker.lock:
-            if self._history.can_undo:
+            if self._history.past:
                 self._history.undo()
-                self._show()
+                self._show_state()
 
     def redo(self) -> None:
+        """Repeat the last edit that `undo` took back, if there is one.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.controls["i_1"].value = 128
+            >>> explorer.undo()
+            >>> explorer.redo()
+            >>> explorer.kernel.block
+            (128, 1, 1)
+        """
         with self._worker.lock:
-            if self._history.can_redo:
+            if self._history.future:
                 self._history.redo()
-                self._show()
+                self._show_state()
 
     def reset(self) -> None:
-        """Go back to how it opened. That too can be undone."""
+        """Put every control back as it was when the explorer opened. This too can be undone.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.edit("i_1", "split")
+            >>> explorer.reset()
+            >>> explorer.schedule.loops
+            ['i_0', 'i_1']
+        """
         with self._worker.lock:
-            if not self._history.current.is_like(self._history.first):
-                self._go_to(self._history.first)
+            if not self._history.current.equals(self._history.initial):
+                self._go_to(self._history.initial)
 
     def restore(self) -> None:
-        """Press "Bring back earlier work": the edits, pin and runs from when this cell ran before."""
+        """Press "Bring back earlier work", which restores the edits, the pin and the runs of the cell's last explorer.
+
+        Raises:
+            ArgumentError: If the cell has no earlier work.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.restore()  # doctest: +SKIP
+        """
         with self._worker.lock:
-            earlier = self._keeping.take_earlier()
+            earlier = self._keeper.take_earlier_work()
             for state in earlier.states:
                 self._history.record(state)
-            self._board.times.restore([(k, run) for run in earlier.runs if (k := self._kernel_of(run.state))])
-            if earlier.pin and (pinned := self._kernel_of(earlier.pin)):
-                self._board.pinning.pinned = pinned
-                self._pinned = earlier.pin
-            self._show()
-            if earlier.left_out:
-                self._say(
-                    f"The cell's code has changed, and does not allow {counted(earlier.left_out, 'earlier edit')}."
-                )
+            self._board.times.restore([(kernel, run) for run in earlier.runs if (kernel := self._try_build(run.state))])
+            if earlier.pin and (pinned := self._try_build(earlier.pin)):
+                self._board.compare.pinned = pinned
+                self._pinned_state = earlier.pin
+            self._show_state()
+            if earlier.rejected:
+                edits = counted(earlier.rejected, "earlier edit")
+                self._end_event(f"The cell's code has changed, and does not allow {edits}.")
 
     def pin(self) -> None:
-        """Keep the current kernel as A, and compare each later one with it."""
+        """Keep the current kernel as A, and open the Compare tab, which shows each later kernel beside it as B.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.pin()
+            >>> explorer.controls["i_1"].value = 16
+            >>> figure = explorer.figure("compare")
+        """
         with self._worker.lock:
-            self._builder.finish()
-            self._board.tabs.wanted = "compare"
-            self._set_pinned(self._board.views.kernel, self._builder.built)
+            self._builder.finish_compiling()
+            self._board.tab_bar.requested = "compare"
+            self._set_pin(self._board.views.kernel, self._builder.built_state)
 
     def run(self) -> None:
-        """Press Run: check the kernel in the background and, on a GPU, time it."""
+        """Press Run, which checks the kernel in the background, and then times it if there is a GPU or an executor.
+
+        After `wait`, the outcome is in `status`, and any time is in `runs`.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.run()
+            >>> explorer.wait()
+            >>> explorer.status
+            'Matches NumPy...'
+        """
         with self._worker.lock:
             if self.kernel and not self._builder.error:
                 self._board.times.run(self._board.views.kernel, self._history.current)
                 self._draw()
 
     def sweep(self, control: str, values: Iterable[Any] | None = None) -> None:
-        """Try values of one control in the background, and plot them. A click on a bar applies its value."""
+        """Try several values of one control in the background, and plot them in the Times tab.
+
+        After `wait`, the results are in `swept`. A click on a bar of the plot applies its value.
+
+        Args:
+            control: The name of a control, other than "device".
+            values: The values to try. By default, up to 12 are chosen from the control's own.
+
+        Raises:
+            ArgumentError: If there is no such control, or it cannot take one of the values.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.sweep("i_1", [64, 2048])
+            >>> explorer.wait()
+            >>> list(explorer.swept.status)
+            ['ok', 'cannot launch']
+        """
         with self._worker.lock:
-            if control not in (names := [name for name in self.controls if name != self._toolbar.device_name]):
+            names = [name for name in self.controls if name != self._toolbar.device_name]
+            if control not in names:
                 raise ArgumentError(f"There is no control {control!r} to sweep. {suggest(control, names, 'controls')}")
             given = values_to_sweep(self.controls[control]) if values is None else values
-            if not (chosen := list(given) if is_sequence(given) else [given]):
+            values = list(given) if is_sequence(given) else [given]
+            if not values:
                 raise ArgumentError(f"Give the values to try, as in sweep({control!r}, [8, 16]).")
-            check_can_hold(self.controls[control], control, chosen)
-            state = self._history.current
-            swept = Swept(control, chosen, [self._subject.changed(state, control, value) for value in chosen])
-            self._board.times.sweep(swept, self._builder.build, self._toolbar.device_in(state.values))
-            self._board.tabs.wanted = "times"
+            check_can_hold(self.controls[control], control, values)
+            swept = ControlSweep(control, values, [self._state_with(control, value) for value in values])
+            self._board.times.sweep(swept, self._builder.build, self._toolbar.device_in(self._history.current))
+            self._board.tab_bar.requested = "times"
             self._draw()
 
     def figure(self, *views: str) -> Figure:
-        """Views as a matplotlib figure, with what is selected: "loops", "code", "grid", "tensors", or a tab's name."""
+        """Draw views of the explorer with matplotlib, once the background work is done.
+
+        Args:
+            *views: Any of "loops", "code", a script's "python", "grid", "tensors", and the names of the tabs, such as
+                "memory". By default, the figure has the code, the grid, the tensors, and the requests or the lanes.
+
+        Returns:
+            A figure with the views in order, which shows the current selection.
+
+        Raises:
+            ArgumentError: If this kernel has no such view.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.figure("grid").savefig("grid.png")
+        """
         from kernelviz.scenes.drawing import draw
 
         self.wait()
         with self._worker.lock:
-            return draw(*([self._board.panels_of(view) for view in views] or self._board.still_picture()))
+            return draw(*([self._board.panels_of(view) for view in views] or self._board.overview()))
 
     def wait(self) -> None:
-        """Return when background work has settled, and raise its error if it failed."""
+        """Wait until all the background work is done: simulations, checks, Run and sweeps.
+
+        Raises:
+            Exception: Any error that ended some of that work, such as a WrongResultError from Run.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.wait()
+            >>> explorer.findings
+            []
+        """
         self._worker.wait()
 
     def close(self) -> None:
-        """Stop background work, and release the widgets. `kernel` and `schedule` stay."""
+        """Stop the background work, and release the widgets. `kernel` and `schedule` can still be read.
+
+        Running the explorer's cell again also does this.
+
+        Example:
+            >>> explorer = kv.explore(kv.examples.vector_add(1000))
+            >>> explorer.close()
+            >>> explorer.kernel.grid
+            (4, 1, 1)
+        """
         if getattr(self, "comm", None) is not None:
             with self._worker.lock:
-                self._builder.finish()
+                self._builder.finish_compiling()
                 self._worker.cancel_all()
                 self._controls.release()
+                self._board.release()
                 super().close()
-                self._board.forget()
 
-    # From the controls to a kernel.
+    def __repr__(self) -> str:
+        return "\n".join(part for part in (self.error, self.kernel and repr(self.kernel)) if part)
 
-    def _guarded(self, callback: Callable[..., None]) -> Callable[..., None]:
-        """ipywidgets hides a browser event's error, so we show it until the next event."""
+    # Events from the page.
 
-        def guarded(*args: Any) -> None:
+    def _event_handler(self, callback: Callable[..., None]) -> Callable[..., None]:
+        """Return `callback` wrapped to hold the lock and to show its errors, which ipywidgets would hide."""
+
+        def handle(*args: Any) -> None:
             with self._worker.lock:
                 try:
                     callback(*args)
                 except KernelvizError as error:
-                    self._say(refusal_text(error))
+                    self._end_event(refusal_text(error))
                 except Exception as error:
-                    self._say("", error_text(error))
+                    self._end_event(unexpected_error=error_text(error))
 
-        return guarded
+        return handle
 
-    def _on_change(self, name: str, value: Any, is_dragged: bool) -> None:
-        self._go_to(self._subject.changed(self._history.current, name, value), name if is_dragged else None)
-
-    def _go_to(self, state: State, dragged: str | None = None) -> None:
-        self._show(self._history.record(state, dragged), dragged)
-
-    def _preview(self, name: str, value: int) -> dict[str, Any]:
-        return self._builder.preview(self._subject.changed(self._history.current, name, value))
-
-    def _kernel_of(self, state: State) -> Kernel | None:
-        try:
-            return with_example_sizes(self._builder.build(state))
-        except Exception:  # the user's function may fail in any way
-            return None
-
-    def _show(self, continues_edit: bool = False, dragged: str | None = None) -> None:
-        if self.comm is None:
-            raise ArgumentError("This explorer is closed. Open another on its `schedule` or its `kernel`.")
-        self._look_ahead.notice_edit(dragged)
-        self._builder.show(self._history.current, continues_edit)
-        draft = self._builder.draft
-        if draft and self._loop in draft.loops and not (self._builder.error or self._board.views.selection.loop):
-            self._choose_loop(self._loop)
-        self._say("")
-
-    # From the kernel to the page, and clicks from there.
-
-    def _say(self, refusal: str, fault: str | None = None) -> None:
-        """A refusal leaves the kernel as it is, so it is no `error`. A fault of ours is one."""
-        self._fault = fault
-        self._error_view.show(message=fault or self._builder.error or "", tone="bad")
-        self._refusal_view.show(message=refusal, tone="unsure")
+    def _end_event(self, refusal: str = "", unexpected_error: str | None = None) -> None:
+        """Replace the last event's messages, and redraw. A refusal leaves the kernel as it is, so it is no `error`."""
+        self._unexpected_error = unexpected_error
+        self._board.refusal_view.show(message=refusal, tone="unsure")
         self._draw()
 
-    def _draw(self) -> None:
-        board = self._board
-        history = self._history
-        is_built = not self._builder.error
-        sweepable = [name for name, control in self._subject.controls.items() if len(values_to_sweep(control)) > 1]
-        board.draw(history.current, sweepable, is_stale=not is_built)
-        self._python.show(board.pictures.views)
-        if is_built:
-            self._loop = board.views.selection.loop
-        loop = self._loop if self._builder.draft and self._loop in self._builder.draft.loops else None
-        self._subject.mark_loops(loop, board.loops_on_line() if is_built else [])
-        if isinstance(self._subject, ScheduleSubject):
-            self._edit_bar.show(self._builder.draft, loop)
-        can_run = is_built and not board.pictures.obstacle
-        self._toolbar.enable(
-            Undo=history.can_undo,
-            Redo=history.can_redo,
-            Reset=not history.current.is_like(history.first),
-            Pin=can_run,
-            Run=can_run,
-            Stop=board.pictures.is_busy or board.times.busy or board.pinning.is_busy,
-        )
-        self._keeping.store(history.states, self._pinned, board.times.runs)
-        self._still_output.renew(self._worker, self._shown, self._still_now)
+    def _on_change(self, name: str, value: Any, is_dragged: bool) -> None:
+        self._go_to(self._state_with(name, value), name if is_dragged else None)
 
-    def _choose_loop(self, name: str | None) -> None:
+    def _on_pick(self, kind: str, argument: str) -> None:
+        """Act on a view's pick. The first three kinds come from the pointer on a slider, and need no redraw."""
+        match kind:
+            case "grab":
+                self._history.grab()
+            case "release":
+                self._history.release()
+            case "ahead":
+                for name, control in self.controls.items():
+                    if isinstance(control, FactorSlider) and control.model_id == argument:
+                        self._look_ahead.start(name, control)
+            case "restore":
+                self.restore()
+            case _:
+                self._builder.finish_compiling()
+                self._look_ahead.discard()
+                self._on_click(kind, argument)
+                self._end_event()
+
+    def _on_click(self, kind: str, argument: str) -> None:
+        times = self._board.times
+        match kind:
+            case "edit":
+                self.edit(self._loop, argument)
+            case "loop":
+                self._select_loop(None if argument == self._loop else argument)
+            case "save" if self._builder.kernel:
+                self._board.code.save(self._builder.kernel)
+            case "unpin":
+                self._set_pin(None, None)
+            case "sweep":
+                self.sweep(argument)
+            case "point" if times.last_sweep:
+                self._go_to(times.last_sweep.states[int(argument)])
+            case "run":
+                self._go_to(times.runs[int(argument)].state)
+            case _:
+                with suppress(ArgumentError):  # a dimmed picture may show what the new kernel lacks
+                    apply_click(self._board, kind, argument)
+
+    def _select_loop(self, name: str | None) -> None:
         if self._builder.error and self._builder.draft:
             self._loop = name and self._builder.draft.plan.full_name(name)
         else:
             self._board.select("loop", name)
 
-    def _pick(self, what: str, which: str) -> None:
-        if what in ("ahead", "grab", "release"):
-            self._follow_hand(what, which)
-            return
-        self._builder.finish()
-        self._look_ahead.forget()
-        times = self._board.times
-        if what == "restore":
-            self.restore()
-            return
-        if what == "edit":
-            self.edit(self._loop, which)
-        elif what == "loop":
-            self._choose_loop(None if which == self._loop else which)
-        elif what == "save" and self.kernel:
-            self._board.code.save(self.kernel)
-        elif what == "unpin":
-            self._set_pinned(None, None)
-        elif what == "sweep":
-            self.sweep(which)
-        elif what in ("point", "run"):
-            states = times.swept.states if what == "point" and times.swept else [run.state for run in times.runs]
-            self._go_to(states[int(which)])
-        else:
-            with suppress(ArgumentError):  # a dimmed picture may show what the new kernel lacks
-                self._board.pick(what, which)
-        self._say("")
-
-    def _follow_hand(self, what: str, slider_id: str) -> None:
-        if what == "grab":
-            self._history.grab()
-        elif what == "release":
-            self._history.release()
-        for name, control in self.controls.items():
-            if isinstance(control, FactorSlider) and control.model_id == slider_id:
-                self._look_ahead.follow(name, control)
-
-    def _set_pinned(self, kernel: Kernel | None, state: State | None) -> None:
-        self._board.pinning.pinned = kernel
-        self._pinned = state
-        device = optional_device(self._toolbar.device_in(self._history.current.values))
-        self._board.pinning.show(self._board.views.kernel, device)
+    def _set_pin(self, kernel: Kernel | None, state: State | None) -> None:
+        self._board.compare.pinned = kernel
+        self._pinned_state = state
+        device = optional_device(self._toolbar.device_in(self._history.current))
+        self._board.compare.show(self._board.views.kernel, device)
         self._draw()
 
     def _stop(self) -> None:
-        self._builder.finish()
+        self._builder.finish_compiling()
         self._board.pictures.stop()
         self._board.times.stop()
-        self._board.pinning.stop()
+        self._board.compare.stop()
         self._draw()
 
-    # What a saved notebook shows.
+    # From a state to the page.
 
-    def _still(self) -> Still:
-        self._worker.wait_until(lambda: not self._board.pictures.is_waiting, _STILL_PICTURE_SECONDS)
+    def _state_with(self, control: str, value: Any) -> State:
+        return self._subject.state_with(self._history.current, control, value)
+
+    def _preview(self, control: str, value: int) -> dict[str, Any]:
+        return self._builder.preview(self._state_with(control, value))
+
+    def _try_build(self, state: State) -> Kernel | None:
+        try:
+            return with_example_sizes(self._builder.build(state))
+        except Exception:  # the user's function may fail in any way
+            return None
+
+    def _go_to(self, state: State, dragged: str | None = None) -> None:
+        """Record `state` as an edit, and show it. `dragged` names the slider whose move made it."""
+        continues_edit = self._history.record(state, dragged)
+        self._show_state(continues_edit, dragged)
+
+    def _show_state(self, continues_edit: bool = False, dragged: str | None = None) -> None:
+        if self.comm is None:
+            raise ArgumentError("This explorer is closed. Open another on its `schedule` or its `kernel`.")
+        self._look_ahead.discard(unless=dragged)
+        self._builder.show(self._history.current, continues_edit)
+        # A loop that was selected while nothing built is not yet selected on the board.
+        draft = self._builder.draft
+        if draft and self._loop in draft.loops and not (self._builder.error or self._board.views.selection.loop):
+            self._select_loop(self._loop)
+        self._end_event()
+
+    def _draw(self) -> None:
+        board = self._board
+        history = self._history
+        draft = self._builder.draft
+        is_built = not self._builder.error
+        board.error_view.show(message=self._unexpected_error or self._builder.error or "", tone="bad")
+        board.draw(history.current, is_stale=not is_built)
+        if is_built:
+            self._loop = board.views.selection.loop
+        loop = self._loop if draft and self._loop in draft.loops else None
+        self._subject.draw_loops(draft, loop, board.loops_of_selected_line() if is_built else [])
+        can_run = is_built and board.runnable_kernel
+        self._toolbar.enable(
+            Undo=history.past,
+            Redo=history.future,
+            Reset=not history.current.equals(history.initial),
+            Pin=can_run,
+            Run=can_run,
+            Stop=board.pictures.is_busy or board.times.active_jobs or board.compare.is_busy,
+        )
+        self._keeper.store(history.states, self._pinned_state, board.times.runs)
+        self._picture_output.update(self._worker, self._picture_version, self._current_picture)
+
+    # The picture that a saved notebook shows.
+
+    def _saved_picture(self) -> SavedPicture:
         with self._worker.lock:
-            self._builder.finish()
-            self._still_output.shows = self._shown
-            return self._still_now()
+            self._worker.wait_until(lambda: not self._board.pictures.is_waiting, _SAVED_PICTURE_SECONDS)
+            self._builder.finish_compiling()
+            self._picture_output.version = self._picture_version
+            return self._current_picture()
 
-    def _still_now(self) -> Still:
-        rows = self._board.still_picture(is_quick=True) if self.kernel else []
-        return Still(rows, repr(self), self._board.python)
+    def _current_picture(self) -> SavedPicture:
+        rows = self._board.overview(is_quick=True) if self.kernel else []
+        return SavedPicture(rows, repr(self), self._board.python)
 
     @property
-    def _shown(self) -> object:
+    def _picture_version(self) -> object:
         return self._builder.kernel, self._builder.error, self._board.pictures.is_waiting
-
-    def _display(self) -> None:
-        with self._worker.lock:  # parks the background, which would slow matplotlib
-            super()._display()
-
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        with self._worker.lock:
-            return super()._repr_mimebundle_(**options)
-
-    def __repr__(self) -> str:
-        return "\n".join(part for part in (self.error, self.kernel and repr(self.kernel)) if part)

@@ -1,71 +1,59 @@
-"""Build the other stops of the slider under the hand, so that the page can paint a move without asking Python."""
+"""Build the kernel at each stop of the slider under the pointer, so that the page can paint a move without Python.
+
+The page's side of this is page/ahead.js.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from kernelviz.errors import KernelvizError
 from kernelviz.widgets.jupyter.view import View
-from kernelviz.widgets.jupyter.worker import Job, Result, Worker
+from kernelviz.widgets.jupyter.worker import Job, Worker
 from kernelviz.widgets.subjects.loop_rows import FactorSlider
 
-_GAP_SECONDS = 0.002  # between stops, in which a move can take the lock
-
-# Takes a control's name and a value. Returns what the page would show, or raises KernelvizError.
-Preview = Callable[[str, int], dict[str, Any]]
+_GAP_SECONDS = 0.002  # between stops, so that a move can take the lock
 
 
 class LookAhead:
-    """The stops hold for as long as only that slider moves. They go to the page through `view`."""
+    """Sends previews of one slider's stops through `view`. They are valid until anything else changes.
 
-    def __init__(self, worker: Worker, view: View, preview: Preview) -> None:
+    `preview` takes a control's name and a value, and returns what the page would then show.
+    """
+
+    def __init__(self, worker: Worker, view: View, preview: Callable[[str, int], dict[str, Any]]) -> None:
         self._worker = worker
         self._view = view
         self._preview = preview
         self._name: str | None = None
         self._slider_id = ""
-        self._missing: set[int] = set()  # of the slider's indices
 
-    def follow(self, name: str, slider: FactorSlider) -> None:
-        """Start on this slider, for a page that has none of its stops."""
-        if name != self._name:
-            self.forget()
+    def start(self, name: str, slider: FactorSlider) -> None:
+        """Start sending every stop of a slider, nearest to its handle first."""
+        self.discard(unless=name)
         self._name = name
         self._slider_id = slider.model_id
-        self._missing = set(range(len(slider.options)))
-        self._build_next(name, slider)
+        unsent = set(range(len(slider.options)))
 
-    def notice_edit(self, dragged: str | None) -> None:
-        """Any edit but a drag of the slider that is followed makes its stops untrue."""
-        if dragged != self._name:
-            self.forget()
+        # Each stop is a job of its own, so that the block's simulation can run between two of them.
+        def send_next(job: Job) -> None:
+            with self._worker.applying(job, redraws=False):
+                # The stop under the handle is on the page already, so its neighbours go before it.
+                index = min(unsent, key=lambda stop: abs(stop - slider.index) or 2)
+                unsent.remove(index)
+                with suppress(KernelvizError):  # the move itself will show why this stop does not build
+                    preview = self._preview(name, slider.options[index])
+                    self._view.send({"ahead": {"slider": slider.model_id, "index": index, **preview}})
+                if unsent:
+                    self._worker.submit("ahead", Job(send_next, delay=_GAP_SECONDS))
 
-    def forget(self) -> None:
-        if self._name:
+        self._worker.submit("ahead", Job(send_next, delay=_GAP_SECONDS))
+
+    def discard(self, unless: str | None = None) -> None:
+        """Tell the page to drop its previews, unless they are of the slider with this name."""
+        if self._name not in (None, unless):
             self._name = None
             self._worker.cancel("ahead")
             self._view.send({"ahead": {"slider": self._slider_id}})
-
-    def _build_next(self, name: str, slider: FactorSlider) -> None:
-        """Each stop is a job of its own, so that the block's simulation gets its turn."""
-
-        def work() -> Iterator[Result]:
-            with self._worker.lock:
-                # The stop under the handle is on the page already.
-                index = min(self._missing, key=lambda stop: abs(stop - slider.index) or 2)
-                try:
-                    stop = {"slider": slider.model_id, "index": index, **self._preview(name, slider.options[index])}
-                except KernelvizError:
-                    stop = None  # the move itself will show why it does not build
-            yield partial(take, index, stop)
-
-        def take(index: int, stop: dict[str, Any] | None) -> None:
-            self._missing.remove(index)
-            if stop:
-                self._view.send({"ahead": stop})
-            if self._missing:
-                self._build_next(name, slider)
-
-        self._worker.submit("ahead", Job(work, lambda _error: None, _GAP_SECONDS))

@@ -1,299 +1,270 @@
-"""The linked views of the current kernel. The code and the grid follow a control at once, and the rest behind them."""
+"""The pictures of the grid, the block and the tensors, and the simulation of the selected block that fills them in."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from kernelviz.analysis import inspection
 from kernelviz.analysis.inspection import BlockStudy
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
-from kernelviz.errors import counted
-from kernelviz.hardware.warp import WARP_SIZE
+from kernelviz.errors import ArgumentError, counted
 from kernelviz.run.sampling import LONG_BUDGET, QUICK_BUDGET
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.listing import Listing, changed_lines, moved_margins
-from kernelviz.scenes.memory import unit_of
-from kernelviz.scenes.selection import Selection
-from kernelviz.scenes.traffic import MarginNote, waste
+from kernelviz.scenes.traffic import MarginNote
 from kernelviz.sim.machine.findings import Finding
 from kernelviz.sim.machine.lanes import coordinates_text
 from kernelviz.sim.record.print_log import PrintCall
-from kernelviz.sim.record.shuffle_log import MAX_LOGGED_SHUFFLES
 from kernelviz.widgets.advice import advice_on_values, worded_for
-from kernelviz.widgets.explorer.selecting import carried_over, selected
-from kernelviz.widgets.jupyter import recycling
-from kernelviz.widgets.jupyter.view import Button, Tone, View
-from kernelviz.widgets.jupyter.worker import Job, Result, Worker
-from kernelviz.widgets.tabs.output_pane import OutputPane
-from kernelviz.widgets.tabs.tabs import Page, Tab
-from kernelviz.widgets.tabs.value_check import ValueCheck, ValueVerdict
+from kernelviz.widgets.explorer.output_pane import OutputPane
+from kernelviz.widgets.explorer.selecting import carried_over, selection_with
+from kernelviz.widgets.explorer.value_check import ValueCheck, ValueVerdict
+from kernelviz.widgets.jupyter.view import OnPick, Tone, View, ViewButton
+from kernelviz.widgets.jupyter.worker import Job, Worker
 
-_QUIET_SECONDS = 0.15  # long enough for the code and the grid to be painted, and for a drag to move on
+_DELAY_SECONDS = 0.15  # long enough for the code and the grid to be painted, and for a drag to move on
 
 
-class _Note(NamedTuple):
-    """About the chosen block."""
+class _BlockStatus(NamedTuple):
+    """A message about the simulation of the selected block."""
 
     text: str
     tone: Tone = "plain"
-    gives_way: bool = False  # to a verdict on the values that is not green
+    sounds_like_pass: bool = False  # if so, it is hidden beside a verdict on the values that is not green
 
 
 class Pictures:
-    """`on_change` is called when the views have more to show."""
+    """Holds the current kernel with its selection. The grid is drawn at once, and the rest after a simulation."""
 
-    def __init__(self, worker: Worker, on_pick: Callable[[str, str], None], on_change: Callable[[], None]) -> None:
+    def __init__(self, worker: Worker, on_pick: OnPick) -> None:
         self._worker = worker
-        self._on_change = on_change
         self.launch_view = View("", on_pick)
         self.tensor_view = View("", on_pick)
-        self.note_view = View()
-        self._advice_view = View("kv-advice")
-        self._output = OutputPane(on_pick)
-        self.side_views = [self._output.view, self._advice_view]  # under the notes
-        self._values = ValueCheck(worker, self._take_verdict)
-        self._note = _Note("")
-        self._printed: dict[int, Sequence[PrintCall] | None] = {}  # by all the blocks of a launch
+        self.status_view = View()
+        self.advice_view = View("kv-advice")
+        self.output = OutputPane(on_pick)
+        self.current: LinkedViews | None = None
+        self.obstacle: str | None = None  # the reason that the kernel cannot be simulated or run
+        self.is_waiting = False  # for the block's first result
+        self._is_simulating = False  # in a way that may take long, so that Stop is offered
         self._is_stale = False
-        self.widget = recycling.HBox([self.launch_view, self.tensor_view]).add_class("kv-pictures")
-        self.views: LinkedViews | None = None
-        self.is_waiting = self._is_simulating = False  # for the block's first result, and for a run that may be long
-        self.obstacle: str | None = None  # to simulating or running the kernel
-        self._run_findings: Sequence[Finding] = ()
-        self._edited_from = ""
-        self._drawn: object = None
+        self._status = _BlockStatus("")
+        self._value_check = ValueCheck(worker, self._on_verdict)
+        self._other_findings: Sequence[Finding] = ()  # from Run, and from the last block
+        self._launch_outputs: dict[int, Sequence[PrintCall] | None] = {}  # by position: what all its blocks print
+        self._source_before_edit = ""
         self._old_margins: Mapping[int, Sequence[MarginNote]] = {}
+        self._drawn: object = None
+
+    @property
+    def views(self) -> LinkedViews:
+        """The current kernel with its selection. Raises ArgumentError if there is none."""
+        if self.current is None:
+            raise ArgumentError("The explorer shows no kernel: it is closed, or its `error` says why none was built.")
+        return self.current
 
     @property
     def is_busy(self) -> bool:
-        return self._is_simulating or self._values.is_busy
+        return self._is_simulating or self._value_check.is_busy
 
     def show(self, kernel: Kernel, schedule: Schedule | None, continues_edit: bool) -> None:
-        views = self._after_edit(kernel, schedule, continues_edit)
+        """Show a new kernel, and start simulating the selected block and checking the values."""
+        views = self._views_after_edit(kernel, schedule, continues_edit)
         is_checked = inspection.needs_simulation(kernel.call) and not inspection.obstacle(kernel.call)
-        self._values.show(kernel if is_checked else None)
-        self._visit(views)
+        self._value_check.start(kernel if is_checked else None)
+        self._simulate_block(views)
 
-    def show_outline(self, kernel: Kernel) -> None:
+    def show_uncompiled(self, kernel: Kernel) -> None:
+        """Show the code and the grid of a kernel that is still being compiled."""
         self._worker.cancel("block")
-        self._values.show(None)
-        self._set_study(self._after_edit(kernel, None, continues_edit=False), None)
+        self._value_check.start(None)
+        self._set_views(self._views_after_edit(kernel, None, continues_edit=False), None)
         self.is_waiting = True
         self._is_simulating = False
         self.obstacle = "Compiling…"
-        self._say(_Note(self.obstacle))
+        self._show_status(_BlockStatus(self.obstacle))
 
     def set_stale(self, is_stale: bool) -> None:
-        """While the controls do not build, nothing is said: a verdict would seem to be about them."""
+        """Hide the messages while the controls do not build, since a verdict would seem to be about those controls."""
         if is_stale != self._is_stale:
             self._is_stale = is_stale
-            self._say(self._note)
-
-    def _after_edit(self, kernel: Kernel, schedule: Schedule | None, continues_edit: bool) -> LinkedViews:
-        old, new = self.views, LinkedViews(kernel, Selection(), schedule=schedule)
-        source = old.kernel.source if old else kernel.source
-        self._edited_from = self._edited_from if continues_edit and old else source
-        # The old margins stay, dimmed, so that the lines do not jump when the new ones come.
-        margins = self._old_margins if self.is_waiting or not old else old.listing().margins
-        self._old_margins = moved_margins(margins, source, kernel.source)
-        self._run_findings = ()
-        self._printed = {}
-        return replace(new, selection=carried_over(old, new))
+            self._show_status(self._status)
 
     def select(self, part: str, value: Any) -> None:
-        assert self.views
-        was = self.views.selection
-        now = selected(self.views, part, value)
-        is_unstudied = part == "block" and not self.views.study
-        if is_unstudied or (now.launch, now.block) != (was.launch, was.block):
+        """Change one part of the selection, and start a simulation if that needs one."""
+        old = self.views.selection
+        new = selection_with(self.views, part, value)
+        self.current = replace(self.views, selection=new)
+        is_unsimulated = part == "block" and not self.views.study
+        if is_unsimulated or (new.launch, new.block) != (old.launch, old.block):
             self._old_margins = {}
-            self._visit(replace(self.views, selection=now))
-        else:
-            self.views = replace(self.views, selection=now)
+            self._simulate_block(self.views)
 
-    def mark_findings(self, findings: Sequence[Finding]) -> None:
-        """Those of a Run, beside the chosen block's own."""
-        assert self.views
-        self._run_findings = findings
-        self._set_study(self.views, self.views.study)
+    def set_other_findings(self, findings: Sequence[Finding]) -> None:
+        """Mark these findings in the code, beside those of the selected block."""
+        self._other_findings = findings
+        self._set_views(self.views, self.views.study)
 
     def stop(self) -> None:
-        self._values.stop()
+        self._value_check.stop()
         if self._worker.cancel("block") and (self.is_waiting or self._is_simulating):
-            self._settle("Stopped. Click a block to simulate it.")
+            self._end_simulation("Stopped. Click a block to simulate it.")
         else:
-            self._say(self._note)
+            self._show_status(self._status)
 
-    def forget(self) -> None:
-        self.views = self._drawn = None
-        self._printed = {}
-        self._output.forget()
+    def release(self) -> None:
+        """Drop the references to the kernel and its simulation."""
+        self.current = None
+        self._drawn = None
+        self._launch_outputs = {}
+        self.output.show(None, None)
 
     def listing(self) -> Listing:
-        assert self.views
-        listing = self.views.listing(changed_lines(self._edited_from, self.views.kernel.source))
+        """Return the CUDA, with the lines that the last edit changed marked."""
+        listing = self.views.listing(changed_lines(self._source_before_edit, self.views.kernel.source))
         return replace(listing, margins=self._old_margins) if self.is_waiting else listing
 
-    def draw(self, shows_requests: bool) -> None:
-        assert self.views
-        self._output.view.state = self.tensor_view.state
-        if not self.is_waiting:
-            self._output.show(self.views, self._printed.get(self.views.selection.launch))
-        if self._drawn == (drawn := (self.views, shows_requests, self.is_waiting)):
-            return
-        self._drawn = drawn
-        names = [launch.name for launch in self.views.kernel.launches]
-        chosen = self.views.selection.launch
-        launches = [Button(name, f"launch {position}", is_on=position == chosen) for position, name in enumerate(names)]
-        self.launch_view.show(self.views.launch_panels(), [("launch", launches)] * (len(names) > 1))
-        if not self.is_waiting:
-            self.tensor_view.show(self.views.tensor_panels(requests=self.views.requests if shows_requests else ()))
-
-    def tabs(self) -> list[Tab]:
+    def draw(self, outlines_requests: bool) -> None:
+        """Send the pictures to the page, unless they are as they were."""
         views = self.views
-        if not (views and views.study):
-            return []
-        tabs = [Tab("memory", lambda: Page(views.memory_panels()), *_memory_summary(views.study))]
-        if any(one.space == "shared" for one in views.touches):
-            tabs.append(Tab("shared tiles", lambda: Page(views.tensor_panels(True, views.requests))))
-        if (copies := views.study.copies) and copies.events:
-            summary = "read before its wait" * copies.has_early_read
-            tabs.append(Tab("copies", lambda: Page(views.pipeline_panels()), summary, copies.has_early_read))
-        if views.study.shuffles:
-            page = partial(_lane_page, views)
-            more = "at least " * (len(views.study.shuffles) >= MAX_LOGGED_SHUFFLES or not views.study.is_complete)
-            tabs.append(Tab("lanes", page, more + counted(len(views.warp_steps), "shuffle")))
-        elif views.study.tile_calls:
-            tabs.append(Tab("lanes", lambda: Page(views.lane_panels()), "tensor-core fragments"))
-        return tabs
+        launch = views.selection.launch
+        self.output.view.state = self.tensor_view.state
+        if not self.is_waiting:
+            self.output.show(views, self._launch_outputs.get(launch))
+        inputs = (views, outlines_requests, self.is_waiting)
+        if inputs == self._drawn:
+            return
+        self._drawn = inputs
+        buttons = [
+            ViewButton(each.name, f"launch {n}", is_on=n == launch) for n, each in enumerate(views.kernel.launches)
+        ]
+        self.launch_view.show(views.launch_panels(), [("launch", buttons)] if len(buttons) > 1 else ())
+        if not self.is_waiting:
+            self.tensor_view.show(views.tensor_panels(requests=views.requests if outlines_requests else ()))
 
-    def _visit(self, views: LinkedViews) -> None:
+    def _views_after_edit(self, kernel: Kernel, schedule: Schedule | None, continues_edit: bool) -> LinkedViews:
+        """Forget the last kernel's results, and return the new kernel with as much of the selection as it has."""
+        old = self.current
+        old_source = old.kernel.source if old else kernel.source
+        if not (continues_edit and old):
+            self._source_before_edit = old_source
+        # The old margins stay, dimmed, so that the lines do not jump when the new ones come.
+        margins = self._old_margins if self.is_waiting or not old else old.listing().margins
+        self._old_margins = moved_margins(margins, old_source, kernel.source)
+        self._other_findings = ()
+        self._launch_outputs = {}
+        return LinkedViews(kernel, carried_over(old, kernel, schedule), schedule=schedule)
+
+    def _simulate_block(self, views: LinkedViews) -> None:
+        """Make `views` current, and start simulating its selected block."""
         call = views.kernel.call
         position = views.selection.launch
         block = views.selection.block
-        self._set_study(replace(views, footprint=inspection.footprint(call, position, block)), None)
+        self._set_views(replace(views, footprint=inspection.footprint(call, position, block)), None)
         self._worker.cancel("block")
         self.obstacle = inspection.obstacle(call)
         if self.obstacle:
-            self._settle(self.obstacle)
+            self._end_simulation(self.obstacle)
             return
-        which = f"block {coordinates_text(block, views.launch.grid)}"
-        which += f" of {views.launch.name}, after the launches before it" if position else ""
+        name = f"block {coordinates_text(block, views.launch.grid)}"
+        if position:
+            name += f" of {views.launch.name}, after the launches before it"
         needs_simulation = inspection.needs_simulation(call)
-        last = views.launch.blocks - 1
+        last_block = views.launch.blocks - 1
+        may_print = needs_simulation and "printf" in call.program.source and position not in self._launch_outputs
         self.is_waiting = True
         self._is_simulating = needs_simulation
-        self._say(_Note(f"Simulating {which}…" if needs_simulation else "", gives_way=self._values.is_settled))
-        may_print = needs_simulation and "printf" in call.program.source and position not in self._printed
+        has_verdict = bool(self._value_check.verdict) and not self._value_check.is_busy
+        self._show_status(_BlockStatus(f"Simulating {name}…" if needs_simulation else "", sounds_like_pass=has_verdict))
 
-        def work() -> Iterator[Result]:
+        def simulate(job: Job) -> None:
             study = inspection.study_block(call, position, block, QUICK_BUDGET)
-            goes_on = not study.is_complete and inspection.fits_budget(call, position, LONG_BUDGET)
-            yield partial(self._take, study, which, goes_on)
-            if goes_on:
-                yield partial(self._take, inspection.study_block(call, position, block, LONG_BUDGET), which, False)
-            # A missing guard is the commonest fault, and shows only at the far edge.
-            if needs_simulation and not study.findings and block == 0 and last:
-                yield partial(self._take_last, inspection.study_block(call, position, last).findings, which)
-            if may_print and last:
-                yield partial(self._take_printed, position, inspection.printed_by_launch(call, position))
+            continues = not study.is_complete and inspection.fits_budget(call, position, LONG_BUDGET)
+            with self._worker.applying(job):
+                self._show_study(study, name, continues)
+            if continues:
+                longer = inspection.study_block(call, position, block, LONG_BUDGET)
+                with self._worker.applying(job):
+                    self._show_study(longer, name, continues=False)
+            # A missing guard is the commonest fault, and only the last block shows it.
+            checks_last = needs_simulation and not study.findings and block == 0 and last_block
+            if checks_last and (findings := inspection.study_block(call, position, last_block).findings):
+                found = f"The last block has {counted(len(findings), 'finding')}, marked in the code."
+                with self._worker.applying(job):
+                    self.set_other_findings([*self._other_findings, *findings])
+                    self._end_simulation(f"Simulated {name}: no findings. {found}", "bad")
+            if may_print and last_block:
+                output = inspection.printed_by_launch(call, position)
+                with self._worker.applying(job):
+                    self._launch_outputs[position] = output
 
-        self._worker.submit("block", Job(work, self._fail, _QUIET_SECONDS))
+        self._worker.submit("block", Job(simulate, self._fail, _DELAY_SECONDS))
 
-    def _set_study(self, views: LinkedViews, study: BlockStudy | None) -> None:
-        found: dict[object, Finding] = {}
-        checked = self._values.verdict.findings if self._values.verdict else ()
-        for finding in (*(study.findings if study else ()), *self._run_findings, *checked):
-            found.setdefault((finding.kind, finding.line, finding.buffer, finding.other_line), finding)
-        self.views = replace(views, study=study, findings=list(found.values()))
+    def _set_views(self, views: LinkedViews, study: BlockStudy | None) -> None:
+        """Make `views` current, with this study and with the findings from every source."""
+        unique: dict[object, Finding] = {}
+        verdict = self._value_check.verdict
+        for finding in (
+            *(study.findings if study else ()),
+            *self._other_findings,
+            *(verdict.findings if verdict else ()),
+        ):
+            unique.setdefault((finding.kind, finding.line, finding.buffer, finding.other_line), finding)
+        self.current = replace(views, study=study, findings=list(unique.values()))
 
-    def _take(self, study: BlockStudy, which: str, goes_on: bool) -> None:
-        assert self.views
-        self._set_study(self.views, study)
-        if findings := study.findings:
-            self._settle(f"Simulated {which}: {counted(len(findings), 'finding')}, marked in the code.", "bad")
-        elif not (study.is_complete or goes_on):
-            self._settle("Each thread has so much to do that only its start was simulated. Bind more loops to threads.")
+    def _show_study(self, study: BlockStudy, block_name: str, continues: bool) -> None:
+        self._set_views(self.views, study)
+        if study.findings:
+            found = counted(len(study.findings), "finding")
+            self._end_simulation(f"Simulated {block_name}: {found}, marked in the code.", "bad")
+        elif not (study.is_complete or continues):
+            self._end_simulation(
+                "Each thread has so much to do that only its start was simulated. Bind more loops to threads."
+            )
         else:
             needs_simulation = inspection.needs_simulation(self.views.kernel.call)
-            self._settle(f"Simulated {which}: no findings." if needs_simulation else "", gives_way=True)
-        self._is_simulating = goes_on
-        self._on_change()
+            text = f"Simulated {block_name}: no findings." if needs_simulation else ""
+            self._end_simulation(text, sounds_like_pass=True)
+        self._is_simulating = continues
 
-    def _take_last(self, findings: Sequence[Finding], which: str) -> None:
-        if findings:
-            self.mark_findings([*self._run_findings, *findings])
-            count = counted(len(findings), "finding")
-            self._settle(f"Simulated {which}: no findings. The last block has {count}, marked in the code.", "bad")
-            self._on_change()
-
-    def _take_printed(self, position: int, calls: Sequence[PrintCall] | None) -> None:
-        self._printed[position] = calls
-        self._on_change()
-
-    def _take_verdict(self) -> None:
-        assert self.views
-        self._set_study(self.views, self.views.study)
-        self._say(self._note)
-        self._on_change()
+    def _on_verdict(self) -> None:
+        self._set_views(self.views, self.views.study)
+        self._show_status(self._status)
 
     def _fail(self, error: Exception) -> None:
-        assert self.views
-        self._settle(worded_for(self.views.kernel, f"The block could not be simulated. {error}"), "bad")
-        self._on_change()
+        self._end_simulation(worded_for(self.views.kernel, f"The block could not be simulated. {error}"), "bad")
 
-    def _settle(self, note: str, tone: Tone = "plain", gives_way: bool = False) -> None:
-        self.is_waiting = self._is_simulating = False
-        self._say(_Note(note, tone, gives_way))
+    def _end_simulation(self, text: str, tone: Tone = "plain", sounds_like_pass: bool = False) -> None:
+        self.is_waiting = False
+        self._is_simulating = False
+        self._show_status(_BlockStatus(text, tone, sounds_like_pass))
 
-    def _say(self, note: _Note) -> None:
-        self._note = note
-        views = self.views
-        verdict = self._values.verdict
-        said = _Note("") if self._is_stale else _with_verdict(note, verdict)
-        self.note_view.show(message=said.text, tone=said.tone)
+    def _show_status(self, status: _BlockStatus) -> None:
+        """Show the block's status with the verdict on the values, and under them any advice."""
+        self._status = status
+        views = self.current
+        verdict = self._value_check.verdict
+        text, tone = _combined(status, verdict)
+        self.status_view.show(message="" if self._is_stale else text, tone=tone)
         if self._is_stale or not (views and inspection.needs_simulation(views.kernel.call)):
-            self._advice_view.show()
-        elif not self.is_waiting:  # meanwhile the last advice stays, so that the pictures do not jump
-            self._advice_view.show(
-                message=advice_on_values(views.kernel, views.touches, verdict is not None), tone="hint"
-            )
+            self.advice_view.show()
+        elif not self.is_waiting:  # until then the last advice stays, so that the pictures do not jump
+            advice = advice_on_values(views.kernel, views.touches, is_checked=verdict is not None)
+            self.advice_view.show(message=advice, tone="hint")
 
 
-def _with_verdict(note: _Note, verdict: ValueVerdict | None) -> _Note:
-    """One block's "no findings" would read as a pass, so it waits for the values to be right."""
-    if verdict is None:
-        return note
-    if note.tone == "bad":
-        return note if verdict.tone in ("good", "plain") else note._replace(text=f"{note.text}\n{verdict.text}")
+def _combined(status: _BlockStatus, verdict: ValueVerdict | None) -> tuple[str, Tone]:
+    """Return one message, with its tone, for the block's status and the verdict on the values."""
+    if verdict is None or (status.tone == "bad" and verdict.tone in ("good", "plain")):
+        return status.text, status.tone
+    if status.tone == "bad":
+        return f"{status.text}\n{verdict.text}", "bad"
     if verdict.findings:
         found = counted(len(verdict.findings), "finding")
-        return _Note(f"Simulated more blocks: {found}, marked in the code.\n{verdict.text}", "bad")
-    is_shown = verdict.tone == "good" or not note.gives_way
-    return _Note(f"{note.text}\n{verdict.text}" if is_shown else verdict.text, verdict.tone)
-
-
-def _memory_summary(study: BlockStudy) -> tuple[str, bool]:
-    worst = max(study.totals.values(), key=waste, default=None)
-    if worst and all(own.worst and own.worst.addresses.count(-1) == WARP_SIZE - 1 for own in study.totals.values()):
-        return "one lane at a time", True
-    if not (worst and worst.worst and waste(worst) > 1):
-        return "nothing extra" * bool(worst), False
-    request = worst.worst
-    return f"{counted(request.cost, unit_of(request.site.space))} where {request.least_cost} would do", True
-
-
-def _lane_page(views: LinkedViews) -> Page:
-    step = views.selection.step
-    count = len(views.warp_steps)
-    player = [
-        Button("Play", "play", "Go through the shuffles one at a time.", is_refused=not count),
-        Button("Back", "step previous", is_refused=step == 0 or not count),
-        Button("Step", "step next", is_refused=step == count - 1 or not count),
-        Button("Show all", "step all", is_refused=step is None),
-    ]
-    return Page(views.lane_panels(), [("", player)])
+        return f"Simulated more blocks: {found}, marked in the code.\n{verdict.text}", "bad"
+    if status.sounds_like_pass and verdict.tone != "good":
+        return verdict.text, verdict.tone
+    return f"{status.text}\n{verdict.text}", verdict.tone

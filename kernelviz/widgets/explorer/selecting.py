@@ -1,4 +1,4 @@
-"""How a selection changes: by a click, from code, and when the kernel is rebuilt under it."""
+"""How the selection changes: when one part of it is set, and when an edit replaces the kernel."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from kernelviz.analysis.inspection import busiest_launch
 from kernelviz.analysis.source_map import launch_of_line, launch_of_loop
+from kernelviz.api.kernel import Kernel
+from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, is_sequence, position_in, suggest, whole_number
 from kernelviz.hardware.warp import WARP_SIZE, warps_in
 from kernelviz.scenes.linked import LinkedViews
@@ -18,104 +20,112 @@ from kernelviz.scenes.selection import Selection
 from kernelviz.sim.flow.launcher import choose_blocks
 from kernelviz.sim.machine.lanes import coordinates
 
-PARTS = ("launch", "loop", "block", "warp", "thread", "line", "element", "step")  # in the order that they apply
+# When several parts are set at once, they are applied in this order.
+SELECTION_PARTS = ("launch", "loop", "block", "warp", "thread", "line", "element", "step")
 
 
-def selected(views: LinkedViews, part: str, value: Any) -> Selection:
-    """With one part chosen, or cleared by None, and the parts that follow from it."""
-    now = views.selection
+def selection_with(views: LinkedViews, part: str, value: Any) -> Selection:
+    """Return the selection with one part set, or cleared by None, and with the parts that depend on it updated."""
+    selection = views.selection
     match part:
         case "launch":
-            return _in_launch(now, position_in(value or 0, len(views.kernel.launches), "launch"))
+            return _with_launch(selection, position_in(value or 0, len(views.kernel.launches), "launch"))
         case "block":
-            known = replace(views.launch, block=(1, 1, 1))
-            (block,) = choose_blocks([0 if value is None else value], known)
-            return replace(now, block=block, warp=None, thread=None, element=None, step=None)
+            grid_only = replace(views.launch, block=(1, 1, 1))  # the block's extents may still be unknown
+            (block,) = choose_blocks([0 if value is None else value], grid_only)
+            return replace(selection, block=block, warp=None, thread=None, element=None, step=None)
         case "warp":
             warp = None if value is None else position_in(value, warps_in(views.launch.threads), "warp")
-            return replace(now, warp=warp, thread=None, element=None, step=None)
+            return replace(selection, warp=warp, thread=None, element=None, step=None)
         case "thread":
-            return _with_thread(replace(now, element=None), None if value is None else _thread(views, value))
+            thread = None if value is None else _thread_number(views, value)
+            return _with_thread(replace(selection, element=None), thread)
         case _ if value is None:
-            return replace(now, **{part: None})  # type: ignore[arg-type]
+            return replace(selection, **{part: None})  # type: ignore[arg-type]
         case "loop":
             if not views.schedule:
-                raise ArgumentError("Only a schedule has loops to choose. This is a kernel.")
+                raise ArgumentError("A kernel has no loops to select. Explore its schedule instead.")
             name = views.schedule.plan.full_name(value)
-            position = launch_of_loop(views.schedule.plan, name)
-            return replace(_in_launch(now, position), loop=name)
+            return replace(_with_launch(selection, launch_of_loop(views.schedule.plan, name)), loop=name)
         case "line":
             return _with_line(views, whole_number(value, "line", ArgumentError))
         case "element":
             return _with_element(views, value)
-    if not (steps := views.warp_steps):
-        raise ArgumentError("The chosen warp does not shuffle, or is not simulated yet: call wait() first.")
+    steps = views.warp_steps
+    if not steps:
+        raise ArgumentError("The selected warp does not shuffle, or is not simulated yet: call wait() first.")
     step = position_in(value, len(steps), "step")
-    return replace(now, step=step, line=steps[step].line)
+    return replace(selection, step=step, line=steps[step].line)
 
 
-def carried_over(old: LinkedViews | None, new: LinkedViews) -> Selection:
-    """As much of the old selection as the new kernel has. An edge block stays at the edge."""
-    launches = new.kernel.launches
-    if old is None or len(launches) != len(old.kernel.launches):
-        loop = old.selection.loop if old and new.schedule and old.selection.loop in new.schedule.loops else None
-        position = busiest_launch(new.kernel.call)
-        return Selection(launch_of_loop(new.schedule.plan, loop) if loop and new.schedule else position, loop=loop)
-    was = old.selection
-    launch = launches[old.selection.launch]
+def carried_over(old: LinkedViews | None, kernel: Kernel, schedule: Schedule | None) -> Selection:
+    """Return as much of the old selection as exists in a new kernel. A block at the grid's edge stays at the edge."""
+    if old is None:
+        return Selection(busiest_launch(kernel.call))
+    selection = old.selection
+    loop = selection.loop if schedule and selection.loop in schedule.loops else None
+    if len(kernel.launches) != len(old.kernel.launches):
+        position = launch_of_loop(schedule.plan, loop) if schedule and loop else busiest_launch(kernel.call)
+        return Selection(position, loop=loop)
+    launch = kernel.launches[selection.launch]
     if not (launch.is_known and old.launch.is_known):
-        return Selection(was.launch)
-    before = zip(coordinates(was.block, old.launch.grid), old.launch.grid, launch.grid, strict=True)
-    (block,) = choose_blocks([[-1 if 0 < at == end - 1 else min(at, now - 1) for at, end, now in before]], launch)
+        return Selection(selection.launch)
+    axes = zip(coordinates(selection.block, old.launch.grid), old.launch.grid, launch.grid, strict=True)
+    block_index = [-1 if 0 < index == old_extent - 1 else min(index, extent - 1) for index, old_extent, extent in axes]
+    (block,) = choose_blocks([block_index], launch)
     return Selection(
-        was.launch,
+        selection.launch,
         block,
-        was.warp if (was.warp or 0) < warps_in(launch.threads) else None,
-        was.thread if (was.thread or 0) < launch.threads else None,
-        was.loop if new.schedule and was.loop in new.schedule.loops else None,
-        was.line and moved_line(was.line, old.kernel.source, new.kernel.source),
+        selection.warp if (selection.warp or 0) < warps_in(launch.threads) else None,
+        selection.thread if (selection.thread or 0) < launch.threads else None,
+        loop,
+        selection.line and moved_line(selection.line, old.kernel.source, kernel.source),
     )
 
 
-def _in_launch(now: Selection, position: int) -> Selection:
-    return now if position == now.launch else Selection(position)
+def _with_launch(selection: Selection, position: int) -> Selection:
+    return selection if position == selection.launch else Selection(position)
 
 
-def _with_thread(now: Selection, thread: int | None) -> Selection:
+def _with_thread(selection: Selection, thread: int | None) -> Selection:
     warp = None if thread is None else thread // WARP_SIZE
-    return replace(now, thread=thread, warp=warp, step=now.step if warp == now.warp else None)
+    return replace(selection, thread=thread, warp=warp, step=selection.step if warp == selection.warp else None)
 
 
-def _thread(views: LinkedViews, value: Any) -> int:
+def _thread_number(views: LinkedViews, value: Any) -> int:
+    """Return the linear number of a thread that is given as a number or as (x, y, z)."""
     shape = views.launch.block
     if not is_sequence(value):
         return position_in(value, views.launch.threads, "thread")
-    if not 1 <= len(given := list(value)) <= 3:
+    indices = list(value)
+    if not 1 <= len(indices) <= 3:
         raise ArgumentError(f"A thread is a number or (x, y, z), not {value!r}.")
-    x, y, z = (position_in(at, end, f"threadIdx.{d}") for at, end, d in zip([*given, 0, 0], shape, "xyz", strict=False))
+    x, y, z = map(position_in, [*indices, 0, 0], shape, ("threadIdx.x", "threadIdx.y", "threadIdx.z"))
     return int((z * shape[1] + y) * shape[0] + x)
 
 
 def _with_line(views: LinkedViews, line: int) -> Selection:
-    if line > (count := len(views.kernel.source.splitlines())):
+    """Return the selection with a line selected, and with its launch and its first shuffle."""
+    count = len(views.kernel.source.splitlines())
+    if line > count:
         raise ArgumentError(f"There is no line {line}: the source has {count}.")
-    if (position := launch_of_line(views.kernel.call, line)) not in (None, views.selection.launch):
-        return Selection(position or 0, line=line)
-    steps = [number for number, step in enumerate(views.warp_steps) if step.line == line]
-    return replace(views.selection, line=line, step=steps[0] if steps else None)
+    launch = launch_of_line(views.kernel.call, line)
+    if launch is not None and launch != views.selection.launch:
+        return Selection(launch, line=line)
+    step = next((number for number, step in enumerate(views.warp_steps) if step.line == line), None)
+    return replace(views.selection, line=line, step=step)
 
 
 def _with_element(views: LinkedViews, value: Any) -> Selection:
-    """An element that one thread touches chooses that thread too."""
+    """Return the selection with an element selected, and with its thread if only one accesses it."""
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise ArgumentError(f'An element is a tensor and an index, such as ("A", (3, 5)), not {value!r}.')
-    name = getattr(value[0], "name", value[0])
-    index = value[1]
-    shapes = {one.buffer: one.shape or (1,) for one in views.touches}
+    tensor, index = value
+    name = getattr(tensor, "name", tensor)
+    shapes = {access.buffer: access.shape or (1,) for access in views.touches}
     if name not in shapes:
-        raise ArgumentError(
-            f"The block is not known to touch {name!r}; wait() first. {suggest(name, shapes, 'tensors')}"
-        )
+        known = suggest(name, shapes, "tensors")
+        raise ArgumentError(f"The block does not access {name!r}, or is not simulated yet: call wait() first. {known}")
     shape = shapes[name]
     if not is_sequence(index):
         flat = position_in(index, math.prod(shape), f"element of {name}")
@@ -123,6 +133,6 @@ def _with_element(views: LinkedViews, value: Any) -> Selection:
         flat = int(np.ravel_multi_index([position_in(p, n, "index") for p, n in zip(parts, shape, strict=True)], shape))
     else:
         raise ArgumentError(f"{name} has shape {shape}, so it has no element {index!r}.")
-    chosen = replace(views.selection, element=(name, flat))
-    threads = replace(views, selection=chosen).element_threads
-    return _with_thread(chosen, threads[0] if len(threads) == 1 else None)
+    selection = replace(views.selection, element=(name, flat))
+    threads = replace(views, selection=selection).element_threads
+    return _with_thread(selection, threads[0] if len(threads) == 1 else None)

@@ -1,4 +1,8 @@
-"""The live view: draws the code, panels, buttons and messages that Python has worked out."""
+"""`View`: the widget whose JavaScript, in page/, draws code, panels, buttons and messages.
+
+Anything in a view that can be clicked has a *pick*, a short text such as "block 7". A click sends the pick to Python,
+which splits it into a kind and an argument, and calls `on_pick("block", "7")`.
+"""
 
 from __future__ import annotations
 
@@ -15,40 +19,50 @@ from kernelviz.scenes.listing import Listing
 from kernelviz.scenes.scene import Panel
 from kernelviz.widgets.jupyter.recycling import Recycled
 
-Tone = Literal["plain", "hint", "good", "unsure", "bad"]
+Tone = Literal["plain", "hint", "good", "unsure", "bad"]  # a message's colour: grey, faint, green, amber or red
+OnPick = Callable[[str, str], None]
 
 
-class Button(NamedTuple):
+class ViewButton(NamedTuple):
+    """A button that a view draws."""
+
     label: str
     pick: str
     tip: str = ""
-    is_on: bool | None = None
-    is_refused: bool = False
-    detail: str = ""
-    is_alert: bool = False
+    is_on: bool | None = None  # None unless it is a switch
+    is_refused: bool = False  # it is greyed out, but still sends its pick, so that Python can say why
+    detail: str = ""  # small text after the label
+    is_alert: bool = False  # the detail is red
 
 
-ButtonGroups = Sequence[tuple[str, Sequence[Button]]]
+ButtonGroups = Sequence[tuple[str, Sequence[ViewButton]]]  # each group with its name
 
 
-def _joined(*names: str) -> str:
+def _page_files(*names: str) -> str:
     return "\n".join((Path(__file__).parents[1] / "page" / name).read_text(encoding="utf-8") for name in names)
 
 
 class View(Recycled, anywidget.AnyWidget):  # type: ignore[misc]
-    """`state` is "waiting" while newer content is on its way, and "stale" when the last edit did not build."""
+    """A part of an explorer that the page draws from data.
 
-    _esm = _joined("dom.js", "panels.js", "listing.js", "message.js", "ahead.js", "view.js")
-    _css = _joined("view.css", "frame.css", "python.css", "earlier.css", "ahead.css")
-    # As text: ipywidgets would walk every box of a dict, looking for binary buffers.
+    Attributes:
+        content: What to draw.
+        state: "waiting" while newer content is on its way, "stale" if the last edit did not build, or "current".
+        kernel: An id of the kernel that the content shows, in a view that the page can paint ahead of Python.
+        awaits_code: Whether new code follows this content, so that the page should paint both in one frame.
+        closed_models: The ids of the models whose old views the page should release.
+    """
+
+    _esm = _page_files("dom.js", "panels.js", "listing.js", "ahead.js", "view.js")
+    _css = _page_files("view.css", "frame.css", "panes.css")
+    # The content is sent as text, since ipywidgets would search every box of a dict for binary buffers.
     content = traitlets.Dict().tag(sync=True, to_json=lambda content, _: json.dumps(content))
     state = traitlets.Enum(["current", "waiting", "stale"], "current").tag(sync=True)
-    kernel = traitlets.Unicode().tag(sync=True)  # which one the content is of, where the page can be ahead of Python
-    awaits_code = traitlets.Bool().tag(sync=True)  # new code follows this content, and one frame should have both
-    retired = traitlets.List(traitlets.Unicode()).tag(sync=True)  # models whose old views the page should let go of
+    kernel = traitlets.Unicode().tag(sync=True)
+    awaits_code = traitlets.Bool().tag(sync=True)
+    closed_models = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
-    def __init__(self, css_class: str = "", on_pick: Callable[[str, str], None] | None = None) -> None:
-        """A click on something with the pick "block 7" calls `on_pick("block", "7")`."""
+    def __init__(self, css_class: str = "", on_pick: OnPick | None = None) -> None:
         super().__init__(_dom_classes=[css_class] if css_class else [])
         if on_pick:
             self.on_msg(lambda _view, message, _buffers: on_pick(*message["pick"].partition(" ")[::2]))
@@ -56,43 +70,30 @@ class View(Recycled, anywidget.AnyWidget):  # type: ignore[misc]
     def show(
         self, panels: Sequence[Panel] = (), buttons: ButtonGroups = (), message: str = "", tone: Tone = "plain"
     ) -> None:
-        self.content = panels_content(panels, buttons, message, tone)
-
-    def show_listing(self, listing: Listing) -> None:
-        self.content = listing_content(listing)
+        """Replace the content. With no arguments, this empties the view."""
+        content = {
+            "panels": [panel.as_dict() for panel in panels],
+            "buttons": [(name, [button._asdict() for button in group]) for name, group in buttons],
+            "message": message and {"text": message, "tone": tone},
+        }
+        self.content = {kind: value for kind, value in content.items() if value}
 
     def close(self) -> None:
         self.content = {}  # JupyterLab keeps a closed widget's last state
         super().close()
 
-    def offer_file(self, name: str, text: str) -> None:
-        """Have the browser download it, in answer to the pick "save"."""
-        self.send({"name": name, "text": text})
+
+def listing_content(listing: Listing, buttons: Sequence[ViewButton] = (), python: str = "") -> dict[str, Any]:
+    """Return a view's content for a listing. A button with the pick "copy" puts `python` on the clipboard."""
+    fields = {name: value for name, value in vars(listing).items() if name != "text"}
+    fields |= {"lines": highlighted_lines(listing.text, listing.language), "colours": COLOURS}
+    return {"listing": {**fields, "buttons": [button._asdict() for button in buttons], "python": python}}
 
 
-def panels_content(
-    panels: Sequence[Panel] = (), buttons: ButtonGroups = (), message: str = "", tone: Tone = "plain"
-) -> dict[str, Any]:
-    """Return what the page needs to draw these."""
-    content: dict[str, Any] = {
-        "panels": [panel.as_dict() for panel in panels],
-        "buttons": [(name, [button._asdict() for button in group]) for name, group in buttons],
-        "message": message and {"text": message, "tone": tone},
-    }
-    return {kind: value for kind, value in content.items() if value}
-
-
-def listing_content(listing: Listing, buttons: Sequence[Button] = (), python: str = "") -> dict[str, Any]:
-    """Return what the page needs to draw code. The button with the pick "copy" puts `python` on the clipboard."""
-    described = {name: value for name, value in vars(listing).items() if name != "text"}
-    described |= {"lines": highlighted_lines(listing.text, listing.language), "colours": COLOURS}
-    return {"listing": {**described, "buttons": [b._asdict() for b in buttons], "python": python}}
-
-
-def picked_line(which: str, chosen: int | None, lines: Sequence[int]) -> int | None:
-    """The line that a listing's pick means: a number, or the "next" or "previous" of `lines`."""
-    if which == "next":
-        return next((line for line in lines if line > (chosen or 0)), None)
-    if which == "previous":
-        return next((line for line in reversed(lines) if line < (chosen or 0)), None)
-    return int(which)
+def picked_line(argument: str, selected: int | None, lines: Sequence[int]) -> int | None:
+    """Return the line that a listing's pick names: a number, or the "next" or "previous" of `lines`."""
+    if argument == "next":
+        return next((line for line in lines if line > (selected or 0)), None)
+    if argument == "previous":
+        return next((line for line in reversed(lines) if line < (selected or 0)), None)
+    return int(argument)

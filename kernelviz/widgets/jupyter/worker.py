@@ -1,64 +1,90 @@
-"""Background work: only the newest job of each kind, on one thread for pictures and one for long jobs."""
+"""Background work for an explorer. One thread runs the short jobs, and another the long ones."""
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
 from kernelviz.sim.machine.pace import watched_by
 
-Result = Callable[[], None]  # shows what a job has found
 
-
-class _Cancelled(Exception):
-    pass
+class _JobCancelled(Exception):
+    """Unwinds the work of a job that has been cancelled."""
 
 
 @dataclass
 class Job:
-    """`work` runs in the background, and yields its results, which are dropped once it is cancelled.
+    """A piece of background work.
 
-    It starts after `delay` seconds. A busy thread slows the foreground, so a job should not start in mid-drag.
+    Attributes:
+        work: Runs in the background, and takes the job itself. It stores its results inside `Worker.applying(job)`.
+        on_error: Takes any exception from `work`, before the explorer is redrawn.
+        delay: The seconds to wait before starting. A busy thread slows the foreground, so a job should not start
+            during a drag.
+        is_long: Whether the job runs on the thread for long jobs, so that the pictures need not wait for it.
+        on_progress: Takes the fraction of a simulation that is done.
     """
 
-    work: Callable[[], Iterable[Result]]
-    on_error: Callable[[Exception], None]
+    work: Callable[[Job], None]
+    on_error: Callable[[Exception], None] | None = None
     delay: float = 0
-    is_long: bool = False  # so that the pictures need not wait for it
-    on_progress: Callable[[float], None] | None = None  # is told the share of a simulation that is done
+    is_long: bool = False
+    on_progress: Callable[[float], None] | None = None
     is_cancelled: bool = False
+
+    def raise_if_cancelled(self) -> None:
+        if self.is_cancelled:
+            raise _JobCancelled
 
 
 class Worker:
-    def __init__(self) -> None:
-        # Results are applied under this lock, and so are edits: a stale result can never replace a newer one.
+    """Runs the newest job of each kind, and calls `redraw` when one has a result.
+
+    Edits and results are both applied under `lock`, so an old result can never replace a newer one.
+    """
+
+    def __init__(self, redraw: Callable[[], None]) -> None:
+        self.redraw = redraw
         self.lock = threading.RLock()
         self._changed = threading.Condition(self.lock)
-        self._jobs: dict[str, tuple[float, Job]] = {}  # with the time at which each is due
-        self._running: set[bool] = set()  # the threads at work, by whether their jobs are long
+        self._jobs: dict[str, tuple[float, Job]] = {}  # by kind, with the time at which each is due
+        self._threads: set[bool] = set()  # the `is_long` of each thread that is running
         self._is_awaited = False
         self._errors: dict[str, Exception] = {}
 
     def submit(self, kind: str, job: Job) -> None:
+        """Schedule `job`, and cancel any earlier one of the same kind."""
         with self.lock:
             self.cancel(kind)
             self._jobs[kind] = monotonic() + job.delay, job
             self._changed.notify_all()
-            if job.is_long not in self._running:
-                self._running.add(job.is_long)
-                threading.Thread(target=self._drain, args=[job.is_long], name="kernelviz", daemon=True).start()
+            if job.is_long not in self._threads:
+                self._threads.add(job.is_long)
+                threading.Thread(target=self._run_jobs, args=[job.is_long], name="kernelviz", daemon=True).start()
+
+    @contextmanager
+    def applying(self, job: Job, redraws: bool = True) -> Iterator[None]:
+        """Hold the lock while a job stores a result, and then redraw. A cancelled job ends here instead."""
+        with self.lock:
+            job.raise_if_cancelled()
+            yield
+            if redraws:
+                self.redraw()
+            self._changed.notify_all()
 
     def cancel(self, kind: str) -> bool:
-        """Returns whether there was such a job."""
+        """Cancel the job of this kind, and return whether there was one."""
         with self.lock:
             self._errors.pop(kind, None)
-            if found := self._jobs.pop(kind, None):
-                found[1].is_cancelled = True
-            return found is not None
+            if kind not in self._jobs:
+                return False
+            _, job = self._jobs.pop(kind)
+            job.is_cancelled = True
+            return True
 
     def cancel_all(self) -> None:
         with self.lock:
@@ -66,11 +92,12 @@ class Worker:
                 self.cancel(kind)
 
     def wait(self) -> None:
+        """Let every job run without its delay, and raise the first error among them."""
         with self.lock:
             self._is_awaited = True
             try:
                 self._changed.notify_all()
-                while self._running:
+                while self._threads:
                     self._changed.wait(0.1)  # wakes often, so that Ctrl-C gets through on Windows
             finally:
                 self._is_awaited = False
@@ -80,52 +107,43 @@ class Worker:
             raise errors[0]
 
     def wait_until(self, is_done: Callable[[], bool], seconds: float) -> None:
+        """Wait until `is_done()` or until no job is left, but for at most `seconds`."""
         with self.lock:
-            self._changed.wait_for(lambda: is_done() or not self._running, seconds)
+            self._changed.wait_for(lambda: is_done() or not self._threads, seconds)
 
-    def _drain(self, is_long: bool) -> None:
-        while found := self._next(is_long):
+    def _run_jobs(self, is_long: bool) -> None:
+        while found := self._next_job(is_long):
             self._run(*found)
 
-    def _next(self, is_long: bool) -> tuple[str, Job] | None:
+    def _next_job(self, is_long: bool) -> tuple[str, Job] | None:
+        """Wait until one of this thread's jobs is due, and return it with its kind. Return None if there is none."""
         with self.lock:
             while waiting := [(due, kind) for kind, (due, job) in self._jobs.items() if job.is_long == is_long]:
                 due, kind = min(waiting)
                 if self._is_awaited or due <= monotonic():
                     return kind, self._jobs[kind][1]
                 self._changed.wait(due - monotonic())
-            self._running.remove(is_long)
+            self._threads.remove(is_long)
             self._changed.notify_all()
             return None
 
-    def _stop_if_cancelled(self, job: Job) -> None:
-        # Taking the lock also parks a simulation while an edit is in hand, which then has Python to itself.
+    def _on_progress(self, job: Job, fraction: float) -> None:
+        # Waiting for the lock also pauses the simulation during an edit, which then has Python to itself.
         with self.lock:
-            if job.is_cancelled:
-                raise _Cancelled
-
-    def _follow(self, job: Job, share: float) -> None:
-        with self.lock:
-            self._stop_if_cancelled(job)
+            job.raise_if_cancelled()
             if job.on_progress:
-                job.on_progress(share)
+                job.on_progress(fraction)
 
     def _run(self, kind: str, job: Job) -> None:
         try:
-            with watched_by(partial(self._follow, job)):
-                for show in job.work():
-                    with self.lock:
-                        self._stop_if_cancelled(job)
-                        show()
-                        self._changed.notify_all()
-            with self.lock:
-                self._stop_if_cancelled(job)
+            with watched_by(partial(self._on_progress, job)):
+                job.work(job)
+            with self.applying(job, redraws=False):
                 del self._jobs[kind]
-        except Exception as error:  # shown in the widget, and raised again by `wait`
-            with self.lock:
-                if not job.is_cancelled:
-                    del self._jobs[kind]
-                    self._errors[kind] = error
-                    # If showing the error fails too, the thread must live on, or `wait` would never return.
-                    with contextlib.suppress(Exception):
-                        job.on_error(error)
+        except Exception as error:
+            # Even if showing the error fails, the thread must live on, or `wait` would never return.
+            with suppress(Exception), self.applying(job, redraws=job.on_error is not None):
+                del self._jobs[kind]
+                self._errors[kind] = error
+                if job.on_error:
+                    job.on_error(error)

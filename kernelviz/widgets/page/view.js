@@ -210,8 +210,8 @@ function render({ model, el }) {
 
 // A view of ipywidgets never stops listening for messages, so a model that is used again would keep all its old ones.
 function initialize({ model }) {
-  model.on("change:retired", () => {
-    for (const id of model.get("retired")) {
+  model.on("change:closed_models", () => {
+    for (const id of model.get("closed_models")) {
       model.widget_manager?.get_model(id).then((found) => found.off("msg:custom"), () => {});
     }
   });

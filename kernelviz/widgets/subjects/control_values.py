@@ -1,4 +1,4 @@
-"""Controls for a kernel's scalar arguments, and the values worth trying when a control is swept."""
+"""The values of controls: those that a kernel's scalars start with, and those that a sweep can try."""
 
 from __future__ import annotations
 
@@ -11,49 +11,57 @@ import numpy as np
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.errors import ArgumentError, whole_number
-from kernelviz.widgets.jupyter import recycling
+from kernelviz.widgets.jupyter import ui
 from kernelviz.widgets.subjects.loop_rows import FactorSlider
 
-_MOST = 12
+_MAX_SWEPT_VALUES = 12
 
 
 def scalar_control(value: bool | float | str) -> Any:
+    """Return a checkbox or a text box that holds `value`."""
     if isinstance(value, bool):
-        return recycling.Checkbox(value, indent=False)
-    kinds = {int: recycling.IntText, float: recycling.FloatText, str: recycling.Text}
-    return kinds[type(value)](value, continuous_update=False)
+        return ui.Checkbox(value, indent=False)
+    boxes = {int: ui.IntText, float: ui.FloatText, str: ui.Text}
+    return boxes[type(value)](value, continuous_update=False)
 
 
-def typed_scalars(kernel: Kernel) -> dict[str, Any]:
-    """As people type them: 0.1, not the float32 nearest to it. The page cannot hold an integer past 2**53."""
-    values = {name: value for name, value in kernel.call.scalars.items() if isinstance(value, int | float)}
-    floats = {
-        name: float(str(kernel.call.arguments[name])) for name, value in values.items() if isinstance(value, float)
-    }
-    return {
-        name: value for name, value in (values | floats).items() if abs(value) < (math.inf if name in floats else 2**53)
-    }
+def editable_scalars(kernel: Kernel) -> dict[str, Any]:
+    """Return the values of the kernel's scalars that a control on the page can hold."""
+    values: dict[str, Any] = {}
+    for name, value in kernel.call.scalars.items():
+        if isinstance(value, float) and math.isfinite(value):
+            values[name] = float(str(kernel.call.arguments[name]))  # 0.1, and not the float32 that is nearest to it
+        elif isinstance(value, int) and abs(value) < 2**53:  # JavaScript would round a larger one
+            values[name] = value
+    return values
 
 
 def values_to_sweep(control: Any) -> list[Any]:
+    """Return the values that a sweep of `control` tries by default."""
     if isinstance(control, FactorSlider):
         return sorted({control.value, *(stop for stop in control.options if stop.bit_count() == 1 and stop <= 1024)})
     if isinstance(control.value, bool):
         return [False, True]
     if isinstance(control, ipywidgets.IntSlider):
         stops = range(control.min, control.max + 1, control.step)
-        return sorted({stops[int(at)] for at in np.linspace(0, len(stops) - 1, _MOST)})
+        return sorted({stops[int(position)] for position in np.linspace(0, len(stops) - 1, _MAX_SWEPT_VALUES)})
     if isinstance(control, ipywidgets.IntText) and control.value > 1:
-        return sorted({max(1, control.value * 2**power // 4) for power in range(5)})
-    return list(getattr(control, "_options_values", ()))[:_MOST] if hasattr(control, "label") else []
+        return sorted({max(1, control.value * quarters // 4) for quarters in (1, 2, 4, 8, 16)})
+    return _choice_values(control)[:_MAX_SWEPT_VALUES]
 
 
 def check_can_hold(control: Any, name: str, values: Sequence[Any]) -> None:
-    """A click on a swept value sets the control, which must not then show another."""
+    """Raise ArgumentError unless `control` can be set to each of `values`."""
+    choices = _choice_values(control)
     for value in values:
         if isinstance(control, FactorSlider):
             whole_number(value, "A split factor", ArgumentError, None)
-        elif hasattr(control, "label") and value not in control._options_values:
-            raise ArgumentError(f"{name} cannot be {value!r}. Its choices are: {list(control._options_values)}.")
+        elif choices and value not in choices:
+            raise ArgumentError(f"{name} cannot be {value!r}. Its choices are: {choices}.")
         elif hasattr(control, "max") and not control.min <= value <= control.max:
             raise ArgumentError(f"{name} cannot be {value!r}. It runs from {control.min} to {control.max}.")
+
+
+def _choice_values(control: Any) -> list[Any]:
+    """Return the values of a control that has a list of choices."""
+    return [value for _, value in ui.choices_of(control)]

@@ -1,83 +1,103 @@
-"""What the explorer is opened on: something with controls, which makes a kernel from their values."""
+"""`Subject`: what an explorer is opened on. A subject has controls, and makes a kernel from their values."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
+from kernelviz.widgets.jupyter.view import OnPick
 
 
 class State(NamedTuple):
-    """Everything that undo restores."""
+    """Everything that decides which kernel an explorer shows, and that Undo restores."""
 
-    values: Mapping[str, Any]  # by control
-    form: Any = None  # what the values are filled into, where an edit can change that
+    values: Mapping[str, Any]  # by the name of the control
+    form: Any = None  # for a schedule, the `ScheduleForm` that the values fill in
 
-    def is_like(self, other: State) -> bool:
-        """A knob's value may be anything, an array too, so only plain ones are compared."""
-        pairs = ((value, other.values.get(name, other)) for name, value in self.values.items())
-        is_same = all(a is b or (isinstance(a, int | float | str | tuple) and repr(a) == repr(b)) for a, b in pairs)
-        return is_same and self.form is other.form and len(self.values) == len(other.values)
+    def with_values(self, changes: Mapping[str, Any]) -> State:
+        return State({**self.values, **changes}, self.form)
+
+    def equals(self, other: State) -> bool:
+        """Return whether two states have the same form and the same values."""
+        if self.form is not other.form or self.values.keys() != other.values.keys():
+            return False
+        # A knob's value may be anything, even an array, so only plain values are compared by more than identity.
+        pairs = ((value, other.values[name]) for name, value in self.values.items())
+        return all(a is b or (isinstance(a, int | float | str | tuple) and repr(a) == repr(b)) for a, b in pairs)
 
 
 class Subject:
-    """A fixed kernel. Subclasses have controls.
+    """A kernel that is already built, and has no controls. Each subclass is another kind of subject.
 
-    `changed` and `make` touch no widget, so that a sweep can call them in the background.
+    `state_with` and `make` change no widget, so a sweep can call them in the background.
+
+    Attributes:
+        makes_schedules: Whether `make` may return a schedule, so that the toolbar offers the shuffle forms.
+        initial: The state that the explorer opens on.
+        controls: The widgets of the current state, by name.
+        rows: The widgets to show beside the code.
+        user_widgets: The controls that the user made, which stay open when the explorer is closed.
+        on_pick: The explorer's handler for clicks, which the explorer sets.
     """
 
-    builds = False  # whether the shuffle form matters
-    has_side = False  # whether something stands beside the code even if it has no rows
+    makes_schedules = False
+    on_pick: OnPick
 
     def __init__(self, kernel: Kernel | None = None) -> None:
         self._kernel = kernel
-        self.first = State({})
+        self.initial = State({})
         self.controls: dict[str, Any] = {}
         self.rows: list[Any] = []
-        self.borrowed: list[Any] = []  # the user's own widgets, which outlive the explorer
-        self.choose_loop: Callable[[str], None] = lambda name: None
+        self.user_widgets: list[Any] = []
 
-    @property
-    def outline_text(self) -> str:
-        """What another explorer must have in common with this one, for their stored work to be of use to each other."""
-        return repr(sorted(self.controls))
+    # Making kernels.
 
-    @property
-    def lasting_controls(self) -> Mapping[str, Any]:
-        """The controls that every state has."""
-        return self.controls
-
-    def steps_data(self, state: State) -> Any:
-        """Return a state's form as JSON data."""
-        return None
-
-    def state_after(self, steps: Any) -> State:
-        """Return a state with the form that `steps_data` gave."""
-        return self.first
-
-    def changed(self, state: State, name: str, value: Any) -> State:
-        """With one control changed, and those that must follow it."""
-        return state._replace(values={**state.values, name: value})
+    def state_with(self, state: State, name: str, value: Any) -> State:
+        """Return `state` with one control changed, along with any others that must change with it."""
+        return state.with_values({name: value})
 
     def make(self, state: State, device: str | None) -> Schedule | Kernel:
+        """Return the schedule or the kernel of a state."""
         assert self._kernel is not None
         return self._kernel
 
     def must_compile(self, built: State, wanted: State) -> bool:
-        """Whether `make` would wait for NVRTC, so that `outline` should be shown first."""
+        """Return whether going from one state to another needs NVRTC, so that `make` would be slow."""
         return False
 
-    def outline(self, state: State, device: str | None) -> Kernel:
-        """The kernel's source and launches alone."""
+    def make_uncompiled(self, state: State, device: str | None) -> Kernel:
+        """Return a kernel with only the source and the launches of a state for which `must_compile` is true."""
         raise NotImplementedError
 
-    def arrange(self, state: State) -> None:
-        """Make `controls` those that the state has."""
+    # Updating the widgets. After an edit, these are called in this order.
 
-    def reflect(self, state: State, made: Schedule | Kernel) -> None:
-        """Show what follows from the controls, such as extents that are worked out."""
+    def prepare_controls(self, state: State) -> None:
+        """Make `controls` and their notes those of `state`. The caller then sets the controls' values."""
 
-    def mark_loops(self, chosen: str | None, lit: Collection[str]) -> None:
-        """`lit` loops are used by the chosen line."""
+    def on_made(self, state: State, made: Schedule | Kernel) -> None:
+        """Update the widgets that depend on what `make` returned."""
+
+    def draw_loops(self, draft: Schedule | None, selected: str | None, highlighted: Collection[str]) -> None:
+        """Mark the selected loop and highlight others. `draft` is the current state's schedule, if it has one."""
+
+    # Storing states.
+
+    @property
+    def storage_key(self) -> str:
+        """A text that two explorers must share for one to be offered the other's stored work."""
+        return repr(sorted(self.controls))
+
+    @property
+    def permanent_controls(self) -> Mapping[str, Any]:
+        """The controls that every state has."""
+        return self.controls
+
+    def steps_to_data(self, state: State) -> Any:
+        """Return the schedule steps of a state as JSON data, or None if this subject has none."""
+        return None
+
+    def state_after(self, steps: Any) -> State:
+        """Return a state whose schedule has the steps that `steps_to_data` returned."""
+        return self.initial

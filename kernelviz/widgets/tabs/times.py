@@ -1,9 +1,9 @@
-"""The Times tab: Run, which checks the kernel and times it if there is a GPU, and sweeps of one control."""
+"""The Times tab, and the work behind it: the Run button, and sweeps of one control."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,13 +20,14 @@ from kernelviz.sim.machine.findings import Finding
 from kernelviz.sweeps.running import Row, Sweep
 from kernelviz.sweeps.single import check_and_time, recorded_timing
 from kernelviz.widgets.advice import worded_for
-from kernelviz.widgets.jupyter.view import Button, Tone, View
-from kernelviz.widgets.jupyter.worker import Job, Result, Worker
+from kernelviz.widgets.jupyter.view import Tone, View, ViewButton
+from kernelviz.widgets.jupyter.worker import Job, Worker
+from kernelviz.widgets.subjects.control_values import values_to_sweep
 from kernelviz.widgets.subjects.subject import State
-from kernelviz.widgets.tabs.tabs import Page, Tab
+from kernelviz.widgets.tabs.tabs import Tab, TabPage
 
 _RUNS_SHOWN = 12
-_QUIET_SECONDS = 1  # before a check says how far it is
+_PROGRESS_DELAY_SECONDS = 1  # a check that is quicker than this shows no percentage
 
 
 class TimedState(NamedTuple):
@@ -35,200 +36,221 @@ class TimedState(NamedTuple):
 
 
 @dataclass
-class Swept:
+class ControlSweep:
+    """A sweep of the control `name`, with the explorer's state for each of its values."""
+
     name: str
     values: Sequence[Any]
     states: Sequence[State]
-    rows: dict[int, Row] = field(default_factory=dict)
+    rows: dict[int, Row] = field(default_factory=dict)  # the results so far, by position
 
-    def is_around(self, state: State) -> bool:
-        """Whether `state` differs from the swept ones only in what the sweep moved."""
+    def applies_to(self, state: State) -> bool:
+        """Return whether `state` differs from the swept states only in the controls that the sweep moved."""
         first = self.states[0]
         moved = {name for other in self.states for name in first.values if other.values[name] is not first.values[name]}
-        rest = {name: value for name, value in first.values.items() if name not in {*moved, self.name}}
-        return state.form is first.form and state._replace(values={**state.values, **rest}).is_like(state)
+        fixed = {name: value for name, value in first.values.items() if name not in {*moved, self.name}}
+        return state.form is first.form and state.with_values(fixed).equals(state)
 
 
-def _key(kernel: Kernel) -> str:
-    return fingerprint(identity_of(kernel.call))
+class TimesTab:
+    """Runs and sweeps kernels in the background, and keeps their times. `on_findings` takes those that Run meets."""
 
-
-class Times:
     def __init__(
         self,
         worker: Worker,
         executor: Executor | None,
         results: str | os.PathLike[str] | None,
         on_findings: Callable[[Sequence[Finding]], None],
-        on_change: Callable[[], None],
     ) -> None:
         self._worker = worker
         self._executor = executor
         self._results = results
         self._on_findings = on_findings
-        self._on_change = on_change
         self.status_view = View()
-        self._said: dict[str, tuple[str, Tone]] = {}  # by the kind of job
-        self._run_kernel: Kernel | None = None  # the one that Run last checked, until the next edit
         self.runs: list[TimedState] = []
-        self.swept: Swept | None = None
-        self.busy: set[str] = set()  # the kinds of job
-        self._known: dict[str, tuple[Timing, str]] = {}  # by kernel: its time, and "measured" or "recorded"
+        self.last_sweep: ControlSweep | None = None
+        self.active_jobs: set[str] = set()  # "run" and "sweep"
+        self._statuses: dict[str, tuple[str, Tone]] = {}  # by the kind of job
+        self._run_kernel: Kernel | None = None  # the kernel that Run last checked, until the next edit
+        self._timings: dict[str, tuple[Timing, str]] = {}  # by fingerprint: the time, and "measured" or "recorded"
 
     @property
     def status(self) -> str:
-        return self._said.get("run", ("",))[0]
+        """What Run last reported."""
+        return self._statuses["run"][0] if "run" in self._statuses else ""
 
     def show(self, *kernels: Kernel | None) -> None:
-        """A change ends the last kernel's Run. The recorded times of these kernels are looked up."""
+        """End the last kernel's Run, and look for these kernels in the file of recorded times."""
         self._run_kernel = None
-        self._worker.cancel("run")
-        self._worker.cancel("recorded")
-        self._end("run", "")
-        self._end("recorded", "")
-        if "sweep" not in self.busy:  # a sweep goes on through an edit, but what ended one is no longer news
-            self._say("sweep", "")
-        if any(kernels) and (results := self._results) is not None:
+        for kind in ("run", "recorded"):
+            self._worker.cancel(kind)
+            self._end(kind, "")
+        if "sweep" not in self.active_jobs:  # a sweep goes on through an edit, but the reason that one ended does not
+            self._set_status("sweep", "")
+        results = self._results
+        if results is None:
+            return
 
-            def look_up() -> Iterator[Result]:
-                for kernel in filter(None, kernels):
-                    if timing := recorded_timing(kernel, results):
-                        yield partial(self._learn, _key(kernel), timing, "recorded")
+        def look_up(job: Job) -> None:
+            for kernel in filter(None, kernels):
+                if timing := recorded_timing(kernel, results):
+                    with self._worker.applying(job):
+                        self._timings.setdefault(_key(kernel), (timing, "recorded"))
 
-            self._worker.submit("recorded", Job(look_up, partial(self._fail, kind="recorded"), 0.1))
+        self._worker.submit("recorded", Job(look_up, partial(self._fail, "recorded"), delay=0.1))
 
     def restore(self, runs: Sequence[tuple[Kernel, TimedState]]) -> None:
-        """Put these earlier runs before the explorer's own."""
+        """Insert runs from an earlier explorer before this one's."""
         self.runs[:0] = [run for _, run in runs]
         for kernel, run in runs:
-            self._known.setdefault(_key(kernel), (run.timing, "recorded"))
+            self._timings.setdefault(_key(kernel), (run.timing, "recorded"))
 
     def time_of(self, kernel: Kernel) -> Timing | None:
         return self._look_up(kernel)[0]
 
-    def _look_up(self, kernel: Kernel | None) -> tuple[Timing | None, str]:
-        return self._known.get(_key(kernel), (None, "")) if kernel and self._known else (None, "")
-
     def run(self, kernel: Kernel, state: State) -> None:
-        def work() -> Iterator[Result]:
-            if self._executor or has_gpu():
-                timing = check_and_time(kernel, self._executor, is_cancelled=lambda: job.is_cancelled)
-                yield partial(self._timed, _key(kernel), TimedState(state, timing))
-                return
-            try:
-                checked = kernel.check()
-                why = ""
-            except SimulationLimitError:
-                if kernel.call.program.is_legal_by_construction:
-                    raise
-                checked = kernel.check("sample")
-                why = "\nThe whole grid is past the simulator's limit. Use a smaller size."
-            text = f"{checked}{why}\nNo GPU was found through CuPy, so nothing was timed."
-            yield partial(self._finish, "run", text, "good" if checked else "unsure")
+        """Start checking `kernel`, and then timing it if there is a GPU or an executor."""
 
-        def show_progress(share: float) -> None:
-            if monotonic() - started > _QUIET_SECONDS and self.status != (text := f"Checking… {share:.0%}"):
-                self._say("run", text)
+        def work(job: Job) -> None:
+            if not (self._executor or has_gpu()):
+                report = _check_without_gpu(kernel)
+                with self._worker.applying(job):
+                    self._end("run", *report)
+                return
+            timing = check_and_time(kernel, self._executor, is_cancelled=lambda: job.is_cancelled)
+            verdict = "Matches NumPy." if timing.checked else "The values are unchecked: with_args takes a reference=."
+            with self._worker.applying(job):
+                self.runs.append(TimedState(state, timing))
+                self._timings[_key(kernel)] = timing, "measured"
+                self._end("run", f"{verdict}\n{timing}", "good" if timing.checked else "unsure")
+
+        def show_progress(fraction: float) -> None:
+            text = f"Checking… {fraction:.0%}"
+            if monotonic() - started > _PROGRESS_DELAY_SECONDS and text != self.status:
+                self._set_status("run", text)
 
         started = monotonic()
         self._run_kernel = kernel
-        job = Job(work, partial(self._fail, kind="run"), is_long=True, on_progress=show_progress)
-        self._start("run", job, "Checking…")
+        self._start("run", "Checking…", work, show_progress)
 
-    def sweep(self, swept: Swept, build: Callable[[State], Kernel], device: str | None) -> None:
+    def sweep(self, swept: ControlSweep, build: Callable[[State], Kernel], device: str | None) -> None:
+        """Start a sweep, whose rows are drawn as they come."""
+
         def make(**knobs: Any) -> Kernel:
-            return build(swept.states[list(swept.values).index(knobs[swept.name])])
+            return build(swept.states[swept.values.index(knobs[swept.name])])
 
-        def add(row: Row, timing: Timing | None) -> None:
+        def add_row(job: Job, row: Row, timing: Timing | None) -> None:
+            # A cancelled sweep ends by itself, so this must not raise as `Worker.applying` would.
             with self._worker.lock:
                 if not job.is_cancelled:
                     swept.rows[row["sweep_position"] - 1] = row
-                    self._known |= {row["fingerprint"]: (timing, row["timed"])} if timing else {}
-                    self._on_change()
+                    if timing:
+                        self._timings[row["fingerprint"]] = timing, row["timed"]
+                    self._worker.redraw()
 
-        def work() -> Iterator[Result]:
-            sweep.run(add, lambda: job.is_cancelled)
-            yield partial(self._finish, "sweep", "")
+        def work(job: Job) -> None:
+            sweep.run(partial(add_row, job), lambda: job.is_cancelled)
+            with self._worker.applying(job):
+                self._end("sweep", "")
 
         sweep = Sweep(make, {swept.name: swept.values}, self._results, self._executor, device=device)
-        self.swept = swept
-        self._start(
-            "sweep", job := Job(work, partial(self._fail, kind="sweep"), is_long=True), f"Sweeping {swept.name}…"
-        )
+        self.last_sweep = swept
+        self._start("sweep", f"Sweeping {swept.name}…", work)
 
     def stop(self) -> None:
-        for kind in list(self.busy):
+        for kind in list(self.active_jobs):
             self._worker.cancel(kind)
             self._end(kind, "Stopped.")
 
-    def tabs(self, kernel: Kernel | None, state: State, sweepable: Sequence[str]) -> list[Tab]:
-        timing, how = self._look_up(kernel)
-        summary = f"{time_text(timing.median_ms)}, {how} on {timing.device}" if timing else ""
-        return [Tab("times", partial(self._page, state, sweepable), summary)]
+    def tab(self, kernel: Kernel | None, state: State, controls: Mapping[str, Any]) -> Tab:
+        """Return the tab for the current kernel and state. It offers to sweep any of `controls`."""
+        timing, origin = self._look_up(kernel)
+        summary = f"{time_text(timing.median_ms)}, {origin} on {timing.device}" if timing else ""
+        return Tab("times", partial(self._page, state, controls), summary)
 
-    def _page(self, state: State, sweepable: Sequence[str]) -> Page:
-        swept = self.swept
+    def _look_up(self, kernel: Kernel | None) -> tuple[Timing | None, str]:
+        # A fingerprint is slow to compute, so none is while there are no times.
+        return self._timings.get(_key(kernel), (None, "")) if kernel and self._timings else (None, "")
+
+    def _page(self, state: State, controls: Mapping[str, Any]) -> TabPage:
+        swept = self.last_sweep
         panels = []
         if swept:
-            current = next((n for n, other in enumerate(swept.states) if other.is_like(state)), None)
+            current = next((n for n, other in enumerate(swept.states) if other.equals(state)), None)
             panels += sweep_panels(swept.name, list(map(str, swept.values)), swept.rows, current)
-            for panel in panels if not swept.is_around(state) else ():
-                panel.title += ", as it was"
-                panel.caption += " Other controls have changed since this sweep."
+            if not swept.applies_to(state):
+                for panel in panels:
+                    panel.title += ", as it was"
+                    panel.caption += " Other controls have changed since this sweep."
         if self.runs:
             first = max(0, len(self.runs) - _RUNS_SHOWN)
-            current = max((n for n, run in enumerate(self.runs) if run.state.is_like(state)), default=None)
-            panels.append(runs_panel(_labelled(self.runs)[first:], first, current))
-        buttons = [Button(name, f"sweep {name}", is_on=bool(swept and swept.name == name)) for name in sweepable]
-        hint = "Press Run to time this kernel on a GPU." + " A sweep tries each value of one control." * bool(buttons)
-        return Page(panels, [("sweep", buttons)] if buttons else (), hint * (not panels))
+            current = max((n for n, run in enumerate(self.runs) if run.state.equals(state)), default=None)
+            panels.append(runs_panel(_labelled_timings(self.runs)[first:], first, current))
+        buttons = [
+            ViewButton(name, f"sweep {name}", is_on=bool(swept and swept.name == name))
+            for name, control in controls.items()
+            if len(values_to_sweep(control)) > 1
+        ]
+        hint = "Press Run to time this kernel on a GPU."
+        if buttons:
+            hint += " A sweep tries each value of one control."
+        return TabPage(panels, [("sweep", buttons)] if buttons else (), "" if panels else hint)
 
-    def _start(self, kind: str, job: Job, message: str) -> None:
-        self.busy.add(kind)
-        self._say(kind, message)
-        self._worker.submit(kind, job)
+    def _start(
+        self, kind: str, status: str, work: Callable[[Job], None], on_progress: Callable[[float], None] | None = None
+    ) -> None:
+        self.active_jobs.add(kind)
+        self._set_status(kind, status)
+        self._worker.submit(kind, Job(work, partial(self._fail, kind), is_long=True, on_progress=on_progress))
 
-    def _learn(self, key: str, timing: Timing, how: str) -> None:
-        if how == "measured" or key not in self._known:
-            self._known[key] = timing, how
-        self._on_change()
-
-    def _timed(self, key: str, run: TimedState) -> None:
-        self.runs.append(run)
-        self._learn(key, run.timing, "measured")
-        verdict = "Matches NumPy." if run.timing.checked else "The values are unchecked: with_args takes a reference=."
-        self._finish("run", f"{verdict}\n{run.timing}", "good" if run.timing.checked else "unsure")
-
-    def _fail(self, error: Exception, kind: str) -> None:
+    def _fail(self, kind: str, error: Exception) -> None:
         text = error_text(error)
         if isinstance(error, KernelFault) and error.findings:
             self._on_findings(error.findings)
             places = ", ".join(dict.fromkeys(f"{finding.kind} at {finding.place}" for finding in error.findings))
             text = f"Run stopped at {counted(len(error.findings), 'finding')}: {places}. Nothing was timed."
-        self._finish(kind, text, "unsure" if isinstance(error, SimulationLimitError) else "bad")
-
-    def _finish(self, kind: str, text: str, tone: Tone = "plain") -> None:
-        self._end(kind, text, tone)
-        self._on_change()
+        self._end(kind, text, "unsure" if isinstance(error, SimulationLimitError) else "bad")
 
     def _end(self, kind: str, text: str, tone: Tone = "plain") -> None:
-        self.busy.discard(kind)
-        self._say(kind, text, tone)
+        self.active_jobs.discard(kind)
+        self._set_status(kind, text, tone)
 
-    def _say(self, kind: str, text: str, tone: Tone = "plain") -> None:
-        self._said[kind] = worded_for(self._run_kernel, text) if self._run_kernel else text, tone
-        said = dict(pair for pair in self._said.values() if pair[0])
-        worst: Tone = min(said.values(), key=("bad", "unsure", "good", "plain").index, default="plain")
-        self.status_view.show(message="\n".join(said), tone=worst)
+    def _set_status(self, kind: str, text: str, tone: Tone = "plain") -> None:
+        """Set one job's status, and show all the jobs' together in the most severe of their tones."""
+        if self._run_kernel:
+            text = worded_for(self._run_kernel, text)
+        self._statuses[kind] = text, tone
+        tones = {text: tone for text, tone in self._statuses.values() if text}
+        worst: Tone = min(tones.values(), key=("bad", "unsure", "good", "plain").index, default="plain")
+        self.status_view.show(message="\n".join(tones), tone=worst)
 
 
-def _labelled(runs: Sequence[TimedState]) -> list[tuple[str, Timing]]:
-    """Each by its number, and the controls that differ between runs."""
+def _key(kernel: Kernel) -> str:
+    return fingerprint(identity_of(kernel.call))
+
+
+def _check_without_gpu(kernel: Kernel) -> tuple[str, Tone]:
+    """Check `kernel` on the simulator, and return Run's report with its tone."""
+    try:
+        result = kernel.check()
+        text = str(result)
+    except SimulationLimitError:
+        if kernel.call.program.is_legal_by_construction:
+            raise
+        result = kernel.check("sample")
+        text = f"{result}\nThe whole grid is past the simulator's limit. Use a smaller size."
+    return f"{text}\nNo GPU was found through CuPy, so nothing was timed.", "good" if result else "unsure"
+
+
+def _labelled_timings(runs: Sequence[TimedState]) -> list[tuple[str, Timing]]:
+    """Return each run's timing, labelled with its number and with the controls that differ between the runs."""
     names = dict.fromkeys(name for run in runs for name in run.state.values)
     varied = [name for name in names if len({repr(run.state.values.get(name)) for run in runs}) > 1]
-
-    def label(number: int, values: Mapping[str, Any], timing: Timing) -> str:
-        settings = " ".join(f"{name.removeprefix('bind ')}={values[name]}" for name in varied if name in values)
-        return f"run {number}{' (unchecked)' * (not timing.checked)}{settings and f': {settings}'}"
-
-    return [(label(number, run.state.values, run.timing), run.timing) for number, run in enumerate(runs, 1)]
+    labelled = []
+    for number, (state, timing) in enumerate(runs, 1):
+        label = f"run {number}" if timing.checked else f"run {number} (unchecked)"
+        settings = " ".join(
+            f"{name.removeprefix('bind ')}={state.values[name]}" for name in varied if name in state.values
+        )
+        labelled.append((f"{label}: {settings}" if settings else label, timing))
+    return labelled

@@ -1,9 +1,6 @@
-"""The Limits tab. NVRTC counts registers in the background."""
+"""The Limits tab: a launch against the GPU's limits, and its occupancy."""
 
 from __future__ import annotations
-
-from collections.abc import Callable, Iterator
-from functools import partial
 
 from kernelviz.api.kernel import Kernel
 from kernelviz.hardware.devices import Device
@@ -16,16 +13,17 @@ from kernelviz.scenes.limits import (
     occupancy_text,
 )
 from kernelviz.scenes.linked import LinkedViews
-from kernelviz.widgets.jupyter.worker import Job, Result, Worker
-from kernelviz.widgets.tabs.tabs import Page, Tab
+from kernelviz.widgets.jupyter.worker import Job, Worker
+from kernelviz.widgets.tabs.tabs import Tab, TabPage
 
-_QUIET_SECONDS = 0.4  # NVRTC cannot be interrupted, so it waits for the end of a drag
+_DELAY_SECONDS = 0.4  # NVRTC cannot be interrupted, so it waits for the end of a drag
 
 
-class HardwareUse:
-    def __init__(self, worker: Worker, on_change: Callable[[], None]) -> None:
+class LimitsTab:
+    """Shows what the source declares at once, and the registers when NVRTC has counted them in the background."""
+
+    def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._on_change = on_change
         self._device: Device | None = None
         self._usages: list[Usage] = []  # of each launch
 
@@ -38,18 +36,16 @@ class HardwareUse:
         positions = range(len(kernel.launches))
         self._usages = [declared_usage(kernel, position) for position in positions]
 
-        def work() -> Iterator[Result]:
+        def count_registers(job: Job) -> None:
             target = estimating_device(device, kernel)
-            yield partial(self._take, [compiled_usage(kernel, position, target) for position in positions])
+            usages = [compiled_usage(kernel, position, target) for position in positions]
+            with self._worker.applying(job):
+                self._usages = usages
 
-        def fail(error: Exception) -> None:
-            self._take(
-                [usage._replace(why_unknown=f"Registers could not be counted: {error}") for usage in self._usages]
-            )
-
-        self._worker.submit("registers", Job(work, fail, _QUIET_SECONDS))
+        self._worker.submit("registers", Job(count_registers, self._fail, _DELAY_SECONDS))
 
     def tabs(self, views: LinkedViews) -> list[Tab]:
+        """Return the tab, or nothing while the size of a launch is unknown."""
         if not self._usages:
             return []
         usage = self._usages[views.selection.launch]
@@ -57,12 +53,9 @@ class HardwareUse:
         summary = f"occupancy {occupancy_text(usage, target)} on {target.name}"
         if grid_occupancy_text(usage, target, views.launch.blocks):
             summary += ", too few blocks"
+        cannot_launch = not usage.occupancy(target).blocks_per_sm
+        return [Tab("limits", lambda: TabPage(views.limit_panels(usage, self._device)), summary, cannot_launch)]
 
-        def page() -> Page:
-            return Page(views.limit_panels(usage, self._device))
-
-        return [Tab("limits", page, summary, not usage.occupancy(target).blocks_per_sm)]
-
-    def _take(self, usages: list[Usage]) -> None:
-        self._usages = usages
-        self._on_change()
+    def _fail(self, error: Exception) -> None:
+        reason = f"Registers could not be counted: {error}"
+        self._usages = [usage._replace(why_unknown=reason) for usage in self._usages]
