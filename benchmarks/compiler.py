@@ -1,4 +1,4 @@
-"""From algorithm to CUDA text, as a ratio to Apache TVM on the same schedule, with what each text compiles to.
+"""Time the compiler, from algorithm to CUDA text, against Apache TVM on the same schedule, and compare the two texts.
 
     pip install ".[nvrtc,bench]"
     python benchmarks/compiler.py
@@ -38,7 +38,8 @@ HEADERS_AND_USES = {
 
 
 def with_kernelviz(size):
-    A, B = kv.placeholder((size, DEPTH), name="A"), kv.placeholder((DEPTH, size), name="B")
+    A = kv.placeholder((size, DEPTH), name="A")
+    B = kv.placeholder((DEPTH, size), name="B")
     k = kv.reduce_axis(DEPTH, name="k")
     C = kv.compute((size, size), lambda i, j: kv.sum(A[i, k] * B[k, j], axis=k), name="C")
     schedule = (
@@ -62,7 +63,8 @@ def with_tvm(size):
     import tvm
     from tvm import te
 
-    A, B = te.placeholder((size, DEPTH), name="A"), te.placeholder((DEPTH, size), name="B")
+    A = te.placeholder((size, DEPTH), name="A")
+    B = te.placeholder((DEPTH, size), name="B")
     k = te.reduce_axis((0, DEPTH), name="k")
     C = te.compute((size, size), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
     s = tvm.s_tir.Schedule(te.create_prim_func([A, B, C]))
@@ -86,7 +88,7 @@ def with_tvm(size):
 
 
 def compiled(source):
-    """Registers, and instructions in the optimised PTX."""
+    """Return the number of registers that a kernel uses, and the number of instructions in its optimised PTX."""
     kernel = source[source.rindex('extern "C" __global__') :]
     result = compile_cuda(kernel, ARCH, ["--ptxas-options=-v"])
     registers = int(re.search(r"Used (\d+) registers", result.log)[1])
@@ -94,7 +96,7 @@ def compiled(source):
 
 
 def cost_of_headers():
-    """Load and simulate each kernel of a file in turn."""
+    """Print how long it takes to load and simulate each kernel of a file, for several sets of headers."""
     print(f"CPU seconds for a file of {KERNELS_IN_A_FILE} kernels")
     for title, (head, use) in HEADERS_AND_USES.items():
         source = head + "".join(
@@ -116,7 +118,7 @@ def against_tvm():
     print(f"Python {platform.python_version()}, TVM {tvm.__version__}, {os.cpu_count()} cores, {platform.machine()}")
     for size in (1024, 1000):
         times = {with_kernelviz: [], with_tvm: []}
-        for _ in range(RUNS + 1):  # in turns, so that both meet the same load; the first warms up
+        for _ in range(RUNS + 1):  # they alternate, so that both meet the same load; the first run warms up
             for make, found in times.items():
                 start = time.perf_counter()
                 make(size)

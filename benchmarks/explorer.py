@@ -1,4 +1,4 @@
-"""From a slider to painted code and grid in JupyterLab, as a ratio to `ipywidgets.interact` with matplotlib.
+"""Time how soon JupyterLab redraws the code and the grid after a slider moves, against `ipywidgets.interact`.
 
     pip install ".[dev,nvrtc]"
     python benchmarks/explorer.py
@@ -36,7 +36,8 @@ from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.selection import Selection
 
 def matmul(rows):
-    A, B = kv.placeholder((1024, 1024), name="A"), kv.placeholder((1024, 1024), name="B")
+    A = kv.placeholder((1024, 1024), name="A")
+    B = kv.placeholder((1024, 1024), name="B")
     k = kv.reduce_axis(1024, name="k")
     C = kv.compute((1024, 1024), lambda i, j: kv.sum(A[i, k] * B[k, j], axis=k), name="C")
     return (
@@ -99,14 +100,14 @@ TIME_A_MOVE = """async (output, [key, rows]) => {
 }"""
 
 
-def up_and_down(output, rest):
-    """Milliseconds for each move, through the stops and back."""
+def up_and_down(output, pause_seconds):
+    """Move the slider through its stops and back, and return the milliseconds that each move took."""
     output.scroll_into_view_if_needed()
     moves = [*(("ArrowRight", rows) for rows in FACTORS[1:]), *(("ArrowLeft", rows) for rows in FACTORS[-2::-1])]
     times = []
     for move in moves:
         times.append(output.evaluate(TIME_A_MOVE, move))
-        time.sleep(rest)
+        time.sleep(pause_seconds)
     return times
 
 
@@ -138,8 +139,8 @@ def measure(page):
     times = {"interact with matplotlib": [], "explorer, in a drag": [], "explorer, while it simulates": []}
     for _ in range(ROUNDS):
         ask(page, "explorer.wait()")
-        for found, (output, rest) in zip(times.values(), ((peer, 0), (ours, 0), (ours, 0.4)), strict=True):
-            found.extend(up_and_down(output, rest))
+        for found, (output, pause) in zip(times.values(), ((peer, 0), (ours, 0), (ours, 0.4)), strict=True):
+            found.extend(up_and_down(output, pause))
     slowest = statistics.median(times["interact with matplotlib"])
     for name, found in times.items():
         median = statistics.median(found)

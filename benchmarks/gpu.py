@@ -1,4 +1,4 @@
-"""Hold kernelviz against a real GPU, and time the examples beside cuBLAS, CuPy's sum and a device copy.
+"""Compare kernelviz's answers with a real GPU's, and time the examples beside cuBLAS, CuPy's sum and a device copy.
 
     pip install ".[cuda13]"
     python benchmarks/gpu.py [--results FILE] [--only agreement limits counters times]

@@ -1,4 +1,4 @@
-"""The simulator's speed, as a ratio to Numba's CUDA simulator on the same kernel, and how it scales.
+"""Time the simulator against Numba's CUDA simulator on the same kernel, and show how it scales.
 
     pip install ".[nvrtc,bench]"
     python benchmarks/simulator.py
@@ -39,7 +39,7 @@ __global__ void matmul(const float* A, const float* B, float* C) {
 
 
 def seconds(work, repeat=1):
-    """The median."""
+    """Return the median time of `work`."""
     times = []
     for _ in range(repeat):
         start = time.perf_counter()
@@ -54,8 +54,9 @@ def from_source(rows):
 
 
 def from_a_schedule(rows):
-    """The same kernel: one result for each thread, and both tiles in shared memory."""
-    A, B = kv.placeholder((rows, SIZE), name="A"), kv.placeholder((SIZE, SIZE), name="B")
+    """Return MATMUL's kernel, built by a schedule: one result for each thread, and both tiles in shared memory."""
+    A = kv.placeholder((rows, SIZE), name="A")
+    B = kv.placeholder((SIZE, SIZE), name="B")
     k = kv.reduce_axis(SIZE)
     schedule = kv.Schedule(kv.compute((rows, SIZE), lambda i, j: kv.sum(A[i, k] * B[k, j], axis=k), name="C"))
     for loop, axis in (("i", "y"), ("j", "x")):

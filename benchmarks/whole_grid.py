@@ -1,4 +1,4 @@
-"""What it costs to simulate every block of a large matmul, as a ratio to version 0.1.0 in the same run.
+"""Time the simulation of every block of a large matmul, against version 0.1.0 in the same run.
 
     pip install ".[nvrtc]"
     python benchmarks/whole_grid.py
@@ -28,8 +28,9 @@ ROUNDS = 3  # the versions alternate, and the least time counts: a busy machine 
 
 
 def matmul(rows, columns, depth):
-    """64 × 64 results for each block and 4 × 4 for each thread, through shared and register tiles."""
-    A, B = kv.placeholder((rows, depth), name="A"), kv.placeholder((depth, columns), name="B")
+    """Return a matmul with 64 × 64 results for each block and 4 × 4 for each thread, in shared and register tiles."""
+    A = kv.placeholder((rows, depth), name="A")
+    B = kv.placeholder((depth, columns), name="B")
     k = kv.reduce_axis(depth, name="k")
     schedule = (
         kv.Schedule(kv.compute((rows, columns), lambda i, j: kv.sum(A[i, k] * B[k, j], axis=k), name="C"))
@@ -50,7 +51,8 @@ def matmul(rows, columns, depth):
 
 def operands(rows, columns, depth):
     random = np.random.default_rng(0)
-    a, b = random.random((rows, depth), np.float32), random.random((depth, columns), np.float32)
+    a = random.random((rows, depth), np.float32)
+    b = random.random((depth, columns), np.float32)
     return a, b, np.zeros((rows, columns), np.float32)
 
 

@@ -35,9 +35,10 @@ def example_verdict(name, knobs):
     kernel = build(name, knobs)
     kernel.check()
     output = next(parameter.name for parameter in kernel.call.program.parameters if parameter.role == "output")
-    # A GPU fuses a multiplication with an addition, and so rounds less. Float16 may then be one place off.
+    # A GPU fuses a multiplication with an addition, and so rounds less. A float16 may differ in its last bit.
     simulated = kernel.simulate().arrays[output]
-    return verdict([kernel.run()], [simulated], *[1e-3 if simulated.dtype == np.float16 else 1e-5] * 2)
+    tolerance = 1e-3 if simulated.dtype == np.float16 else 1e-5
+    return verdict([kernel.run()], [simulated], tolerance, tolerance)
 
 
 def corpus_verdict(name):

@@ -25,7 +25,7 @@ METRICS = {
 
 
 def profile(ncu, names):
-    """A row for each launch of the functions with these names, or the reason that there are none."""
+    """Return a table with a row for each launch of the functions with these names, or text that says why ncu failed."""
     options = ["--clock-control", "none", "--cache-control", "none", "--csv", "--page", "raw", "--print-units", "base"]
     options += ["--kernel-name", f"regex:^({'|'.join(names)})$", "--metrics", ",".join(METRICS.values())]
     command = [ncu, *options, sys.executable, "-m", profiled.__name__]
@@ -40,12 +40,14 @@ def differences(kernel, rows):
     ours = kernel.simulate(optimize=True).counters
     for (space, operation, column), metric in METRICS.items():
         simulated = ours[(ours.space == space) & (ours.op == operation)][column].sum()
-        if simulated != (measured := sum(row[metric] for row in rows)):
+        measured = sum(row[metric] for row in rows)
+        if simulated != measured:
             yield f"{space} {operation} {column} {simulated:,}, ncu {measured:,}"
 
 
 def run():
-    if not (ncu := shutil.which("ncu")):
+    ncu = shutil.which("ncu")
+    if not ncu:
         print("Skipped: ncu, from Nsight Compute, is not on the PATH.")
         return []
     groups = profiled.kernels()
@@ -66,5 +68,6 @@ def run():
             *lines,
             sep="\n  ",
         )
-        problems += lines if title == "access patterns" else []
+        if title == "access patterns":
+            problems += lines
     return problems

@@ -26,17 +26,17 @@ WHOLE_TILES = {
 
 
 def examples_at(sizes):
-    """(name, knobs) pairs."""
-    return [
+    """Return the (name, knobs) pair of each example and rung that this GPU can run, at these sizes."""
+    examples = [
         (name, {"step": step, **knobs} if step else knobs)
         for name, knobs in sizes.items()
         for step in kv.examples.LADDERS.get(name, [None])
-        if runs_here(name, {"step": step, **knobs} if step else knobs)
     ]
+    return [example for example in examples if runs_here(*example)]
 
 
 def runs_here(name, knobs):
-    """Whether this GPU has the instructions that the example uses."""
+    """Return whether this GPU has the instructions that the example uses."""
     capability = int(current_gpu().arch.removeprefix("sm_"))
     return all(feature.capability <= capability for feature in build(name, knobs).call.program.module.features)
 

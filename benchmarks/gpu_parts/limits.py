@@ -16,7 +16,7 @@ DYNAMIC_BYTES = (0, 1, 1000, 5000, 7168, 7169, 12_345, 20_480, 30_000)
 
 
 def comparisons(kernel):
-    """(what, ours, the driver's)"""
+    """Yield the name of each quantity, with kernelviz's answer and the driver's."""
     gpu = current_gpu()
     _, functions = load_functions(gpu, *kernel.call.program.cubin(gpu.arch))
     for position, (launch, function) in enumerate(zip(kernel.launches, functions, strict=True)):
@@ -46,7 +46,8 @@ def of_corpus(name):
 
 
 def run(pool):
-    if (arch := current_gpu().arch) not in DEVICES:
+    arch = current_gpu().arch
+    if arch not in DEVICES:
         print(f"Skipped: kernelviz has no limits for {arch}.")
         return []
     futures = [pool.submit(of_example, *example) for example in examples_at(WHOLE_TILES)]

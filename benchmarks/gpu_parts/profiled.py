@@ -1,4 +1,4 @@
-"""The launches that Nsight Compute is shown. As a program, it runs them in order."""
+"""The kernels that Nsight Compute profiles. As a program, it runs them in order."""
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def through_shared(type_name, pattern):
 
 
 def kernels():
-    """By group, then by name."""
+    """Return the kernels to profile, by group and then by name."""
     return {
         "access patterns": {
             f"{type_name}, {name}": through_shared(type_name, pattern)

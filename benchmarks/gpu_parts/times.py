@@ -1,4 +1,4 @@
-"""Time the ladders beside their peers, and the sweeps that the notebooks replay."""
+"""Time the ladders beside their baselines, and the sweeps that the notebooks replay."""
 
 from typing import NamedTuple
 
@@ -12,9 +12,8 @@ from .examples import runs_here
 class Sweep(NamedTuple):
     example: str
     knobs: dict
-    target: tuple[str, float | None] | None = (
-        None  # the baseline, and any share of its speed that the top rung should reach
-    )
+    # The baseline to compare with, and the fraction of its speed that the top rung should reach, if there is one.
+    target: tuple[str, float | None] | None = None
 
 
 def cubed(size):
@@ -54,13 +53,14 @@ def report(sweep, table):
         verdict = (
             f" The target on an H100, {wanted:.0%}, is {'met' if share >= wanted else 'MISSED'}." if wanted else ""
         )
-        precision = " in half precision" * bool(table.tensor_cores.any())
+        precision = " in half precision" if table.tensor_cores.any() else ""
         print(f"Top rung: {share:.1%} of the speed of {baseline}{precision}.{verdict}")
 
 
 def without_newer_steps(sweep):
     steps = sweep.knobs.get("step", ())
-    if not (newer := [step for step in steps if not runs_here(sweep.example, {"step": step})]):
+    newer = [step for step in steps if not runs_here(sweep.example, {"step": step})]
+    if not newer:
         return sweep
     print(f"\nSkipped, as they need a newer GPU: {', '.join(newer)}")
     return sweep._replace(knobs={**sweep.knobs, "step": [step for step in steps if step not in newer]})

@@ -162,7 +162,7 @@ class Checker:
     def _fail(
         self, requirement: str, sizes: Sizes, cause: object, kind: str, draw: _Draw | None = None
     ) -> _CannotContinue:
-        """Record a failure with the hint for its `kind`, and return the error to raise. By default it draws the code."""
+        """Record a failure with the hint for its `kind`, and return the error to raise. `draw` defaults to the code."""
         self._checks[requirement] = False
         self._evidence[requirement] = f"not with {sizes_text(sizes)}.\n{cause}"
         is_cuda = isinstance(self._answer, Kernel) and self._answer.call.program.origin is not None
@@ -191,6 +191,6 @@ def _check_parameters(kernel: Kernel, case: Case) -> None:
 
 
 def _has_other_number_type(parameter: Parameter, array: Array) -> bool:
-    """Return whether both hold plain numbers, of different types. The call itself checks packed and complex types."""
+    """Return whether both hold plain numbers, of different types. The call checks packed and complex types."""
     are_plain = parameter.dtype.kind in "fiu" and array.dtype.kind in "fiu" and not parameter.takes_any_dtype
     return are_plain and parameter.dtype != array.dtype
