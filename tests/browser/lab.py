@@ -23,7 +23,7 @@ SETTINGS = {
 
 
 def lab_server(folder, theme="JupyterLab Light"):
-    """Run `kernelviz lab folder`, and give the URL that it prints."""
+    """Run `kernelviz lab folder`, and return a context that gives the URL that it prints."""
     for name, text in {**SETTINGS, "apputils-extension/themes": f'{{"theme": "{theme}"}}'}.items():
         path = folder / ".settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,13 +48,13 @@ def chromium():
 
 
 def _described(line):
-    """Chromium's message for a failed request does not say which."""
+    """Return a console line's text, with the URL of a failed request, which Chromium leaves out."""
     return f"{line.text} {line.location['url']}" if line.text.startswith("Failed to load") else line.text
 
 
 @contextlib.contextmanager
 def notebook_page(browser, url, name, front_end="lab", width=1400, height=1400):
-    """The notebook after Run All, and a list that collects console errors and the stopped requests to other hosts."""
+    """Yield the notebook after Run All, and a list that collects console errors and blocked requests to other hosts."""
     server = urlsplit(url)
     context = browser.new_context(
         viewport={"width": width, "height": height}, permissions=["clipboard-read", "clipboard-write"]

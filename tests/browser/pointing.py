@@ -32,7 +32,7 @@ def pick(explorer, what):
 
 
 def point_at(explorer, what):
-    """Move the mouse to what has this pick. Shapes of one colour are one path, so its picture says where."""
+    """Move the mouse to the shape with this pick. A shape is no DOM node, so its picture is asked for its place."""
     place = explorer.page.wait_for_function(PLACE_OF, arg=[explorer.element_handle(), what]).json_value()
     explorer.page.mouse.move(*place)
     return place

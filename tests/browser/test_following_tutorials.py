@@ -34,7 +34,7 @@ def bind(name, axis):
 
 
 def option(label):
-    """In whichever list has it: a knob's, the GPU's or a copy's."""
+    """Choose an option in whichever dropdown has it: a knob's, the GPU's or a cached copy's."""
 
     def act(explorer):
         entry = explorer.page.locator("option", has_text=re.compile(rf"^{label.replace(' ', '.')}$"))
@@ -69,7 +69,7 @@ def sees(text):
 
 
 def settled_on(text):
-    """For a click on a picture, which must wait until the pictures have stopped moving."""
+    """Wait for a text, and then for the pictures to stop moving, so that one can be clicked."""
 
     def act(explorer):
         sees(text)(explorer)
@@ -222,7 +222,7 @@ def lab(browser, served):
 
 @pytest.fixture
 def cells(lab, path):
-    """Those of a tutorial, opened from the file browser."""
+    """The cells of a tutorial, opened from the file browser."""
     lab.locator(".jp-DirListing-item", has_text=path.name).dblclick()
     notebook = lab.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
     # A cell that is run before the kernel is ready is dropped.

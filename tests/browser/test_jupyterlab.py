@@ -111,7 +111,7 @@ def test_sliders_boxes_and_dropdowns(explorer_of):
     expect(explorer.locator(".kv-stale-mark")).to_be_hidden()
 
 
-def test_a_schedule_by_pointing(explorer_of, tmp_path):
+def test_a_schedule_is_built_by_clicks(explorer_of, tmp_path):
     explorer = explorer_of("bare")
     press(explorer, "i")
     pick(explorer, "edit Move in")
@@ -186,7 +186,7 @@ def test_loops_threads_elements_and_lines_are_linked(explorer_of):
     choose(explorer, "block 0")
 
 
-def test_the_keyboard_alone(explorer_of):
+def test_the_explorer_works_with_the_keyboard_alone(explorer_of):
     explorer = explorer_of("transpose")
     keys = explorer.page.keyboard
     loop_row(explorer, "j_1").locator(".kv-loop-name").focus()
@@ -218,7 +218,7 @@ def test_the_keyboard_alone(explorer_of):
 
 
 @pytest.mark.nvrtc
-def test_limits_and_occupancy_on_a_chosen_gpu(explorer_of):
+def test_limits_and_occupancy_on_a_selected_gpu(explorer_of):
     explorer = explorer_of("transpose")
     pick(explorer, "tab limits")
     knob(explorer, "GPU").locator("select").select_option(label="RTX 4090")
@@ -327,7 +327,7 @@ def test_cuda_source_has_its_findings_marked_and_its_own_controls(explorer_of):
 
 
 @pytest.mark.nvrtc
-def test_markup_stays_text(explorer_of):
+def test_markup_in_a_name_is_shown_as_text(explorer_of):
     named = explorer_of("markup")
     pick(named, "launch 0")
     expect(named.locator(".kv-loop-name").first).to_have_text(f"{MARKUP}2.i")
@@ -363,5 +363,5 @@ def test_running_a_cell_again_leaves_nothing_in_the_kernel_or_the_page(opened, e
         expect(code(cell)).to_contain_text(f"threadIdx.x = {factor}")
     assert len(set(widgets)) == 1
     assert nodes[-1] - nodes[1] < 300
-    type_factor(explorer_of("transpose"), "j_1", 16)  # another cell's lives on
+    type_factor(explorer_of("transpose"), "j_1", 16)  # another cell's explorer still works
     expect(code(page.locator(".kv-explorer").first)).to_contain_text("threadIdx.x = 16")

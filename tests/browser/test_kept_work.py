@@ -61,7 +61,7 @@ def edit(explorer):
     expect(code(explorer)).to_contain_text("__shared__")
 
 
-def test_a_rerun_a_restart_and_a_kill(opened):
+def test_work_survives_a_rerun_a_restart_and_a_kill(opened):
     page, explorer, _, _ = opened
     expect(page.get_by_text(NOTE)).to_be_hidden()
     expect(explorer.locator("[data-pick=restore]")).to_have_count(0)

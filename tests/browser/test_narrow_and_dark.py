@@ -132,7 +132,7 @@ def test_lanes_shows_all_32_and_follows_the_window(output_of, opened):
     expect(mask).to_be_hidden()
 
 
-def test_a_long_tip_is_whole(output_of):
+def test_a_long_tip_is_not_cut_off(output_of):
     explorer = output_of("transpose")
     pick(explorer, "tab times")
     expect(panel(explorer, "Global sectors")).to_be_visible()
@@ -149,7 +149,7 @@ def test_a_kernel_on_its_own_keeps_its_words_whole(output_of):
 
 
 @pytest.mark.parametrize("name", [*FIGURES, "chart"])
-def test_a_figure_can_be_read_and_is_no_white_slab(output_of, name):
+def test_a_figure_is_readable_and_has_no_white_background(output_of, name):
     picture = output_of(name, ".jp-RenderedImage img")
     pixels = np.asarray(Image.open(io.BytesIO(picture.screenshot())).convert("L"))
     assert np.mean(pixels > 235) < 0.02 and np.mean(pixels < 40) > 0.3

@@ -33,7 +33,7 @@ def served(tmp_path):
 
 
 @pytest.mark.parametrize("front_end", ["notebook", "voila"])
-def test_it_works_in(browser, served, front_end):
+def test_the_explorer_works_in_another_front_end(browser, served, front_end):
     # Each front end has complaints of its own, such as Voilà's for its fonts. The explorer must add none.
     with notebook_page(browser, served[0], "without.ipynb", front_end) as (page, without_us):
         page.locator(".jupyter-button").click()

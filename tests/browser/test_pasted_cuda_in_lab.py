@@ -124,7 +124,7 @@ def test_the_arrays_and_the_launch_follow_or_say_why_not(explorer_of):
     expect(wrong.locator(".kv-knob + .kv-stays")).to_contain_text("The grid stays")
 
 
-def test_flat_arrays_have_rows_and_the_chosen_thread_stands_out(explorer_of):
+def test_flat_arrays_have_rows_and_the_selected_thread_stands_out(explorer_of):
     product = explorer_of("product")
     expect(panel(product, "B, read")).to_contain_text("index, 64 to a row (a guess)")
     choose(product, "thread 37")
@@ -163,7 +163,7 @@ def test_a_script_is_shown_in_its_own_lines(explorer_of):
     expect(script.locator(".kv-source .kv-keys")).to_contain_text("from Python line 11")
 
 
-def test_stopped_goes_with_the_next_edit(explorer_of):
+def test_the_next_edit_clears_the_stopped_message(explorer_of):
     slow = explorer_of("slow")
     pick(slow, "tab times")
     pick(slow, "sweep n")

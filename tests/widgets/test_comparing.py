@@ -132,7 +132,7 @@ def test_run_goes_through_the_executor(explore, monkeypatch):
         assert f"700 ms on {NAME}" in settled(explorer).status and len(submitted) == 1
 
 
-def test_more_sectors_are_put_down_to_the_factor_that_grew():
+def test_extra_sectors_are_attributed_to_the_factor_that_grew():
     naive = kv.examples.matmul("naive", 64, 64, 64)
     worse_coalesced = words(kv.plot_comparison(naive, kv.examples.matmul("coalesced", 64, 64, 64)))
     assert "Its average request takes" in worse_coalesced and "as many requests" not in worse_coalesced
@@ -140,7 +140,7 @@ def test_more_sectors_are_put_down_to_the_factor_that_grew():
     assert "as many requests" in less_reuse and "Its average request takes" not in less_reuse
 
 
-def test_a_change_clears_runs_verdict_and_dates_the_sweep(explore):
+def test_an_edit_clears_the_verdict_of_run_and_marks_the_sweep_as_old(explore):
     explorer = explore(transpose())
     explorer.run()
     explorer.wait()
@@ -163,6 +163,6 @@ def test_a_comparison_can_be_stopped(explore):
 
 
 @pytest.mark.parametrize(("knob", "message"), [([2, 4, 8], r"choices are: \[2, 4, 8\]"), ((1, 8), "from 1 to 8")])
-def test_a_sweep_keeps_to_what_its_control_can_show(explore, knob, message):
+def test_a_sweep_refuses_values_that_its_control_cannot_take(explore, knob, message):
     with pytest.raises(kv.ArgumentError, match=message):
         explore(row_sum, threads=knob).sweep("threads", [4, 16])

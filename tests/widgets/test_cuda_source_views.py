@@ -1,4 +1,4 @@
-"""The explorer and the figures on CUDA that we did not write."""
+"""The explorer and the figures on the user's own CUDA source."""
 
 import threading
 
@@ -70,7 +70,7 @@ def test_source_and_grid_show_with_a_note_on_the_rest(explore, request, lacks):
         assert note in words(plot(kernel))
 
 
-def test_a_block_that_is_still_a_function(explore):
+def test_a_block_given_as_a_function_is_shown_as_an_expression(explore):
     explorer = explore(kv.from_cuda(TWICE, grid=(3, 2), block=lambda n: n))
     click(explorer, "block 4")
     assert explorer.error is None
@@ -78,7 +78,7 @@ def test_a_block_that_is_still_a_function(explore):
 
 
 @pytest.mark.nvrtc
-def test_the_chosen_block_shows_who_writes_what(explore):
+def test_the_selected_block_shows_who_writes_what(explore):
     explorer = settled(explore(twice()))
     assert "y[99]: thread 0, warp 0" in tips(panels(explorer)["y, written"])
     click(explorer, "block 1")
@@ -189,12 +189,12 @@ class TestRun:
         explorer = explore(twice(reference))
         explorer.run()
         assert verdict in settled(explorer).status
-        assert list(explorer.runs.device) == [cupy_stand_in.NAME] * has_gpu
+        assert list(explorer.runs.device) == ([cupy_stand_in.NAME] if has_gpu else [])
         click(explorer, "tab times")
         labels = [text.text for panel in panels(explorer).values() for text in panel["texts"]]
         assert ("run 1 (unchecked)" in labels) == (has_gpu and not reference)
 
-    def test_a_wrong_result_is_not(self, explore):
+    def test_a_wrong_result_is_not_timed(self, explore):
         explorer = explore(twice(lambda x: 2 * x))
         explorer.run()
         with pytest.raises(kv.WrongResultError):

@@ -1,4 +1,4 @@
-"""Scheduling by pointing."""
+"""Editing a schedule with the explorer's buttons and controls."""
 
 import random
 
@@ -58,7 +58,7 @@ def test_a_tiled_product_from_a_bare_tensor_by_clicks_alone(explore):
     assert rebuilt(listing(explorer)["python"]).build().source == explorer.kernel.source
 
 
-def test_fuse_vectorise_and_their_undoing(explore):
+def test_a_fused_loop_is_vectorised_and_switched_back(explore):
     X = kv.placeholder((8, 64), name="X")
     explorer = explore(kv.compute(X.shape, lambda i, j: X[i, j] + 1, name="Y"))
     press(explorer, "i", "Fuse")
@@ -73,7 +73,7 @@ def test_fuse_vectorise_and_their_undoing(explore):
 
 
 @pytest.mark.parametrize("edit", ["cache X in shared", "cache X in registers", "keep T in registers"])
-def test_a_switch_turns_off_again(explore, edit):
+def test_pressing_a_switch_again_removes_its_step(explore, edit):
     explorer = explore(transpose())
     press(explorer, "j_1", edit)
     assert len(explorer.schedule.plan.steps) == len(transpose().plan.steps) + 1
@@ -141,7 +141,7 @@ def test_an_edit_that_would_not_build_is_refused(explore):
     assert explorer.error is None and not explorer.schedule.plan.steps
 
 
-def test_edits_that_do_not_exist(explore):
+def test_an_unknown_edit_is_refused(explore):
     with pytest.raises(kv.ArgumentError, match="Did you mean 'Split'"):
         explore(product()).edit("i", "spilt")
     with pytest.raises(kv.ScheduleError, match="Unknown loop 'q'"):
@@ -164,7 +164,7 @@ def test_any_walk_of_clicks_gives_right_kernels_and_can_be_walked_back(explore, 
             click(explorer, draw.choice([pick for pick in drawn_buttons(explorer) if pick.startswith("edit")]))
         if explorer._history.current is not state:
             trail.append((None if explorer.error else explorer.kernel.source, explorer.error))
-        assert "Error: " not in (explorer.error or "")  # that would be a fault of ours
+        assert "Error: " not in (explorer.error or "")  # only an unexpected exception is shown with its type
         if not explorer.error:
             assert explorer.kernel.check().status == "ok"
     for move, expected in ((explorer.undo, trail[-2::-1]), (explorer.redo, trail[1:])):
@@ -240,7 +240,7 @@ def test_the_python_can_be_shown(explore):
     assert shown_code(explorer) == explorer.kernel.source
 
 
-def test_a_schedule_that_never_built_can_be_mended_by_pointing(explore):
+def test_a_schedule_that_never_built_can_be_corrected_by_clicks(explore):
     explorer = explore(kv.Schedule(product(256)).bind("i", "blockIdx.x").cache_read("B", "shared", at="i"))
     assert explorer.kernel is None
     press(explorer, "i", "cache B in shared")

@@ -44,7 +44,7 @@ def test_a_factor_changes_the_code_and_the_pictures_at_once(explore):
     assert panels(explorer)["Block (0, 0)"]["caption"] == "16 × 8 threads in 4 warps"
 
 
-def test_a_taken_axis_swaps_the_two_loops(explore):
+def test_binding_to_an_occupied_axis_swaps_the_two_loops(explore):
     explorer = explore(transpose())
     assert len(explorer.controls["bind i_1"].options) == 7
     explorer.controls["bind i_1"].value = "threadIdx.x"
@@ -60,7 +60,7 @@ def test_a_loop_can_be_unbound_and_bound_again(explore):
     assert (explorer.controls["bind j_1"].value, explorer.kernel.block) == ("serial", (8, 1, 1))
 
 
-def test_a_factor_off_the_list_builds_once(explore, monkeypatch):
+def test_a_factor_between_the_sliders_stops_builds_once(explore, monkeypatch):
     explorer, built, build = explore(transpose()), [], kv.Schedule.build
     monkeypatch.setattr(kv.Schedule, "build", lambda *args: built.append(build(*args)) or built[-1])
     for factor in (13, 17, 9, 127, 32):
@@ -106,7 +106,7 @@ def test_a_bad_choice_is_shown_and_the_next_good_one_recovers(explore, name, bad
     assert not is_stale(explorer) and not button(explorer, "Run").disabled
 
 
-def test_it_opens_on_a_schedule_that_cannot_launch(explore):
+def test_the_explorer_opens_on_a_schedule_that_cannot_launch(explore):
     explorer = explore(row_sum(threads=512))
     assert explorer.kernel is None and "2048" in repr(explorer)
     explorer.controls["i_1"].value = 2
@@ -190,12 +190,12 @@ def test_a_function_that_raises_is_shown(explore):
         (lambda tile: None, {}, "needs a knob for 'tile'"),
     ],
 )
-def test_what_cannot_be_explored(subject, knobs, message):
+def test_bad_arguments_of_explore_are_refused(subject, knobs, message):
     with pytest.raises(kv.KernelvizError, match=message):
         kv.explore(subject, **knobs)
 
 
-def test_the_last_block_stays_chosen_as_the_grid_changes(explore):
+def test_the_last_block_stays_selected_as_the_grid_changes(explore):
     explorer = explore(transpose())
     click(explorer, "block 20")
     assert panels(explorer)["Block (2, 6)"]["caption"].endswith(f"; {256 - 6 * 2} idle")

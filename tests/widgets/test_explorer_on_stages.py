@@ -26,7 +26,7 @@ def test_separate_launches_keep_their_own_factors(explore):
     assert [launch.block[0] for launch in explorer.kernel.launches] == [256, 32]
 
 
-def test_a_fetch_that_the_block_does_has_no_controls(explore):
+def test_a_cooperative_fetch_has_no_controls(explore):
     explorer = explore(kv.examples.matmul("shared", 100, 100, 64))
     assert not any("fetch" in name for name in explorer.controls)
     explorer.controls["k_1"].value = 8

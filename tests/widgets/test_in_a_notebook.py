@@ -84,7 +84,7 @@ def test_edits_and_their_undoing_leave_no_widget(explore):
     assert len(registered()) == count
 
 
-def test_moves_do_not_add_up(explore, monkeypatch):
+def test_moving_a_slider_leaks_no_widgets_figures_or_memory(explore, monkeypatch):
     monkeypatch.setattr(history, "_MAX_STATES", 20)
     explorer = explore(transpose(8, 8))
 
@@ -197,7 +197,7 @@ def test_in_a_kernel_the_picture_is_an_output_of_its_own_until_the_explorer_is_c
 
 
 @pytest.mark.parametrize("name", HOSTILE_NAMES)
-def test_a_name_stays_text(explore, name):
+def test_a_tensors_name_is_never_run_as_markup_or_code(explore, name):
     A, k = kv.placeholder((4, 8), "float32", name=name), kv.reduce_axis(8, name="k")
     first = kv.compute((4,), lambda i: kv.sum(A[i, k], axis=k), name=name + "S")
     explorer = explore(kv.compute((4,), lambda i: first[i] + 1, name="out"))
@@ -214,13 +214,13 @@ def test_a_name_stays_text(explore, name):
     assert "<img" not in "".join(markup)
     assert explorer.figure("loops", "code", "tensors", "memory")._repr_png_()[0].startswith(b"\x89PNG")
 
-    assert not set(explorer.kernel.source) & set("#$`'\\") - set("#" * ("#pragma" in explorer.kernel.source))
+    assert not set(explorer.kernel.source.replace("#pragma", "")) & set("#$`'\\")
     namespace = {}
     exec(listing(explorer)["python"], namespace)
     assert namespace["schedule"].build().source == explorer.kernel.source
 
 
-def test_a_knobs_name_stays_text(explore):
+def test_a_knobs_name_is_escaped(explore):
     explorer = explore(lambda **knobs: row_sum(), **{HOSTILE_NAMES[0]: [1, 2]})
     shown = [getattr(widget, "description", "") for widget in widgets_in(explorer)]
     shown += [widget.value for widget in widgets_in(explorer) if isinstance(widget, ipywidgets.HTML)]

@@ -1,4 +1,4 @@
-"""Choosing a loop, a block, a thread, an element or a line, and what lights up."""
+"""Selecting a loop, a block, a thread, an element or a line, and what is then highlighted."""
 
 import threading
 
@@ -35,7 +35,7 @@ def line_with(explorer, text):
     return next(number for number, line in enumerate(explorer.kernel.source.split("\n"), 1) if text in line)
 
 
-def test_a_bound_loop_lights_its_lines_and_its_axis(explore):
+def test_a_bound_loop_highlights_its_lines_and_its_axis(explore):
     explorer = explore(transpose())
     button(explorer, "i_1").click()
     assert texts(explorer, "lit") == [
@@ -49,7 +49,7 @@ def test_a_bound_loop_lights_its_lines_and_its_axis(explore):
     assert not texts(explorer, "lit")
 
 
-def test_a_serial_loop_lights_its_header_and_its_uses(explore):
+def test_a_serial_loop_highlights_its_header_and_its_uses(explore):
     explorer = explore(row_sum())
     explorer.select(loop="k_0")
     assert texts(explorer, "lit") == ["for (int k_0 = 0; k_0 < 8; ++k_0) {", "const int k = k_0 * 32 + threadIdx.x;"]
@@ -163,7 +163,7 @@ def test_a_line_shows_its_requests_in_the_margin_and_below(explore):
     assert "makes no request" in panels(explorer)["Line 1"]["caption"]
 
 
-def test_the_request_is_the_chosen_warps(explore):
+def test_the_request_shown_is_that_of_the_selected_warp(explore):
     explorer = settled(explore(transpose()))
     explorer.select(block=-1, warp=1)
     load = panels(settled(explorer))["Load of X in global memory: 6 sectors, where 1 would do"]
@@ -172,7 +172,7 @@ def test_the_request_is_the_chosen_warps(explore):
     assert "Warp 2 makes no request" in next(p["caption"] for t, p in panels(explorer).items() if t.startswith("Line"))
 
 
-def test_a_line_lights_the_loops_that_it_uses(explore):
+def test_a_line_highlights_the_loops_that_it_uses(explore):
     explorer = explore(transpose())
     explorer.select(line=line_with(explorer, "const int j"))
     rows = explorer._subject.rows[0].children
@@ -224,7 +224,7 @@ def test_the_selection_survives_an_edit_as_far_as_it_can(explore):
         ({"step": 0}, "does not shuffle"),
     ],
 )
-def test_what_cannot_be_selected(explore, choice, message):
+def test_a_bad_selection_is_refused(explore, choice, message):
     with pytest.raises(kv.KernelvizError, match=message):
         settled(explore(transpose())).select(**choice)
 
@@ -273,7 +273,7 @@ def test_a_block_too_long_to_simulate_shows_its_start(explore):
     assert "too long to simulate to its end" in panels(explorer)["Memory traffic by line"]["caption"]
 
 
-def test_a_longer_block_gets_a_first_look_and_then_all_of_it(explore, monkeypatch):
+def test_a_long_block_is_simulated_in_part_and_then_whole(explore, monkeypatch):
     seen, study = [], inspection.study_block
     monkeypatch.setattr(inspection, "study_block", lambda *args: seen.append(study(*args)) or seen[-1])
     explorer = settled(explore(row_sum(1, 1, (1, 8000))))
@@ -348,7 +348,7 @@ def test_a_click_on_a_dimmed_picture_does_no_harm(explore):
     assert (explorer.error, messages(explorer), button(explorer, "Run").disabled) == (None, [], False)
 
 
-def test_a_fault_in_a_click_is_shown_until_the_next(explore, monkeypatch):
+def test_an_unexpected_error_in_a_click_is_shown_until_the_next_click(explore, monkeypatch):
     explorer = settled(explore(transpose()))
     with monkeypatch.context() as patch:
         patch.setattr(inspection, "footprint", lambda *_: 1 / 0)
@@ -375,7 +375,7 @@ def test_an_example_size_is_named(explore):
 
 
 def lane_arrows(panel):
-    """The solid arrows of each step."""
+    """Return the number of solid arrows in each step."""
     tops = sorted({line.y1 for line in panel["lines"] if "arrow" in line.style})
     return [sum(line.style == "arrow" and line.y1 == top for line in panel["lines"]) for top in tops]
 
@@ -389,7 +389,7 @@ def test_a_maximum_shows_its_whole_tree(explore):
 
 
 @pytest.mark.nvrtc
-def test_two_values_shuffled_in_turn_are_not_drawn_as_one(explore):
+def test_two_values_shuffled_alternately_are_not_drawn_as_one(explore):
     source = """__global__ void f(int* y) {
       int s = threadIdx.x + 1, q = 1000 * s * s;
       for (int d = 2; d; d /= 2) { s += __shfl_down_sync(~0u, s, d); q += __shfl_down_sync(~0u, q, d); }

@@ -52,7 +52,7 @@ def opened(shell, cell):
         ("é=1 lambda=0.5 n=2", None, {"é": "1", "lambda": "0.5", "n": "2"}),
     ],
 )
-def test_the_line(line, variable, expressions):
+def test_the_magics_line_is_parsed(line, variable, expressions):
     assert parse_line(line) == (variable, expressions)
 
 
@@ -89,12 +89,12 @@ def test_lines_are_numbered_as_in_the_cell(shell, capsys):
         pytest.param("grid=1 block=1 defines={'GAIN': 1} outt=b", "Did you mean 'out'", marks=pytest.mark.nvrtc),
     ],
 )
-def test_a_bad_line(shell, line, message):
+def test_a_bad_line_is_explained(shell, line, message):
     with pytest.raises(kv.ArgumentError, match=message):
         shell.run_cell_magic("kernelviz", line, SCALE)
 
 
-def test_arguments_do_not_stop_it_where_there_is_no_nvrtc(shell, no_nvrtc):
+def test_the_magic_accepts_arguments_without_nvrtc(shell, no_nvrtc):
     explorer = opened(shell, f"%%kernelviz grid=2 block=4 in=a out=b{SCALE}")
     assert explorer.kernel.grid == (2, 1, 1)
     assert "needs NVRTC" in messages(explorer)[0]
@@ -111,7 +111,7 @@ def test_arguments_do_not_stop_it_where_there_is_no_nvrtc(shell, no_nvrtc):
     ],
     ids=["plain Python", "no shell", "a shell"],
 )
-def test_importing(script, monkeypatch, tmp_path):
+def test_importing_adds_the_magic_only_to_a_running_shell(script, monkeypatch, tmp_path):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
@@ -164,7 +164,7 @@ def test_the_advice_leads_to_a_reference_and_to_the_results(shell):
 
 
 @pytest.mark.nvrtc
-def test_run_speaks_of_the_line_too_after_an_edit(shell, monkeypatch):
+def test_run_gives_advice_in_the_magics_syntax_after_an_edit(shell, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     explorer = opened(shell, f"%%kernelviz grid=1 block=THREADS a=a b=a c=b n=8\n#define THREADS 8\n{ADD}")
     explorer.controls["n"].value = 4

@@ -63,7 +63,7 @@ class TestValues:
         ],
         ids=["wrong", "too few blocks", "a race between later blocks", "a broken reference", "a misshapen one"],
     )
-    def test_no_other_opens_on_no_findings(self, explore, kernel, tone, words):
+    def test_a_kernel_that_is_not_right_never_says_no_findings(self, explore, kernel, tone, words):
         explorer = explore(kernel())
         assert "no findings" not in str(messages(explorer))
         said = verdict(explorer)
@@ -96,7 +96,7 @@ class TestValues:
         assert tone == "unsure" and "Stopped before the values were checked" in text
 
 
-def test_stopped_goes_with_the_next_edit(explore, monkeypatch):
+def test_the_next_edit_clears_the_stopped_message(explore, monkeypatch):
     monkeypatch.setattr(Sweep, "run", endless(started := threading.Event()))
     explorer = settled(explore(lambda n: kv.examples.vector_add(64 * n), n=[1, 2]))
     explorer.sweep("n")
@@ -109,7 +109,7 @@ def test_stopped_goes_with_the_next_edit(explore, monkeypatch):
 
 class TestOutput:
     @needs_nvrtc
-    def test_every_block_is_shown_and_a_line_chooses_its_thread(self, explore, capsys):
+    def test_every_block_is_shown_and_a_line_selects_its_thread(self, explore, capsys):
         explorer = settled(explore(kv.from_cuda(HELLO, grid=2, block=4)))
         view, shown, lines = pane(explorer, "kv-output")
         assert lines == [f"thread {thread} of block {block}" for block in range(2) for thread in range(3)]
@@ -122,13 +122,13 @@ class TestOutput:
         assert pane(settled(explorer), "kv-output")[1]["lit"] == [5]
 
     @needs_nvrtc
-    def test_of_much_output_the_chosen_block_is_shown(self, explore):
+    def test_long_output_is_cut_to_the_selected_block(self, explore):
         explorer = explore(kv.from_cuda(HELLO, grid=200, block=4))
         explorer.select(block=150)
         _, shown, lines = pane(settled(explorer), "kv-output")
         assert shown["heading"] == "Printed by block 150 of 200: 3 lines" and lines[0] == "thread 0 of block 150"
 
-    def test_a_scripts_print(self, explore, no_nvrtc):
+    def test_the_output_of_a_scripts_print_is_shown(self, explore, no_nvrtc):
         @kv.script
         def count(n: int = 2):
             for t in kv.thread_binding(4, "threadIdx.x"):
@@ -159,7 +159,7 @@ class TestFollowing:
         explorer.controls["N"].value = 20
         assert verdict(explorer)[0] == "bad" and "out-of-bounds" in {finding.kind for finding in explorer.findings}
 
-    def test_the_text_tells_equal_sizes_apart(self, explore):
+    def test_the_subscripts_tell_equal_sizes_apart(self, explore):
         explorer = explore(naive(16, 16, 16))
         for name, value in {"M": 9, "N": 20, "K": 5}.items():
             explorer.controls[name].value = value
@@ -192,7 +192,7 @@ class TestFollowing:
         explorer.controls["width"].value = 40
         assert explorer.kernel.grid == (5, 2, 1) and shapes(explorer) == {"in": (640,), "out": (640,)}
 
-    def test_what_stays_is_said_beside_the_control(self, explore):
+    def test_a_note_beside_the_control_says_what_is_not_resized(self, explore):
         explorer = explore(add(grid=9))
         explorer.controls["n"].value = 200
         assert explorer.kernel.grid == (9, 1, 1) and "The grid stays: it did not open as n" in warnings(explorer)[0]
@@ -207,7 +207,7 @@ class TestFollowing:
         explorer.controls["n"].value = 50
         assert "reference= uses the notebook's n" in warnings(explorer)[0]
 
-    def test_indices_are_not_made_up(self, explore):
+    def test_an_array_of_indices_is_not_resized(self, explore):
         source = "__global__ void f(const int* at, float* y, int n) { if (threadIdx.x < n) y[at[threadIdx.x]] = 1; }"
         order = np.arange(20, dtype=np.int32)[::-1]
         explorer = explore(kv.from_cuda(source, grid=1, block=32).with_args(order, np.zeros(20, np.float32), 20))
@@ -265,10 +265,10 @@ class TestPictures:
         explorer = settled(explore(kv.from_cuda(source, grid=1, block=(8, 4)).with_args(random(600), 20)))
         assert panels(explorer)["rgb, written"]["texts"][0].text == "index, 60 to a row (a guess)"
 
-    def test_a_vector_gets_none(self, explore):
+    def test_a_vector_gets_no_guessed_width(self, explore):
         assert "guess" not in str(panels(settled(explore(add())))["a, read"])
 
-    def test_the_chosen_threads_elements_are_large_and_nothing_lies_over_them(self, explore):
+    def test_the_selected_threads_elements_are_large_and_nothing_lies_over_them(self, explore):
         explorer = settled(explore(naive(64, 64, 64)))
         explorer.select(thread=(3, 2))
         for title in ("A, read", "B, read", "C, written"):
@@ -315,7 +315,7 @@ class TestScripts:
         view._handle_custom_msg({"pick": f"finding {load}"}, [])
         assert explorer.selection.thread == explorer.findings[0].threads[1][1]
 
-    def test_a_python_line_lights_all_its_cuda(self, explore):
+    def test_a_python_line_highlights_all_its_cuda(self, explore):
         explorer = settled(explore(mirror))
         view, _, lines = pane(explorer, "kv-python")
         pick = {"pick": f"line {lines.index('low, high = X[0, thread], X[1, thread]') + 1}"}

@@ -28,7 +28,7 @@ def python(explorer):
     return view, ["".join(text for _, text in line).strip() for line in view.content["listing"]["lines"]]
 
 
-def test_its_sizes_and_scalars_are_controls_and_it_needs_no_nvrtc(explore, no_nvrtc):
+def test_a_scripts_sizes_and_scalars_are_controls_without_nvrtc(explore, no_nvrtc):
     explorer = explore(reverse)
     assert {name: c.value for name, c in explorer.controls.items()} == {
         "n": 1001,

@@ -49,7 +49,7 @@ def test_the_controls_change_the_line_and_the_lanes(explorer):
     assert list(panels(explorer)) == ["Mask 0x0000ffff", "Narrow form: width 32", "Whole-warp form"]
 
 
-def test_a_click_takes_a_lane_out_and_its_reader_gets_nothing_defined(explorer):
+def test_a_click_removes_a_lane_from_the_mask_and_reading_it_is_undefined(explorer):
     click(explorer, "lane 5")
     assert explorer.controls["mask"].value == "0xffffffdf"
     for title in ("Narrow form: width 8", "Whole-warp form"):
@@ -59,7 +59,7 @@ def test_a_click_takes_a_lane_out_and_its_reader_gets_nothing_defined(explorer):
     assert "change 6 of the reads" in words(explorer.figure())
 
 
-def test_a_mask_that_is_no_number_is_explained(explorer):
+def test_a_mask_that_is_not_a_number_is_explained(explorer):
     explorer.controls["mask"].value = "lanes"
     assert "hexadecimal" in explorer.error and explorer.results[0] == 2
     explorer.controls["mask"].value = "ff"

@@ -44,7 +44,7 @@ def test_the_controls_are_the_launch_the_scalars_the_defines_and_the_template_in
     assert explorer.kernel is kernel
 
 
-def test_each_kind_reaches_the_kernel(explore):
+def test_each_kind_of_control_changes_the_kernel(explore):
     explorer = explore(scale())
     assert margin(explorer) == "x: 4 sectors"
     for name, value in {"STRIDE": 8, "OFFSET": 3, "SHIFT": 2, "SIGN": "-", "by": 3.0, "n": 90}.items():
@@ -58,7 +58,7 @@ def test_each_kind_reaches_the_kernel(explore):
     assert explorer.kernel.check().status == "ok"  # the reference came along
 
 
-def test_the_launch_follows_the_rest_until_it_is_set(explore):
+def test_the_launch_follows_the_other_controls_until_it_is_set(explore):
     explorer = explore(scale())
     explorer.controls["THREADS"].value = 64
     assert listing(explorer)["changed"] == [1] and "#define THREADS 64  // #define THREADS 1" in shown_code(explorer)
@@ -142,7 +142,7 @@ def test_the_device_lifts_the_limit_on_shared_bytes(explore):
 
 @pytest.fixture
 def held_compiler(monkeypatch):
-    """NVRTC waits, in any thread but this one, until the event is set. The list has the threads that called it."""
+    """A function that blocks NVRTC in background threads. It returns the releasing event, and NVRTC's callers."""
     release, callers, compile_cuda = threading.Event(), [], nvrtc.compile_cuda
 
     def held(*args):
@@ -171,7 +171,7 @@ def test_the_code_and_the_grid_do_not_wait_for_the_compiler(explore, held_compil
     assert threading.main_thread() not in callers
     release.set()
     assert margin(explorer) == {"THREADS": "x: 1 sector", "STRIDE": "x: 32 sectors", "OFFSET": "x: 4 sectors"}[name]
-    assert listing(explorer)["changed"] == [1] * (name == "THREADS")
+    assert listing(explorer)["changed"] == ([1] if name == "THREADS" else [])
 
 
 def test_a_late_compile_never_replaces_a_newer_one(explore, held_compiler):

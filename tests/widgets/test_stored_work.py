@@ -25,7 +25,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    """Run a cell, and give its explorer."""
+    """A function that runs a cell, and returns its explorer."""
     names = {"kv": kv, "np": np, "ipywidgets": ipywidgets, "row_sum": row_sum, "transpose": transpose, "opened": []}
     config = Config(HistoryManager={"enabled": False})
     shell = InteractiveShell.instance(config=config, user_ns=names, ipython_dir=str(tmp_path))
@@ -49,7 +49,7 @@ def restored(explorer):
     return explorer
 
 
-def test_a_cell_opens_on_its_code_and_brings_back_each_edit(run):
+def test_a_cell_opens_unedited_and_can_restore_each_edit(run):
     first = run()
     sources = [first.kernel.source]
     for edit in (
@@ -115,7 +115,7 @@ def test_work_belongs_to_its_cell(run, text, cell_id, is_offered):
     assert bool(offer(run(text, cell_id))) == is_offered
 
 
-def test_each_explorer_of_a_cell_has_its_own(run):
+def test_each_explorer_of_a_cell_has_its_own_stored_work(run):
     text = f"({TRANSPOSE}.close(), {TRANSPOSE})[1]"
     run(text).controls["j_1"].value = 13
     assert offer(run(text)) and not offer(run())
@@ -177,7 +177,7 @@ def test_version_1_opens(run, store, encoding):
 @pytest.mark.parametrize(
     "content", [b"", b'{"version": 1, "sta', b"\xff\xfe\x00", b"[" * 10**5, b'{"version": 2}'], ids=len
 )
-def test_a_damaged_file_is_passed_over(run, store, content):
+def test_a_damaged_file_is_ignored(run, store, content):
     explorer = run_with_file(run, store, content)
     assert offer(explorer) is None and explorer.error is None
     with pytest.raises(kv.ArgumentError, match="no earlier work"):
@@ -214,7 +214,7 @@ def test_what_is_stored_is_bounded(run, store, monkeypatch):
     assert min(path.stat().st_size for path in store.iterdir()) <= 1000
 
 
-def test_a_folder_that_cannot_be_written_is_said_and_stops_nothing(run, store):
+def test_an_unwritable_folder_is_reported_and_editing_goes_on(run, store):
     store.touch()
     explorer = run()
     explorer.controls["j_1"].value = 13
@@ -222,7 +222,7 @@ def test_a_folder_that_cannot_be_written_is_said_and_stops_nothing(run, store):
     assert any("not being stored" in view.content["message"]["text"] for view in views(explorer, "message"))
 
 
-def test_nothing_is_stored_with_nobody_there(run, store):
+def test_nothing_is_stored_when_no_person_runs_the_cell(run, store):
     InteractiveShell.instance().parent_header = {"content": {"allow_stdin": False}}
     run().controls["j_1"].value = 13
     assert not store.exists()

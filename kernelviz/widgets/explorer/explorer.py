@@ -253,10 +253,11 @@ class Explorer(NotebookWidget):
 
         Example:
             >>> explorer = kv.explore(kv.examples.vector_add(1000))
-            >>> explorer.edit("i_1", "split")
+            >>> explorer.controls["i_1"].value = 128
+            >>> explorer.controls["i_1"].value = 64
             >>> explorer.reset()
-            >>> explorer.schedule.loops
-            ['i_0', 'i_1']
+            >>> explorer.kernel.block
+            (256, 1, 1)
         """
         with self._worker.lock:
             if not self._history.current.equals(self._history.initial):

@@ -1,16 +1,17 @@
-// Follows the hand on the explorer's sliders, and paints the stops that Python has built ahead.
+// Follows the pointer on the explorer's sliders, and paints the previews of their stops that look_ahead.py sends.
 
 const REST_MS = 120;
 
 const sliderIdOf = (node) => node.closest?.(".kv-factor")?.className.match(/kv-slider-(\w+)/)?.[1];
 
-// Each message makes JupyterLab redraw its kernel's status, which costs a frame. So a slider's moves to stops that the page
-// can paint go to Python only when the hand rests. Returns what sends any such move now, and what ends all this.
+// Each message makes JupyterLab redraw its kernel's status, which costs a frame. So a move to a stop that the page can
+// paint is sent to Python only when the slider rests. Returns `flush`, which sends such a move at once, and `end`,
+// which restores the slider's own methods.
 function holdBackMoves(slider, canPaint) {
-  const usual = Object.getPrototypeOf(slider);
+  const original = Object.getPrototypeOf(slider);
   let timer = 0;
   const flush = () => {
-    if (timer) usual.save_changes.call(slider);
+    if (timer) original.save_changes.call(slider);
     clearTimeout(timer);
     timer = 0;
   };
@@ -22,7 +23,7 @@ function holdBackMoves(slider, canPaint) {
   // Python's echo of an earlier move must not pull the handle back.
   slider.set_state = (state) => {
     const { index, ...others } = state;
-    usual.set_state.call(slider, timer ? others : state);
+    original.set_state.call(slider, timer ? others : state);
   };
   const end = () => {
     flush();
@@ -32,15 +33,15 @@ function holdBackMoves(slider, canPaint) {
   return { flush, end };
 }
 
-// `root.ahead` is the stop that is painted in place of what Python last sent. Views hear of it as "kv-ahead".
+// Sets `root.ahead` to the stop to paint in place of what Python last sent, and tells the views by a "kv-ahead" event.
 function followSliders(root, send, modelOf) {
   const stops = new Map();
   const listening = new AbortController();
   const listen = (target, type, listener) => target.addEventListener(type, listener, { capture: true, signal: listening.signal });
-  let asked; // the slider whose stops Python is building
-  let movedTo; // where it has gone since then
+  let followed; // the id of the slider whose stops Python is building
+  let movedTo; // the index that it has moved to since then
   let isHeld = false;
-  let moves; // those of the slider `asked` that are held back
+  let moves; // that slider's moves that are held back
 
   function show(stop) {
     root.ahead = stop && { ...stop, others: [...stops.values()].map((other) => other.kernel) };
@@ -52,17 +53,18 @@ function followSliders(root, send, modelOf) {
     root.dispatchEvent(new Event("kv-ahead"));
   }
 
-  function forget() {
+  function discard() {
     moves?.end();
     stops.clear();
-    asked = movedTo = moves = undefined;
+    followed = movedTo = moves = undefined;
     if (root.ahead) show(undefined);
   }
 
   const handles = new MutationObserver((changes) => {
     for (const { target, oldValue } of changes) {
-      const [slider, index] = [sliderIdOf(target), target.getAttribute("aria-valuenow")];
-      if (!slider || slider !== asked || index === oldValue) continue;
+      const slider = sliderIdOf(target);
+      const index = target.getAttribute("aria-valuenow");
+      if (!slider || slider !== followed || index === oldValue) continue;
       movedTo = Number(index);
       show(stops.get(movedTo));
     }
@@ -71,12 +73,12 @@ function followSliders(root, send, modelOf) {
 
   function onApproach({ target }) {
     const slider = sliderIdOf(target);
-    if (!slider || slider === asked || isHeld) return;
-    forget();
-    asked = slider;
+    if (!slider || slider === followed || isHeld) return;
+    discard();
+    followed = slider;
     send(`ahead ${slider}`);
     modelOf(slider)?.then((found) => {
-      if (asked === slider) moves ??= holdBackMoves(found, (index) => stops.has(index));
+      if (followed === slider) moves ??= holdBackMoves(found, (index) => stops.has(index));
     }, () => {});
   }
 
@@ -100,10 +102,10 @@ function followSliders(root, send, modelOf) {
   listen(window, "pointercancel", onRelease);
 
   return {
-    // Python sends a slider's stops one by one, and then only its id when they are no longer true.
-    take(stop) {
-      if (stop.slider !== asked) return;
-      if (stop.index === undefined) return forget();
+    // Python sends a slider's stops one by one, and later just its id to say that they are out of date.
+    receive(stop) {
+      if (stop.slider !== followed) return;
+      if (stop.index === undefined) return discard();
       stops.set(stop.index, stop);
       if (stop.index === movedTo) show(stop);
     },

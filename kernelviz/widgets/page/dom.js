@@ -1,4 +1,5 @@
-// The files of this folder are joined into one module. Users' text only ever goes in as text nodes or attributes.
+// Helpers that make and update DOM nodes. The user's text enters the page only as text nodes or attributes.
+// jupyter/view.py joins this folder's scripts into one module, so they need no imports.
 
 function element(node, attributes, children) {
   for (const name in attributes) if (attributes[name] != null) node.setAttribute(name, attributes[name]);
@@ -14,7 +15,7 @@ function svg(tag, attributes, ...children) {
   return element(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// Gives `parent` children like these, and keeps the nodes that are already right: laying out a new text is slow.
+// Makes the children of `parent` match `wanted`. Nodes that already match are kept, since laying out new text is slow.
 function patchChildren(parent, wanted) {
   const present = [...parent.childNodes];
   wanted.forEach((node, index) => (present[index] ? patch(present[index], node) : parent.append(node)));
@@ -51,7 +52,7 @@ function drawButtons(groups) {
   return html("div", "kv-groups", {}, ...groups.map(drawGroup));
 }
 
-// A message is text. A row of it that starts with a tab is code to copy, which one click selects whole.
+// Returns the nodes of a message. A line that starts with a tab is code to copy, which one click selects whole.
 function messageParts(text) {
   const parts = text.split(/\n\t(.*)\n?/);
   return parts.map((part, position) => (position % 2 ? html("code", "kv-to-copy", {}, part) : part));

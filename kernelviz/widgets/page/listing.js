@@ -16,7 +16,7 @@ function drawLine(pieces, number, { colours, chosen, lit, changed, margins, note
   );
 }
 
-// Lines that are as they were stay in the page, since an edit changes few.
+// Replaces only the lines that look different, since an edit changes few of them.
 function drawLines(body, listing) {
   listing.lines.forEach((pieces, index) => {
     const number = index + 1;
@@ -26,7 +26,8 @@ function drawLines(body, listing) {
     if (old?.look === look) return;
     const note = notes[number] ? [html("div", "kv-note", { "data-pick": `finding ${number}` }, notes[number])] : [];
     const row = Object.assign(html("div", null, {}, drawLine(pieces, number, listing), ...note), { look });
-    old ? old.replaceWith(row) : body.append(row);
+    if (old) old.replaceWith(row);
+    else body.append(row);
   });
   while (body.children.length > listing.lines.length) body.lastChild.remove();
 }
@@ -56,7 +57,8 @@ function drawListing(code, listing) {
 // Scrolls the listing, and never the page, to show the first of these lines and as many more as fit.
 function reveal(body, lines) {
   if (!lines.length) return;
-  const [top, bottom] = [lines[0].offsetTop - 40, lines.at(-1).offsetTop + lines.at(-1).offsetHeight + 4];
+  const top = lines[0].offsetTop - 40;
+  const bottom = lines.at(-1).offsetTop + lines.at(-1).offsetHeight + 4;
   body.scrollTop = Math.min(Math.max(body.scrollTop, bottom - body.clientHeight), top);
 }
 

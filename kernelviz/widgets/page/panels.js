@@ -2,9 +2,9 @@
 
 const MARKS = ["cross", "absent", "axis", "chosen", "alert"];
 const LINE_STYLES = ["faint arrow", "thin arrow", "grid", "rule", "arrow", "alert arrow"];
-const LABEL_CHARACTER = 8.5 * 0.62; // pixels, as `text_width` has them
-const LEAST_SCALE = 0.88; // of a picture. Any smaller, its labels could not be read
-const MOST_SCALE = 1.15;
+const LABEL_CHARACTER = 8.5 * 0.62; // the width in pixels, as Python's `text_width` estimates it
+const MIN_SCALE = 0.88; // the labels of a smaller picture could not be read
+const MAX_SCALE = 1.15;
 
 const isTranslucent = (fill) => fill.length > "#rrggbb".length;
 const isUpright = (label, w, h) => h > w && label.length > 2 && label.length * LABEL_CHARACTER > w;
@@ -28,14 +28,15 @@ class Paths extends Map {
   }
 }
 
-// With a gap wherever the next cell is of another kind.
+// Returns the paths for a table of cells, with a gap wherever the next cell is of another kind.
 function drawCells([x, y, width, height, kinds, table]) {
   const gap = Math.min(0.8, width / 6, height / 6);
   const paths = new Paths();
   table.forEach((line, row) =>
     line.forEach((kind, column) => {
       if (kind < 0) return;
-      const [w, h] = [width - gap * (line[column + 1] !== kind), height - gap * (table[row + 1]?.[column] !== kind)];
+      const w = line[column + 1] === kind ? width : width - gap;
+      const h = table[row + 1]?.[column] === kind ? height : height - gap;
       paths.add(kinds[kind][0], rectangle(x + column * width, y + row * height, w, h));
     }),
   );
@@ -43,15 +44,17 @@ function drawCells([x, y, width, height, kinds, table]) {
 }
 
 function drawBoxes(boxes) {
-  const [fills, marks, labels] = [new Paths(), new Paths(), []];
+  const fills = new Paths();
+  const marks = new Paths();
+  const labels = [];
   for (const [x, y, w, h, fill, label, , , , mark] of boxes) {
     const gap = Math.min(0.8, w / 4, h / 4);
     fills.add(fill, rectangle(x + gap / 2, y + gap / 2, w - gap, h - gap));
     const cross = `M${x + w / 4} ${y + h / 4}l${w / 2} ${h / 2}m0 ${-h / 2}l${-w / 2} ${h / 2}`;
     if (mark) marks.add(mark, mark === "cross" ? cross : rectangle(x, y, w, h));
+    if (!label) continue;
     // A translucent fill shows the page, so its label takes the page's text colour.
     const style = isTranslucent(fill) ? "kv-label kv-on-page" : "kv-label";
-    if (!label) continue;
     const middle = { x: x + w / 2, y: y + h / 2 };
     const transform = isUpright(label, w, h) ? `rotate(-90 ${middle.x} ${middle.y})` : null;
     labels.push(svg("text", { ...middle, transform, class: style }, label));
@@ -64,7 +67,7 @@ function drawBoxes(boxes) {
   ];
 }
 
-// What can be pointed at, whether box or cell. Later ones lie on top.
+// Returns the cells and boxes that can be pointed at. Later ones lie on top.
 function targetsOf({ boxes = [], cells }) {
   const targets = [];
   if (cells) {
@@ -73,8 +76,8 @@ function targetsOf({ boxes = [], cells }) {
       columns.forEach((column, place) => {
         if (table[row][place] < 0) return;
         const [, who, link] = kinds[table[row][place]];
-        const [tip, x, y] = [`${name}${offset + column}]: ${who}`, left + place * w, top + row * h];
-        targets.push({ x, y, w, h, tip, link, pick: `${pick} ${start + column}` });
+        const tip = `${name}${offset + column}]: ${who}`;
+        targets.push({ x: left + place * w, y: top + row * h, w, h, tip, link, pick: `${pick} ${start + column}` });
       }),
     );
   }
@@ -111,19 +114,19 @@ function drawLegendEntry([label, fills, mark]) {
 function drawPicture(layout, label, key) {
   const picture = drawShapes(layout);
   element(picture, { role: "application", "aria-label": label, tabindex: 0, "data-key": key }, []);
-  picture.style.minWidth = `${LEAST_SCALE * layout.width}px`;
-  picture.style.maxWidth = `${MOST_SCALE * layout.width}px`;
+  picture.style.minWidth = `${MIN_SCALE * layout.width}px`;
+  picture.style.maxWidth = `${MAX_SCALE * layout.width}px`;
   return picture;
 }
 
-// With a narrow layout both are in the page, and the style sheet shows the one that suits.
+// If a panel also has a narrow layout, both go in the page, and the style sheet shows the one that fits.
 function drawLayouts(panel, position) {
   const label = `${panel.title}: ${panel.caption}. Arrow keys move, and Enter chooses.`;
   const box = html("div", "kv-picture", {}, drawPicture(panel, label, `panel ${position}`));
   if (panel.narrow) {
     box.append(drawPicture(panel.narrow, label, `narrow panel ${position}`));
     box.classList.add("kv-two-layouts");
-    box.style.fontSize = `${LEAST_SCALE * panel.width + 4}px`; // a container query can read no other length of ours
+    box.style.fontSize = `${MIN_SCALE * panel.width + 4}px`; // passes the width to a container query, as 1em
   }
   return box;
 }
@@ -139,8 +142,8 @@ function drawPanel(panel, position) {
     html("div", "kv-legend", {}, ...panel.legend.map(drawLegendEntry)),
     html("div", "kv-footer", {}, panel.footer),
   );
-  node.style.flex = `${panel.width} 1 ${LEAST_SCALE * panel.width + 1}px`;
-  node.style.maxWidth = `${MOST_SCALE * panel.width}px`;
+  node.style.flex = `${panel.width} 1 ${MIN_SCALE * panel.width + 1}px`;
+  node.style.maxWidth = `${MAX_SCALE * panel.width}px`;
   return node;
 }
 
@@ -149,15 +152,20 @@ function targetAt(picture, { clientX, clientY }) {
   return picture.targets().findLast((t) => t.x <= x && x < t.x + t.w && t.y <= y && y < t.y + t.h);
 }
 
-// The nearest target in the direction (dx, dy), preferring those straight ahead.
+// Returns the nearest target in the direction (dx, dy), preferring those straight ahead.
 function targetBeside(picture, from, [dx, dy]) {
   const middle = (t) => [t.x + t.w / 2, t.y + t.h / 2];
   const [x0, y0] = middle(from);
-  let [best, least] = [from, Infinity];
+  let best = from;
+  let bestDistance = Infinity;
   for (const target of picture.targets()) {
     const [x, y] = middle(target);
-    const [ahead, aside] = [(x - x0) * dx + (y - y0) * dy, Math.abs((x - x0) * dy + (y - y0) * dx)];
-    if (ahead > 0.5 && ahead + 3 * aside < least) [best, least] = [target, ahead + 3 * aside];
+    const ahead = (x - x0) * dx + (y - y0) * dy;
+    const distance = ahead + 3 * Math.abs((x - x0) * dy + (y - y0) * dx);
+    if (ahead > 0.5 && distance < bestDistance) {
+      best = target;
+      bestDistance = distance;
+    }
   }
   return best;
 }

@@ -1,4 +1,4 @@
-// The view: draws what Python sends, and reports what is picked.
+// The page's side of `View` in jupyter/view.py. It draws the content that Python sends, and sends back picks.
 
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PLAY_MS = 900;
@@ -14,55 +14,64 @@ function render({ model, el }) {
   const scope = () => el.closest(".kv-explorer") ?? el;
   let content = {};
   let frame = 0;
-  let player = 0;
+  let player = 0; // the timer that steps through shuffles
   let awaitsFile = false; // a model can have several views, and only the one that asked may download
   let isCopied = false;
-  let tallest = 0;
+  let tallest = 0; // the greatest height that the listing has had
   let stopWaiting = () => {};
-  let revealed;
-  let drawn; // the content's text
+  let revealed; // the lines that were last scrolled to
+  let drawn; // the JSON text of `content`
   let root; // the explorer, once this view is in it
-  let sliders;
+  let sliders; // from `followSliders`, in the code's view only
   let cursor; // the keyboard's place in a picture
 
-  // A view that is not yet on the page cannot scroll, so it tries again when it gets a size.
-  function revealNews() {
+  // Scrolls to any line that is newly highlighted, faulty or selected. A view that is not yet on the page cannot
+  // scroll, so this runs again when it gets a size.
+  function revealChanges() {
     const body = stage.querySelector(".kv-listing");
     const { listing } = content;
     if (!body?.clientHeight || !listing) return;
     const last = body.lastChild;
     tallest = Math.max(tallest, last ? last.offsetTop + last.offsetHeight : 0);
     stage.style.setProperty("--kv-tallest", `${tallest}px`);
-    const news = { ".kv-lit": listing.lit[0], ".kv-note": Object.values(listing.notes)[0], "[aria-selected=true]": listing.chosen };
-    for (const [selector, value] of Object.entries(news)) {
+    const marked = { ".kv-lit": listing.lit[0], ".kv-note": Object.values(listing.notes)[0], "[aria-selected=true]": listing.chosen };
+    for (const [selector, value] of Object.entries(marked)) {
       if (value && value !== revealed?.[selector]) reveal(body, [...body.querySelectorAll(selector)]);
     }
-    revealed = news;
+    revealed = marked;
   }
-  const resizing = new ResizeObserver(() => (joinExplorer(), revealNews()));
+  const resizing = new ResizeObserver(() => {
+    joinExplorer();
+    revealChanges();
+  });
   resizing.observe(stage);
 
   function joinExplorer() {
-    if (root || !(root = el.closest(".kv-explorer"))) return;
+    if (root) return;
+    root = el.closest(".kv-explorer");
+    if (!root) return;
     root.addEventListener("kv-ahead", onAhead);
     if (el.classList.contains("kv-source")) sliders = followSliders(root, send, (id) => model.widget_manager?.get_model(id));
   }
 
-  // While Python is still at an earlier stop of the slider, the stop that was built ahead stays.
+  // Returns Python's content, or the preview of the slider's stop while Python is still at an earlier stop.
   function wantedContent() {
-    const [ahead, kernel] = [root?.ahead, model.get("kernel")];
-    const isBehind = kernel && ahead && ahead.kernel !== kernel && (ahead.over === kernel || ahead.others.includes(kernel));
+    const ahead = root?.ahead;
+    const kernel = model.get("kernel");
+    const isBehind = kernel && ahead && ahead.kernel !== kernel && (ahead.replaces === kernel || ahead.others.includes(kernel));
     if (sliders) root.classList.toggle("kv-behind", Boolean(isBehind));
     return isBehind ? ahead[sliders ? "code" : "grid"] : model.get("content");
   }
 
   function onAhead() {
-    if (sliders && root.ahead) root.ahead.over = model.get("kernel");
-    if (model.get("kernel")) queueMicrotask(draw); // after the code's view has noted what it is over
+    if (sliders && root.ahead) root.ahead.replaces = model.get("kernel");
+    if (model.get("kernel")) queueMicrotask(draw); // after the code's view has set `replaces`
   }
 
   function draw() {
-    if (drawn === (drawn = wantedContent())) return;
+    const wanted = wantedContent();
+    if (wanted === drawn) return;
+    drawn = wanted;
     content = JSON.parse(drawn);
     const { listing, buttons, panels = [], message } = content;
     const focused = stage.contains(document.activeElement) && document.activeElement.dataset.key;
@@ -71,13 +80,14 @@ function render({ model, el }) {
     if (listing) drawListing(stage.querySelector(".kv-code") ?? stage.appendChild(emptyListing()), listing);
     else patchChildren(stage, parts.filter(Boolean));
     cancelAnimationFrame(frame);
-    frame = requestAnimationFrame(revealNews); // it measures, so it waits until every view has changed
+    frame = requestAnimationFrame(revealChanges); // it measures, so it waits until every view has changed
     tooltip.hidden = true;
     [...stage.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
     if (player && !stage.querySelector("[data-pick='step next']:not([aria-disabled])")) setPlaying(false);
     labelButtons();
   }
 
+  // New content is drawn at once, unless it should wait briefly to be painted in the same frame as the new code.
   function onContent() {
     if (!model.get("awaits_code")) {
       draw();
@@ -89,16 +99,20 @@ function render({ model, el }) {
       draw();
     };
     stopWaiting();
-    const [timer, explorer] = [setTimeout(drawOnce, CODE_WAIT_MS), scope()];
+    const timer = setTimeout(drawOnce, CODE_WAIT_MS);
+    const explorer = scope();
     explorer.addEventListener("kv-code", drawOnce);
-    stopWaiting = () => (clearTimeout(timer), explorer.removeEventListener("kv-code", drawOnce));
+    stopWaiting = () => {
+      clearTimeout(timer);
+      explorer.removeEventListener("kv-code", drawOnce);
+    };
   }
 
   function showState() {
     stage.dataset.state = model.get("state");
   }
 
-  // A redraw makes new buttons, so what they say is kept here.
+  // A redraw makes new buttons, so this sets the labels that depend on the page's own state.
   function labelButtons() {
     stage.querySelector("[data-pick=play]")?.replaceChildren(player ? "Pause" : "Play");
     stage.querySelector("[data-pick=copy]")?.replaceChildren(isCopied ? "Copied" : "Copy as Python");
@@ -116,6 +130,7 @@ function render({ model, el }) {
     labelButtons();
   }
 
+  // Outlines a target and those linked to it in every picture, and shows its tip. With no target, it clears them.
   function point(picture, target) {
     for (const node of scope().querySelectorAll(".kv-pointed")) node.remove();
     tooltip.hidden = !target?.tip;
@@ -165,8 +180,9 @@ function render({ model, el }) {
 
   function onKey(event) {
     const { key, target } = event;
-    const [direction, chooses] = [DIRECTIONS[key], key === "Enter" || key === " "];
-    if (event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || !(direction || chooses || key === "Escape")) return;
+    const direction = DIRECTIONS[key];
+    const selects = key === "Enter" || key === " ";
+    if (event.shiftKey || event.ctrlKey || event.metaKey || event.altKey || !(direction || selects || key === "Escape")) return;
     event.stopPropagation(); // or Jupyter would move to another cell
     if (key === "Escape") send("clear");
     if (target.matches("button")) return;
@@ -177,11 +193,11 @@ function render({ model, el }) {
     const place = known && direction ? targetBeside(target, known, direction) : known || target.targets()[0];
     cursor = { ...place, key: target.dataset.key };
     point(target, place);
-    if (chooses && place?.pick) send(place.pick);
+    if (selects && place?.pick) send(place.pick);
   }
 
   function onMessage({ name, text, ahead }) {
-    if (ahead) return sliders?.take(ahead);
+    if (ahead) return sliders?.receive(ahead);
     if (awaitsFile) download(name, text);
     awaitsFile = false;
   }
