@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from kernelviz.check.expectation import ByAlgorithm, ByFunction
+from kernelviz.check.tolerance import difference
 from kernelviz.check.widened_runs import ArrayPart, CheckedRun, Member, member_of, with_complex_as_struct
 from kernelviz.errors import ArgumentError, WrongResultError, counted
 from kernelviz.ir.bits import packed_type
@@ -192,8 +193,8 @@ def _compare_member(
         part = ArrayPart(output.name, member, positions)
         actual = member_of(output.values[chunk], member)
         expected, allowed = _expected_and_allowed(expectation, tolerance, part, actual)
-        difference = _difference(actual, expected)
-        is_wrong = ~((difference == 0) | (difference <= allowed) | np.isposinf(allowed))
+        size = difference(actual, expected)
+        is_wrong = ~((size == 0) | (size <= allowed) | np.isposinf(allowed))
         is_written = np.ones(len(positions), bool) if output.is_written is None else output.is_written[chunk]
         if output.starts_undefined:
             is_wrong |= ~is_written
@@ -202,14 +203,14 @@ def _compare_member(
             at = is_wrong.argmax()
             first_wrong = _element_text(output, positions[at], member)
             first_wrong += _mistake_text(output, actual[at], expected[at], allowed[at], is_written[at])
-            is_near_miss = allowed[at] > 0 and difference[at] < max(_NEAR_MISS_RATIO * allowed[at], _NEAR_MISS_SIZE)
+            is_near_miss = allowed[at] > 0 and size[at] < max(_NEAR_MISS_RATIO * allowed[at], _NEAR_MISS_SIZE)
             if is_near_miss and is_written[at] and tolerance is None and (advice := expectation.advice(part)):
                 first_wrong += f" {advice}"
         is_informative = (expected == expected) & ~np.isposinf(allowed)
-        at = np.where(is_informative, difference, -1).argmax()
+        at = np.where(is_informative, size, -1).argmax()
         if is_informative[at]:
             element = _element_text(output, positions[at], member)
-            largest.append(_Difference(float(difference[at]), float(allowed[at]), element))
+            largest.append(_Difference(float(size[at]), float(allowed[at]), element))
     if first_wrong:
         unit = " These are its bytes, each with two 4-bit values." if packed_type(output.values.dtype) else ""
         raise WrongResultError(
@@ -230,17 +231,6 @@ def _expected_and_allowed(
         size = np.abs(expected.astype(np.float64))
         allowed = tolerance.atol + tolerance.rtol * np.where(np.isfinite(size), size, 0)
     return expected, np.broadcast_to(allowed, actual.shape)
-
-
-def _difference(actual: Array, expected: Array) -> Array:
-    """Return the absolute differences: 0 where both are NaN or the same infinity, and NaN where one is NaN."""
-    are_integers = actual.dtype.kind in "iub" and expected.dtype.kind in "iub"
-    with np.errstate(all="ignore"):
-        got = actual.astype(np.float64)
-        wanted = expected.astype(np.float64, copy=False)
-        if are_integers:  # distinct 64-bit integers can be equal as floats
-            return np.where(actual == expected, 0, np.maximum(np.abs(got - wanted), 1))
-        return np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.abs(got - wanted))
 
 
 def _mistake_text(output: Output, actual: Any, expected: Any, allowed: float, is_written: bool) -> str:

@@ -19,7 +19,7 @@ from kernelviz.check.tolerance import (
     BOUNDED_AT_ONCE,
     Bound,
     ValuePairs,
-    distance,
+    finite_difference,
     half_of_digits,
     is_within,
     looks_exact,
@@ -116,7 +116,7 @@ class ByFunction:
             if actual.dtype == np.float64 and pairs.are_near_misses(allowed):
                 # Float64 copies cannot show the rounding of a float64 reference, as in a long np.cumsum.
                 finer = _at(self._reference.in_long_double.arrays, part).astype(np.float64)
-                allowed = allowed + 2 * distance(finer, pairs.expected)
+                allowed = allowed + 2 * finite_difference(finer, pairs.expected)
             if actual.dtype.kind in "iu" and not self._takes_floats:
                 # Counting in floats past their exact integers is a mistake, although it goes wrong by rounding.
                 allowed = np.where(np.abs(pairs.expected.astype(np.float64)) > _LARGEST_COUNT, 0, allowed)
@@ -198,7 +198,9 @@ class ByFunction:
             return np.zeros(len(expected))
         others = self._on_disturbed_inputs
         size = np.nan_to_num(np.abs(expected), posinf=0)
-        spread = 2 * np.max([0 * size, *(distance(_at(other.arrays, part), expected) for other in others)], axis=0)
+        spread = 2 * np.max(
+            [0 * size, *(finite_difference(_at(other.arrays, part), expected) for other in others)], axis=0
+        )
         if dtype.itemsize == 1:
             return np.asarray(spread + ulp(expected, dtype))
         share = half_of_digits(dtype)

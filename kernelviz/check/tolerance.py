@@ -66,7 +66,7 @@ class ValuePairs:
         dtype = self.actual.dtype
         if dtype not in FLOATS:
             return np.asarray(self.margin + np.zeros(len(expected)))
-        allowed = distance(convert(expected, dtype), expected)
+        allowed = finite_difference(convert(expected, dtype), expected)
         if dtype.itemsize >= 4:
             allowed = np.where(looks_exact(expected, dtype), allowed, _ULPS * ulp(expected, dtype))
         if dtype.itemsize > 1:
@@ -84,7 +84,7 @@ def pair_with_function(actual: Array, as_given: Array, in_float64: Array, own_ty
     """
     # Where the reference gives nothing but its own rounding, as for sin(pi), some of that is left in float64 too.
     # In the tail of 1 + erf(x), float32 has lost every digit, and float64 many more than its usual share.
-    own_rounding = distance(in_float64, as_given)
+    own_rounding = finite_difference(in_float64, as_given)
     margin = np.maximum(own_rounding * 2.0**-20, np.minimum(2 * own_rounding, _LOST_NEAR_ONE))
     if own_type:
         margin = margin + np.where(looks_exact(in_float64, own_type), 0, ulp(in_float64, own_type))
@@ -103,8 +103,8 @@ class _Allowance:
         self.pairs = pairs
         self.wide = wide
         # A GPU's result is not the one that was widened. Only as much as the simulator shows is surely rounding.
-        self._most_rounding = math.inf if simulated is None else 2 * distance(simulated, wide)
-        self.rounding = distance(pairs.actual, wide)
+        self._most_rounding = math.inf if simulated is None else 2 * finite_difference(simulated, wide)
+        self.rounding = finite_difference(pairs.actual, wide)
         self.spread = np.zeros(len(wide))
         self._margin = pairs.margin
         if (dtype := pairs.actual.dtype) in NANS:
@@ -163,7 +163,7 @@ def _with_jitter(allowance: _Allowance, jittered: Callable[[int], Array | None])
             if pairs.actual.dtype in NANS:
                 allowance.spread += _ULPS_IN_OTHER_ORDER * ulp(pairs.expected, pairs.actual.dtype)
             break
-        allowance.spread = np.maximum(allowance.spread, distance(moved, allowance.wide))
+        allowance.spread = np.maximum(allowance.spread, finite_difference(moved, allowance.wide))
     return allowance.total()
 
 
@@ -182,7 +182,7 @@ def _with_bound(allowance: _Allowance, bound: Bound, positions: Array) -> Array:
     return allowance.total()
 
 
-def distance(a: Array, b: Array) -> Array:
+def finite_difference(a: Array, b: Array) -> Array:
     """Return the absolute differences, with 0 for any that is not finite."""
     return np.asarray(np.nan_to_num(np.abs(a.astype(np.float64) - b.astype(np.float64)), nan=0, posinf=0))
 
@@ -193,15 +193,21 @@ def looks_exact(values: Array, dtype: np.dtype[Any]) -> Array:
     return np.asarray((wide.astype(dtype) == wide) & (np.rint(256 * wide) == 256 * wide) & (np.abs(wide) < 2.0**53))
 
 
+def difference(actual: Array, expected: Array) -> Array:
+    """Return the absolute differences: 0 where both are NaN or the same infinity, and NaN where one is NaN."""
+    are_integers = actual.dtype.kind in "iub" and expected.dtype.kind in "iub"
+    with np.errstate(all="ignore"):
+        got = actual.astype(np.float64)
+        wanted = expected.astype(np.float64, copy=False)
+        if are_integers:  # distinct 64-bit integers can be equal as floats
+            return np.where(actual == expected, 0, np.maximum(np.abs(got - wanted), 1))
+        return np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.abs(got - wanted))
+
+
 def is_within(actual: Array, expected: Array, allowed: Any) -> Array:
     """Return whether each pair is equal, is two NaNs, or differs by at most `allowed`."""
-    got = actual.astype(np.float64)
-    wanted = expected.astype(np.float64)
-    is_equal = (
-        (actual == expected) if actual.dtype.kind in "iu" else (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-    )
-    with np.errstate(invalid="ignore"):
-        return np.asarray(is_equal | ((np.abs(got - wanted) <= allowed) & (np.asarray(allowed) > 0)))
+    size = difference(actual, expected)
+    return np.asarray((size == 0) | (size <= allowed))
 
 
 def ulp(values: Array, dtype: np.dtype[Any]) -> Array:

@@ -57,10 +57,9 @@ class _ReductionGroups:
 class ThreadReduction:
     """Builds the code that leaves each group's result with its leader, at position 0, or with all its threads."""
 
-    def __init__(self, stage: Stage, reduction: Reduce, axes: LaunchAxes, narrow_shuffles: bool) -> None:
+    def __init__(self, stage: Stage, reduction: Reduce, axes: LaunchAxes) -> None:
         self._reduction = reduction
         self._axes = axes
-        self._narrow = narrow_shuffles
         self._thread = axes.number(axes.thread_axes)
         self._lane = axes.lane
         reducing = {loop.binding for loop in stage.loops if loop.is_reduction}
@@ -130,7 +129,7 @@ class ThreadReduction:
         for offset in offsets:
             lanes = offset * groups.stride
             if groups.is_aligned:
-                width = min(groups.span, WARP_SIZE) if self._narrow else WARP_SIZE
+                width = min(groups.span, WARP_SIZE) if self._axes.narrow_shuffles else WARP_SIZE
                 body.append(self._add(total, Shuffle(mode, mask, total, Const(lanes), width)))
                 continue
             # Every lane shuffles; only those whose partner is in their own group and warp use the value.

@@ -31,9 +31,8 @@ class _FunctionBuilder:
     def __init__(self, plan: Plan, root: Stage, narrow_shuffles: bool) -> None:
         self._plan = plan
         self._root = root
-        self._narrow = narrow_shuffles
         stages = [stage for stage in reversed(plan.stages) if plan.root_of(stage) is root]
-        self._axes = LaunchAxes(plan, stages)
+        self._axes = LaunchAxes(plan, stages, narrow_shuffles)
         self._placed: dict[Buffer, PlacedStage] = {root.output: place_root(root, self._axes)}
         self._private: set[Buffer] = set()
         for stage in stages[1:]:
@@ -216,7 +215,7 @@ class _FunctionBuilder:
                 return storage.element(slot)
             if node not in shuffles:
                 shuffles[node] = read_warp_copy(
-                    storage.buffer, storage.position(slot), storage.lane_axes, self._axes, self._narrow, fetch_loops
+                    storage.buffer, storage.position(slot), storage.lane_axes, self._axes, fetch_loops
                 )
             return shuffles[node][1]
 
@@ -224,9 +223,7 @@ class _FunctionBuilder:
         prologue = tuple(let for lets, _ in shuffles.values() for let in lets)
         # Copies hold zeros past the tensor's end, so work that reads only them needs no guard.
         reads_only_copies = bool(sources) and all(p and p.is_zero_filled for p in sources)
-        code, needs_all_threads = stage_nest(
-            placed, value, prologue, insertions, self._axes, self._narrow, reads_only_copies
-        )
+        code, needs_all_threads = stage_nest(placed, value, prologue, insertions, self._axes, reads_only_copies)
         return code, needs_all_threads or bool(insertions.by_all_threads)
 
 

@@ -20,13 +20,7 @@ from kernelviz.schedule.tensor_cores import is_tensorized
 
 
 def stage_nest(
-    placed: PlacedStage,
-    value: Expr,
-    shuffles: Body,
-    insertions: Insertions,
-    axes: LaunchAxes,
-    narrow_shuffles: bool,
-    reads_only_copies: bool,
+    placed: PlacedStage, value: Expr, shuffles: Body, insertions: Insertions, axes: LaunchAxes, reads_only_copies: bool
 ) -> tuple[Body, bool]:
     """Return a stage's statements, and whether every thread must run them. `shuffles` precede each use of `value`."""
     nest = _Nest(placed, shuffles, insertions, reads_only_copies)
@@ -40,7 +34,7 @@ def stage_nest(
         return allocation + nest.elementwise(
             value if reads_only_copies else zero_outside(placed, value)
         ), needs_all_threads
-    across = ThreadReduction(placed.stage, take_apart(value)[0], axes, narrow_shuffles)
+    across = ThreadReduction(placed.stage, take_apart(value)[0], axes)
     code = nest.reduction(value, across, to_every_thread=scope == "local")
     if not nest.accumulates_in_target(value):
         code = allocation + code

@@ -27,11 +27,13 @@ class LaunchAxes:
         thread_axes: The thread axes that have more than one thread, with x first.
         preamble: The declarations of `lane` and of any mask, which start the function.
         present_lanes: The mask of the lanes that the thread's warp has.
+        narrow_shuffles: Whether a shuffle within a group of lanes passes a `width`, as `build(shuffle="width")` asks.
     """
 
-    def __init__(self, plan: Plan, stages: Sequence[Stage]) -> None:
-        """`stages` has the root first."""
+    def __init__(self, plan: Plan, stages: Sequence[Stage], narrow_shuffles: bool) -> None:
+        """The first of `stages` is the launched stage, and the others are attached inside it."""
         self._plan = plan
+        self.narrow_shuffles = narrow_shuffles
         self.bindings: dict[str, Binding] = {}
         for stage in stages:
             for loop in stage.loops:

@@ -37,7 +37,7 @@ _MAX_REGISTERS_TRIED = 32
 
 
 def read_warp_copy(
-    registers: Buffer, slot: Expr, lane_axes: Sequence[str], axes: LaunchAxes, narrow: bool, loops: tuple[LoopId, ...]
+    registers: Buffer, slot: Expr, lane_axes: Sequence[str], axes: LaunchAxes, loops: tuple[LoopId, ...]
 ) -> tuple[list[Let], Expr]:
     """Return the shuffles that read `slot`, which every thread must run, and the value that they give."""
     lanes = axes.count(lane_axes)
@@ -50,11 +50,11 @@ def read_warp_copy(
         return [], Load(registers, _register_index(registers, register))
 
     mask = axes.present_lanes
-    if narrow and width < min(WARP_SIZE, axes.threads):
+    if axes.narrow_shuffles and width < min(WARP_SIZE, axes.threads):
         first_lane = simplify(op("*", op("//", op("%", thread, WARP_SIZE), width), width))
         group = op("<<", Const(2**width - 1, UINT32), cast(first_lane, UINT32))
         mask = op("&", group, mask) if axes.threads % width else group
-    width = width if narrow else WARP_SIZE
+    width = width if axes.narrow_shuffles else WARP_SIZE
     lane = simplify(op("%", source, width))
 
     def shuffled(index: Expr) -> Let:
