@@ -155,7 +155,7 @@ def _differences(a: Profile, b: Profile) -> Iterator[tuple[float, str]]:
         yield ratio, f"On {a.device.name}, {less.name}'s occupancy is {shares}, {cause}."
     more, less, ratio = compare(lambda one: one.usage.spill_bytes)
     if ratio:
-        yield 2, f"{more.name} runs out of registers, and spills {more.usage.spill_bytes:,} bytes a thread to memory."
+        yield 2, f"{more.name} runs out of registers, and spills {more.usage.spill_bytes:,} bytes per thread."
     more, less, ratio = compare(lambda one: one.threads)
     if ratio and less.threads < _THREADS_TO_FILL_A_GPU:
         threads = counted(less.threads, "thread")
@@ -227,9 +227,9 @@ def _bars_panel(a: Profile, b: Profile) -> Panel:
     counts = with_levelled_counts([{**one.counts, "count_uncertainty": one.uncertainty} for one in (a, b)])
     for counter, name in _COUNTER_NAMES.items():
         add_bars(name, *(row.get(counter) for row in counts), text=lambda n, one: count_text(n, one.uncertainty))
-    add_bars("registers a thread", a.usage.registers, b.usage.registers)
+    add_bars("registers per thread", a.usage.registers, b.usage.registers)
     add_bars("spilled bytes", a.usage.spill_bytes or None, b.usage.spill_bytes or None)
-    add_bars("shared bytes a block", a.usage.shared_bytes, b.usage.shared_bytes)
+    add_bars("shared bytes per block", a.usage.shared_bytes, b.usage.shared_bytes)
     add_bars("occupancy", a.occupancy, b.occupancy, text=lambda _, one: occupancy_text(one.usage, one.device))
     add_bars("threads", a.threads, b.threads)
     return panel
