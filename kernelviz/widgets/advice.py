@@ -15,8 +15,7 @@ _MAGIC_REWORDINGS = (
     (r"Give with_args\(\.\.\., reference=\) a NumPy function", "Give the %%kernelviz line a reference="),
     (r"with_args takes a reference=", "the %%kernelviz line takes a reference="),
     (r"Give with_args\(\) other", "Give the %%kernelviz line other"),
-    (r"Pass them to this call, or once with with_args\(\)", "Give them on the %%kernelviz line"),
-    (r"Give them with with_args\(\)", "Give them on the %%kernelviz line"),
+    (r"Pass them to (this call, or once with )?with_args\(\)", "Give them on the %%kernelviz line"),
     (r" to (kv\.)?from_cuda or (kv\.)?load", " on the %%kernelviz line"),
     (r" For a file, use kv\.load\(path\)\.", ""),
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from kernelviz.analysis.source_map import launch_of_line
 from kernelviz.widgets.explorer.board import Board
-from kernelviz.widgets.jupyter.view import picked_line
 
 
 def apply_click(board: Board, kind: str, argument: str) -> None:
@@ -20,7 +19,7 @@ def apply_click(board: Board, kind: str, argument: str) -> None:
         case "thread":
             board.select("thread", None if int(argument) == selection.thread else int(argument))
         case "line" if not board.code.shows_python:
-            line = picked_line(argument, selection.line, range(1, len(views.kernel.source.splitlines()) + 1))
+            line = board.code.view.picked_line(argument, range(1, len(views.kernel.source.splitlines()) + 1))
             if line:
                 board.select("line", None if line == selection.line else line)
         case "element":
@@ -36,6 +35,8 @@ def apply_click(board: Board, kind: str, argument: str) -> None:
         case "clear":
             for part in ("loop", "thread", "line", "step"):
                 board.select(part, None)
+        case "unpin":
+            board.compare.pin(None, None)
         case "tab":
             board.tab_bar.requested = argument
         case "show":

@@ -11,7 +11,7 @@ from kernelviz.analysis.source_map import launch_of_line
 from kernelviz.api.kernel import Kernel
 from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.listing import Listing
-from kernelviz.widgets.jupyter.view import OnPick, View, ViewButton, listing_content, picked_line
+from kernelviz.widgets.jupyter.view import OnPick, View, ViewButton, listing_content
 
 
 class CodePane:
@@ -56,7 +56,6 @@ class ScriptPane:
         self._on_pick = on_pick
         self._cuda_lines: dict[int, int] = {}  # for each row, the line of its CUDA that has most to show
         self._finding_lines: dict[int, int] = {}  # for each row with a finding, the line of CUDA that it names
-        self._selected: int | None = None
 
     def show(self, views: LinkedViews) -> None:
         script = views.script
@@ -74,15 +73,12 @@ class ScriptPane:
         self._cuda_lines = {rows[line]: line for line in sorted(rows, key=priority)}
         named = (line for finding in views.findings for line in (finding.other_line, finding.line) if line)
         self._finding_lines = {rows[line]: line for line in named if line in rows}
-        listing = script.listing(selected, views.findings)
-        self._selected = listing.chosen
-        self.view.content = listing_content(listing)
+        self.view.content = listing_content(script.listing(selected, views.findings))
 
     def _pick(self, kind: str, argument: str) -> None:
         if kind == "clear":
             self._on_pick(kind, argument)
             return
         lines = self._finding_lines if kind == "finding" else self._cuda_lines
-        row = picked_line(argument, self._selected, sorted(lines))
-        if row in lines:
+        if row := self.view.picked_line(argument, sorted(lines)):
             self._on_pick(kind, str(lines[row]))

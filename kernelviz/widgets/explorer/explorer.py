@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 from kernelviz.api.kernel import Kernel
 from kernelviz.api.schedule import Schedule
 from kernelviz.errors import ArgumentError, KernelvizError, ScheduleError, counted, error_text, is_sequence, suggest
-from kernelviz.hardware.devices import optional_device
 from kernelviz.scenes.linked import with_example_sizes
 from kernelviz.scenes.selection import Selection
 from kernelviz.sim.machine.findings import Finding
@@ -71,7 +70,6 @@ class Explorer(NotebookWidget):
         self._subject = subject
         self._unexpected_error: str | None = None  # from handling the last event
         self._loop: str | None = None  # the selected loop, which the last kernel that built may lack
-        self._pinned_state: State | None = None
 
         actions = {"Undo": self.undo, "Redo": self.redo, "Reset": self.reset}
         actions |= {"Pin": self.pin, "Run": self.run, "Stop": self._stop}
@@ -279,8 +277,7 @@ class Explorer(NotebookWidget):
                 self._history.record(state)
             self._board.times.restore([(kernel, run) for run in earlier.runs if (kernel := self._try_build(run.state))])
             if earlier.pin and (pinned := self._try_build(earlier.pin)):
-                self._board.compare.pinned = pinned
-                self._pinned_state = earlier.pin
+                self._board.compare.pin(pinned, earlier.pin)
             self._show_state()
             if earlier.rejected:
                 edits = counted(earlier.rejected, "earlier edit")
@@ -298,7 +295,8 @@ class Explorer(NotebookWidget):
         with self._worker.lock:
             self._builder.finish_compiling()
             self._board.tab_bar.requested = "compare"
-            self._set_pin(self._board.views.kernel, self._builder.built_state)
+            self._board.compare.pin(self._board.views.kernel, self._builder.built_state)
+            self._draw()
 
     def run(self) -> None:
         """Press Run, which checks the kernel in the background, and then times it if there is a GPU or an executor.
@@ -462,8 +460,6 @@ class Explorer(NotebookWidget):
                 self._select_loop(None if argument == self._loop else argument)
             case "save" if self._builder.kernel:
                 self._board.code.save(self._builder.kernel)
-            case "unpin":
-                self._set_pin(None, None)
             case "sweep":
                 self.sweep(argument)
             case "point" if times.last_sweep:
@@ -479,13 +475,6 @@ class Explorer(NotebookWidget):
             self._loop = name and self._builder.draft.plan.full_name(name)
         else:
             self._board.select("loop", name)
-
-    def _set_pin(self, kernel: Kernel | None, state: State | None) -> None:
-        self._board.compare.pinned = kernel
-        self._pinned_state = state
-        device = optional_device(self._toolbar.device_in(self._history.current))
-        self._board.compare.show(self._board.views.kernel, device)
-        self._draw()
 
     def _stop(self) -> None:
         self._builder.finish_compiling()
@@ -544,7 +533,7 @@ class Explorer(NotebookWidget):
             Run=can_run,
             Stop=board.pictures.is_busy or board.times.active_jobs or board.compare.is_busy,
         )
-        self._keeper.store(history.states, self._pinned_state, board.times.runs)
+        self._keeper.store(history.states, board.compare.pinned_state, board.times.runs)
         self._picture_output.update(self._worker, self._picture_version, self._current_picture)
 
     # The picture that a saved notebook shows.

@@ -9,7 +9,7 @@ from kernelviz.scenes.linked import LinkedViews
 from kernelviz.scenes.listing import Listing
 from kernelviz.sim.machine.lanes import coordinates_text
 from kernelviz.sim.record.print_log import PrintCall
-from kernelviz.widgets.jupyter.view import OnPick, View, listing_content, picked_line
+from kernelviz.widgets.jupyter.view import OnPick, View, listing_content
 
 _MAX_LINES = 300
 _MAX_COLUMNS = 400
@@ -65,9 +65,8 @@ class OutputPane:
         if kind == "clear":
             self._on_pick(kind, argument)
             return
-        numbers = range(1, len(self._lines) + 1)
-        number = picked_line(argument, self._selected, numbers)
-        if not self._views or number is None or number not in numbers:
+        number = self.view.picked_line(argument, range(1, len(self._lines) + 1))
+        if not (self._views and number):
             return
         call = self._lines[number - 1][0]
         selection = self._views.selection

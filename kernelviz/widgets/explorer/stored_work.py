@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +70,7 @@ class WorkKeeper:
         work = StoredWork(
             [data_of(state) for state in states if state is not self._initial],
             pin and data_of(pin),
-            [{"state": data_of(run.state), "timing": _timing_to_data(run.timing)} for run in runs],
+            [{"state": data_of(run.state), "timing": vars(run.timing)} for run in runs],
         )
         if work == self._written:
             return
@@ -174,7 +173,3 @@ class WorkKeeper:
         except _BAD_DATA_ERRORS:
             return None
         return TimedState(state, timing) if state and timing.times_ms else None
-
-
-def _timing_to_data(timing: Timing) -> dict[str, Any]:
-    return {field.name: getattr(timing, field.name) for field in dataclasses.fields(Timing)}

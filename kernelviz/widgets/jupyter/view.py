@@ -78,6 +78,18 @@ class View(Recycled, anywidget.AnyWidget):  # type: ignore[misc]
         }
         self.content = {kind: value for kind, value in content.items() if value}
 
+    def picked_line(self, argument: str, lines: Sequence[int]) -> int | None:
+        """Return the line of this view's listing that a pick names: a number, or the "next" or "previous" one.
+
+        Return None if that is not one of `lines`, which must be in ascending order.
+        """
+        selected = self.content.get("listing", {}).get("chosen") or 0
+        if argument == "next":
+            return next((line for line in lines if line > selected), None)
+        if argument == "previous":
+            return next((line for line in reversed(lines) if line < selected), None)
+        return int(argument) if int(argument) in lines else None
+
     def close(self) -> None:
         self.content = {}  # JupyterLab keeps a closed widget's last state
         super().close()
@@ -88,12 +100,3 @@ def listing_content(listing: Listing, buttons: Sequence[ViewButton] = (), python
     fields = {name: value for name, value in vars(listing).items() if name != "text"}
     fields |= {"lines": highlighted_lines(listing.text, listing.language), "colours": COLOURS}
     return {"listing": {**fields, "buttons": [button._asdict() for button in buttons], "python": python}}
-
-
-def picked_line(argument: str, selected: int | None, lines: Sequence[int]) -> int | None:
-    """Return the line that a listing's pick names: a number, or the "next" or "previous" of `lines`."""
-    if argument == "next":
-        return next((line for line in lines if line > (selected or 0)), None)
-    if argument == "previous":
-        return next((line for line in reversed(lines) if line < (selected or 0)), None)
-    return int(argument)

@@ -18,7 +18,7 @@ from kernelviz.scenes.nest import nest_lines, nest_listing
 from kernelviz.schedule.edits import spread_over_threads
 from kernelviz.widgets.jupyter import ui
 from kernelviz.widgets.jupyter.recycling import close_tree
-from kernelviz.widgets.jupyter.view import View, listing_content, picked_line
+from kernelviz.widgets.jupyter.view import View, listing_content
 from kernelviz.widgets.subjects.subject import State, Subject
 
 
@@ -99,8 +99,7 @@ class FunctionSubject(Subject):
         if kind != "line" or not self._schedule:
             return
         lines = {number: line.name for number, line in enumerate(nest_lines(self._schedule.plan), 1) if line.name}
-        number = picked_line(argument, self._loops_view.content["listing"]["chosen"], list(lines))
-        if number in lines:
+        if number := self._loops_view.picked_line(argument, list(lines)):
             self.on_pick("loop", lines[number])
 
 

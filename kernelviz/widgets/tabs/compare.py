@@ -12,6 +12,7 @@ from kernelviz.scenes.comparison import Profile, comparison_panels, profile_of
 from kernelviz.scenes.limits import estimating_device
 from kernelviz.widgets.jupyter.view import ViewButton
 from kernelviz.widgets.jupyter.worker import Job, Worker
+from kernelviz.widgets.subjects.subject import State
 from kernelviz.widgets.tabs.tabs import Tab, TabPage
 
 _DELAY_SECONDS = 0.5
@@ -24,6 +25,8 @@ class CompareTab:
         self._worker = worker
         self._time_of = time_of
         self.pinned: Kernel | None = None
+        self.pinned_state: State | None = None
+        self._current: tuple[Kernel, Device | None] | None = None  # the last arguments of `show`
         self._pair: list[tuple[Kernel, Device]] = []  # A and B, or nothing while no kernel is pinned
         self._profiles: dict[tuple[Kernel, Device], Profile] = {}
         self._problem = ""
@@ -31,6 +34,7 @@ class CompareTab:
     def show(self, kernel: Kernel, device: Device | None) -> None:
         """Start comparing `kernel` with the pinned one, if there is one."""
         self._worker.cancel("compare")
+        self._current = kernel, device
         target = estimating_device(device, kernel, self.pinned or kernel)
         self._pair = [(self.pinned, target), (kernel, target)] if self.pinned else []
         self._profiles = {key: profile for key, profile in self._profiles.items() if key in self._pair}
@@ -46,6 +50,13 @@ class CompareTab:
         if missing:
             self._worker.submit("compare", Job(count, self._fail, _DELAY_SECONDS, is_long=True))
 
+    def pin(self, kernel: Kernel | None, state: State | None) -> None:
+        """Make `kernel`, which was built from `state`, kernel A. None unpins it."""
+        self.pinned = kernel
+        self.pinned_state = state
+        if self._current:
+            self.show(*self._current)
+
     @property
     def is_busy(self) -> bool:
         return not self._problem and any(key not in self._profiles for key in self._pair)
@@ -57,6 +68,7 @@ class CompareTab:
     def release(self) -> None:
         """Drop the references to both kernels."""
         self.pinned = None
+        self._current = None
         self._profiles = {}
         self._pair = []
 
