@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
-from view_helpers import click, drawn_buttons, listing, messages, row_sum, settled, transpose, views
+from view_helpers import click, drawn_buttons, listing, messages, panels, row_sum, settled, transpose, views
 
 import kernelviz as kv
 from kernelviz.gpu.timing import Timing
@@ -94,6 +94,15 @@ def test_the_pin_and_the_timed_runs_come_back(run, monkeypatch):
     second.undo()
     assert drawn_buttons(settled(second))["tab times"]["detail"] == "2 ms, recorded on A stand-in"
     assert offer(run()) == "1 edit, a pin, 1 timed run"
+
+
+def test_a_restored_pin_is_compared_even_if_the_last_edit_does_not_build(run):
+    first = run()
+    first.pin()
+    first.controls["j_1"].value = 2000
+    second = restored(run())
+    click(settled(second), "tab compare")
+    assert "ValueError" not in second.error and "Side by side" in panels(settled(second))
 
 
 def test_a_pin_of_the_opening_kernel_comes_back(run):
