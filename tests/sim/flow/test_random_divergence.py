@@ -88,9 +88,9 @@ def in_python(body):
 
 
 @pytest.mark.parametrize("engine", ["ir", pytest.param("ptx", marks=pytest.mark.nvrtc)])
-def test_divergent_lanes_pair_up_as_cuda_says(engine, seeds=range(60)):
+def test_divergent_lanes_pair_up_as_cuda_says(engine):
     outcomes = []
-    for seed in seeds:
+    for seed in range(60):
         body = random_body(seed)
         if (expected := in_python(body)) is None:
             continue
