@@ -1,4 +1,4 @@
-"""Arrays of another size, replacements from those that the user gave."""
+"""Arrays of another size, made from those that the user gave."""
 
 from __future__ import annotations
 

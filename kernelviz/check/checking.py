@@ -136,8 +136,8 @@ class Check:
             self._refuse_if_slow()
             if len(self._launches) > 1:  # the reference describes only what the last launch leaves
                 return self._check_blocks(blocks_of_each_launch(call, None))
-            budget *= sampling.PATIENCE  # the user's own formula is being tested, so more blocks are worth a wait
-        position, start, sample = sampling.reach_of(call, budget, sampling.LONG_BUDGET if is_limited else None)
+            budget *= sampling.BUDGET_STRETCH  # the user's own formula is being tested, so more blocks are worth a wait
+        position, start, sample = sampling.run_until_sampled(call, budget, sampling.LONG_BUDGET if is_limited else None)
         blocks = {n: range(self._launches[n].blocks) for n in range(position)} | {position: sample.blocks}
         if self._is_every_block(blocks):
             return self._check_blocks(blocks)

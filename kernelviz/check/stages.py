@@ -173,7 +173,7 @@ def sampled_stages(call: KernelCall, budget: float, *, is_limited: bool) -> list
         sampled_program = program
         note = ""
         full_cost = _cost(program, position)
-        is_slow = full_cost.of_smallest_sample(launch) > share * sampling.PATIENCE
+        is_slow = full_cost.of_smallest_sample(launch) > share * sampling.BUDGET_STRETCH
         if is_limited and is_slow and (shortened := _with_short_sums(program, position, share)):
             sampled_program = shortened
             note = (

@@ -20,11 +20,10 @@ from kernelviz.hardware.limits import AXES
 from kernelviz.scenes.figures import as_figure, plot_grid, plot_shuffle
 from kernelviz.scenes.limits import limits_panel
 from kernelviz.scenes.linked import LinkedViews
-from kernelviz.scenes.listing import Listing, listing_panel
+from kernelviz.scenes.listing import Listing, ScriptLines, listing_panel
 from kernelviz.scenes.memory import memory_panel
 from kernelviz.scenes.nest import nest_listing
 from kernelviz.scenes.scene import Panel
-from kernelviz.scenes.script_lines import ScriptLines
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.traffic import MarginNote, waste
 from kernelviz.scenes.wrong_values import wrong_values_panel

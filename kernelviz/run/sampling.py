@@ -25,8 +25,8 @@ from kernelviz.sim.machine.races import MAX_THREADS
 # In the units of `pace.work`, about a microsecond each.
 BUDGET = 2_000_000
 QUICK_BUDGET = BUDGET // 10  # for work that is often repeated: a sweep's rows, and the first draft of a picture
-PATIENCE = 4  # the factor by which a budget grows for work that cannot be divided, such as one block
-LONG_BUDGET = BUDGET * PATIENCE
+BUDGET_STRETCH = 4  # the factor by which a budget grows for work that cannot be divided, such as one block
+LONG_BUDGET = BUDGET * BUDGET_STRETCH
 VALUES_PER_STEP = 20  # how many numbers NumPy generates or combines in one unit of work
 
 _VALUES_PER_THREAD = 5  # for seeding and comparing the elements of even the simplest thread
@@ -177,7 +177,7 @@ def _blocks_at(launch: Launch, places: Sequence[Sequence[int]]) -> Sequence[int]
     return with_cooperating_blocks(launch, sorted(first_blocks))
 
 
-class Reach(NamedTuple):
+class SampledLaunch(NamedTuple):
     """The launch at which a budget ends, the call as the launches before it left it, and a sample of its blocks."""
 
     position: int
@@ -185,7 +185,7 @@ class Reach(NamedTuple):
     sample: Sample
 
 
-def reach_of(call: KernelCall, budget: float, block_budget: int | None) -> Reach:
+def run_until_sampled(call: KernelCall, budget: float, block_budget: int | None) -> SampledLaunch:
     """Run launches whole while `budget` lasts, and choose the blocks of the last or of the first that does not fit.
 
     Raises KernelFault on a finding, and SimulationLimitError if one block takes more than `block_budget`.
@@ -198,9 +198,9 @@ def reach_of(call: KernelCall, budget: float, block_budget: int | None) -> Reach
         sample = sample_blocks(launch, cost, budget)
         if len(sample.blocks) < launch.blocks:  # it stays a sample however large it is, so keep it quick
             enough = max(QUICK_BUDGET, cost.of(launch, _ENOUGH_BLOCKS * launch.blocks_together))
-            return Reach(position, call, sample_blocks(launch, cost, min(budget, enough)))
+            return SampledLaunch(position, call, sample_blocks(launch, cost, min(budget, enough)))
         if position == len(launches) - 1:
-            return Reach(position, call, sample)
+            return SampledLaunch(position, call, sample)
         call = call_after(run_blocks(call, {position: sample.blocks}), call)
         budget -= cost.of(launch, launch.blocks)
         position += 1

@@ -21,11 +21,10 @@ from kernelviz.scenes.block import Activity, block_panel
 from kernelviz.scenes.fragments import ShownWarp, tile_call_panels
 from kernelviz.scenes.grid import grid_panel, unknown_shape_panel
 from kernelviz.scenes.limits import Usage, attributes_panel, estimating_device, limits_panel, occupancy_panel
-from kernelviz.scenes.listing import Listing, finding_notes
+from kernelviz.scenes.listing import Listing, ScriptLines, finding_notes
 from kernelviz.scenes.memory import memory_panel
 from kernelviz.scenes.pipeline import pipeline_panel
 from kernelviz.scenes.scene import Panel, note_panel
-from kernelviz.scenes.script_lines import ScriptLines
 from kernelviz.scenes.selection import Selection
 from kernelviz.scenes.shuffles import STEPS_SHOWN, shuffle_panel, steps_of_warp
 from kernelviz.scenes.tensors import tensor_panel

@@ -148,7 +148,7 @@ def count_accesses(call: KernelCall, budget: float, *, is_thorough: bool = False
 def _count_source(call: KernelCall, budget: float, block_budget: int | None, counts: Counts) -> None:
     """Count the accesses of a script or of CUDA source, whose blocks cannot be proved to repeat."""
     launches = call.launches
-    position, before, sample = sampling.reach_of(call, budget, block_budget)
+    position, before, sample = sampling.run_until_sampled(call, budget, block_budget)
     if position < len(launches) - 1:  # a launch reads what those before it leave, so only the last can be sampled
         sampling.run_blocks(before, {position: sample.blocks})  # raises if those blocks have a finding
         raise SimulationLimitError("Its first launches are too large to simulate quickly.")

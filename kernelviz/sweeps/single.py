@@ -45,7 +45,7 @@ def _time_here(kernel: Kernel, options: TimingOptions) -> Timing:
     gpu = current_gpu()
     if not kernel.call.program.static_module:
         with suppress(SourceError, SimulationLimitError):
-            reach = sampling.reach_of(kernel.call.completed(), sampling.QUICK_BUDGET, sampling.QUICK_BUDGET)
+            reach = sampling.run_until_sampled(kernel.call.completed(), sampling.QUICK_BUDGET, sampling.QUICK_BUDGET)
             sampling.run_blocks(reach.call, {reach.position: reach.sample.blocks})
     return time_on(gpu, RowSubject(kernel, {}), options)
 
