@@ -57,7 +57,7 @@ class Const:
 
     @property
     def _key(self) -> int | str:
-        """Floats compare by their digits: NaN is NaN, and -0.0 is not 0.0."""
+        """The value as it is compared. A float's digits make NaN equal to NaN, and -0.0 differ from 0.0."""
         return self.value.hex() if isinstance(self.value, float) else self.value
 
     @property
@@ -87,12 +87,12 @@ class Var:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LaunchIndex(Var):
-    """`threadIdx.x`, or another of the six axes."""
+    """One component of `threadIdx` or of `blockIdx`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Size(Var):
-    """A size that is known only at the call. Two with one name are the same."""
+    """A symbolic size, which is known only when the kernel is called. Two with the same name are equal."""
 
     @classmethod
     def named(cls, name: str) -> Size:
@@ -112,8 +112,8 @@ class Op:
     name: str
     args: tuple[Expr, ...]
     dtype: DType
-    as_sum: Any = field(default=None, init=False, repr=False, compare=False)  # remembered by `linear.Sum`
-    descendants: Any = field(default=None, init=False, repr=False, compare=False)  # remembered by `walk`
+    as_sum: Any = field(default=None, init=False, repr=False, compare=False)  # cached by `linear.Sum`
+    descendants: Any = field(default=None, init=False, repr=False, compare=False)  # cached by `walk`
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op, (self.name, self.args, self.dtype)
@@ -121,7 +121,7 @@ class Op:
 
 @dataclass(frozen=True, slots=True)
 class Select:
-    """Evaluates only the branch that is taken."""
+    """`condition ? if_true : if_false`, which evaluates only the side that is chosen."""
 
     condition: Expr
     if_true: Expr
@@ -134,6 +134,8 @@ class Select:
 
 @dataclass(frozen=True, slots=True)
 class Load:
+    """The element of `buffer` at `indices`."""
+
     buffer: Buffer
     indices: tuple[Expr, ...]
 
@@ -167,7 +169,7 @@ class Reduce:
 
 @dataclass(frozen=True, slots=True)
 class Shuffle:
-    """Another lane's `value`."""
+    """A warp shuffle, which gives the `value` of the lane that `mode` and `operand` choose."""
 
     mode: ShuffleMode
     mask: Expr
@@ -181,44 +183,50 @@ class Shuffle:
 
 
 class Intrinsic:
-    """What a `Call` does. Each kind is a frozen dataclass; `cuda/calls` prints it, and `sim/calls` runs it."""
+    """The operation that a `Call` performs. Each kind is a frozen dataclass.
+
+    `cuda/print/intrinsics.py` prints it, and `sim/ir/calls.py` runs it.
+    """
 
     @property
     def feature(self) -> Feature | None:
-        """What it needs of the GPU."""
+        """The hardware feature that the operation needs, if older GPUs lack it."""
         return None
 
     @property
     def pointers(self) -> Mapping[int, Use]:
-        """The arguments, each a `Load`, that stand for their element's address, with what is done there."""
+        """How each pointer argument is used, by position. Such an argument is a `Load` of the element pointed at."""
         return {}
 
     @property
     def is_pure(self) -> bool:
-        """Whether it only computes a value, in each thread by itself."""
+        """Whether the operation only computes a value, in each thread by itself."""
         return False
 
     @property
     def steps(self) -> int:
-        """About what it costs to simulate, in the units of `sim/pace.py`."""
+        """The approximate cost of simulating the operation, in the steps of `sim/machine/pace.py`."""
         return 1 if self.is_pure else 100
 
     def compute(self, *arrays: Any) -> Any:
-        """A pure call's value, from NumPy values of the arguments' own types."""
+        """Return the value of a pure operation, from NumPy values of its arguments."""
         raise NotImplementedError
 
     def python(self, kv_name: str, argument_texts: Sequence[str]) -> str:
-        """A pure call as its user writes it. An argument's text may need brackets round it."""
+        """Return a call of a pure operation as a user writes it. An argument's text may need brackets around it."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A call of an intrinsic, such as an atomic or a vote."""
+
     what: Intrinsic
     args: tuple[Expr, ...] = ()
-    dtype: DType = BOOL  # of no meaning if it gives no value
+    dtype: DType = BOOL  # ignored if the call has no result
 
     def pointed_at(self, *uses: Use) -> list[Load]:
+        """Return the elements that the call's pointers point at, for the pointers that have one of `uses`."""
         chosen = (self.args[position] for position, use in self.what.pointers.items() if use in uses)
         return [arg for arg in chosen if isinstance(arg, Load)]
 
@@ -248,7 +256,7 @@ class Definition:
 
     @property
     def all_axes(self) -> tuple[Axis, ...]:
-        """Spatial, then reduce."""
+        """The spatial axes, followed by the reduce axes."""
         return self.axes + (reduction.axes if (reduction := self.reduction) else ())
 
 
@@ -277,7 +285,7 @@ FALSE = Const(False, BOOL)
 
 
 def constant(value: float, dtype: DType) -> Const:
-    """`value` rounded to `dtype`."""
+    """Return `value` as a constant, rounded to `dtype`."""
     if dtype.is_float:
         with np.errstate(over="ignore"):
             return Const(float(dtype.numpy.type(float(value))), dtype)
@@ -285,7 +293,7 @@ def constant(value: float, dtype: DType) -> Const:
 
 
 def op(name: str, *args: Expr | int) -> Op:
-    """An operation on arguments of one type. A Python int is an index."""
+    """Return the operation `name` on arguments of one type. A Python int stands for an index constant."""
     exprs = [Const(arg) if isinstance(arg, int) else arg for arg in args]
     return Op(name, tuple(exprs), BOOL if name in _GIVE_BOOL else exprs[0].dtype)
 
@@ -299,6 +307,7 @@ def all_of(conditions: list[Expr]) -> Expr:
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
+    """Return the conditions that must all hold for `condition` to hold."""
     match condition:
         case Op("and", (a, b)):
             return conjuncts(a) + conjuncts(b)
@@ -325,7 +334,7 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 
 
 def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """An unchanged node is kept, with what it remembers."""
+    """Return `expr` with `change` applied to each child. If none changes, return `expr` itself, with its caches."""
     old = children(expr)
     new = tuple(map(change, old))
     if all(map(operator.is_, old, new)):
@@ -342,7 +351,7 @@ def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
 
 
 def walk(expr: Expr) -> tuple[Expr, ...]:
-    """Every node, parents first, left to right."""
+    """Return every node of `expr`, parents first and from left to right."""
     if type(expr) in _LEAVES:
         return (expr,)
     if type(expr) is Op and expr.descendants:
@@ -364,7 +373,7 @@ def walk(expr: Expr) -> tuple[Expr, ...]:
 
 
 def rewrite(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """Apply `change` to every node, children first."""
+    """Return `expr` with `change` applied to every node, children first."""
 
     def visit(node: Expr) -> Expr:
         return change(node if type(node) in _LEAVES else map_children(node, visit))
@@ -382,7 +391,7 @@ def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
 
 
 def variables(expr: Expr) -> list[Var]:
-    """The variables in `expr`, in order of first use."""
+    """Return the variables in `expr`, in order of first use."""
     if type(expr) is Const:
         return []
     return list({node: None for node in walk(expr) if isinstance(node, Var)})
@@ -393,7 +402,7 @@ def loads(expr: Expr) -> list[Load]:
 
 
 def walk_with_conditions(expr: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
-    """Every node, with the `Select` conditions under which it is evaluated."""
+    """Yield every node of `expr`, with the conditions of the `Select` nodes under which it is evaluated."""
     yield expr, conditions
     if isinstance(expr, Select):
         yield from walk_with_conditions(expr.condition, conditions)
@@ -404,8 +413,8 @@ def walk_with_conditions(expr: Expr, conditions: tuple[Expr, ...] = ()) -> Itera
             yield from walk_with_conditions(child, conditions)
 
 
-def take_apart(value: Expr) -> tuple[Reduce, Callable[[Expr], Expr]]:
-    """The reduction in `value`, and the function that gives `value` from its result."""
+def separate_reduction(value: Expr) -> tuple[Reduce, Callable[[Expr], Expr]]:
+    """Return the reduction inside `value`, and a function that computes `value` from the reduction's result."""
     if type(value) is Reduce:
         return value, lambda total: total
     uses = [(node, conditions) for node, conditions in walk_with_conditions(value) if isinstance(node, Reduce)]
@@ -420,5 +429,5 @@ def take_apart(value: Expr) -> tuple[Reduce, Callable[[Expr], Expr]]:
 
 
 def has_effects(expr: Expr) -> bool:
-    """Whether it must run even if its value is not used."""
+    """Return whether `expr` must be evaluated even if its value is not used."""
     return any(type(node) is Call and not node.what.is_pure for node in walk(expr))

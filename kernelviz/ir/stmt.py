@@ -26,7 +26,7 @@ _ONE = Const(1)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Let:
-    """Names a value for the rest of the enclosing body."""
+    """A declaration of `var`, which has `value` for the rest of the enclosing body."""
 
     var: Var
     value: Expr
@@ -34,7 +34,7 @@ class Let:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Allocate:
-    """Declares a shared or local buffer for the rest of the enclosing body. A scalar can start at `initial`."""
+    """A declaration of a shared or local buffer, for the rest of the enclosing body. A scalar may be initialised."""
 
     buffer: Buffer
     initial: Expr | None = None
@@ -52,18 +52,20 @@ class Store:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class VectorLoad:
-    """Declares the local array `target`, and fills it in one access from `index` on: with zeros unless `condition`."""
+    """One wide load from `index` into the new local array `target`. Where `condition` fails, it gives zeros."""
 
     target: Buffer
     buffer: Buffer
     index: Expr
     condition: Expr
-    is_aligned: bool = True  # provably; a script may ask for any index
+    is_aligned: bool = True  # whether that is proved, since a script may use any index
     loops: tuple[LoopId, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class VectorStore:
+    """One wide store of `values` to consecutive elements from `index`."""
+
     buffer: Buffer
     index: Expr
     values: tuple[Expr, ...]
@@ -72,7 +74,7 @@ class VectorStore:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class For:
-    """Runs `var` from `start` up to, but not including, `stop`. Only a constant `step` may be negative."""
+    """A loop of `var` from `start` up to, but not including, `stop`. Only a constant `step` may be negative."""
 
     var: Var
     start: Expr
@@ -113,7 +115,7 @@ class Barrier:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Do:
-    """Makes a call for its effect."""
+    """A call that is made for its effect."""
 
     call: Call
     loops: tuple[LoopId, ...] = ()
@@ -121,14 +123,14 @@ class Do:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Comment:
-    """Our own words for the reader. Never holds a user's text."""
+    """A comment in the printed CUDA. It never holds a user's text."""
 
     text: str
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PythonLine:
-    """The line of a script that the statements after it come from. It is not printed."""
+    """A marker of the line of a script that the statements after it come from. It is not printed."""
 
     function: str
     number: int  # in its file or cell
@@ -143,7 +145,7 @@ Body: TypeAlias = tuple[Stmt, ...]
 
 @dataclass(frozen=True, slots=True)
 class Binding:
-    """The loop that a launch axis stands for."""
+    """The loop that is bound to a component of `blockIdx` or `threadIdx`."""
 
     loop: str
     extent: Extent
@@ -152,9 +154,9 @@ class Binding:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Function:
-    """One `__global__` function, or with no `bindings` a script's device function.
+    """A `__global__` function, or a script's device function, which has no `bindings`.
 
-    A schedule's writes only `output`, its last buffer. The parameters are the buffers, the scalars, then the sizes.
+    Its C parameters are the buffers, the scalars and then the sizes. A schedule's function writes only its last buffer.
     """
 
     name: str
@@ -164,7 +166,7 @@ class Function:
     sizes: tuple[Size, ...] = ()
     private: frozenset[Buffer] = frozenset()  # shared buffers of which each thread reads only what it wrote
     double_buffered: Mapping[Buffer, Var] = field(default_factory=dict)  # each with the loop that alternates its halves
-    prefetches: bool = False  # then its global loads must stay where they are written
+    prefetches: bool = False  # if so, its global loads must not be moved
     dynamic_shared_bytes: int = 0
     written: frozenset[str] | None = None  # the buffers that a script's function writes
     scalars: tuple[Var, ...] = ()
@@ -198,7 +200,7 @@ class Function:
 
     @property
     def shared_bytes(self) -> int:
-        """Of a block, static or dynamic."""
+        """The shared memory of one block, whether static or dynamic."""
         return self.dynamic_shared_bytes or sum(buffer.nbytes for buffer in self.allocations("shared"))
 
     def allocations(self, scope: str) -> list[Buffer]:
@@ -210,7 +212,7 @@ class Function:
 
 
 def statements(body: Body) -> list[Stmt]:
-    """Every statement, parents first."""
+    """Return every statement in `body`, with each loop or branch before the statements inside it."""
     found: list[Stmt] = []
     for stmt in body:
         found.append(stmt)
@@ -239,7 +241,7 @@ def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
-    """The statement's own expressions, without those of its body."""
+    """Return the expressions of `stmt` itself, without those of the statements inside it."""
     if type(stmt) is Let:
         return (stmt.value,)
     if type(stmt) is For:
@@ -290,7 +292,7 @@ def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 
 
 def map_statements(body: Body, change: Callable[[Stmt], Stmt]) -> Body:
-    """Apply `change` to every statement, children first."""
+    """Return `body` with `change` applied to every statement, innermost first."""
 
     def visit(inner: Body) -> Body:
         return tuple([change(map_bodies(stmt, visit) if isinstance(stmt, NESTS) else stmt) for stmt in inner])
@@ -299,12 +301,12 @@ def map_statements(body: Body, change: Callable[[Stmt], Stmt]) -> Body:
 
 
 def nodes(body: Body) -> list[Expr]:
-    """Every expression node."""
+    """Return every node of every expression in `body`."""
     return [node for stmt in statements(body) for expr in expressions(stmt) for node in walk(expr)]
 
 
 def ends_in_return(body: Body) -> bool:
-    """Whether no path through `body` reaches its end."""
+    """Return whether no path through `body` reaches its end."""
     match body[-1] if body else None:
         case If(_, taken, otherwise):
             return ends_in_return(taken) and ends_in_return(otherwise)
@@ -315,6 +317,7 @@ def ends_in_return(body: Body) -> bool:
 
 
 def jumps_out_of(body: Body) -> set[JumpKind]:
+    """Return the kinds of jump by which control can leave `body`."""
     found: set[JumpKind] = {stmt.kind for stmt in body if isinstance(stmt, Jump)}
     for stmt in body:
         if isinstance(stmt, NESTS):

@@ -7,7 +7,19 @@ from collections.abc import Callable
 
 from kernelviz.errors import ScheduleError
 from kernelviz.hardware.attributes import LaunchAttributes
-from kernelviz.ir.expr import Buffer, Expr, Load, Reduce, Var, loads, map_children, op, rewrite, substitute, take_apart
+from kernelviz.ir.expr import (
+    Buffer,
+    Expr,
+    Load,
+    Reduce,
+    Var,
+    loads,
+    map_children,
+    op,
+    rewrite,
+    separate_reduction,
+    substitute,
+)
 from kernelviz.ir.extents import as_expr, largest, sizes_in
 from kernelviz.ir.stmt import Allocate, Body, Comment, Function, If, Let
 from kernelviz.lower.indices import Insertions
@@ -115,7 +127,7 @@ class _FunctionBuilder:
 
         for reader in self._placed.values() if stage.cache and stage.cache.scope == "warp" else [parent]:
             if reader.stage.definition.reduction and not isinstance(reader.value, Reduce):
-                reduction, finish = take_apart(reader.value)
+                reduction, finish = separate_reduction(reader.value)
                 total = Var("total", reduction.dtype)
                 reader.value = substitute(rewrite(finish(total), uncached), {total: reduction})
 

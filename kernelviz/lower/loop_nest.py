@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from kernelviz.errors import ScheduleError
-from kernelviz.ir.expr import Expr, Load, Reduce, take_apart
+from kernelviz.ir.expr import Expr, Load, Reduce, separate_reduction
 from kernelviz.ir.extents import is_constant
 from kernelviz.ir.stmt import Allocate, Body, If, Store
 from kernelviz.lower.cross_thread import ThreadReduction
@@ -34,7 +34,7 @@ def stage_nest(
         return allocation + nest.elementwise(
             value if reads_only_copies else zero_outside(placed, value)
         ), needs_all_threads
-    across = ThreadReduction(placed.stage, take_apart(value)[0], axes)
+    across = ThreadReduction(placed.stage, separate_reduction(value)[0], axes)
     code = nest.reduction(value, across, to_every_thread=scope == "local")
     if not nest.accumulates_in_target(value):
         code = allocation + code
@@ -81,7 +81,7 @@ class _Nest:
         indices = self._indices
         stage = self._placed.stage
         target = self._target
-        reduction, finish = take_apart(value)
+        reduction, finish = separate_reduction(value)
         outer, inner = self.divide_at_write_back()
         tile = spatial_loops(inner)  # these loops' results are in progress together
         guard = self._may_guard_outside(inner) and not across.is_needed and not self.accumulates_in_target(value)

@@ -17,8 +17,8 @@ from kernelviz.ir.expr import (
     all_of,
     constant,
     op,
+    separate_reduction,
     substitute,
-    take_apart,
     variables,
 )
 from kernelviz.ir.linear import Sum, unflatten
@@ -54,7 +54,7 @@ class PlacedStage:
     @property
     def summand(self) -> Expr:
         """The expression that the innermost loop evaluates."""
-        return take_apart(self.value)[0].source if self.stage.definition.reduction else self.value
+        return separate_reduction(self.value)[0].source if self.stage.definition.reduction else self.value
 
     @property
     def is_zero_filled(self) -> bool:

@@ -10,7 +10,19 @@ from kernelviz.errors import ScheduleError
 from kernelviz.hardware.warp import FULL_MASK
 from kernelviz.ir.calls import ClearFragment, MultiplyFragments, StoreFragment, SyncWarp
 from kernelviz.ir.dtypes import UINT32
-from kernelviz.ir.expr import Buffer, Const, Expr, Load, Var, constant, loads, op, substitute, take_apart, variables
+from kernelviz.ir.expr import (
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Var,
+    constant,
+    loads,
+    op,
+    separate_reduction,
+    substitute,
+    variables,
+)
 from kernelviz.ir.extents import is_constant
 from kernelviz.ir.stmt import Allocate, Body, Comment, For, Let
 from kernelviz.lower.fragments import (
@@ -51,7 +63,7 @@ class TensorizedNest:
         self._m, self._n, self._k = (
             Tiling.of(self._var(loop), size) for loop, size in zip(tile[:3], tile.instruction.shape, strict=True)
         )
-        self._reduction, self._finish = take_apart(value)
+        self._reduction, self._finish = separate_reduction(value)
         self._guards = self._indices.expanded_guards(on_reduce_loops=False)
 
     def code(self, outer: Sequence[Loop], inner: Sequence[Loop]) -> Body:
@@ -112,7 +124,7 @@ class TensorizedNest:
         # Each factor as it is stored, and as the algorithm reads it.
         stored, written = (
             [self._indices.expanded(factor) for factor in factors_of(reduction, name)[::order]]
-            for reduction in (self._reduction, take_apart(self._placed.value)[0])
+            for reduction in (self._reduction, separate_reduction(self._placed.value)[0])
         )
         unmet_guards = [
             [g for g in self._indices.expanded_guards(on_reduce_loops=True) if not self._is_zero_outside(g, *pair)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kernelviz.errors import ScheduleError
 from kernelviz.ir.algorithm import unused_name
-from kernelviz.ir.expr import Buffer, Definition, Expr, Load, Reduce, Select, all_of, op, substitute, take_apart
+from kernelviz.ir.expr import Buffer, Definition, Expr, Load, Reduce, Select, all_of, op, separate_reduction, substitute
 from kernelviz.ir.extents import new_axis
 from kernelviz.ir.simplify import simplify
 from kernelviz.schedule.plan import Loop, Plan, Stage, reduce_loops, root_loops, spatial_loops
@@ -31,7 +31,7 @@ def rfactor(plan: Plan, name: str) -> Plan:
         )
 
     # The first stage keeps one partial result for each iteration of the factored loop.
-    reduction, finish = take_apart(stage.definition.body)
+    reduction, finish = separate_reduction(stage.definition.body)
     axes = {loop.name: new_axis(loop.name, loop.extent) for loop in reduce_loops(stage.loops)}
     relations = tuple(relation for relation in stage.relations if relation.whole.is_reduction)
     values, guards = root_values(relations, {loop: axis.var for loop, axis in axes.items()})

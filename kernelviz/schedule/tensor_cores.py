@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from kernelviz.errors import ScheduleError, suggest
 from kernelviz.hardware.fragments import INPUTS, Family, Multiplication, shapes_for
 from kernelviz.ir.dtypes import FLOAT32, INT32
-from kernelviz.ir.expr import Expr, Op, Reduce, Var, substitute, take_apart, variables
+from kernelviz.ir.expr import Expr, Op, Reduce, Var, separate_reduction, substitute, variables
 from kernelviz.ir.extents import is_constant
 from kernelviz.schedule.outline import extent_text
 from kernelviz.schedule.plan import Loop, Plan, Stage, reduce_loops, spatial_loops
@@ -179,7 +179,7 @@ def _before_widening(expr: Expr) -> Expr:
 def _reduction_of(stage: Stage) -> Reduce:
     if not stage.definition.reduction:
         raise ScheduleError(f"Cannot tensorize {stage.name}: it has no sum. Choose a loop of a matrix product.")
-    return take_apart(stage.definition.body)[0]
+    return separate_reduction(stage.definition.body)[0]
 
 
 def _instruction_for(loops: tuple[Loop, Loop, Loop], inputs: str) -> Multiplication:

@@ -50,13 +50,14 @@ class Module:
     functions: tuple[Function, ...]
     launches: tuple[Launch, ...]
     source: str
-    line_of: Mapping[Stmt, int]  # from 1
+    line_of: Mapping[Stmt, int]  # counted from 1
     features: frozenset[Feature]
     python_lines: Mapping[int, PythonLine]  # of a script, by the line of CUDA
     user_functions: Sequence[UserFunction]
 
 
 def print_module(functions: Sequence[Function], user_functions: Sequence[UserFunction] = ()) -> Module:
+    """Return the CUDA file that has these functions, after the headers and the helpers that they need."""
     routines = functions[0].routines
     printer = _Printer([*routines, *functions])
     for name in dict.fromkeys(name for function in user_functions for name in function.defined):
@@ -97,7 +98,7 @@ def _wanted_names(functions: Sequence[Function]) -> Iterator[str]:
 
 
 def _in_vectors(index: Expr, width: int) -> Expr:
-    """`index / width`, which is exact, term by term. The GPU would redo a signed division for every load."""
+    """Return `index / width`, divided exactly and term by term, so that the GPU makes no signed division."""
 
     def add(terms: Sequence[Expr]) -> Expr:
         return reduce(partial(op, "+"), terms)
