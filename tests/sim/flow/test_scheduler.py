@@ -220,3 +220,77 @@ def test_the_blocks_of_a_cluster_may_wait_at_different_statements(engine):
                 kv.cluster_sync()
 
     assert clean_run(meet, engine)["Y"][0] == 7
+
+
+@ENGINES
+@pytest.mark.parametrize(
+    ("use", "found"), [("nothing", []), ("result", ["uninitialized"]), ("store", ["uninitialized"])]
+)
+def test_a_branch_on_an_undefined_value_is_a_finding_only_if_it_matters(engine, use, found):
+    @kv.script
+    def choose(Y: kv.array(32, "int32")):
+        for t in kv.thread_binding(32, "threadIdx.x"):
+            flags = kv.shared(32, "int32")
+            if t < 16:
+                flags[t] = t % 2
+            kv.syncthreads()
+            chosen = t
+            if flags[t] == 1:
+                chosen = -t
+                if use == "store":
+                    Y[t] = 7
+            if t < 16 or use == "result":
+                Y[t] = chosen
+
+    assert kinds(choose, engine) == found
+
+
+@ENGINES
+def test_two_warps_that_poll_each_other_both_finish(engine):
+    @kv.script
+    def ping_pong(count: kv.array(1, "int32")):
+        for t in kv.thread_binding(64, "threadIdx.x"):
+            if t == 0:
+                for i in range(5):
+                    while kv.atomic_cas(count[0], 2 * i, 2 * i + 1) != 2 * i:
+                        pass
+            elif t == 32:
+                for j in range(5):
+                    while kv.atomic_cas(count[0], 2 * j + 1, 2 * j + 2) != 2 * j + 1:
+                        pass
+
+    assert clean_run(ping_pong, engine, np.zeros(1, "int32"))["count"].tolist() == [10]
+
+
+@pytest.mark.nvrtc
+def test_lanes_that_jump_through_a_table_reconverge():
+    source = r"""__global__ void jump(int* y) {
+      int t = threadIdx.x, value;
+      asm("{ table: .branchtargets A, B, C; brx.idx %1, table;\n"
+          "A: mov.s32 %0, 10; bra END;\n B: mov.s32 %0, 20; bra END;\n C: mov.s32 %0, 30;\n END: }"
+          : "=r"(value) : "r"(t % 3));
+      y[t] = value + __popc(__activemask());
+    }"""
+    kernel = kv.from_cuda(source, grid=1, block=32)
+    assert clean_run(kernel, "ptx", np.zeros(32, "int32"))["y"].tolist() == (10 * (LANES % 3) + 42).tolist()
+
+
+@pytest.mark.nvrtc
+def test_a_call_through_a_null_pointer_is_a_finding():
+    source = """__device__ int twice(int x) { return 2 * x; }
+    __global__ void call(int* y) {
+      int (*function)(int) = threadIdx.x < 31 ? twice : nullptr;
+      y[threadIdx.x] = function(threadIdx.x);
+    }"""
+    trace = kv.from_cuda(source, grid=1, block=32).simulate(np.zeros(32, "int32"), strict=False)
+    assert [(finding.kind, finding.threads) for finding in trace.findings] == [("out-of-bounds", ((0, 31),))]
+
+
+@pytest.mark.nvrtc
+def test_a_kernel_can_index_a_constant_parameter_by_its_address():
+    source = """struct Table { int entries[4]; };
+    __global__ void look_up(const __grid_constant__ Table table, int* y) {
+      y[threadIdx.x] = table.entries[threadIdx.x];
+    }"""
+    kernel = kv.from_cuda(source, grid=1, block=4)
+    assert clean_run(kernel, "ptx", {"entries": [5, 6, 7, 8]}, np.zeros(4, "int32"))["y"].tolist() == [5, 6, 7, 8]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from kernelviz.errors import SourceError
 
@@ -219,7 +219,7 @@ class _BodyReader:
         self._scopes: list[tuple[str, dict[str, str]]] = [("", {})]  # each one's suffix and register types
         self._scopes_opened = 0
         self._labels: set[str] = set()
-        self._jumps: list[tuple[Instruction, list[str]]] = []  # each with the suffixes of the scopes around it
+        self._jumps: list[tuple[list[Any], int, list[str]]] = []  # see `_note_label`
         self._line = self._column = 0
         self._first_line = self._own_line = 0  # in this function itself, not in one that is inlined into it
         self._used_bytes: int | None = None  # a mask of the next load's bytes that are not padding
@@ -240,9 +240,9 @@ class _BodyReader:
                 self._set_location(found["loc"])
             elif statement := found["rest"].strip():
                 self._statement(statement)
-        for jump, suffixes in self._jumps:
-            candidates = (f"{jump.operands[0]}{suffix}" for suffix in suffixes)
-            jump.operands[0] = next(label for label in candidates if label in self._labels)
+        for names, position, suffixes in self._jumps:
+            candidates = (f"{names[position]}{suffix}" for suffix in suffixes)
+            names[position] = next(label for label in candidates if label in self._labels)
         return self._body
 
     def _set_location(self, text: str) -> None:
@@ -284,7 +284,9 @@ class _BodyReader:
                 self._add("param", (), [variable.name + suffix])
         elif text.startswith(".branchtargets"):
             table = str(self._body.instructions.pop().operands[0])
-            self._body.jump_tables[table] = re.findall(r"[\w$]+", text)[1:]
+            labels = self._body.jump_tables[table] = re.findall(r"[\w$]+", text)[1:]
+            for position in range(len(labels)):
+                self._note_label(labels, position)
         elif found := re.fullmatch(r'\.pragma\s+"used_bytes_mask (\w+)"', text):
             self._used_bytes = int(found[1], 0)
         elif not text.startswith("."):
@@ -302,8 +304,12 @@ class _BodyReader:
             nbytes = len(names_in(load.data)) * load.element_bytes
             load.padding = ~self._used_bytes & (1 << nbytes) - 1
             self._used_bytes = None
-        if opcode == "bra":
-            self._jumps.append((self._body.instructions[-1], [suffix for suffix, _ in reversed(self._scopes)]))
+        if opcode in ("bra", "brx"):
+            self._note_label(self._body.instructions[-1].operands, -1)
+
+    def _note_label(self, names: list[Any], position: int) -> None:
+        """Note that `names[position]` is a label, which gets the suffix of its scope once all labels are known."""
+        self._jumps.append((names, position, [suffix for suffix, _ in reversed(self._scopes)]))
 
     def _operands(self, text: str) -> list[Operand]:
         return [self._operand(part.strip()) for part in _OPERAND.findall(text)]
