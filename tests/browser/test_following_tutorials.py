@@ -104,7 +104,7 @@ STEPS = {
         "the slider of `i_1` to 64": [factor("i_1", 64), settled_on("16 blocks"), click("block 15"), sees("24 idle")],
         "the dropdown of `i_1` to `blockIdx.x`": [bind("i_1", "blockIdx.x"), settled_on("64 blocks")],
         "which is now block 63. Click block 0": [sees("Block 63"), click("block 0"), block_0_has_every_64th],
-        "click a loop's name in the explorer": [button("i_1"), link("edit Split"), sees("i_1_1")],
+        "Click a loop's name in the explorer": [button("i_1"), link("edit Split"), sees("i_1_1")],
     },
     2: {
         "Click a warp's number": [settled_on("brighter, written"), click("warp 1"), sees("warp 1 writes 32 elements")],
@@ -175,7 +175,7 @@ STEPS = {
         ],
         "the step to `mma`": [option("mma"), link("tab lanes"), sees("Lane 17's registers")],
         "the GPU in the toolbar to T4": [option("T4"), sees("compute capability 8.0")],
-        "the step to the top rung": [option("pipelined mma"), link("tab copies"), sees("Asynchronous copies")],
+        "the step to the last rung": [option("pipelined mma"), link("tab copies"), sees("Asynchronous copies")],
     },
     9: {
         "the knob to `warp`, then to `block`": [
