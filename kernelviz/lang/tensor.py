@@ -104,7 +104,7 @@ class Tensor:
 
 def buffer_of(tensor: Tensor) -> Buffer:
     """Return the IR behind `tensor`. This is a function so that it stays out of the members that users see."""
-    return tensor._buffer
+    return tensor._buffer  # noqa: SLF001
 
 
 def placeholder(shape: Any, dtype: Any = "float32", name: str | None = None) -> Tensor:

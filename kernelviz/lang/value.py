@@ -41,7 +41,7 @@ class Lanewise:
 
 def expr_of(value: Value) -> Expr:
     """Return the IR behind `value`. This is a function so that it stays out of the members that users see."""
-    return value._expr
+    return value._expr  # noqa: SLF001
 
 
 def term_of(operand: object) -> Term:

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import kernelviz as kv
+from kernelviz.widgets.explorer.explorer import Explorer
+from kernelviz.widgets.one_shuffle import ShuffleExplorer
 
 
 def _members(prefix, owner):
@@ -28,7 +30,10 @@ def _members(prefix, owner):
 
 
 PUBLIC = dict(_members("kv.", kv))
-TOP_LEVEL = {name: member for name, member in PUBLIC.items() if not inspect.isclass(eval(name.rpartition(".")[0]))}
+for returned in (Explorer, ShuffleExplorer):  # users meet these only as results
+    PUBLIC |= {returned.__name__: returned, **dict(_members(f"{returned.__name__}.", returned))}
+    del PUBLIC[f"{returned.__name__}.open"]  # ipywidgets calls it, and users never do
+CLASSES = {name: member for name, member in PUBLIC.items() if inspect.isclass(member)}
 FUNCTIONS = {name: member for name, member in PUBLIC.items() if inspect.isfunction(member)}
 WITH_EXAMPLES = {name: member for name, member in PUBLIC.items() if ">>>" in (inspect.getdoc(member) or "")}
 
@@ -68,7 +73,7 @@ def test_every_result_is_described():
 
 
 def test_every_function_method_and_class_has_an_example():
-    assert [name for name in {**TOP_LEVEL, **FUNCTIONS} if name not in WITH_EXAMPLES] == []
+    assert [name for name in CLASSES | FUNCTIONS if name not in WITH_EXAMPLES] == []
 
 
 @pytest.mark.nvrtc

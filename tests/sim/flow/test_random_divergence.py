@@ -23,7 +23,7 @@ def random_block(pick, depth, calls, jumps, vote_share):
     for _ in range(calls):
         target, number = pick.choice("ab"), pick.randint(1, 9)
         condition = pick.choice([f"(t + {number}) % 3 == 0", f"t < {7 * number}", "(a + b) % 2 == 0", "a > b"])
-        kind = pick.choice(["call", *["branch", "loop", "staggered", "jump"] * (depth > 0)])
+        kind = pick.choice(["call", "branch", "loop", "staggered", "jump"] if depth else ["call"])
 
         def inner(jumps=jumps):
             return [f"    {line}" for line in random_block(pick, depth - 1, 1, jumps, vote_share)]
