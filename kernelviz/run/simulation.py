@@ -12,7 +12,7 @@ from typing import Any
 from kernelviz.cuda.launch import Launch
 from kernelviz.errors import ArgumentError, KernelFault, counted
 from kernelviz.program.program import Program
-from kernelviz.run.arguments import Arguments, ArrayArgument, check_writable, contents_of, with_copied_arrays
+from kernelviz.run.arguments import ArrayArgument, check_writable, contents_of
 from kernelviz.run.call import KernelCall
 from kernelviz.run.seeded_values import findings_to_report
 from kernelviz.run.trace import TRACE_RECORDERS, SimulationResult, Trace
@@ -155,7 +155,10 @@ def trace_call(call: KernelCall, blocks: Any, options: Options, engine: str | No
     call.program.check_resources(call.scalars)
     chosen = blocks_of_each_launch(call, blocks)
     with progress_bar("Simulating"):
-        result = simulate(_with_small_arrays_copied(call), chosen, options, TRACE_RECORDERS, engine)
+        result = simulate(call, chosen, options, TRACE_RECORDERS, engine)
+    for buffer in set(result.buffers.values()):
+        if buffer.nbytes <= _MAX_COPIED_BYTES:
+            buffer.detach()
     trace = Trace(result)
     print(trace.printed, end="")
     if strict and result.findings:
@@ -165,16 +168,6 @@ def trace_call(call: KernelCall, blocks: Any, options: Options, engine: str | No
         if result.buffers[name].is_written:
             argument.store(*result.buffers[name].written())
     return trace
-
-
-def _with_small_arrays_copied(call: KernelCall) -> KernelCall:
-    """Return `call` with copies of the user's arrays, so that a later write to one does not change the trace."""
-    small: Arguments = {
-        name: argument
-        for name, argument in call.arrays.items()
-        if isinstance(argument.contents, GivenArray) and argument.contents.array.nbytes <= _MAX_COPIED_BYTES
-    }
-    return replace(call, arguments=call.arguments | with_copied_arrays(small))
 
 
 @contextmanager

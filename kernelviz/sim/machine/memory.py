@@ -235,6 +235,13 @@ class GlobalBuffer(Region):
         positions = self._pages.pages[slots // _PAGE] * _PAGE + slots % _PAGE if self._is_paged else slots
         return positions, self.data[slots]
 
+    def detach(self) -> None:
+        """Copy what is still read from the user's array, so that a later write to that array changes nothing here."""
+        if isinstance(self.source, GivenArray) and (self._is_paged or not self.is_written):
+            self.source = GivenArray.of(self.source.array.copy())
+            if not self._is_paged:
+                self._set_data(self.source.whole())
+
     def to_array(self) -> Array:
         """Return a new array with the current contents."""
         if not self._is_paged:
