@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from kernelviz.ir.bounds import Facts
 from kernelviz.ir.expr import Call, Const, Expr, Load, Shuffle, Var, variables, walk
 from kernelviz.ir.operations import evaluate
@@ -26,6 +28,7 @@ def trip_count(stmt: For | If) -> int:
     return Facts().bounds(stmt.var).high - Facts().bounds(stmt.var).low + 1
 
 
+@functools.lru_cache(maxsize=1024)  # each run asks three times: for its limits, its memory and its basic blocks
 def own_steps(stmt: Stmt) -> int:
     """Return the steps that a statement and its expressions take, without the statements nested in it."""
     return _cost(stmt) + sum(_cost(node) for expr in expressions(stmt) for node in walk(expr))

@@ -167,7 +167,9 @@ class Machine:
             self.used_atomics |= region.space == "global"
         if self.options.check:
             self.steps += RACE_CHECK_STEPS * self._races.load(access, _strength_in(region, strength))
-        slots = [access.slots] if count == 1 else [access.slots * count + part for part in range(count)]
+        if count == 1:
+            return [self._unless_dropped(self._read(access, access.slots, dtype), access, mask)]
+        slots = [access.slots * count + part for part in range(count)]
         return [self._unless_dropped(self._read(access, part, dtype), access, mask) for part in slots]
 
     def store(
@@ -189,9 +191,8 @@ class Machine:
         may_collide = False
         if self.options.check:
             self.steps += 2 * RACE_CHECK_STEPS
-            changes = functools.cache(lambda: _differs(access, values))
             strength = _strength_in(region, strength)
-            may_collide = self._races.store(access, strength, values[0], changes)
+            may_collide = self._races.store(access, strength, values[0], lambda: _differs(access, values))
         self._write_all(access, values, may_collide)
         self.events.on_store(access, values)
 
@@ -416,4 +417,6 @@ def _differs(access: Access, values: Sequence[RegisterValue]) -> Lanes:
 
 
 def _is_outside(index: Lanes, length: int) -> bool:
-    return bool(index.view(np.uintp).max() >= length if index.ndim else not 0 <= index < length)
+    if not index.ndim:
+        return not 0 <= index < length
+    return bool(np.maximum.reduce(index.view(np.uintp), axis=None) >= length)  # a negative index becomes a huge one

@@ -309,9 +309,10 @@ class SharedBuffer(Region):
 
     def read(self, slots: Lanes, dtype: np.dtype[Any]) -> Lanes:
         self.refine(dtype.itemsize)
+        if dtype.itemsize == self.cell_bytes:
+            return self._read_cells(slots).view(dtype).T
         parts = [self._read_cells(cells) for cells in self.cells_of(slots, dtype.itemsize)]
-        joined = parts[0].view(dtype) if len(parts) == 1 else np.stack(parts, axis=-1).view(dtype)[..., 0]
-        return joined.T
+        return np.stack(parts, axis=-1).view(dtype)[..., 0].T
 
     def write(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
         batch = self._batch
