@@ -83,6 +83,8 @@ class ExpressionCompiler(ABC):
         (index,) = indices
         if buffer.scope != "local":
             return self.expr(index, line)
+        if isinstance(index, Const):
+            return self.expr(Const(index.value * buffer.dtype.itemsize, index.dtype), line)
         offset = Op("*", (index, Const(buffer.dtype.itemsize, index.dtype)), index.dtype)
         return self.expr(offset, line) if _does_more_than_compute(offset) else self._remembered(offset, line)
 
@@ -99,18 +101,21 @@ class ExpressionCompiler(ABC):
         """Compile `offset` with a cache of the results that all threads share, since a register tile repeats a few."""
         compute = self.expr(offset, line)
         slots = [self.slot(node) for node in walk(offset) if isinstance(node, Var)]
-        known: dict[tuple[Any, ...], RegisterValue] = {}
+        if not slots:
+            return compute
+        key_of = operator.itemgetter(*slots)
+        known: dict[Any, RegisterValue] = {}
 
         def run(r: Registers, mask: Mask) -> RegisterValue:
-            key = tuple([r[slot] for slot in slots])
-            for value in key:
-                if not isinstance(value, np.integer):
-                    return compute(r, mask)
-            if (result := known.get(key)) is None:
+            try:
+                return known[key_of(r)]
+            except TypeError:  # an array, which differs between threads, has no hash
+                return compute(r, mask)
+            except KeyError:
                 result = compute(r, mask)
                 if len(known) < _MOST_REMEMBERED_OFFSETS:
-                    known[key] = result
-            return result
+                    known[key_of(r)] = result
+                return result
 
         return run
 
