@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelviz.ir.expr import Buffer, Call, Const, Expr, Load, Op, Select, Shuffle, Var, walk
+from kernelviz.ir.expr import Buffer, Call, Const, Expr, Load, Op, Select, Shuffle, Var, variables, walk
 from kernelviz.ir.operations import OPERATIONS, convert, evaluate
 from kernelviz.sim.flow.graph import Registers
 from kernelviz.sim.flow.scheduler import Scheduler
@@ -83,8 +83,6 @@ class ExpressionCompiler(ABC):
         (index,) = indices
         if buffer.scope != "local":
             return self.expr(index, line)
-        if isinstance(index, Const):
-            return self.expr(Const(index.value * buffer.dtype.itemsize, index.dtype), line)
         offset = Op("*", (index, Const(buffer.dtype.itemsize, index.dtype)), index.dtype)
         return self.expr(offset, line) if _does_more_than_compute(offset) else self._remembered(offset, line)
 
@@ -100,10 +98,13 @@ class ExpressionCompiler(ABC):
     def _remembered(self, offset: Expr, line: int) -> Evaluate:
         """Compile `offset` with a cache of the results that all threads share, since a register tile repeats a few."""
         compute = self.expr(offset, line)
-        slots = [self.slot(node) for node in walk(offset) if isinstance(node, Var)]
-        if not slots:
+        used = variables(offset)
+        if not used:
+            constant = compute([], None)
+            return lambda _r, _mask: constant
+        if any(var.dtype.is_float for var in used):  # 0.0 and -0.0 would be one key
             return compute
-        key_of = operator.itemgetter(*slots)
+        key_of = operator.itemgetter(*map(self.slot, used))
         known: dict[Any, RegisterValue] = {}
 
         def run(r: Registers, mask: Mask) -> RegisterValue:
