@@ -20,7 +20,7 @@ from kernelviz.sim.machine.local import LocalBuffer
 from kernelviz.sim.machine.machine import Machine, StopLaunch
 from kernelviz.sim.machine.memory import Region
 from kernelviz.sim.machine.pace import Need, StartAgain
-from kernelviz.sim.machine.poison import plain
+from kernelviz.sim.machine.poison import bits_of
 
 CONTROL = "the control flow"  # the name under which a probe keeps the values that decide where threads go
 _MOST_THREADS_AT_ONCE = 2**18  # about what the largest GPUs hold
@@ -133,9 +133,8 @@ def is_same(old: Any, new: Any, mask: Mask = None) -> bool:
     if old is new:
         return True
     if type(old) is not dict and type(new) is not dict and old is not None and new is not None:
-        bits = f"u{old.dtype.itemsize}"
         is_one_size = old.dtype.itemsize == new.dtype.itemsize
-        return is_one_size and not both(mask, plain(old).view(bits) != plain(new).view(bits)).any()
+        return is_one_size and not both(mask, bits_of(old) != bits_of(new)).any()
     return type(old) is type(new) and old.keys() == new.keys() and all(is_same(old[key], new[key], mask) for key in old)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from kernelviz.errors import SimulationLimitError
 from kernelviz.sim.machine.lanes import Array, Batch, Lanes, Mask, rows_of, uniform
 from kernelviz.sim.machine.page_table import ABSENT, PageTable
-from kernelviz.sim.machine.poison import Poisoned, RegisterValue, origin_of, undefined_bits
+from kernelviz.sim.machine.poison import Poisoned, RegisterValue, bits_of, origin_of, undefined_bits
 from kernelviz.sim.machine.sources import ArraySource, GivenArray
 
 MAX_ARRAY_BYTES = 2**31
@@ -316,7 +316,7 @@ class SharedBuffer(Region):
 
     def write(self, slots: Lanes, value: Lanes, mask: Mask) -> None:
         batch = self._batch
-        bits = value.view(f"u{value.dtype.itemsize}")
+        bits = bits_of(value)
         for part, cells in enumerate(self.cells_of(slots, value.dtype.itemsize)):
             piece = (bits >> 8 * self.cell_bytes * part if part else bits).astype(self._data.dtype, copy=False)
             if rows_of(cells, mask) == 1:

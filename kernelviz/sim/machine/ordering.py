@@ -112,7 +112,7 @@ class Ordering:
             active = self._batch.active(mask)
             earlier = np.zeros(self._batch.shape, np.int32) if self._fenced is None else self._fenced
             # A fence also covers what the block did before its last barrier.
-            by_barrier = np.where(active.any(axis=1, keepdims=True), self._barrier, 0)
+            by_barrier = np.where(self._batch.blocks_with(mask), self._barrier, 0)
             self._fenced = np.where(active, self.time, np.maximum(earlier, by_barrier))
 
     def exchange(self, access: Access, scope: Scope, exchange: Exchange) -> None:
